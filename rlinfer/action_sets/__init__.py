@@ -1,0 +1,39 @@
+"""Conformal action sets: which actions are good enough here, at a controlled miss rate.
+
+The method is that of Si and Wei, "Reinforcement Learning with Conformal Action Sets"
+(arXiv:2610.08743). Theorem and equation numbers in this package are theirs.
+"""
+
+from rlinfer.action_sets.calibrator import ThresholdCalibrator
+from rlinfer.action_sets.loop import RLCP
+from rlinfer.action_sets.loop_results import RLCPResults
+from rlinfer.action_sets.protocols import (
+    Critic,
+    Environment,
+    Experience,
+    Learner,
+    Outcome,
+    Requests,
+    Selector,
+    Verifier,
+)
+from rlinfer.action_sets.selectors import GreedySelector, SoftmaxSelector, UniformSelector
+from rlinfer.action_sets.sets import ActionSets
+
+__all__ = [
+    "RLCP",
+    "ActionSets",
+    "Critic",
+    "Environment",
+    "Experience",
+    "GreedySelector",
+    "Learner",
+    "Outcome",
+    "RLCPResults",
+    "Requests",
+    "Selector",
+    "SoftmaxSelector",
+    "ThresholdCalibrator",
+    "UniformSelector",
+    "Verifier",
+]

@@ -1,0 +1,155 @@
+"""Everything that a calibrator remembers, and its stored form."""
+
+import hashlib
+import json
+import math
+import os
+from dataclasses import asdict, dataclass, fields
+from itertools import pairwise
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from rlinfer.arguments import number_in, whole_number
+from rlinfer.errors import RLInferError, listed, shown
+from rlinfer.files.atomic import write_atomically
+
+FORMAT = "rlinfer.ThresholdCalibrator"
+VERSION = 1
+_MOST_STEPS = 1_000_000
+_MOST_BYTES = 64 * 2**20
+
+
+@dataclass(frozen=True)
+class CalibratorState:
+    """The settings and the counts. These fields are those of version 1 of the stored format."""
+
+    alpha: float
+    steps: tuple[float, ...]
+    decay: float
+    batch_size: int
+    initial_threshold: float
+    threshold: float
+    lowest_threshold: float
+    highest_threshold: float
+    largest_score: float = 0.0
+    updates: int = 0
+    requests: int = 0
+    misses: int = 0
+
+    def step_at(self, update: int) -> float:
+        """Return the step size of an update, counted from 1."""
+        return self.steps[min(update, len(self.steps)) - 1] * math.pow(update, -self.decay)
+
+
+def initial_state(
+    alpha: object, step: Any, threshold: object, batch_size: object, decay: object
+) -> CalibratorState:
+    """Check the settings, and return the state before any update."""
+    if isinstance(decay, int | float) and decay < 0:
+        raise RLInferError(
+            f"`decay`={shown(decay)} would give a rising step size, and the miss rate is tracked "
+            "only if steps never rise. Use a `decay` in [0, 1)."
+        )
+    start = _finite("threshold", threshold)
+    return CalibratorState(
+        alpha=number_in("alpha", alpha, 0, 1),
+        steps=_falling_steps(step),
+        decay=number_in("decay", decay, 0, 1, "[)"),
+        batch_size=whole_number("batch_size", batch_size),
+        initial_threshold=start,
+        threshold=start,
+        lowest_threshold=start,
+        highest_threshold=start,
+    )
+
+
+def write_state(state: CalibratorState, path: str | os.PathLike[str]) -> None:
+    """Write the state as JSON. Python prints each float with the digits that restore it."""
+    stored = {"format": FORMAT, "version": VERSION, "state": asdict(state)}
+    write_atomically(path, json.dumps({**stored, "sha256": _checksum(state)}, indent=2) + "\n")
+
+
+def read_state(path: str | os.PathLike[str]) -> CalibratorState:
+    """Read what `write_state` wrote, and refuse anything else."""
+    try:
+        with Path(path).expanduser().open("rb") as file:
+            contents = file.read(_MOST_BYTES)
+    except OSError as error:
+        raise RLInferError(f"Cannot read `{path}`: {error.strerror}. Check the path.") from error
+    try:
+        stored = json.loads(contents)
+    except (ValueError, RecursionError):
+        raise _damaged(path, "It is not complete JSON.") from None
+    if not isinstance(stored, dict) or stored.get("format") != FORMAT:
+        raise _damaged(path, f'Its "format" is not "{FORMAT}".')
+    version = stored.get("version")
+    if type(version) is int and version > VERSION:
+        raise RLInferError(
+            f"`{path}` has format version {version}, and this rlinfer reads up to {VERSION}. "
+            "Upgrade rlinfer."
+        )
+    if type(version) is not int or version < 1:
+        raise _damaged(path, f'Its "version" is {shown(version)}.')
+    try:
+        state = _restored(stored.get("state"))
+    except (RLInferError, OverflowError) as error:
+        raise _damaged(path, str(error)) from None
+    if stored.get("sha256") != _checksum(state):
+        raise _damaged(path, "Its checksum does not match its contents.")
+    return state
+
+
+def _restored(stored: object) -> CalibratorState:
+    names = {field.name for field in fields(CalibratorState)}
+    if not isinstance(stored, dict):
+        raise RLInferError('It has no "state".')
+    if odd := sorted(names ^ set(stored)):
+        raise RLInferError(f"These fields are missing or unknown: {listed(odd)}.")
+    settings = ("alpha", "steps", "initial_threshold", "batch_size", "decay")
+    restored = asdict(initial_state(*(stored[name] for name in settings)))
+    for name in ("threshold", "lowest_threshold", "highest_threshold", "largest_score"):
+        restored[name] = _finite(name, stored[name])
+    updates = restored["updates"] = whole_number("updates", stored["updates"], 0)
+    most = updates * restored["batch_size"]
+    restored["requests"] = whole_number("requests", stored["requests"], updates, most)
+    restored["misses"] = whole_number("misses", stored["misses"], 0, restored["requests"])
+    return CalibratorState(**restored)
+
+
+def _falling_steps(step: Any) -> tuple[float, ...]:
+    if callable(step):
+        raise RLInferError(
+            "`step` cannot be a function, which could not be saved. Give a list of step sizes, or "
+            "a number with `decay`."
+        )
+    given = step.tolist() if isinstance(step, np.ndarray) else step
+    given = given if isinstance(given, list | tuple) else [given]
+    if not 0 < len(given) <= _MOST_STEPS:
+        raise RLInferError(f"`step` must list 1 to {_MOST_STEPS:,} sizes, not {len(given):,}.")
+    steps = tuple(number_in("step", size, 0, math.inf) for size in given)
+    for update, (earlier, later) in enumerate(pairwise(steps), start=2):
+        if later > earlier:
+            raise RLInferError(
+                f"`step` rises from {earlier:g} to {later:g} at update {update}, and the miss rate "
+                "is tracked only if steps never rise. Give constant or decreasing step sizes."
+            )
+    return steps
+
+
+def _finite(name: str, value: object) -> float:
+    # Adding zero turns -0.0 into 0.0, which JSON tools do not keep apart.
+    return number_in(name, value, -math.inf, math.inf) + 0.0
+
+
+def _checksum(state: CalibratorState) -> str:
+    canonical = json.dumps(asdict(state), sort_keys=True, separators=(",", ":"))
+    return hashlib.sha256(canonical.encode()).hexdigest()
+
+
+def _damaged(path: str | os.PathLike[str], cause: str) -> RLInferError:
+    return RLInferError(
+        f"`{path}` is damaged, or is not a saved calibrator. {cause} Restore it from a backup, or "
+        "start a new ThresholdCalibrator."
+    )
