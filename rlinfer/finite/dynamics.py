@@ -1,0 +1,201 @@
+"""A finite MDP's arrays, and the values that follow from the Bellman equations."""
+
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy import sparse
+
+from rlinfer.arguments import number_in
+from rlinfer.arrays import Array, Bools, Floats
+from rlinfer.errors import RLInferError
+from rlinfer.finite.checks import action_sets, distributions, numbers, require_within
+
+_MOST_SWEEPS = 100
+
+
+class Dynamics:
+    """The part of `FiniteMDP` that the rest of its theory is written against."""
+
+    def __init__(
+        self, transitions: ArrayLike, rewards: ArrayLike, gamma: float, initial: ArrayLike
+    ) -> None:
+        self._gamma = number_in("gamma", gamma, 0, 1, "[)")
+        kernel = numbers("transitions", transitions)
+        if kernel.ndim != 3 or kernel.shape[0] != kernel.shape[2] or not kernel.size:
+            raise RLInferError(
+                f"`transitions` must have the shape (states, actions, states), not {kernel.shape}."
+            )
+        self._transitions = distributions("transitions", kernel)
+        self._initial = distributions("initial", numbers("initial", initial, kernel.shape[:1]))
+        paid = numbers("rewards", rewards, kernel.shape[:2], kernel.shape)
+        self._rewards = paid if paid.ndim == 2 else np.einsum("sat,sat->sa", kernel, paid)
+        # One row for each state and action, and the reward paid on each of its entries.
+        self._kernel = sparse.csr_array(kernel.reshape(-1, len(kernel)))
+        self._paid = np.broadcast_to(np.atleast_3d(paid), kernel.shape)[kernel > 0]
+        for array in (self._transitions, self._initial, self._rewards):
+            array.flags.writeable = False
+
+    @property
+    def transitions(self) -> Floats:
+        """The probabilities of the next state, of shape (S, A, S)."""
+        return self._transitions
+
+    @property
+    def rewards(self) -> Floats:
+        """The expected rewards, of shape (S, A)."""
+        return self._rewards
+
+    @property
+    def gamma(self) -> float:
+        """The discount."""
+        return self._gamma
+
+    @property
+    def initial(self) -> Floats:
+        """The probabilities of the first state."""
+        return self._initial
+
+    @property
+    def n_states(self) -> int:
+        """S."""
+        return int(self._rewards.shape[0])
+
+    @property
+    def n_actions(self) -> int:
+        """A."""
+        return int(self._rewards.shape[1])
+
+    @cached_property
+    def terminal_states(self) -> Bools:
+        """The states that absorb without reward, or lead only to such states without reward."""
+        paying = np.add.reduceat(self._paid != 0, self._kernel.indptr[:-1])
+        unpaid = ~paying.reshape(self.rewards.shape).any(axis=1)
+        leads_to = self.transitions.any(axis=1) & ~np.eye(self.n_states, dtype=bool)
+        ended: Array = np.zeros(self.n_states, bool)
+        while ((grown := unpaid & ~(leads_to & ~ended).any(axis=1)) != ended).any():
+            ended = grown
+        ended.flags.writeable = False
+        return ended
+
+    def value(self, policy: ArrayLike) -> float:
+        """Return the value of (S, A) action probabilities, from `initial`."""
+        return float(self.initial @ self.state_values(policy))
+
+    def state_values(self, policy: ArrayLike) -> Floats:
+        """Return the policy's value V in each state."""
+        return self._evaluate(self._policy(policy), self.rewards)
+
+    def q_values(self, policy: ArrayLike) -> Floats:
+        """Return the policy's Q-function, of shape (S, A)."""
+        return self._backup(self.state_values(policy), self.rewards)
+
+    def occupancy(self, policy: ArrayLike) -> Floats:
+        """Return the policy's discounted share of time in each state, which sums to 1."""
+        flow = self._discounted_flow(self._policy(policy))
+        return np.maximum(np.linalg.solve(flow.T, (1 - self.gamma) * self.initial), 0.0)
+
+    def optimal_value(self) -> float:
+        """Return the largest value of any policy, from `initial`."""
+        return float(self.initial @ self.optimal_state_values())
+
+    def optimal_state_values(self) -> Floats:
+        """Return V* in each state."""
+        return np.asarray(self._optimal_q.max(axis=1))
+
+    def optimal_q_values(self) -> Floats:
+        """Return Q*, of shape (S, A)."""
+        return self._optimal_q.copy()
+
+    def optimal_policy(self) -> Floats:
+        """Return the probabilities that take the first optimal action in every state."""
+        return self._certain(self.optimal_sets().argmax(axis=1))
+
+    def optimal_sets(self, epsilon: float = 0.0) -> Bools:
+        """Return the ε-optimal actions, Q* ≥ V* − ε, as (S, A) booleans."""
+        return near_best(self._optimal_q, epsilon)
+
+    @cached_property
+    def _optimal_q(self) -> Floats:
+        return self._control(np.ones(self.rewards.shape, bool), self.rewards)
+
+    def _control(self, allowed: Bools, rewards: Floats, start: Floats | None = None) -> Floats:
+        """Return Q for the best policy within `allowed`, by value iteration from `start`."""
+        values = np.zeros(self.n_states) if start is None else start
+        actions = np.full(self.n_states, -1)
+        for _ in range(_MOST_SWEEPS):
+            q_values = np.where(allowed, self._backup(values, rewards), -np.inf)
+            values, earlier, actions = q_values.max(axis=1), actions, q_values.argmax(axis=1)
+            if (actions == earlier).all():
+                break
+        # Sweeps only approach the fixed point, and slowly when γ is near 1. Exact evaluations of
+        # the greedy policy reach it. A policy comes round twice only through rounding error.
+        tried = set()
+        while True:
+            q_values = self._backup(self._evaluate(self._certain(actions), rewards), rewards)
+            settled = near_best(q_values, 0.0, allowed)[np.arange(self.n_states), actions]
+            if settled.all() or actions.tobytes() in tried:
+                return q_values
+            tried.add(actions.tobytes())
+            actions = np.where(settled, actions, np.where(allowed, q_values, -np.inf).argmax(1))
+
+    def _backup(self, values: Floats, rewards: Floats) -> Floats:
+        return rewards + self.gamma * self._expected(values)
+
+    def _expected(self, values: Floats) -> Floats:
+        """Return the mean of `values` at the next state, for each state and action."""
+        return np.asarray(self._kernel @ values).reshape(self.rewards.shape)
+
+    def _evaluate(self, policy: Floats, rewards: Floats) -> Floats:
+        return np.linalg.solve(self._discounted_flow(policy), (policy * rewards).sum(axis=1))
+
+    def _discounted_flow(self, policy: Floats) -> Floats:
+        """Return I − γP under the policy."""
+        if (np.count_nonzero(policy, axis=1) == 1).all():
+            chain = self.transitions[np.arange(self.n_states), policy.argmax(axis=1)]
+        else:
+            chain = (policy[:, None, :] @ self.transitions)[:, 0]
+        return np.asarray(np.eye(self.n_states) - self.gamma * chain)
+
+    def _certain(self, actions: Array) -> Floats:
+        return np.asarray(np.arange(self.n_actions) == actions[:, None], dtype=float)
+
+    def _policy(self, policy: ArrayLike, allowed: Bools | None = None) -> Floats:
+        """Check a policy. It need not choose in terminal states, where no choice matters."""
+        probabilities = numbers("policy", policy, self.rewards.shape)
+        if (silent := ~probabilities.any(axis=1) & self.terminal_states).any():
+            probabilities[silent, 0 if allowed is None else allowed[silent].argmax(axis=1)] = 1
+        if allowed is not None:
+            require_within("policy", probabilities > 0, "allowed", allowed)
+        return distributions("policy", probabilities)
+
+    def _sets(self, name: str, sets: ArrayLike, *, may_be_empty: bool = False) -> Bools:
+        return action_sets(name, sets, self.rewards.shape, may_be_empty=may_be_empty)
+
+    def _table(self, name: str, values: ArrayLike) -> Floats:
+        return numbers(name, values, self.rewards.shape)
+
+    def _require_unit_rewards(self, result: str) -> None:
+        low, high = self.rewards.min(), self.rewards.max()
+        if low < -1e-12 or high > 1 + 1e-12:
+            raise RLInferError(
+                f"{result} assumes rewards in [0, 1], and these run from {low:g} to {high:g}. "
+                "Rescale the rewards."
+            )
+
+
+def near_best(values: Floats, epsilon: float, allowed: Bools | None = None) -> Bools:
+    """Mark the allowed entries within ε of their row's best, forgiving rounding error."""
+    slack = number_in("epsilon", epsilon, 0, np.inf, "[]") + rounding(values)
+    allowed = np.ones(values.shape, bool) if allowed is None else allowed
+    return np.asarray(allowed & (values >= best_within(values, allowed)[..., None] - slack))
+
+
+def best_within(values: Floats, allowed: Bools) -> Floats:
+    """Return each row's largest allowed value."""
+    return np.asarray(np.where(allowed, values, -np.inf).max(axis=-1))
+
+
+def rounding(values: Floats) -> float:
+    """Return the difference below which two of these values count as tied."""
+    return 1e-12 * float(np.abs(values).max())
