@@ -1,1 +1,5 @@
 """Reading and writing files."""
+
+from rlinfer.files.read import read_table
+
+__all__ = ["read_table"]

@@ -1,0 +1,156 @@
+"""`read_table`: any usual file to a DataFrame."""
+
+import os
+import re
+from collections.abc import Iterable
+from pathlib import Path
+
+import pandas as pd
+
+from rlinfer.arguments import one_of, whole_number
+from rlinfer.errors import RLInferError, nearest, shown
+from rlinfer.files import source, stored
+from rlinfer.files.delimited import read_delimited
+from rlinfer.files.encoding import as_utf8
+from rlinfer.files.numbers import DECIMAL_MARKS
+from rlinfer.files.reading import MISSING, Reading
+from rlinfer.files.spelling import name_key
+
+MAX_BYTES = 2_000_000_000
+
+_JSON = re.compile(rb'\s*(\[\s*)?\{\s*["}]|\s*\[\s*\]\s*\Z|\s*\[\s*\[')
+_MARKUP = re.compile(rb"\s*<(\?xml|!doctype|html|table)", re.IGNORECASE)
+_SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "space": " "}
+
+
+def read_table(
+    path: str | os.PathLike[str],
+    *,
+    separator: str | None = None,
+    decimal: str | None = None,
+    dayfirst: bool | None = None,
+    date_format: str | None = None,
+    encoding: str | None = None,
+    sheet: str | None = None,
+    header_line: int | None = None,
+    text: str | Iterable[str] = (),
+    na_values: str | Iterable[str] | None = None,
+    max_bytes: int = MAX_BYTES,
+) -> pd.DataFrame:
+    """Read a table as people save it, and stop where it could be read in two ways.
+
+    The file may be delimited text, Excel, Parquet, Feather, Stata, SAS or JSON Lines, and may
+    be compressed. Its contents decide, not its extension. Every option is detected unless given.
+
+    Parameters
+    ----------
+    path : str or path
+        A local file.
+    separator : str, optional
+        The one character between the fields of text, or ``"tab"`` or ``"space"``.
+    decimal : {".", ","}, optional
+        The decimal mark. It settles ``1,234``.
+    dayfirst : bool, optional
+        Whether the day comes before the month. It settles ``01/02/2024``.
+    date_format : str, optional
+        A ``strptime`` format for dates in an unusual spelling, such as ``"%Y%m%d"``.
+    encoding : str, optional
+        The encoding of text that is not UTF-8, UTF-16, UTF-32 or Windows-1252.
+    sheet : str, optional
+        The name of the sheet, in a workbook with several tables.
+    header_line : int, optional
+        The line that names the columns, counted from 1.
+    text : str or list of str, optional
+        Columns to keep as text, with only their spaces tidied.
+    na_values : str or list of str, optional
+        The spellings of a missing value, in place of ``NA``, ``.``, ``null`` and the like.
+    max_bytes : int, default 2,000,000,000
+        The most that the file may hold, after decompression.
+
+    Returns
+    -------
+    pandas.DataFrame
+        Numbers, booleans, datetimes and text. ``attrs["notes"]`` lists what was skipped or decided.
+
+    Raises
+    ------
+    RLInferError
+        If the file is missing, empty, damaged, ragged or ambiguous.
+
+    Examples
+    --------
+    >>> import pathlib, tempfile
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     file = pathlib.Path(folder, "visits.csv")
+    ...     _ = file.write_text("Visits\\n\\nid;day;dose;fasting\\n007;31.01.2024;1,5;yes\\n")
+    ...     read_table(file)
+        id        day  dose  fasting
+    0  007 2024-01-31   1.5     True
+    """
+    if not isinstance(path, str | os.PathLike):
+        raise RLInferError(f"`path` must be the path of a file, not a {type(path).__name__}.")
+    if dayfirst not in (None, True, False):
+        raise RLInferError(f"`dayfirst` must be True, False or None, not {shown(dayfirst)}.")
+    reading = Reading(
+        name=os.fspath(path),
+        separator=_checked_separator(separator),
+        decimal=None if decimal is None else one_of("decimal", decimal, DECIMAL_MARKS),
+        dayfirst=dayfirst,
+        date_format=_checked_date_format(date_format),
+        encoding=encoding,
+        sheet=None if sheet is None else str(sheet),
+        header_line=None if header_line is None else whole_number("header_line", header_line),
+        text=_texts(text),
+        missing=MISSING if na_values is None else _texts(na_values),
+    )
+    contents = source.load(Path(path).expanduser(), whole_number("max_bytes", max_bytes), reading)
+    table = _table(contents, reading)
+    for name in reading.text:
+        if name_key(name) not in map(name_key, table.columns):
+            raise reading.error(f"`text` names no column `{name}`. {nearest(name, table.columns)}")
+    table.index = pd.RangeIndex(len(table))
+    table.attrs = {"notes": reading.notes}
+    return table
+
+
+def _table(contents: bytes, reading: Reading) -> pd.DataFrame:
+    kind = source.format_of(contents, reading)
+    if kind == "excel":
+        return stored.read_workbook(contents, reading)
+    if kind != "text":
+        return stored.read_binary(contents, kind, reading)
+    text = as_utf8(contents, reading)
+    if _MARKUP.match(text):
+        raise reading.error("it is a web page or XML. Save the table as CSV or .xlsx.")
+    if _JSON.match(text) or reading.name.lower().endswith((".json", ".jsonl", ".ndjson")):
+        return stored.read_json(text, reading)
+    return read_delimited(text, reading)
+
+
+def _checked_separator(separator: str | None) -> str | None:
+    if separator is None:
+        return None
+    letter = _SEPARATOR_NAMES.get(str(separator).lower(), str(separator))
+    if len(letter) != 1 or not letter.isascii() or letter in '"\r\n\0' or letter.isalnum():
+        raise RLInferError(
+            f'`separator` must be one punctuation mark, "tab" or "space", not {shown(separator)}.'
+        )
+    return letter
+
+
+def _checked_date_format(date_format: str | None) -> str | None:
+    try:
+        if date_format is not None:
+            if "%" not in date_format:
+                raise ValueError("it has no directive")
+            pd.to_datetime("x", format=date_format, errors="coerce")
+    except (ValueError, TypeError, re.error) as error:
+        raise RLInferError(
+            f"`date_format` must be a format such as '%d/%m/%Y', not {shown(date_format)}: {error}."
+        ) from error
+    return date_format
+
+
+def _texts(values: object) -> frozenset[str]:
+    several = isinstance(values, Iterable) and not isinstance(values, str)
+    return frozenset(map(str, values if several else [values]))  # type: ignore[arg-type]

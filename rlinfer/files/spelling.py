@@ -1,0 +1,27 @@
+"""Differences in text that the eye does not see or does not mind."""
+
+import re
+import unicodedata
+
+_INVISIBLE = re.compile("\x1b\\[[0-9;]*m|[\u00ad\u200b\u200e\u200f\u2060\ufeff\0]")
+_PUNCTUATION = re.compile(r"[\s_.\-]+")
+
+
+def tidy(text: str) -> str:
+    """Trim text, make each run of spaces one plain space, and compose its accents."""
+    if not (text.isascii() and text.isprintable()):
+        text = unicodedata.normalize("NFC", _INVISIBLE.sub("", text))
+    return " ".join(text.split())
+
+
+def all_tidy(texts: list[str]) -> list[str]:
+    """Tidy many texts, at almost no cost where none needs it."""
+    joined = f" {' '.join(filter(None, texts))} "
+    if joined.isascii() and joined.isprintable() and "  " not in joined:
+        return texts
+    return [tidy(text) for text in texts]
+
+
+def name_key(name: str) -> str:
+    """Reduce a column's name to what stays when case, spaces and their stand-ins change."""
+    return _PUNCTUATION.sub("", tidy(name).casefold())
