@@ -136,13 +136,16 @@ def _lexicographic(mdp: Dynamics, optimal: Bools) -> Bools:
     action can be given none. What the last one gets is the time spent in that state, and
     minimising that is a control problem, whose optimal actions remain.
     """
+    from scipy.spatial.distance import cdist
+
     remaining = optimal.copy()
     # Of two actions that lead to the same place the later wins. Settling that first spares most
     # of the control problems.
     for state in np.flatnonzero(remaining.sum(axis=1) > 1).tolist():
         actions = np.flatnonzero(remaining[state])
-        last = {mdp.transitions[state, action].tobytes(): action for action in actions}
-        remaining[state] = np.isin(np.arange(mdp.n_actions), list(last.values()))
+        rows = mdp.transitions[state, actions]
+        alike = cdist(rows, rows, "cityblock") < 1e-13
+        remaining[state, actions] = ~np.triu(alike, 1).any(axis=1)
     for state in range(mdp.n_states):
         remaining[state, : np.flatnonzero(remaining[state])[-1]] = False
         if remaining.sum() == mdp.n_states:

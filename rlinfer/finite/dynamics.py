@@ -72,9 +72,9 @@ class Dynamics:
         paying = np.add.reduceat(self._paid != 0, self._kernel.indptr[:-1])
         unpaid = ~paying.reshape(self.rewards.shape).any(axis=1)
         leads_to = self.transitions.any(axis=1) & ~np.eye(self.n_states, dtype=bool)
-        ended: Array = np.zeros(self.n_states, bool)
-        while ((grown := unpaid & ~(leads_to & ~ended).any(axis=1)) != ended).any():
-            ended = grown
+        ended: Bools = np.zeros(self.n_states, bool)
+        while (new := unpaid & ~ended & ~(leads_to & ~ended).any(axis=1)).any():
+            ended[new] = True
         ended.flags.writeable = False
         return ended
 
