@@ -19,6 +19,7 @@ from rlinfer.action_sets.protocols import (
 )
 from rlinfer.action_sets.selectors import GreedySelector, SoftmaxSelector, UniformSelector
 from rlinfer.action_sets.sets import ActionSets
+from rlinfer.action_sets.tabular import FiniteEnvironment, TabularCritic
 
 __all__ = [
     "RLCP",
@@ -26,6 +27,7 @@ __all__ = [
     "Critic",
     "Environment",
     "Experience",
+    "FiniteEnvironment",
     "GreedySelector",
     "Learner",
     "Outcome",
@@ -33,6 +35,7 @@ __all__ = [
     "Requests",
     "Selector",
     "SoftmaxSelector",
+    "TabularCritic",
     "ThresholdCalibrator",
     "UniformSelector",
     "Verifier",
