@@ -58,9 +58,7 @@ def build_sets(
     height = max(1, _CHUNK_CELLS // rows.shape[1])
     for start in range(0, len(rows), height):
         part = slice(start, start + height)
-        mask = None if allowed is None else allowed[part]
-        scores = gap_scores(rows[part], mask)
-        widest = float(scores.max() if mask is None else np.where(mask, scores, 0.0).max())
+        scores, widest = _scores_and_largest(rows[part], None if allowed is None else allowed[part])
         if not np.isfinite(widest):
             raise _not_finite(rows, allowed)
         largest = max(largest, widest)
@@ -78,11 +76,22 @@ def build_sets(
 
 def gap_scores(q_values: Array, available: Bools | None = None) -> Floats:
     """Return max Q − Q in each row, in double precision, and infinity where unavailable."""
-    if available is not None:
-        q_values = np.where(available, q_values, -np.inf)
-    scores = q_values.astype(np.float64, copy=False)
+    return _scores_and_largest(q_values, available)[0]
+
+
+def _scores_and_largest(q_values: Array, available: Bools | None) -> tuple[Floats, float]:
+    """The largest score of an available action is finite only if all of their values are."""
     with np.errstate(invalid="ignore", over="ignore"):
-        return np.asarray(scores.max(axis=-1, keepdims=True) - scores)
+        if available is None:
+            scores = q_values.astype(np.float64, copy=False)
+            scores = scores.max(axis=-1, keepdims=True) - scores
+            return scores, float(scores.max(initial=0.0))
+        # Masking by a ceiling of ±∞ has no branches, and is several times faster than np.where.
+        ceiling = available - 0.5
+        ceiling *= np.inf
+        scores = np.fmin(q_values, ceiling, dtype=np.float64)
+        np.subtract(scores.max(axis=-1, keepdims=True), scores, out=scores)
+        return scores, float(np.minimum(scores, ceiling, out=ceiling).max(initial=0.0))
 
 
 def best_actions(q_values: Array, available: Bools | None = None) -> Array:
@@ -93,19 +102,19 @@ def best_actions(q_values: Array, available: Bools | None = None) -> Array:
 
 def lowest_scores(scores: Floats, cap: int | None) -> Bools:
     """Mark the `cap` lowest finite scores in each row, with ties in action order."""
-    if cap is None or cap >= scores.shape[1]:
+    height, width = scores.shape
+    if cap is None or cap >= width:
         return np.asarray(scores < np.inf)
     last = np.partition(scores, cap - 1, axis=1)[:, cap - 1 : cap]
     kept: Bools = scores <= np.minimum(last, np.finfo(np.float64).max)
-    if np.isfinite(last).all() and np.count_nonzero(kept) == cap * len(scores):
+    if np.isfinite(last).all() and np.count_nonzero(kept) == cap * height:
         return kept
-    # Some row has ties at its last place. Flat positions run in action order within each row.
+    # Some row has ties at its last place: find the last tied action that there is room for.
+    below, starts = scores < last, width * np.arange(height)
+    room = cap - np.bincount(np.flatnonzero(below) // width, minlength=height)
     tied = np.flatnonzero(scores == last)
-    row = tied // scores.shape[1]
-    place = np.arange(len(tied)) - np.searchsorted(row, np.arange(len(scores)))[row]
-    room = cap - np.count_nonzero(scores < last, axis=1)
-    kept.flat[tied[place >= room[row]]] = False
-    return kept
+    cut = tied[tied.searchsorted(starts) + room - 1] - starts
+    return np.asarray(kept & (below | (np.arange(width) <= cut[:, None])))
 
 
 def as_flags(name: str, values: object) -> Bools:

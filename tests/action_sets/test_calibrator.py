@@ -93,6 +93,8 @@ def test_bad_settings_are_refused(arguments, message):
     [
         (lambda c: c.select([[99, 0], [0, np.nan]]), "row 1, action 1"),
         (lambda c: c.select([0, -np.inf]), "infinite"),
+        (lambda c: c.select([0, np.nan, 1], available=[1, 1, 0]), "1 NaN"),
+        (lambda c: c.select([0, -np.inf, 1], available=[1, 1, 0]), "infinite"),
         (lambda c: c.select([1e308, -1e308]), "overflow"),
         (lambda c: c.select(["1", "2"]), "numbers"),
         (lambda c: c.select([]), "at least one action"),
