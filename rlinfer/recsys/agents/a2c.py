@@ -1,0 +1,58 @@
+"""The advantage actor-critic baseline."""
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import mse_loss
+
+from rlinfer.recsys.agents.base import Agent
+from rlinfer.recsys.agents.buffer import Buffer
+from rlinfer.recsys.simulator import Round, Simulator
+
+
+class A2C(Agent):
+    """A softmax policy over the catalogue, and a state-value critic (Mnih et al. 2016).
+
+    It learns on policy, from the latest round. In training it draws a slate without replacement;
+    in evaluation it shows the top M.
+    """
+
+    def build(self) -> None:
+        self.actor, self.critic = self.new_actor(), self.new_critic()
+
+    def serve(self, simulator: Simulator, states: Tensor) -> tuple[Tensor, Round]:
+        vectors = self.actor(states)
+        if self.training:
+            items = draw_slates(self.catalogue.scores(vectors), self.slate_size, self.rng)
+        else:
+            items = self.catalogue.top(vectors, self.slate_size)
+        return vectors, simulator.step(items.numpy())
+
+    def learn(self, buffer: Buffer) -> None:
+        batch = buffer.latest
+        with torch.no_grad():
+            targets = batch.rewards + self.discounted(batch, self.critic(batch.next_states)[:, 0])
+        values = self.critic(batch.states)[:, 0]
+        advantages = targets - values.detach()
+        if len(advantages) > 1:
+            # While the critic is still too low, every slate would look better than expected.
+            advantages = advantages - advantages.mean()
+        log_policy = self.catalogue.scores(self.actor(batch.states)).log_softmax(dim=1)
+        entropy = -(log_policy.clamp(min=-60).exp() * log_policy).sum(dim=1)
+        gain = advantages * slate_log_probability(log_policy, batch.items)
+        self.actor.descend(-(gain + self.exploration * entropy).mean())
+        self.critic.descend(mse_loss(values, targets))
+
+
+def draw_slates(logits: Tensor, size: int, rng: np.random.Generator) -> Tensor:
+    """Draw from the softmax without replacement, as the top of the logits plus Gumbel noise."""
+    waits = rng.standard_exponential(tuple(logits.shape), dtype=np.float32)
+    return (logits - torch.from_numpy(waits).log_()).topk(size).indices
+
+
+def slate_log_probability(logits: Tensor, items: Tensor) -> Tensor:
+    """Return the log chance that draws without replacement give these slates in this order."""
+    drawn = logits.gather(1, items)
+    never_drawn = logits.scatter(1, items, -1e9).logsumexp(dim=1, keepdim=True)
+    not_yet_drawn = drawn.flip(1).logcumsumexp(dim=1).flip(1)
+    return (drawn - torch.logaddexp(never_drawn, not_yet_drawn)).sum(dim=1)

@@ -1,0 +1,37 @@
+"""The metrics of Si and Wei's appendix E.2, as functions of arrays."""
+
+import numpy as np
+
+from rlinfer.arrays import Floats, Ints
+from rlinfer.recsys.response import EMPTY
+
+
+def session_metrics(sessions: Ints, rewards: Floats) -> dict[str, float]:
+    """Return depth, average reward and total reward from each request's session and reward."""
+    _, session, depths = np.unique(sessions, return_inverse=True, return_counts=True)
+    totals = np.bincount(session, weights=rewards)
+    return {
+        "depth": float(depths.mean()),
+        "average_reward": float((totals / depths).mean()),
+        "total_reward": float(totals.mean()),
+    }
+
+
+def catalogue_diversity(items: Ints) -> float:
+    """Return the mean number of distinct items in a step, for (steps, users, slate) items."""
+    return float(np.mean([len(np.unique(step[step != EMPTY])) for step in items]))
+
+
+def intra_list_diversity(slates: Ints, vectors: Floats) -> float:
+    """Return the mean over slates of 1 − cosine between their items, with 0 for a single item."""
+    lengths = np.linalg.norm(vectors.astype(float), axis=1, keepdims=True)
+    shown = slates != EMPTY
+    directions = (vectors / np.where(lengths > 0, lengths, 1))[slates] * shown[..., None]
+    cosines = (directions.sum(axis=1) ** 2).sum(axis=1) - (directions**2).sum(axis=(1, 2))
+    pairs = shown.sum(axis=1) * (shown.sum(axis=1) - 1)
+    return float(np.where(pairs > 0, 1 - cosines / np.maximum(pairs, 1), 0).mean())
+
+
+def set_size(slates: Ints) -> float:
+    """Return the mean number of items in a slate."""
+    return float((slates != EMPTY).sum(axis=1).mean())

@@ -1,0 +1,110 @@
+"""One agent in one configuration at one seed: train it, then measure it on new sessions."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from rlinfer.recsys.configuration import Configuration
+from rlinfer.recsys.encoder import Encoder
+from rlinfer.recsys.evaluation import measure
+from rlinfer.recsys.response import ResponseModel
+from rlinfer.recsys.settings import Settings
+from rlinfer.recsys.simulator import Round, Simulator
+
+if TYPE_CHECKING:
+    from rlinfer.recsys.agents.base import Agent
+    from rlinfer.recsys.agents.rlcp import SingleRLCP
+
+Measures = dict[str, dict[str, float]]
+
+
+def trained_as(agent: str) -> str:
+    """Return the agent whose trial gives this one's results."""
+    return "RLCP" if agent == "Top-M" else agent
+
+
+@dataclass(frozen=True)
+class Trial:
+    """Everything that decides a run."""
+
+    model: ResponseModel
+    configuration: Configuration
+    settings: Settings
+    agent: str
+    seed: int
+
+    def run(self, tick: Callable[[], object] = lambda: None) -> Measures:
+        """Return the metrics by agent: RLCP's trial also gives those of its Top-M control."""
+        started = time.process_time()
+        if self.agent == "Random":
+            measures = {"Random": self._measure(self._random_slates())}
+        else:
+            measures = self._train_and_measure(tick)
+        measures[self.agent]["cpu_seconds"] = time.process_time() - started
+        return measures
+
+    def new_agent(self) -> "Agent":
+        """Return the untrained agent."""
+        from rlinfer.recsys.agents import a2c, deterministic, rlcp
+
+        kinds: dict[str, Callable[..., Agent]] = {
+            "RLCP": rlcp.FullRLCP,
+            "RLCP-Single": rlcp.SingleRLCP,
+            "A2C": a2c.A2C,
+            "DDPG": deterministic.DDPG,
+            "TD3": deterministic.TD3,
+            "HAC": deterministic.HAC,
+        }
+        return kinds[self.agent](
+            Encoder(self.model, self.configuration.reward, self.settings.features),
+            self.configuration.slate_size,
+            self.settings,
+            self.settings.tuning[self.agent],
+            np.random.default_rng([self.seed, 1]),
+        )
+
+    def _train_and_measure(self, tick: Callable[[], object]) -> Measures:
+        from rlinfer.recsys.agents.rlcp import SingleRLCP
+
+        agent = self.new_agent()
+        agent.train(self._simulator(evaluation=False), tick)
+        measures = {self.agent: self._measure(agent.play)}
+        if isinstance(agent, SingleRLCP):
+            measures[self.agent] |= self._calibration(agent)
+            unpruned = self._measure(agent.play_unpruned)
+            measures[self.agent]["unpruned_diversity"] = unpruned["diversity"]
+            if self.agent == "RLCP":
+                measures["Top-M"] = unpruned
+        return measures
+
+    def _calibration(self, agent: "SingleRLCP") -> dict[str, float]:
+        calibrator = agent.loop.calibrator
+        evaluation = agent.loop.results().history.iloc[self.settings.iterations :]
+        columns = ["raw_miss", "capped_miss", "served_miss", "top_miss", "raw_size"]
+        return {
+            **{column: float(evaluation[column].mean()) for column in columns},
+            "overall_raw_miss": calibrator.miss_rate,
+            "miss_bound": calibrator.bound,
+        }
+
+    def _random_slates(self) -> Callable[[Simulator], Round]:
+        rng = np.random.default_rng([self.seed, 1])
+        catalogue, size = self.model.n_items, self.configuration.slate_size
+        return lambda simulator: simulator.step(
+            np.array([rng.choice(catalogue, size, False) for _ in range(self.settings.users)])
+        )
+
+    def _measure(self, play: Callable[[Simulator], Round]) -> dict[str, float]:
+        return measure(play, self._simulator(evaluation=True), self.settings.sessions)
+
+    def _simulator(self, evaluation: bool) -> Simulator:
+        return Simulator(
+            self.model,
+            self.configuration,
+            users=self.settings.users,
+            epsilon=self.settings.epsilon,
+            seed=2 * self.seed + evaluation,
+        )

@@ -1,0 +1,28 @@
+import dataclasses
+
+import numpy as np
+import pytest
+
+from rlinfer import recsys
+
+
+@pytest.fixture(scope="session")
+def model():
+    return recsys.synthetic_response_model(n_users=30, n_items=40)
+
+
+@pytest.fixture(scope="session")
+def two_kinds_of_item(model):
+    """Every user responds to the even items, and never to the odd ones."""
+    bias = np.where(np.arange(model.n_items) % 2, -50.0, 50.0)
+    return dataclasses.replace(model, item_bias=np.tile(bias[:, None], 3).astype(np.float32))
+
+
+@pytest.fixture
+def torch():
+    """PyTorch on one thread, which is quickest for networks this small."""
+    torch = pytest.importorskip("torch")
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    yield torch
+    torch.set_num_threads(threads)
