@@ -1,6 +1,6 @@
 """Time `read_table` against `pandas.read_csv` with the right options, on simulated files.
 
-Run ``python -m benchmarks.reading``. Times are CPU seconds, the least of three runs.
+Run ``python -m benchmarks.reading``. Times are CPU seconds, the least of five runs.
 """
 
 import argparse
@@ -54,13 +54,15 @@ def cases(rows):
     yield "thousands commas", grouped, {}, {"thousands": ","}
 
 
-def timed(read):
-    seconds = []
-    for _ in range(3):
-        start = time.process_time()
-        table = read()
-        seconds.append(time.process_time() - start)
-    return table, min(seconds)
+def timed(*readers):
+    """Return each reader's table and least time. They take turns, so both meet the same load."""
+    tables, seconds = [None] * len(readers), np.full(len(readers), np.inf)
+    for _ in range(5):
+        for index, read in enumerate(readers):
+            start = time.process_time()
+            tables[index] = read()
+            seconds[index] = min(seconds[index], time.process_time() - start)
+    return tables, seconds
 
 
 def main():
@@ -73,8 +75,8 @@ def main():
         path = Path(folder, "study.csv")
         for name, table, writing, reading in cases(rows):
             table.to_csv(path, index=False, **writing)
-            expected, theirs = timed(partial(pd.read_csv, path, **reading))
-            actual, ours = timed(partial(read_table, path))
+            readers = partial(pd.read_csv, path, **reading), partial(read_table, path)
+            (expected, actual), (theirs, ours) = timed(*readers)
             pd.testing.assert_frame_equal(actual, expected, check_dtype=False)
             print(f"| {name} | {theirs:.2f} | {ours:.2f} | {ours / theirs:.2f} |", flush=True)
 

@@ -1,216 +1,72 @@
 """Giving each column of text its type, and settling what could be read in two ways."""
 
-import re
-from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass
+import contextlib
+from collections.abc import Collection
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 
-from rlinfer.arrays import Bools
-from rlinfer.errors import counted, listed, shown
+from rlinfer.errors import RLInferError, shown
 from rlinfer.files import dates
 from rlinfer.files.cells import Cells
-from rlinfer.files.labels import as_booleans, as_labels
-from rlinfer.files.numbers import DECIMAL_MARKS, UNITS, is_number, plain_number, plain_numbers
+from rlinfer.files.choices import Choices, possible_values
 from rlinfer.files.reading import Reading, option
 from rlinfer.files.spelling import name_key
 
-SPREADSHEET_ERROR = "#ERROR!"
-_SPREADSHEET_ERRORS = frozenset(
-    {SPREADSHEET_ERROR, "#DIV/0!", "#VALUE!", "#REF!", "#NAME?", "#NUM!", "#NULL!", "#SPILL!"}
-)
-# These are missing among measurements, but may be a level among a few doses.
-_PLACEHOLDERS = frozenset({"-", "--", "–", "—", "?", "None", "none", "missing", "na", "Na", "N.A."})
-_MOST_LEVELS = 5
-_CODE = re.compile(r"0\d+|\d{19,}")
-_SAMPLE = 100
-
-
-@dataclass(frozen=True)
-class _Choices:
-    """The values of a column's distinct cells, under each convention that fits them."""
-
-    cells: Cells
-    values: dict[str | None, pd.Series]
-
 
 def typed_table(
-    table: pd.DataFrame, reading: Reading, shown_marks: Collection[str]
+    table: pd.DataFrame,
+    reading: Reading,
+    shown_marks: Collection[str] = (),
+    categories: bool = True,
 ) -> pd.DataFrame:
-    """Type the text columns. `shown_marks` are decimal marks that the file is known to use."""
+    """Type the text columns.
+
+    `shown_marks` are the decimal marks that the file is known to use, and `categories` says
+    whether a categorical column is the file's own, to be kept.
+    """
     verbatim = {name_key(name) for name in reading.text}
-    columns, choices = dict(table.items()), {}
-    for name, column in columns.items():
-        if name_key(name) in verbatim:
+    columns = {name: column for name, column in table.items() if reading.wanted(name)}
+
+    def choices_of(column: pd.Series, reading: Reading) -> Choices | None:
+        if name_key(str(column.name)) in verbatim:
             cells = Cells.of(column)
             cells = cells.without(cells.among(frozenset({""})))
-            choices[name] = _Choices(cells, {None: pd.Series(cells.texts)})
-        elif column.dtype == object or isinstance(column.dtype, pd.StringDtype):
-            choices[name] = _choices(_present(Cells.of(column), reading), reading)
-    settled = {next(iter(each.values)) for each in choices.values() if len(each.values) == 1}
+            return Choices(cells, {None: pd.Series(cells.texts)})
+        if _holds_text(column) or (column.dtype == "category" and not categories):
+            return possible_values(Cells.of(column), reading)
+        return None
+
+    choices = {name: each for name in columns if (each := choices_of(columns[name], reading))}
+    witnesses: list[Choices | None] = list(choices.values())
+    if any(len(each.values) > 1 for each in choices.values()):
+        # A column that is not wanted can still show the file's conventions.
+        for name in table.columns.difference(list(columns)):
+            with contextlib.suppress(RLInferError):
+                witnesses.append(choices_of(table[name], replace(reading, notes=[], warns=False)))
+    settled = {next(iter(each.values)) for each in witnesses if each and len(each.values) == 1}
     for name, each in choices.items():
         columns[name] = each.cells.spread(_chosen(each, settled | set(shown_marks), reading))
-    return pd.DataFrame({name: _whole(column) for name, column in columns.items()}, copy=False)
+    whole = {name: _whole(column) for name, column in columns.items()}
+    return pd.DataFrame(whole, index=table.index, copy=False)
+
+
+def _holds_text(column: pd.Series) -> bool:
+    return column.dtype == object or isinstance(column.dtype, pd.StringDtype)
 
 
 def _whole(column: pd.Series) -> pd.Series:
     """Make 1.0 and 2.0 integers, since many programs cannot tell them from 1 and 2."""
     if column.dtype == np.float64:
         values = column.to_numpy()
-        if (values == np.rint(values)).all() and np.abs(values).max() < 2**53:
+        whole = all((part == np.rint(part)).all() for part in (values[:100], values))
+        if whole and np.abs(values).max() < 2**53:
             return column.astype(np.int64)
     return column
 
 
-def _present(cells: Cells, reading: Reading) -> Cells:
-    """Set aside the cells that stand for no value."""
-    absent = reading.missing | _SPREADSHEET_ERRORS | {""}
-    if absent.isdisjoint(cells.texts):
-        return cells
-    if (failed := cells.among(_SPREADSHEET_ERRORS - reading.missing)).any():
-        reading.doubt(
-            f"`{cells.name}` has {counted(int(cells.counts()[failed].sum()), 'spreadsheet error')} "
-            f"(first: {cells.example(int(failed.argmax()))}), read as missing. Mend the formulas "
-            "if those cells should hold values."
-        )
-    return cells.without(cells.among(absent))
-
-
-def _choices(cells: Cells, reading: Reading) -> _Choices:
-    if not cells.texts:
-        return _Choices(cells, {None: pd.Series([], dtype=float)})
-    if (booleans := as_booleans(cells)) is not None:
-        return _Choices(cells, {None: booleans})
-    if _mostly(cells, lambda text: _is_date(text, reading)):
-        return _date_choices(_without_placeholders(cells, reading), reading)
-    if _mostly(cells, is_number):
-        many = sum(map(is_number, cells.texts[:_SAMPLE])) > _MOST_LEVELS
-        return _number_choices(_without_placeholders(cells, reading) if many else cells, reading)
-    return _Choices(cells, {None: as_labels(cells, reading)})
-
-
-def _mostly(cells: Cells, test: Callable[[str], bool]) -> bool:
-    sample = cells.texts[:: max(len(cells.texts) // _SAMPLE, 1)]
-    return 2 * sum(map(test, sample)) > len(sample)
-
-
-def _is_date(text: str, reading: Reading) -> bool:
-    if reading.date_format is None or dates.is_date(text):
-        return dates.is_date(text)
-    return bool(pd.notna(pd.to_datetime(text, format=reading.date_format, errors="coerce")))
-
-
-def _without_placeholders(cells: Cells, reading: Reading) -> Cells:
-    if found := _PLACEHOLDERS.intersection(cells.texts):
-        reading.note(f"In `{cells.name}`, read {listed(sorted(found))} as missing.")
-        return cells.without(cells.among(found))
-    return cells
-
-
-def _number_choices(cells: Cells, reading: Reading) -> _Choices:
-    if any(map(_CODE.fullmatch, cells.texts)) and all(map(str.isdigit, cells.texts)):
-        exact = all(len(text) < 20 and text[0] != "0" and int(text) < 2**63 for text in cells.texts)
-        if not exact:
-            return _Choices(cells, {None: pd.Series(cells.texts)})
-    if any(unit in "".join(cells.texts) for unit in UNITS):
-        units = [next((unit for unit in UNITS if unit in text), "") for text in cells.texts]
-        if (strays := np.array(units) != units[0]).any():
-            _note_strays(cells, strays, f"in the unit of {shown(cells.texts[0])}", reading)
-            return _Choices(cells, {None: pd.Series(cells.texts)})
-        number = "a fraction" if units[0] == "%" else "a bare number"
-        reading.note(f"In `{cells.name}`, each value with {units[0]} was read as {number}.")
-    plain = _respelled(cells, [reading.decimal] if reading.decimal else DECIMAL_MARKS)
-    fewest = min(texts.count(None) for texts in plain.values())
-    fitting = {mark: texts for mark, texts in plain.items() if texts.count(None) == fewest}
-    first, *others = fitting.values()
-    if fewest:
-        # The numbers are still respelled, so that a fit sees them and refuses the stray text.
-        _note_strays(cells, np.array([text is None for text in first]), "a number", reading)
-        kept = first if not others else cells.texts
-        mixed = [new or old for new, old in zip(kept, cells.texts, strict=True)]
-        return _Choices(cells, {None: pd.Series(mixed)})
-    if others == [first]:
-        return _Choices(cells, {None: _numbers(first, cells)})
-    return _Choices(cells, {mark: _numbers(texts, cells) for mark, texts in fitting.items()})
-
-
-def _respelled(cells: Cells, marks: Collection[str]) -> dict[str, Sequence[str | None]]:
-    """Respell the cells under each mark, with None for those that it does not fit."""
-    if cells.typed.all():
-        if texts := plain_numbers(cells.texts, "."):
-            return dict.fromkeys(DECIMAL_MARKS, texts)
-    elif not cells.typed.any():
-        attempts = {mark: plain_numbers(cells.texts, mark) for mark in marks}
-        if any(attempts.values()):
-            return {mark: texts for mark, texts in attempts.items() if texts}
-    pairs = list(zip(cells.texts, cells.typed, strict=True))
-    return {
-        mark: [plain_number(text, "." if typed else mark) for text, typed in pairs]
-        for mark in marks
-    }
-
-
-def _numbers(texts: Sequence[str | None], cells: Cells) -> pd.Series:
-    spelled = np.array(texts, dtype=object)
-    try:
-        whole = spelled.astype(np.int64)
-    except (ValueError, OverflowError):
-        return pd.Series(spelled.astype(float))
-    # As floats, long ids beside a missing one would lose their last digits.
-    fragile = (cells.codes < 0).any() and np.abs(whole).max() >= 2**53
-    return pd.Series(whole, dtype="Int64" if fragile else None)
-
-
-def _date_choices(cells: Cells, reading: Reading) -> _Choices:
-    sample = cells.texts[:: max(len(cells.texts) // 2000, 1)]
-    unordered = any(map(dates.depends_on_order, sample))
-    orders: Collection[str] = dates.ORDERS
-    if reading.dayfirst is not None:
-        orders = [dates.DAY_FIRST if reading.dayfirst else dates.MONTH_FIRST]
-    elif reading.date_format or not unordered:
-        orders = [dates.DAY_FIRST]
-    if len(orders) > 1 and len(sample) < len(cells.texts):
-        orders = list(_best_fitting(sample, orders, reading))
-    fitting = _best_fitting(cells.texts, orders, reading)
-    first, *others = fitting.values()
-    if (strays := first.isna().to_numpy()).any():
-        stray = int(strays.argmax())
-        if dates.depends_on_order(cells.texts[stray]):
-            raise reading.error(
-                f"in `{cells.name}`, {cells.example(stray)} is not a date when read "
-                f"{next(iter(fitting))}, as the others are. Mend it, check `dayfirst`, or keep the "
-                f"column as it is with {option('text', repr(cells.name))}."
-            )
-        _note_strays(cells, strays, "a date like the others", reading)
-        return _Choices(cells, {None: pd.Series(cells.texts)})
-    if unordered and cells.typed.any() and (first[cells.typed].dt.day <= 12).all():
-        reading.doubt(
-            f"`{cells.name}` mixes dates held as text with real dates whose day is at most 12. A "
-            "spreadsheet that expects the other order leaves just that, with day and month "
-            f"swapped. Check {cells.example(int(cells.typed.argmax()))} against the source."
-        )
-    if not unordered or (others and all(first.equals(other) for other in others)):
-        return _Choices(cells, {None: first})
-    return _Choices(cells, dict(fitting.items()))
-
-
-def _best_fitting(
-    texts: list[str], orders: Collection[str], reading: Reading
-) -> dict[str, pd.Series]:
-    parsed = {order: dates.parse_dates(texts, order, reading.date_format) for order in orders}
-    most = max(values.count() for values in parsed.values())
-    return {order: values for order, values in parsed.items() if values.count() == most}
-
-
-def _note_strays(cells: Cells, strays: Bools, kind: str, reading: Reading) -> None:
-    reading.note(
-        f"`{cells.name}` was kept as text, because {cells.example(int(strays.argmax()))} is not "
-        f"{kind}."
-    )
-
-
-def _chosen(choices: _Choices, settled: set[str | None], reading: Reading) -> pd.Series:
+def _chosen(choices: Choices, settled: set[str | None], reading: Reading) -> pd.Series:
     """Pick the one convention that the column or the rest of the file shows, or else ask."""
     cells, values = choices.cells, choices.values
     first, *others = values.values()
@@ -223,10 +79,14 @@ def _chosen(choices: _Choices, settled: set[str | None], reading: Reading) -> pd
         chosen = values[fitting[0]]
         reading.note(f"In {example} was read as {chosen[differing]}, to match the other columns.")
         return chosen
-    if not fitting and "." in values and reading.separator == ",":
-        # Where commas separate the cells, 1.234 has a decimal point. "1,234" stays in doubt.
-        if not any("," in text for text in cells.texts):
-            return values["."]
+    # Where commas separate the cells, 1.234 has a decimal point. "1,234" stays in doubt.
+    if (
+        not fitting
+        and "." in values
+        and reading.separator == ","
+        and "," not in "".join(cells.texts)
+    ):
+        return values["."]
     meanings = " or ".join(
         str(each[differing]).removesuffix(" 00:00:00") for each in values.values()
     )
@@ -237,5 +97,5 @@ def _chosen(choices: _Choices, settled: set[str | None], reading: Reading) -> pd
         if dates.YEAR_FIRST in values:
             remedy += f", or {option('date_format', shown('%y-%m-%d'))}"
     raise reading.error(
-        f"in {example} is ambiguous: it could be {meanings}, and no other cell says which. {remedy}."
+        f"in {example} is ambiguous: it could be {meanings}, and nothing else says which. {remedy}."
     )

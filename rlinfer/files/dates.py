@@ -17,7 +17,8 @@ _DAY_LED = re.compile(rf"\d\d?(\.? ?|[-/])({_MONTH})(\.?,? ?|[-/])({_YEAR})(?!\d
 _MONTH_LED = re.compile(rf"({_MONTH})(\.? |[-/])\d\d?(,? |[-/])({_YEAR})(?!\d)", re.I)
 _WEEKDAY = re.compile(r"((?:mon|tue|wed|thu|fri|sat|sun)[a-z]*)(,? )", re.I)
 _CLOCK = re.compile(
-    r"(T|:|,? | at )\d\d?:\d\d(:\d\d)?([.,]\d+)?(?:( ?)([AP]M))?(?:( ?)(Z|UTC|GMT|[-+][\d:]{2,5}))?",
+    r"(T|:|,? | at )\d\d?:\d\d(:\d\d)?([.,]\d+)?"
+    r"(?:( ?)([AP]M))?(?:( ?)(Z|UTC|GMT|[-+][\d:]{2,5}))?",
     re.I,
 )
 _ORDINAL = re.compile(r"(?<=\d)(?:st|nd|rd|th)\b|(?<=\bSep)t\b")

@@ -3,6 +3,8 @@
 import codecs
 import re
 
+import numpy as np
+
 from rlinfer.files.reading import Reading, option
 
 # UTF-32's little-endian mark begins with UTF-16's, so it comes first.
@@ -25,12 +27,13 @@ def as_utf8(contents: bytes, reading: Reading) -> bytes:
     encoding = reading.encoding or _declared(contents)
     if encoding is None:
         _refuse_binary(contents, reading)
-    if encoding is not None or not contents.isascii():
+    if encoding not in (None, "utf-8") or not _is_utf8(contents):
         contents = _recoded(contents, encoding, reading)
     # Joining files leaves their byte-order marks inside the text.
-    contents = contents if contents.isascii() else contents.replace(codecs.BOM_UTF8, b"")
+    if b"\xef" in contents:
+        contents = contents.replace(codecs.BOM_UTF8, b"")
     if b"\r" in contents:
-        contents = contents.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+        contents = _unix_line_ends(contents)
     if b"\0" in contents:
         contents = _PADDING.sub(b"", contents)
         if b"\0" in contents:
@@ -41,6 +44,25 @@ def as_utf8(contents: bytes, reading: Reading) -> bytes:
     if not contents or contents.isspace():
         raise reading.error("the file is empty. Export it again.")
     return contents
+
+
+def _is_utf8(contents: bytes) -> bool:
+    """Check piece by piece, which spares a second copy of the whole text."""
+    decoder = codecs.getincrementaldecoder("utf-8")()
+    try:
+        for start in range(0, len(contents), _SAMPLE):
+            decoder.decode(contents[start : start + _SAMPLE])
+        decoder.decode(b"", final=True)
+    except UnicodeError:
+        return False
+    return True
+
+
+def _unix_line_ends(contents: bytes) -> bytes:
+    raw = np.frombuffer(contents, np.uint8)
+    if (raw[1:][raw[:-1] == ord("\r")] == ord("\n")).all():
+        return contents.replace(b"\r", b"")  # several times as fast as replacing the pair
+    return contents.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
 
 
 def _declared(contents: bytes) -> str | None:
@@ -78,7 +100,8 @@ def _recoded(contents: bytes, encoding: str | None, reading: Reading) -> bytes:
         ):
             raise reading.error("it is cut short within a letter. Copy it again.") from error
         problem = f"line {line:,} is not {encoding or 'UTF-8 or Windows-1252'} text. {remedy}"
-        if encoding or _NOT_WESTERN.search(contents) or _UTF8_LETTER.search(contents):
+        mixed = (b"\xc3" in contents or b"\x80" in contents) and _UTF8_LETTER.search(contents)
+        if encoding or mixed or _NOT_WESTERN.search(contents, position, position + _SAMPLE):
             raise reading.error(problem) from error
     try:
         text = contents.decode("cp1252")

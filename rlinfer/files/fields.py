@@ -6,44 +6,45 @@ fraction of the cost of parsing.
 
 import csv
 import io
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from rlinfer.arrays import Bools, Ints
+from rlinfer.arrays import Array, Bools, Ints
 from rlinfer.errors import counted
 from rlinfer.files.reading import Reading, option
 
 _QUOTE, _NEWLINE, _SPACE, _ZERO = b'"\n 0'
+_PIECE = 1 << 17  # bytes; the masks of one piece stay in the processor's cache
 
 
 @dataclass(frozen=True)
 class Grid:
-    """Delimited text in which every row has the same number of fields."""
+    """Delimited text in which every row from `start` on has the same number of fields."""
 
     text: bytes
+    start: int
     separator: str
     lines: Ints
-    zero_padded: Bools
-    """Whether each column has a cell such as 007."""
+    fragile: Bools
+    """Whether each column has a cell that pandas would misread as a number: 007, or 12,5."""
 
 
-def grid(text: bytes, first_line: int, width: int, named: int, reading: Reading) -> Grid:
-    """Check rows of `width` fields, whose first `named` must be there, and even out the rest."""
+def grid(
+    text: bytes, start: int, header: Sequence[str], thousands: str | None, reading: Reading
+) -> Grid:
+    """Check that every row has the fields that `header` names, and even out the rest."""
+    width = len(header)
+    named = max((index + 1 for index, name in enumerate(header) if name), default=1)
     separator = reading.separator or ","
-    ends = None if separator == " " else _field_ends(text, separator, width)
-    if ends is None:
-        text, lines = _rewritten(text, first_line, width, named, reading)
-        separator = ","
-        ends = _field_ends(text, separator, width)
-        assert ends is not None  # the csv module writes regular rows
-    elif text.count(b"\n") == len(ends):
-        lines = first_line + np.arange(len(ends))
-    else:
-        newlines = np.flatnonzero(np.frombuffer(text, np.uint8) == _NEWLINE)
-        lines = first_line + np.searchsorted(newlines, ends[:, 0])
-    return Grid(text, separator, lines, _zero_padded(text, ends))
+    if separator != " " and (regular := _scanned(text, start, separator, width, thousands)):
+        return regular
+    first_line = text.count(b"\n", 0, start) + 1
+    text, lines = _rewritten(text[start:], first_line, width, named, reading)
+    regular = _scanned(text, 0, "\t", width, thousands)
+    assert regular is not None  # the csv module writes regular rows
+    return replace(regular, lines=lines)
 
 
 def rows_of(text: str, separator: str, *, strict: bool = False) -> Iterator[tuple[int, list[str]]]:
@@ -57,40 +58,77 @@ def rows_of(text: str, separator: str, *, strict: bool = False) -> Iterator[tupl
         before = reader.line_num
 
 
-def _field_ends(text: bytes, separator: str, width: int) -> Ints | None:
-    """Return the position after each field, by row, or None if the rows are not regular."""
-    raw = np.frombuffer(text, np.uint8)
-    breaks = raw == ord(separator)
-    breaks |= raw == _NEWLINE
-    if b'"' in text:
-        is_quote = raw == _QUOTE
-        quotes = np.flatnonzero(is_quote)
-        if quotes.size % 2:
+def _scanned(
+    text: bytes, start: int, separator: str, width: int, thousands: str | None
+) -> Grid | None:
+    """Scan whole lines a piece at a time, or return None if the rows are not regular."""
+    line, fields_before, in_quotes = text.count(b"\n", 0, start) + 1, 0, False
+    lines, fragile = [], np.zeros(width, bool)
+    first = start
+    while first < len(text):
+        last = text.find(b"\n", first + _PIECE) + 1 or len(text)
+        raw = np.frombuffer(text, np.uint8, last - first, first)
+        newline = raw == _NEWLINE
+        breaks = leads = newline | (raw == ord(separator))
+        if in_quotes or text.find(b'"', first, last) >= 0:
+            quote = raw == _QUOTE
+            quoted = _running_parity(quote) ^ in_quotes
+            # A quotation mark may only open a field, close it, or double another.
+            leads = breaks | quote
+            opening, closing = (quote & quoted)[1:], (quote & ~quoted)[:-1]
+            if (opening & ~leads[:-1]).any() or (closing & ~leads[1:]).any():
+                return None
+            breaks, in_quotes = breaks & ~quoted, bool(quoted[-1])
+            leads = breaks | quote
+        ends = np.flatnonzero(breaks)
+        row_ends = ends[width - 1 - fields_before :: width]
+        if not newline[row_ends].all() or np.count_nonzero(newline & breaks) != len(row_ends):
             return None
-        outside = np.concatenate([quotes[::2] - 1, quotes[1::2] + 1])
-        if not (breaks[outside] | is_quote[outside]).all():
-            return None
-        breaks &= ~np.logical_xor.accumulate(is_quote)
-    ends = np.flatnonzero(breaks)
-    if ends.size % width:
-        return None
-    last = (raw[ends] == _NEWLINE).reshape(-1, width)
-    regular = last[:, -1].all() and np.count_nonzero(last) == len(last)
-    return ends.reshape(-1, width) if regular else None
+        line_count = int(np.count_nonzero(newline))
+        if line_count == len(row_ends):
+            lines.append(line + np.arange(line_count))
+        else:
+            lines.append(line + np.searchsorted(np.flatnonzero(newline), row_ends))
+        suspects = _zero_padded(raw, leads)
+        if thousands:
+            suspects |= _misgrouped(raw, thousands) & ~breaks
+        if suspects.any():
+            fragile[(fields_before + np.searchsorted(ends, np.flatnonzero(suspects))) % width] = (
+                True
+            )
+        first, line, fields_before = last, line + line_count, (fields_before + len(ends)) % width
+    return None if in_quotes else Grid(text, start, separator, np.concatenate(lines), fragile)
 
 
-def _zero_padded(text: bytes, ends: Ints) -> Bools:
-    raw = np.frombuffer(text, np.uint8)
-    starts = np.concatenate([[0], ends.ravel()[:-1] + 1])
-    first = raw[starts]
-    inset = np.flatnonzero((first == _QUOTE) | (first == _SPACE))
-    while inset.size:
-        starts[inset] += 1
-        first[inset] = raw[starts[inset]]
-        inset = inset[first[inset] == _SPACE]
-    zeros = np.flatnonzero(first == _ZERO)
-    padded = zeros[raw[starts[zeros] + 1] - np.uint8(_ZERO) < 10]
-    return np.bincount(padded % ends.shape[1], minlength=ends.shape[1]) > 0
+def _zero_padded(raw: Array, leads: Bools) -> Bools:
+    """Mark each zero that begins a field and has a digit after it."""
+    padded: Bools = raw == _ZERO
+    padded[:-1] &= raw[1:] - np.uint8(_ZERO) < 10
+    padded[1:] &= (leads | (raw == _SPACE))[:-1]
+    return padded
+
+
+def _misgrouped(raw: Array, thousands: str) -> Bools:
+    """Mark each thousands mark that does not follow 1 to 999 and lead exactly three digits."""
+    padded = np.pad(raw, 4)
+    is_digit = padded - np.uint8(_ZERO) < 10
+    digit = {shift: is_digit[4 + shift :][: len(raw)] for shift in range(-4, 5)}
+    three_after = digit[1] & digit[2] & digit[3] & ~digit[4]
+    too_many_before = digit[-2] & digit[-3] & digit[-4]
+    lone_zero = (padded[3:][: len(raw)] == _ZERO) & ~digit[-2]
+    misplaced: Bools = ~(three_after & digit[-1]) | too_many_before | lone_zero
+    return misplaced & (raw == ord(thousands))
+
+
+def _running_parity(flags: Bools) -> Bools:
+    """Do what ``np.logical_xor.accumulate`` does, 64 flags at a time and ten times as fast."""
+    packed = np.packbits(flags, bitorder="little")
+    words = np.append(packed, np.zeros(-len(packed) % 8, np.uint8)).view("<u8")
+    for shift in (1, 2, 4, 8, 16, 32):
+        words ^= words << np.uint64(shift)
+    carried = np.bitwise_xor.accumulate(words >> np.uint64(63))[:-1]
+    words[1:] ^= -carried
+    return np.unpackbits(words.view(np.uint8), count=len(flags), bitorder="little").view(bool)
 
 
 def _rewritten(
@@ -98,7 +136,7 @@ def _rewritten(
 ) -> tuple[bytes, Ints]:
     """Write the rows again without their harmless irregularities, and refuse the others."""
     output = io.StringIO()
-    writer = csv.writer(output, lineterminator="\n")
+    writer = csv.writer(output, delimiter="\t", lineterminator="\n")
     lines: list[int] = []
     line, after_gap = first_line - 1, False
     try:

@@ -86,7 +86,8 @@ def framed(body: pd.DataFrame, header: Sequence[str], reading: Reading) -> pd.Da
             name = f"column_{position + 1}"
             reading.note(f"Column {position + 1} has no name, and was named `{name}`.")
         columns[position] = name
-    return named(body.iloc[:, list(columns)], list(columns.values()), reading)
+    kept = body if len(columns) == len(header) else body.iloc[:, list(columns)]
+    return named(kept, list(columns.values()), reading)
 
 
 def named(table: pd.DataFrame, names: Sequence[str], reading: Reading) -> pd.DataFrame:
@@ -119,7 +120,7 @@ def _is_units(rows: Rows, header: Sequence[str], reading: Reading) -> bool:
 
 
 def _blank(column: pd.Series) -> pd.Series:
-    if column.dtype != object:
+    if column.dtype.kind != "O":
         return column.isna()
     codes, distinct = pd.factorize(column)
     blank = [isinstance(cell, str) and not tidy(cell) for cell in distinct]
@@ -129,8 +130,8 @@ def _blank(column: pd.Series) -> pd.Series:
 def _without_empty_rows(body: pd.DataFrame, reading: Reading) -> pd.DataFrame:
     empty = np.arange(len(body))
     # Columns of numbers come first, because they rule most rows out at no cost.
-    for _, column in sorted(body.items(), key=lambda item: item[1].dtype == object):
-        empty = empty[_blank(column.iloc[empty]).to_numpy()]
+    for _, column in sorted(body.items(), key=lambda item: item[1].dtype.kind == "O"):
+        empty = empty[_blank(column if len(empty) == len(body) else column.iloc[empty]).to_numpy()]
     if not empty.size:
         return body
     reading.note(f"Skipped {counted(empty.size, 'empty row')}.")
@@ -161,7 +162,7 @@ def _without_footer(body: pd.DataFrame, reading: Reading) -> pd.DataFrame:
 
 def _refuse_second_header(body: pd.DataFrame, header: Sequence[str], reading: Reading) -> None:
     names = {position: name for position, name in enumerate(header) if name}
-    if any(body.dtypes.iloc[position] != np.dtype(object) for position in names):
+    if any(body.dtypes.iloc[position].kind != "O" for position in names):
         return
     for position, name in names.items():
         column = body.iloc[:, position]
@@ -175,5 +176,5 @@ def _refuse_second_header(body: pd.DataFrame, header: Sequence[str], reading: Re
 
 
 def _numbers_rows(column: pd.Series) -> bool:
-    numbers = pd.to_numeric(column, errors="coerce")
+    numbers = pd.to_numeric(column.astype(object), errors="coerce")
     return bool((numbers % 1 == 0).all() and numbers.is_unique)

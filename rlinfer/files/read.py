@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 import pandas as pd
@@ -26,6 +26,7 @@ _SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "space": " "}
 def read_table(
     path: str | os.PathLike[str],
     *,
+    columns: Iterable[str] | Callable[[str], bool] | None = None,
     separator: str | None = None,
     decimal: str | None = None,
     dayfirst: bool | None = None,
@@ -46,6 +47,9 @@ def read_table(
     ----------
     path : str or path
         A local file.
+    columns : list of str or callable, optional
+        The columns to read. They are found whatever their case and spacing in the file, and come
+        back under these names. Or a test of each name in the header.
     separator : str, optional
         The one character between the fields of text, or ``"tab"`` or ``"space"``.
     decimal : {".", ","}, optional
@@ -91,6 +95,13 @@ def read_table(
         raise RLInferError(f"`path` must be the path of a file, not a {type(path).__name__}.")
     if dayfirst not in (None, True, False):
         raise RLInferError(f"`dayfirst` must be True, False or None, not {shown(dayfirst)}.")
+    names = None if columns is None or callable(columns) else _texts(columns)
+    keys, header = set(map(name_key, names or ())), []
+
+    def wanted(name: str) -> bool:
+        header.append(name)
+        return columns(name) if callable(columns) else names is None or name_key(name) in keys
+
     reading = Reading(
         name=os.fspath(path),
         separator=_checked_separator(separator),
@@ -100,14 +111,18 @@ def read_table(
         encoding=encoding,
         sheet=None if sheet is None else str(sheet),
         header_line=None if header_line is None else whole_number("header_line", header_line),
-        text=_texts(text),
-        missing=MISSING if na_values is None else _texts(na_values),
+        text=frozenset(_texts(text)),
+        missing=MISSING if na_values is None else frozenset(_texts(na_values)),
+        wanted=wanted,
     )
     contents = source.load(Path(path).expanduser(), whole_number("max_bytes", max_bytes), reading)
     table = _table(contents, reading)
     for name in reading.text:
-        if name_key(name) not in map(name_key, table.columns):
-            raise reading.error(f"`text` names no column `{name}`. {nearest(name, table.columns)}")
+        if name_key(name) not in map(name_key, header):
+            raise reading.error(f"`text` names no column `{name}`. {nearest(name, header)}")
+    if names is not None:
+        table = table[[reading.find(name, header, "column") for name in names]]
+        table.columns = names
     table.index = pd.RangeIndex(len(table))
     table.attrs = {"notes": reading.notes}
     return table
@@ -151,6 +166,7 @@ def _checked_date_format(date_format: str | None) -> str | None:
     return date_format
 
 
-def _texts(values: object) -> frozenset[str]:
-    several = isinstance(values, Iterable) and not isinstance(values, str)
-    return frozenset(map(str, values if several else [values]))  # type: ignore[arg-type]
+def _texts(values: object) -> list[str]:
+    if isinstance(values, Iterable) and not isinstance(values, str):
+        return list(dict.fromkeys(map(str, values)))
+    return [str(values)]

@@ -1,8 +1,10 @@
 """One reading of one file: what the user settled, and what was decided for them."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
-from rlinfer.errors import RLInferError, warn
+from rlinfer.errors import RLInferError, nearest, shown, warn
+from rlinfer.files.spelling import spelling_of
 
 MISSING = frozenset(
     {"NA", "N/A", "n/a", "n.a.", "#N/A", "<NA>", "NaN", "nan", "NAN", "NaT", "NULL", "null", "\\N"}
@@ -26,6 +28,8 @@ class Reading:
     header_line: int | None = None
     text: frozenset[str] = frozenset()
     missing: frozenset[str] = MISSING
+    wanted: Callable[[str], bool] = bool
+    warns: bool = True
     notes: list[str] = field(default_factory=list)
 
     def note(self, message: str) -> None:
@@ -35,7 +39,14 @@ class Reading:
     def doubt(self, message: str) -> None:
         """Record a decision that the user should check, and warn of it."""
         self.notes.append(message)
-        warn(f"`{self.name}`: {message}")
+        if self.warns:
+            warn(f"`{self.name}`: {message}")
+
+    def find(self, name: str, names: Sequence[str], noun: str) -> str:
+        """Return the file's own spelling of a column or a sheet."""
+        if (found := spelling_of(name, names)) is None:
+            raise self.error(f"it has no {noun} named {shown(name)}. {nearest(name, names)}")
+        return found
 
     def error(self, message: str) -> RLInferError:
         """Return an error that names the file."""

@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections.abc import Collection
 
 _INVISIBLE = re.compile("\x1b\\[[0-9;]*m|[\u00ad\u200b\u200e\u200f\u2060\ufeff\0]")
 _PUNCTUATION = re.compile(r"[\s_.\-]+")
@@ -25,3 +26,11 @@ def all_tidy(texts: list[str]) -> list[str]:
 def name_key(name: str) -> str:
     """Reduce a column's name to what stays when case, spaces and their stand-ins change."""
     return _PUNCTUATION.sub("", tidy(name).casefold())
+
+
+def spelling_of(name: str, names: Collection[str]) -> str | None:
+    """Return `name` if it is among `names`, or else the only one that differs just in spelling."""
+    if name in names:
+        return name
+    matches = [other for other in names if name_key(other) == name_key(name)]
+    return matches[0] if len(matches) == 1 else None

@@ -10,14 +10,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from rlinfer.errors import RLInferError, listed, nearest, shown
+from rlinfer.errors import RLInferError, listed, shown
 from rlinfer.extras import require
 from rlinfer.files import layout
 from rlinfer.files.cells import spelled
-from rlinfer.files.columns import SPREADSHEET_ERROR, typed_table
+from rlinfer.files.choices import SPREADSHEET_ERROR
+from rlinfer.files.columns import typed_table
 from rlinfer.files.labels import truth_of
 from rlinfer.files.reading import Reading, option
-from rlinfer.files.spelling import name_key, tidy
+from rlinfer.files.spelling import tidy
 
 _TITLES = {"parquet": "Parquet", "feather": "Feather", "stata": "Stata"}
 
@@ -37,7 +38,7 @@ def read_workbook(contents: bytes, reading: Reading) -> pd.DataFrame:
 
         names = workbook.sheet_names
         if reading.sheet is not None:
-            sheet = _named_sheet(names, reading.sheet, reading)
+            sheet = reading.find(reading.sheet, names, "sheet")
         elif len(names) > 1:
             sheet = _only_table({name: cells(name, layout.HEAD_ROWS) for name in names}, reading)
         else:
@@ -48,7 +49,7 @@ def read_workbook(contents: bytes, reading: Reading) -> pd.DataFrame:
     grid.index = grid.index + 1
     rows = _as_text(grid.iloc[: layout.HEAD_ROWS + (reading.header_line or 0)])
     position, start = layout.locate(rows, range(1, len(rows) + 1), reading)
-    return typed_table(layout.framed(grid.iloc[start:], rows[position], reading), reading, ())
+    return typed_table(layout.framed(grid.iloc[start:], rows[position], reading), reading)
 
 
 def read_json(text: bytes, reading: Reading) -> pd.DataFrame:
@@ -126,13 +127,6 @@ def _as_text(grid: pd.DataFrame) -> list[list[str]]:
     return [[tidy(spelled(cell)) for cell in row] for row in grid.to_numpy()]
 
 
-def _named_sheet(names: list[str], wanted: str, reading: Reading) -> str:
-    matches = [name for name in names if name_key(name) == name_key(wanted)]
-    if wanted not in names and len(matches) != 1:
-        raise reading.error(f"it has no sheet named {shown(wanted)}. {nearest(wanted, names)}")
-    return wanted if wanted in names else matches[0]
-
-
 def _only_table(heads: dict[str, pd.DataFrame], reading: Reading) -> str:
     tables = [name for name, head in heads.items() if ((head != "").sum(axis=1) > 1).sum() > 1]
     if len(tables) != 1:
@@ -172,4 +166,4 @@ def _typed(table: pd.DataFrame, reading: Reading) -> pd.DataFrame:
     if table.empty:
         raise reading.error("it has no rows of data. Export it again.")
     names = [tidy(spelled(name)) for name in table.columns]
-    return typed_table(layout.named(table, names, reading), reading, ())
+    return typed_table(layout.named(table, names, reading), reading)

@@ -1,0 +1,184 @@
+"""The type and the values that each column gets."""
+
+import csv
+import io
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+
+from rlinfer import RLInferError, RLInferWarning
+from rlinfer.files import fields
+
+
+@pytest.fixture
+def column(read):
+    def column(cells, separator=";", **options):
+        rows = (f'{number}{separator}"{cell}"\n' for number, cell in enumerate(cells))
+        return read(f"id{separator}x\n" + "".join(rows), **options)["x"]
+
+    return column
+
+
+@pytest.mark.parametrize(
+    "spelling",
+    [
+        "%Y-%m-%d",
+        "%Y/%m/%d",
+        "%d/%m/%Y",
+        "%m/%d/%Y",
+        "%d.%m.%Y",
+        "%d-%m-%Y",
+        "%m/%d/%y",
+        "%d.%m.%y",
+        "%d %b %Y",
+        "%d-%b-%y",
+        "%d%b%Y",
+        "%B %d, %Y",
+        "%A, %d %B %Y",
+        "%Y年%m月%d日",
+    ],
+)
+@pytest.mark.parametrize("clock", ["", " %H:%M", " %I:%M:%S %p", "T%H:%M:%S.%f"])
+def test_dates_in_their_usual_spellings(column, spelling, clock):
+    times = pd.to_datetime(["2024-05-02 14:30", "2024-01-31 00:05", "2023-09-01 12:00"])
+    expected = times if clock else times.normalize()
+    assert column([time.strftime(spelling + clock) for time in times]).tolist() == list(expected)
+
+
+def test_spellings_may_mix_within_a_column(column):
+    cells = ["2/1/2024", "31/01/2024 8:05", "1st Sept 2024", "05JAN2024:10:00:00", "2024-03-04"]
+    expected = ["2024-01-02", "2024-01-31 8:05", "2024-09-01", "2024-01-05 10:00", "2024-03-04"]
+    assert column(cells).tolist() == list(map(pd.Timestamp, expected))
+
+
+def test_offsets_become_utc(column):
+    times = column(["2024-03-31T01:30:00+01:00", "2024-03-31T03:30:00+02:00", "2024-03-31T02:30Z"])
+    assert times.tolist() == list(pd.date_range("2024-03-31 00:30", periods=3, freq="h", tz="UTC"))
+
+
+def test_day_or_month_first_is_never_guessed(column, read):
+    cells = ["01/01/2024", "01/02/2024"]
+    with pytest.raises(RLInferError, match=r"'01/02/2024' on line 3 is ambiguous.*dayfirst=True"):
+        column(cells)
+    assert column(cells, dayfirst=True)[1] == pd.Timestamp("2024-02-01")
+    assert column(cells, dayfirst=False)[1] == pd.Timestamp("2024-01-02")
+    settled = read("a,b\n01/02/2024,13/02/2024\n", columns=["a"])
+    assert settled["a"][0] == pd.Timestamp("2024-02-01")
+    with pytest.raises(RLInferError, match="is not a date when read"):
+        column(["13/01/2024", "14/01/2024", "01/13/2024"])
+    with pytest.raises(RLInferError, match="date_format"):
+        column(["24-01-31", "24-02-15"])
+    assert column(["24-01-31"], date_format="%y-%m-%d")[0] == pd.Timestamp("2024-01-31")
+    assert column(["20240131"], date_format="%Y%m%d")[0] == pd.Timestamp("2024-01-31")
+
+
+@pytest.mark.parametrize(("cell", "separator"), [("1,234", ","), ("1,234", ";"), ("1.234", ";")])
+def test_a_thousands_mark_is_never_guessed(column, cell, separator):
+    with pytest.raises(RLInferError, match=f"'{cell}' on line 3 is ambiguous.*--decimal"):
+        column(["987", cell], separator)
+    assert column([cell], separator, decimal=cell[1])[0] == 1.234
+    assert column([cell], separator, decimal=",."[cell[1] == ","])[0] == 1234
+
+
+def test_other_cells_settle_a_thousands_mark(read):
+    assert read("a;b\n1.234;0,5\n")["a"][0] == 1234
+    assert read("a;b\n1,234;0,5\n")["a"][0] == 1.234
+    assert read('a,b\n"1,234",0.5\n')["a"][0] == 1234
+    assert read("a,b\n1.234,1\n")["a"][0] == 1.234
+
+
+@pytest.mark.parametrize(
+    ("early", "late", "expected"),
+    [
+        ("7", "007", ["7", "007"]),
+        ("007", "7", ["007", "7"]),
+        ("1", "1,5", [1, 1.5]),
+        ("0,5", "1.234,5", [0.5, 1234.5]),
+        ("0,5", "about 1", ["0.5", "about 1"]),
+        ("1.234,5", "12.345.678", [1234.5, 12345678]),
+        ("2024-01-01", "31/01/2024", list(pd.to_datetime(["2024-01-01", "2024-01-31"]))),
+        ("yes", "maybe", ["yes", "maybe"]),
+    ],
+)
+def test_a_cell_far_down_counts_as_much_as_the_first(column, early, late, expected):
+    assert column([early] * 400 + [late]).iloc[[0, -1]].tolist() == expected
+
+
+@pytest.mark.parametrize("late", ["1.5", "0.123", "1234.567"])
+def test_two_decimal_marks_in_a_column_are_refused(column, late):
+    with pytest.raises(RLInferError, match="does not fit the decimal mark"):
+        column(["1.234,5"] * 400 + [late])
+
+
+def test_a_late_thousands_point_is_not_taken_for_a_decimal_point(column):
+    with pytest.raises(RLInferError, match="line 402 is ambiguous"):
+        column(["987"] * 400 + ["1.234"])
+
+
+@pytest.mark.parametrize("separator", ",;")
+def test_long_ids_keep_every_digit(column, separator):
+    ids = [2**60 + 1, 2**60 + 2]
+    assert column([*ids, ""], separator).dropna().tolist() == ids
+    assert column([10**25 + 1, 10**25], separator).tolist() == [str(10**25 + 1), str(10**25)]
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        ["None", "Low"],
+        ["none", "1", "2"],
+        ["F", "F"],
+        ["1.2.10", "1.3.10"],
+        ["5%", "7"],
+        ["10²", "a"],
+    ],
+)
+def test_labels_that_resemble_something_else_stay(column, cells):
+    assert column(cells).tolist() == cells
+
+
+def test_missing_values(column):
+    assert column(["1.5", "NA", ".", ".a", "n/a", "NULL"]).count() == 1
+    assert column([*range(8), "-", "None"]).count() == 8
+    assert column(["T", "F", "NA"]).tolist() == [True, False, pd.NA]
+    assert column(["NA", "EU"], na_values=[]).tolist() == ["NA", "EU"]
+    assert column([1, -99], na_values=[-99]).count() == 1
+
+
+def test_percentages_and_money(column):
+    assert column(["12.5%", "5 %"]).tolist() == [0.125, 0.05]
+    assert column(["$1,200.50", "-$3"]).tolist() == [1200.5, -3]
+
+
+def test_ids_that_differ_in_case_stay_apart(column):
+    ids = [f"a{number}" for number in range(30)] + ["A1"]
+    with pytest.warns(RLInferWarning, match="kept apart"):
+        assert column(ids).tolist() == ids
+    assert column(["AA", "Aa", "1.10"], text="X").tolist() == ["AA", "Aa", "1.10"]
+
+
+@settings(max_examples=40, suppress_health_check=[HealthCheck.function_scoped_fixture])
+@given(
+    st.lists(st.text('xz,;"\n', max_size=6), min_size=1, max_size=12),
+    st.sampled_from([csv.QUOTE_MINIMAL, csv.QUOTE_ALL]),
+)
+def test_quoted_cells_survive_in_any_piece(read, monkeypatch, cells, quoting):
+    monkeypatch.setattr(fields, "_PIECE", 8)
+    output = io.StringIO()
+    rows = [[index, f"<{cell}>", f"0{index}"] for index, cell in enumerate(cells)]
+    csv.writer(output, quoting=quoting).writerows([["a", "b", "c"], *rows])
+    expected = [[index, " ".join(cell.split()), code] for index, cell, code in rows]
+    assert read(output.getvalue()).to_numpy().tolist() == expected
+
+
+def test_a_stray_quotation_mark_does_not_join_rows(read):
+    assert read('id,size\n1,5" disk\n2,3" disk\n')["size"].tolist() == ['5" disk', '3" disk']
+
+
+@pytest.mark.parametrize("size", [1, 63, 64, 65, 1000])
+def test_running_parity(size):
+    flags = np.random.default_rng(size).random(size) < 0.3
+    assert (fields._running_parity(flags) == np.logical_xor.accumulate(flags)).all()
