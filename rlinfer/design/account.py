@@ -1,0 +1,34 @@
+"""The account of what became of every input row."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+USED = "transitions"
+LAST = "at the end of observation"
+NO_HISTORY = "before a lag is known"
+NO_FUTURE = "before a lead is known"
+BEFORE_GAP = "before a gap in time"
+_NOT_LOST = (USED, LAST, NO_HISTORY, NO_FUTURE)
+
+
+@dataclass(frozen=True)
+class Account:
+    """The number of rows with each fate. Every row has exactly one."""
+
+    fates: Mapping[str, int]
+
+    @property
+    def rows(self) -> int:
+        return sum(self.fates.values())
+
+    @property
+    def used(self) -> int:
+        return self.fates.get(USED, 0)
+
+    @property
+    def losses(self) -> dict[str, int]:
+        """Rows that would have been transitions, had nothing been missing."""
+        return {fate: count for fate, count in self.fates.items() if fate not in _NOT_LOST}
+
+    def __str__(self) -> str:
+        return f"{self.rows:,} = " + " + ".join(f"{n:,} {fate}" for fate, n in self.fates.items())

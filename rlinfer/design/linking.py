@@ -1,0 +1,283 @@
+"""Sorted rows joined into transitions, with the fate of each row that gives none."""
+
+from collections import Counter
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from rlinfer.arrays import Bools, Floats, Ints
+from rlinfer.design import account, limits
+from rlinfer.design.actions import Actions
+from rlinfer.design.clock import Clock
+from rlinfer.design.columns import Coding, Survey, distinct
+from rlinfer.design.expression import Expression
+from rlinfer.design.faults import Fault
+from rlinfer.design.formula import Formula
+from rlinfer.design.rewriting import Input
+from rlinfer.design.rows import Rows
+
+_CORRECT = "Correct those cells, or make them missing."
+
+
+@dataclass(frozen=True)
+class Plan:
+    """What was settled for the whole table, before any partition is linked."""
+
+    formula: Formula
+    codings: Mapping[Hashable, Coding]
+    clock: Clock
+    carried: Sequence[Input]
+    flags: Sequence[Hashable]
+    terminal: Hashable | None
+    next_state: Mapping[Hashable, Hashable] | None
+    refuse_missing: bool
+
+
+@dataclass(frozen=True)
+class Findings:
+    """What a partition reports, so that the table as a whole can be judged."""
+
+    faults: list[Fault | None]
+    fates: Counter[str]
+    actions: Counter[Any]
+    categories: Any
+    surveys: Mapping[Expression, Survey]
+    episodes: int
+
+
+@dataclass(frozen=True)
+class Linked:
+    """A partition whose actions are still coded by its own `labels`."""
+
+    columns: dict[Input, Floats]
+    size: int
+    arrays: dict[str, Any]
+    labels: list[Any]
+    findings: Findings
+
+    def __sizeof__(self) -> int:
+        arrays = (*self.columns.values(), *self.arrays.values())
+        return sum(getattr(array, "nbytes", 0) for array in arrays)
+
+    def action_codes(self, actions: Actions) -> Ints:
+        """Return each transition's action, coded as in the whole table."""
+        codes = np.array([actions.find(label) or 0 for label in self.labels], dtype=np.int16)
+        recoded: Ints = codes[self.arrays["action"]]
+        return recoded
+
+
+def link(plan: Plan, rows: Rows) -> Linked:
+    """Join one partition's rows into transitions."""
+    return _Linker(plan, rows).run()
+
+
+class _Linker:
+    def __init__(self, plan: Plan, rows: Rows) -> None:
+        self.plan, self.rows = plan, rows
+        self.faults: list[Fault | None] = []
+        self.surveys: dict[Expression, Survey] = {}
+        self.index = np.arange(len(rows), dtype=rows.row.dtype)
+        self.terminal = np.zeros(len(rows), dtype=bool)
+        if plan.terminal is not None:
+            self.terminal = rows.columns[plan.terminal] == 1
+        self.same_subject = self._padded(rows.same_subject)
+        self.same_episode = self.same_subject & ~self._padded(self.terminal[:-1])
+        self.joined = self.same_episode
+        if rows.times is not None and len(rows):
+            self.joined = self.same_episode & self._padded(plan.clock.joins(rows.times))
+
+    def run(self) -> Linked:
+        plan, rows = self.plan, self.rows
+        self._check_cells()
+        now = {key: self._shifted(key) for key in plan.carried}
+        lacking = self._lacking_state(now, np.ones(len(rows), dtype=bool))
+        complete = ~_any(lacking, len(rows))
+        if plan.next_state is None:
+            lacking_next = {name: self._ahead(mask) for name, mask in lacking.items()}
+        else:
+            later = {key: self._next_value(key) for key in plan.carried}
+            lacking_next = self._lacking_state(later, ~self.terminal)
+        reward = self._reward()
+        action, labels, categories = self._actions()
+        used, fates = self._fates(lacking, lacking_next, action, reward)
+
+        current = (np.cumsum(complete, dtype=self.index.dtype) - 1)[used]
+        continues = ~self.terminal[used]
+        observed: Ints | slice = slice(None)
+        size = int(complete.sum())
+        columns = {key: values[complete] for key, values in now.items()}
+        if plan.next_state is not None:
+            # Each next state goes just after its own row's state, so that chunks stay compact.
+            kept = np.column_stack([complete, used & ~self.terminal]).ravel()
+            columns = {k: np.column_stack([now[k], later[k]]).ravel()[kept] for k in now}
+            observed = (np.cumsum(kept, dtype=self.index.dtype) - 1)[::2][complete]
+            current, size = observed[current], int(kept.sum())
+        episode = np.cumsum(~self.same_episode, dtype=self.index.dtype)[complete]
+        first = np.flatnonzero(np.diff(episode, prepend=0))
+        arrays: dict[str, Any] = {
+            "current": current,
+            "following": current + continues,
+            "ids": rows.ids,
+            "action": action[used],
+            "reward": reward[used],
+            "continues": continues,
+            "subject": rows.subject[used],
+            "position": self._since(~self.same_subject)[used],
+            "joined": self.joined[used],
+            "row": rows.row[used],
+            "starts": first if isinstance(observed, slice) else observed[first],
+            "start_subject": rows.subject[complete][first],
+            "observed": observed,
+        }
+        counts = np.bincount(arrays["action"], minlength=len(labels))
+        seen = np.flatnonzero(counts)[: limits.ACTIONS + 1]
+        actions = Counter({labels[code]: int(counts[code]) for code in seen})
+        findings = Findings(self.faults, fates, actions, categories, self.surveys, len(first))
+        return Linked(columns, size, arrays, labels, findings)
+
+    def _check_cells(self) -> None:
+        for name, values in self.rows.columns.items():
+            self._refuse(np.isinf(values), f"`{name}` is infinite in", _CORRECT)
+        for name in self.plan.flags:
+            values = self.rows.columns[name]
+            other = (values != 0) & (values != 1) & ~np.isnan(values)
+            fix = "Use True and False, or 1 and 0."
+            self._refuse(other, f"`{name}` is neither true nor false in", fix, values)
+
+    def _lacking_state(self, columns: Mapping[Input, Floats], needed: Bools) -> dict[Input, Bools]:
+        """Find the rows that lack each input, and refuse variables that cannot be computed."""
+        variables = self.plan.formula.variables
+        required = (key for item in variables if not item.handles_missing for key in item.inputs)
+        lacking = {key: np.isnan(columns[key]) for key in required}
+        complete = needed & ~_any(lacking, len(self.rows))
+        for variable in variables:
+            if not variable.is_column:
+                result = self._evaluate(variable, columns, complete)
+                survey = Survey.of(result[complete])
+                self.surveys[variable] = self.surveys.get(variable, Survey()) + survey
+        return lacking
+
+    def _evaluate(
+        self, item: Expression, columns: Mapping[Input, Floats], rows: Bools
+    ) -> pd.Series:
+        """Compute an expression on `rows`, and leave it missing elsewhere."""
+        codings = self.plan.codings
+        decoded = {key: codings[key.column].decode(columns[key][rows]) for key in item.inputs}
+        result = item.evaluate(decoded) if rows.any() else pd.Series([], dtype=bool)
+        bad = np.zeros(len(rows), dtype=bool)
+        bad[rows] = (result.isna() | result.isin([np.inf, -np.inf])).to_numpy()
+        self._refuse(
+            bad,
+            f"`{item.text}` is infinite or undefined in",
+            "Write it so that it is defined for every value, as np.log(x + 0.5) is at zero.",
+        )
+        if result.dtype == bool:
+            result = result.astype("boolean")
+        return result.set_axis(np.flatnonzero(rows)).reindex(range(len(rows)))
+
+    def _computed(self, item: Expression) -> pd.Series:
+        columns = {key: self._shifted(key) for key in item.inputs}
+        lacking = {} if item.handles_missing else {k: np.isnan(v) for k, v in columns.items()}
+        return self._evaluate(item, columns, ~_any(lacking, len(self.rows)))
+
+    def _reward(self) -> Floats:
+        reward = self.plan.formula.reward
+        if reward.is_column:
+            values = self._shifted(reward.inputs[0])
+        else:
+            values = Coding(reward.text, "float").encode(self._computed(reward))
+        if any(key.lag < 0 for key in reward.inputs):
+            self._refuse(
+                self.terminal,
+                f"The reward `{reward.text}` would come from after the episode's end in",
+                "A terminal row has no next row: put each row's reward in a column of its own.",
+            )
+        return values
+
+    def _actions(self) -> tuple[Ints, list[Any], Any]:
+        action, column = self.plan.formula.action, self.rows.action
+        if column is None:
+            column = self._computed(action)
+        codes, labels = distinct(column)
+        return codes, labels, getattr(column.dtype, "categories", None)
+
+    def _fates(
+        self,
+        lacking: Mapping[Input, Bools],
+        lacking_next: Mapping[Input, Bools],
+        action: Ints,
+        reward: Floats,
+    ) -> tuple[Bools, Counter[str]]:
+        plan, formula = self.plan, self.plan.formula
+        left = np.ones(len(self.rows), dtype=bool)
+        fates = Counter({account.USED: 0})
+
+        def settle(fate: str, rows: Bools, is_missing: bool = False) -> None:
+            settled = left & rows
+            fates[fate] += int(np.count_nonzero(settled))
+            left[settled] = False
+            if is_missing and plan.refuse_missing:
+                fix = 'Fill them in, or use missing="drop" to lose only those transitions.'
+                self._refuse(settled, f"There is a transition {fate} in", fix)
+
+        last = ~self.terminal & ~self._ahead(self.same_episode)
+        if plan.next_state is None:
+            settle(account.LAST, last)
+            settle(account.BEFORE_GAP, ~self.terminal & ~self._ahead(self.joined))
+        lags = [key.lag for key in (*lacking, *formula.reward.inputs, *formula.action.inputs)]
+        if max(lags) > 0:
+            settle(account.NO_HISTORY, self._since(~self.joined) < max(lags))
+        if min(lags) < 0:
+            settle(
+                account.NO_FUTURE, self._since(~self._ahead(self.joined)[::-1])[::-1] < -min(lags)
+            )
+        for key, rows in lacking.items():
+            settle(f"with no `{key.name}`", rows, True)
+        settle(f"with no `{formula.action.text}`", action < 0, True)
+        settle(f"with no `{formula.reward.text}`", np.isnan(reward), True)
+        if plan.terminal is not None:
+            settle(f"with no `{plan.terminal}`", np.isnan(self.rows.columns[plan.terminal]), True)
+        for key, rows in lacking_next.items():
+            settle(f"with no next `{key.name}`", rows & ~self.terminal, True)
+        fates[account.USED] = int(np.count_nonzero(left))
+        return left, fates
+
+    def _shifted(self, key: Input) -> Floats:
+        """Return a column `lag` rows earlier, or NaN where that crosses a subject, end or gap."""
+        values = self.rows.columns[key.column]
+        if key.lag == 0:
+            return values
+        run = np.cumsum(~self.joined)
+        source = np.clip(self.index - key.lag, 0, max(len(values) - 1, 0))
+        reached = (run[source] == run) & (self.index - source == key.lag)
+        return np.where(reached, values[source], np.nan)
+
+    def _next_value(self, key: Input) -> Floats:
+        if key.lag > 0:
+            return self._shifted(Input(key.column, key.lag - 1))
+        later = (self.plan.next_state or {}).get(key.column)
+        return np.full(len(self.rows), np.nan) if later is None else self.rows.columns[later]
+
+    def _since(self, starts: Bools) -> Ints:
+        """Count the rows since the latest row that `starts` marks."""
+        latest: Ints = np.maximum.accumulate(self.index * starts)
+        return self.index - latest
+
+    def _padded(self, between: Bools) -> Bools:
+        return np.concatenate([[False], between])[: len(self.rows)]
+
+    def _ahead(self, mask: Bools) -> Bools:
+        return np.append(mask[1:], False)[: len(self.rows)]
+
+    def _refuse(self, bad: Bools, problem: str, fix: str, values: Floats | None = None) -> None:
+        self.faults.append(self.rows.fault(bad, problem, fix, values))
+
+
+def _any(masks: Mapping[Input, Bools], size: int) -> Bools:
+    found = np.zeros(size, dtype=bool)
+    for mask in masks.values():
+        found |= mask
+    return found

@@ -1,0 +1,142 @@
+"""One partition's rows, coded and put in the order of subject and time."""
+
+from collections import Counter
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from rlinfer.arrays import Array, Bools, Floats, Ints
+from rlinfer.design.clock import count_steps
+from rlinfer.design.columns import Coding, distinct
+from rlinfer.design.faults import Fault
+from rlinfer.design.formula import Formula
+from rlinfer.design.times import Times, read_times
+
+
+@dataclass(frozen=True)
+class Rows:
+    """Sorted rows. Those with no id or no time are left out, and counted in `unplaced`."""
+
+    formula: Formula
+    columns: Mapping[Hashable, Floats]
+    action: pd.Series | None
+    ids: Array
+    subject: Ints
+    times: Times | None
+    row: Ints
+    unplaced: Counter[str]
+
+    def __len__(self) -> int:
+        return len(self.subject)
+
+    def __sizeof__(self) -> int:
+        return len(self) * 8 * (len(self.columns) + 4)
+
+    @property
+    def same_subject(self) -> Bools:
+        """Whether each row but the first has the subject of the row above it."""
+        same: Bools = self.subject[1:] == self.subject[:-1]
+        return same
+
+    def step_counts(self) -> Counter[float]:
+        if self.times is None:
+            return Counter()
+        return count_steps(np.diff(self.times.ticks)[self.same_subject].astype(float))
+
+    def fault(self, bad: Bools, problem: str, fix: str, values: Any = None) -> Fault | None:
+        """Describe the `bad` rows, if there are any."""
+        if not bad.any():
+            return None
+        first = int(bad.argmax())
+        subject = self.ids[self.subject[first]]
+        example = f"{self.formula.id} {_plainly(subject)}, "
+        if self.times is None:
+            example += f"its row {first - np.searchsorted(self.subject, self.subject[first]) + 1}"
+        elif self.times.is_date:
+            example += f"{self.formula.time} {self.times.take(np.array([first])).on_the_wall()[0]}"
+        else:
+            example += f"{self.formula.time} {_plainly(self.times.ticks[first])}"
+        if values is not None:
+            example += f", where it is {_plainly(values[first])}"
+        return Fault(problem, fix, int(bad.sum()), example, subject)
+
+    def time_faults(self) -> list[Fault | None]:
+        if self.times is None:
+            return []
+        ticks, name = self.times.ticks, self.formula.time
+        repeated = np.append(self.same_subject & (ticks[1:] == ticks[:-1]), False)[: len(self)]
+        return [
+            self.fault(
+                np.isinf(ticks), f"The time `{name}` is infinite in", "Correct those cells."
+            ),
+            self.fault(
+                repeated,
+                f"A subject's `{name}` is repeated in",
+                f"Keep one row for each `{name}` of a subject, or name a finer time column.",
+            ),
+        ]
+
+
+def arrange(
+    formula: Formula, codings: Mapping[Hashable, Coding], spelling: str, frame: pd.DataFrame
+) -> Rows:
+    """Code the columns of `codings` and sort the rows."""
+    subject, ids = _subjects(frame[formula.id])
+    times = None if formula.time is None else read_times(frame[formula.time], spelling)
+    placed = subject >= 0
+    unplaced = Counter({f"with no `{formula.id}`": int((~placed).sum())})
+    if times is not None:
+        unplaced[f"with no `{formula.time}`"] = int((placed & ~times.known).sum())
+        placed &= times.known
+    row = np.flatnonzero(placed).astype(index_type(len(frame)))
+    kept = slice(None) if placed.all() else row
+    order = _order(subject[kept], None if times is None else times.ticks[kept])
+    if order is not None:
+        kept = row = row[order]
+    # A bare action column keeps its own values, which are labels even if they look like numbers.
+    action = frame[formula.action.inputs[0].column] if formula.action_is_column else None
+    return Rows(
+        formula=formula,
+        columns={name: coding.encode(frame[name])[kept] for name, coding in codings.items()},
+        action=None if action is None else action.iloc[kept].reset_index(drop=True),
+        ids=ids,
+        subject=subject[kept].astype(row.dtype),
+        times=None if times is None else times.take(kept),
+        row=row,
+        unplaced=+unplaced,
+    )
+
+
+def index_type(size: int) -> Any:
+    return np.int32 if size < 2**30 else np.int64
+
+
+def _subjects(column: pd.Series) -> tuple[Ints, Array]:
+    if isinstance(column.dtype, np.dtype) and column.dtype.kind in "biufmM":
+        codes, ids = pd.factorize(column.to_numpy(), sort=True)
+        return codes, ids
+    codes, values = distinct(column)
+    found = pd.Index(values, tupleize_cols=False)
+    if found.dtype.kind not in "biuf":
+        found = found.astype(str)
+    position, ids = pd.factorize(found, sort=True)
+    return np.append(position, -1)[codes], ids.to_numpy()
+
+
+def _order(subject: Ints, ticks: Array | None) -> Ints | None:
+    """Return the order that sorts the rows, or None if they are sorted already."""
+    rises = np.diff(subject)
+    if (rises >= 0).all() and (ticks is None or ((rises > 0) | (ticks[1:] > ticks[:-1])).all()):
+        return None
+    if ticks is None:
+        return np.argsort(subject, kind="stable")
+    moments, found = pd.factorize(ticks, sort=True)
+    return np.argsort(subject.astype(np.int64) * len(found) + moments)
+
+
+def _plainly(value: Any) -> str:
+    whole = isinstance(value, float) and value.is_integer()
+    return str(int(value) if whole else value)

@@ -1,0 +1,122 @@
+"""A set of transitions of any size, and the passes that can be made over it."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, fields, is_dataclass
+from functools import cached_property, partial
+from typing import Any, TypeVar
+
+import numpy as np
+
+from rlinfer.arrays import Bools, Ints
+from rlinfer.design.partitions import Partitions
+from rlinfer.design.states import StateSpace
+from rlinfer.design.transitions import Transitions
+
+GATHERED = 50_000
+# Whole runs are gathered, so that the Markov check sees each transition's recent past.
+_RUN = 64
+Sums = TypeVar("Sums")
+
+
+def add_up(terms: Iterable[Sums | None]) -> Sums:
+    """Add arrays, or lists, tuples or dataclasses of them, one at a time. None counts as zero."""
+    total: Any = None
+    for term in terms:
+        total = _add(total, term)
+    result: Sums = total
+    return result
+
+
+def _add(left: Any, right: Any) -> Any:
+    if left is None or right is None:
+        return right if left is None else left
+    if isinstance(left, list | tuple):
+        return type(left)(map(_add, left, right))
+    if is_dataclass(left) and not isinstance(left, type):
+        return type(left)(
+            *(_add(getattr(left, f.name), getattr(right, f.name)) for f in fields(left))
+        )
+    return left + right
+
+
+@dataclass(frozen=True)
+class Census:
+    """Exact counts and ranges of a sample."""
+
+    actions: Ints
+    subjects: int
+    lowest_reward: float
+    highest_reward: float
+    has_terminal: bool
+
+    @classmethod
+    def of(cls, part: Transitions) -> "Census":
+        return cls(
+            np.bincount(part.action, minlength=len(part.states.space.actions)),
+            int(np.count_nonzero(np.diff(part.subject))) + (len(part) > 0),
+            float(part.reward.min(initial=np.inf)),
+            float(part.reward.max(initial=-np.inf)),
+            not part.continues.all(),
+        )
+
+    @classmethod
+    def merge(cls, parts: Sequence["Census"]) -> "Census":
+        return cls(
+            add_up(part.actions for part in parts),
+            sum(part.subjects for part in parts),
+            min(part.lowest_reward for part in parts),
+            max(part.highest_reward for part in parts),
+            any(part.has_terminal for part in parts),
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Sample:
+    """Transitions in partitions, each of which holds whole subjects."""
+
+    space: StateSpace
+    parts: Partitions[Transitions]
+
+    @classmethod
+    def of(cls, transitions: Transitions) -> "Sample":
+        return cls(transitions.states.space, Partitions([transitions]))
+
+    @cached_property
+    def census(self) -> Census:
+        return Census.merge(self.parts.collect(Census.of))
+
+    def __len__(self) -> int:
+        return int(self.census.actions.sum())
+
+    def total(self, function: Callable[[Transitions], Sums]) -> Sums:
+        """Make one pass, adding up what `function` gives for each chunk."""
+        return add_up(self.parts.collect(partial(_total, function)))
+
+    def where(self, keep: Callable[[Transitions], Bools]) -> "Sample":
+        return Sample(self.space, self.parts.map(lambda part: part.take(keep(part))))
+
+    def gather(self, about: int = GATHERED) -> Transitions:
+        """Bring the transitions into memory: all of them, or `about` so many if there are more.
+
+        The choice is by a hash of id and time, so partitions and row order do not affect it.
+        """
+        if about == GATHERED:
+            return self._gathered
+        return self._gather(about)
+
+    @cached_property
+    def _gathered(self) -> Transitions:
+        return self._gather(GATHERED)
+
+    def _gather(self, about: int) -> Transitions:
+        if len(self) <= about:
+            return Transitions.concatenate(self.parts.collect(lambda part: part))
+        return Transitions.concatenate(self.parts.collect(partial(_thinned, about / len(self))))
+
+
+def _total(function: Callable[[Transitions], Sums], part: Transitions) -> Sums:
+    return add_up(map(function, part.chunks()))
+
+
+def _thinned(share: float, part: Transitions) -> Transitions:
+    return part.take(part.hashes(_RUN) < np.uint64(share * 2.0**64)).without_absent_subjects()

@@ -1,0 +1,136 @@
+"""The automatic sieve: the richest products of plain variables that the data bear."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import combinations, groupby
+from math import prod
+
+import numpy as np
+import pandas as pd
+
+from rlinfer.arrays import Bools
+from rlinfer.design.sieve.marginals import Indicators, Marginal
+from rlinfer.design.sieve.products import Product, all_products, size_of
+from rlinfer.design.sieve.profile import Profile
+
+MOST_DF = 16
+ROWS_FOR_A_FUNCTION = 12
+_ROWS_FOR_A_SLOPE = 10
+
+
+@dataclass(frozen=True)
+class Choice:
+    """Products, and their description for the summary."""
+
+    products: Sequence[Product]
+    description: str
+    lacks_pairs: bool = False
+
+
+@dataclass(frozen=True)
+class Planner:
+    """Chooses for the rows of one action.
+
+    It spends up to `budget` functions on smoothness. Main effects and pairwise products are
+    needed for validity, so for them it goes on up to the `capacity` that the rows bear.
+    """
+
+    profiles: Sequence[Profile]
+    rows: Bools
+    budget: float
+    capacity: float
+
+    def choose(self) -> Choice:
+        if not self.profiles:
+            return Choice([], "")
+        return self._tensor() or self._pairwise()
+
+    @cached_property
+    def _continuous(self) -> list[Profile]:
+        return [profile for profile in self.profiles if profile.variable.levels is None]
+
+    @cached_property
+    def _discrete(self) -> list[Profile]:
+        varying = (p for p in self.profiles if p.variable.levels is not None)
+        return [profile for profile in varying if len(profile.levels) > 1]
+
+    def _tensor(self) -> Choice | None:
+        cells = prod(len(profile.levels) for profile in self._discrete)
+        most = min(self.budget, self.capacity)
+        if not self._continuous or cells > most:
+            return None
+        most = min(most, cells * self._thinnest(self._discrete) / 5)
+        largest = min(int((most / cells) ** (1 / len(self._continuous)) + 1e-9), MOST_DF)
+        for df in range(largest, 2, -1):
+            marginals: list[Marginal] = [profile.curve(df) for profile in self._continuous]
+            marginals += [profile.indicators() for profile in self._discrete]
+            sizes = [len(marginal) + 1 for marginal in marginals]
+            if prod(sizes) > most:
+                continue
+            interactions = all_products(marginals, least=2)
+            shape = f"tensor product {' x '.join(map(str, sizes))}"
+            if len(marginals) == 1:
+                shape = "natural spline"
+            # Three functions are too few for a variable's own effect, which is most of Q.
+            finer = [*self._main_effects(5), *interactions]
+            if df == 3 and len(marginals) > 2 and size_of(finer) <= self.capacity:
+                return Choice(finer, f"{shape}, with finer main effects")
+            return Choice([*self._main_effects(df), *interactions], shape)
+        return None
+
+    def _pairwise(self) -> Choice:
+        def fits(main: int, pairs: Sequence[Product], most: float) -> bool:
+            return size_of([*self._main_effects(main), *pairs]) <= most
+
+        # Smaller products come first, and equals together, so the variables' order is immaterial.
+        wanted = sorted(self._pairs(2), key=lambda pair: size_of([pair]))
+        pairs: list[Product] = []
+        for _, equals in groupby(wanted, key=lambda pair: size_of([pair])):
+            if not fits(2, more := [*pairs, *equals], self.capacity):
+                break
+            pairs = more
+        main = next((df for df in (4, 3) if fits(df, pairs, self.capacity)), 2)
+        most = min(self.budget, self.capacity)
+        lacks_pairs = len(pairs) < len(wanted)
+        for df in range(5, MOST_DF + 1) if self._continuous else ():
+            if not fits(df, pairs, most):
+                break
+            main = df
+            if not lacks_pairs and fits(df, finer := list(self._pairs((df + 1) // 2)), most):
+                pairs = finer
+        effects = "additive splines" if main > 2 else "linear terms"
+        products = f" and {'some ' * lacks_pairs}pairwise products" if pairs else ""
+        description = (effects if self._continuous else "main effects") + products
+        return Choice([*self._main_effects(main), *pairs], description, lacks_pairs)
+
+    def _main_effects(self, df: int) -> list[Product]:
+        effects: list[Marginal] = [profile.curve(df) for profile in self._continuous]
+        # On the asinh scale alone, an effect that is linear in the variable would be biased.
+        effects += [p.plain_line() for p in self._continuous if p.guarded.compressed and df > 2]
+        effects += [profile.indicators() for profile in self._discrete]
+        return [(effect,) for effect in effects]
+
+    def _pairs(self, df: int) -> Iterator[Product]:
+        curves = [p.line() if df == 2 else p.curve(df) for p in self._continuous]
+        yield from combinations(curves, 2)
+        for profile in self._discrete:
+            yield from ((self._common_levels(profile, df), curve) for curve in curves)
+        for pair in combinations(self._discrete, 2):
+            if self._thinnest(pair) >= 3:
+                yield pair[0].indicators(), pair[1].indicators()
+
+    def _common_levels(self, profile: Profile, df: int) -> Indicators:
+        """Leave out the levels that have too few rows for a slope of their own."""
+        counts = np.bincount(profile.codes[self.rows], minlength=len(profile.levels))
+        thin = (counts > 0) & (counts < _ROWS_FOR_A_SLOPE * (df - 1))
+        return profile.indicators(profile.levels[~thin])
+
+    def _thinnest(self, profiles: Sequence[Profile]) -> float:
+        """Count the action's rows in its thinnest cell, among levels at which it occurs at all."""
+        if not profiles:
+            return np.inf
+        cell = np.ravel_multi_index([p.codes for p in profiles], [len(p.levels) for p in profiles])
+        possible = np.all([np.isin(p.codes, p.codes[self.rows]) for p in profiles], axis=0)
+        counts = np.bincount(pd.factorize(cell[possible])[0], self.rows[possible])
+        return float(counts.min(initial=np.inf))

@@ -1,0 +1,137 @@
+"""The basis for a formula and a sample: a table of cells, or a sieve for each action."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from rlinfer.arrays import Bools
+from rlinfer.design import limits
+from rlinfer.design.expression import Expression
+from rlinfer.design.formula import Formula
+from rlinfer.design.sample import Sample
+from rlinfer.design.sieve.automatic import ROWS_FOR_A_FUNCTION, Choice, Planner
+from rlinfer.design.sieve.cells import Table
+from rlinfer.design.sieve.marginals import Indicators
+from rlinfer.design.sieve.products import Sieve
+from rlinfer.design.sieve.profile import Profile
+from rlinfer.design.sieve.scales import Scale
+from rlinfer.design.sieve.written import too_large, written_products
+from rlinfer.errors import counted
+
+EXPONENT = 3 / 7
+_LARGEST_BUDGET = 150
+_LARGEST_CAPACITY = 320
+_MOST_LONE_ROWS = 0.02
+
+
+@dataclass(frozen=True)
+class Basis:
+    """A sieve for each action's Q-function, and a `pooled` one for the behaviour's values.
+
+    `scales` are those of the variables that are held between fences. `lacks_pairs` is true if
+    the data could not bear every pairwise product.
+    """
+
+    by_action: tuple[Sieve, ...]
+    pooled: Sieve
+    description: str
+    scales: tuple[Scale, ...] = ()
+    lacks_pairs: bool = False
+
+    @classmethod
+    def from_table(cls, table: Table, actions: int) -> "Basis":
+        sieve = Sieve.of([(table,)] if table.variables else [])
+        return cls((sieve,) * actions, sieve, describe(table)).within_limits()
+
+    def within_limits(self) -> "Basis":
+        sizes = [len(sieve) for sieve in self.by_action]
+        if max(sizes) > limits.BASIS_FOR_ONE_ACTION:
+            raise too_large("The basis for one action", max(sizes))
+        if sum(sizes) > limits.BASIS_FOR_ALL_ACTIONS:
+            raise too_large(f"The basis for {counted(len(sizes), 'action')}", sum(sizes))
+        return self
+
+
+def describe(basis: Basis | Table) -> str:
+    if isinstance(basis, Basis):
+        return basis.description
+    return (
+        f"a table of {counted(basis.size, 'discrete state')}" if basis.variables else "a constant"
+    )
+
+
+def profiles_of(sample: Sample) -> dict[Expression, Profile]:
+    rows = sample.gather()
+    complete = len(rows) == len(sample)
+    return {key: Profile(item, rows, complete) for key, item in sample.space.variables.items()}
+
+
+def build_basis(formula: Formula, sample: Sample, exponent: float = EXPONENT) -> Basis | Table:
+    """Learn knots and levels from `sample` alone, with a budget of N ** `exponent`."""
+    table = _table(formula, sample)
+    return _sieves(formula, sample, profiles_of(sample), exponent) if table is None else table
+
+
+def _table(formula: Formula, sample: Sample) -> Table | None:
+    """Return the table of cells, if the state is discrete and the formula asks for all of them."""
+    variables = sample.space.variables
+    for key, variable in variables.items():
+        as_cells = {"plain", "C", ""} if variable.coding.kind == "labels" else {"plain", "C"}
+        if variable.levels is None or not formula.wrappers(key) <= as_cells:
+            return None
+    written = any(
+        {item for factor in term for item in factor.expressions} == variables.keys()
+        for term in formula.terms
+    )
+    if not written and len(formula.plain) < len(variables):
+        return None
+    table = Table.of(list(variables.values()), sample)
+    if table is None or written or len(variables) < 3:
+        return table
+    # Many discrete variables leave most cells all but empty; pairwise products then do better.
+    rows = sample.gather()
+    pairs = table.cells(rows.states)[rows.current] * len(sample.space.actions) + rows.action
+    # The share of rows that are alone in their cell estimates the chance of meeting an empty one.
+    lone = np.count_nonzero(np.unique(pairs, return_counts=True)[1] == 1)
+    return table if lone / len(sample) <= _MOST_LONE_ROWS else None
+
+
+def _sieves(
+    formula: Formula, sample: Sample, profiles: Mapping[Expression, Profile], exponent: float
+) -> Basis:
+    rows = sample.gather()
+    actions = sample.space.actions
+    written = written_products(formula.terms, profiles)
+    plain = [profiles[key] for key in formula.plain]
+    known = [
+        Indicators(profile.variable, tuple(profile.levels.tolist()))
+        for profile in profiles.values()
+        if profile.variable.levels is not None
+        and len(profile.levels) < len(profile.variable.levels)
+    ]
+    budget = min(len(sample) ** exponent, _LARGEST_BUDGET)
+    most = min(_LARGEST_CAPACITY, limits.BASIS_FOR_ALL_ACTIONS / len(actions) - 1)
+
+    def choose(chosen: Bools, count: int) -> Choice:
+        return Planner(plain, chosen, budget, min(count / ROWS_FOR_A_FUNCTION, most)).choose()
+
+    counts = sample.census.actions
+    choices = [choose(rows.action == action, count) for action, count in enumerate(counts)]
+    choices.append(choose(np.ones(len(rows), dtype=bool), len(sample)))
+    shared: dict[Sieve, Sieve] = {}
+    built = (Sieve.of([*choice.products, *written], known) for choice in choices)
+    *by_action, pooled = (shared.setdefault(sieve, sieve) for sieve in built)
+
+    commonest = int(counts.argmax())
+    terms = [":".join(factor.text for factor in term) for term in formula.terms]
+    description = " + ".join(filter(None, [choices[commonest].description, *terms]))
+    sizes = sorted(map(len, by_action))
+    span = f"{sizes[0]} to " * (sizes[0] < sizes[-1]) + counted(sizes[-1], "function")
+    return Basis(
+        tuple(by_action),
+        pooled,
+        f"{description or 'a constant'}; {span} for each action",
+        tuple(profile.guarded for profile in plain if profile.variable.levels is None),
+        choices[commonest].lacks_pairs,
+    ).within_limits()

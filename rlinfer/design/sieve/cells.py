@@ -1,0 +1,89 @@
+"""The basis of a wholly discrete state: an indicator for each cell that occurs."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from math import prod
+
+import numpy as np
+
+from rlinfer.arrays import Floats, Ints
+from rlinfer.design import limits
+from rlinfer.design.sample import Sample
+from rlinfer.design.states import States, Variable
+from rlinfer.design.transitions import Transitions
+
+
+@dataclass(frozen=True, eq=False)
+class Table:
+    """The cells in which an action was taken, as sorted `keys`.
+
+    It is also a marginal of all its variables at once, for the rare policy that needs a dense one.
+    """
+
+    variables: tuple[Variable, ...]
+    keys: Ints
+
+    @classmethod
+    def of(cls, variables: Sequence[Variable], sample: Sample) -> "Table | None":
+        """Find the cells that occur, or return None if they are too many."""
+        if prod(len(variable.levels or ()) for variable in variables) >= 2**62:
+            return None
+        keys = np.unique(np.concatenate(sample.parts.collect(partial(_occurring, variables))))
+        return cls(tuple(variables), keys) if len(keys) <= limits.LEVELS else None
+
+    @property
+    def size(self) -> int:
+        return len(self.keys)
+
+    def cells(self, states: States) -> Ints:
+        """Return each state's cell, or `size` if it has none."""
+
+        def look_up() -> Ints:
+            keys = _keys(self.variables, states)
+            at = np.minimum(np.searchsorted(self.keys, keys), self.size - 1)
+            return np.where(self.keys[at] == keys, at, self.size)
+
+        return states.remembered(("cells", self), look_up)
+
+    @property
+    def labels(self) -> list[str]:
+        """Name each cell by its levels."""
+        if not self.variables:
+            return ["Intercept"]
+        shape = [len(variable.levels or ()) for variable in self.variables]
+        return [
+            ":".join(
+                f"{variable.name}={variable.coding.label((variable.levels or ())[level])}"
+                for variable, level in zip(self.variables, levels, strict=True)
+            )
+            for levels in zip(*np.unravel_index(self.keys, shape), strict=True)
+        ]
+
+    @property
+    def variable(self) -> Variable:
+        return self.variables[0]
+
+    @property
+    def names(self) -> list[str]:
+        return self.labels
+
+    def __len__(self) -> int:
+        return self.size
+
+    def evaluate(self, states: States) -> Floats:
+        return np.asarray(np.arange(self.size)[:, None] == self.cells(states), dtype=float)
+
+
+def _keys(variables: Sequence[Variable], states: States) -> Ints:
+    """Number every combination of levels, with -1 for a level that the data never had."""
+    keys, known = np.zeros(len(states), dtype=np.int64), np.ones(len(states), dtype=bool)
+    for variable in variables:
+        levels, values = np.array(variable.levels), states.values(variable)
+        at = np.minimum(np.searchsorted(levels, values), len(levels) - 1)
+        keys, known = keys * len(levels) + at, known & (levels[at] == values)
+    return np.where(known, keys, -1)
+
+
+def _occurring(variables: Sequence[Variable], part: Transitions) -> Ints:
+    return np.unique(_keys(variables, part.states)[part.current])[: limits.LEVELS + 1]

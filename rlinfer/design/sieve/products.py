@@ -1,0 +1,78 @@
+"""A sieve: the constant, and products of functions of single variables."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property, reduce
+from itertools import combinations, product
+from math import prod
+
+import numpy as np
+
+from rlinfer.arrays import Floats
+from rlinfer.design.sieve.marginals import Indicators, Marginal
+from rlinfer.design.states import States
+
+Product = tuple[Marginal, ...]
+
+
+def size_of(products: Iterable[Product]) -> int:
+    """Count the functions, with the constant."""
+    return 1 + sum(prod(map(len, factors)) for factors in products)
+
+
+def all_products(marginals: Sequence[Marginal], least: int = 1) -> list[Product]:
+    """Return the products of `least` or more marginals; from 1, they span the tensor product."""
+    orders = range(least, len(marginals) + 1)
+    return [factors for order in orders for factors in combinations(marginals, order)]
+
+
+@dataclass(frozen=True)
+class Sieve:
+    """Basis functions. All are zero, the constant too, at a level that is not among `known`."""
+
+    products: tuple[Product, ...]
+    known: tuple[Indicators, ...] = ()
+
+    @classmethod
+    def of(cls, products: Iterable[Product], known: Iterable[Indicators] = ()) -> "Sieve":
+        unique = {frozenset(f): f for f in products if f and all(map(len, f))}
+        return cls(tuple(unique.values()), tuple(known))
+
+    def __len__(self) -> int:
+        return self._size
+
+    def __hash__(self) -> int:
+        return hash(self._size)
+
+    @property
+    def names(self) -> list[str]:
+        spelt = (product(*(factor.names for factor in factors)) for factors in self.products)
+        return ["Intercept", *(":".join(parts) for names in spelt for parts in names)]
+
+    def features(self, states: States) -> Floats:
+        """Return one row for each function, and one column for each state."""
+        return states.remembered(self, lambda: self._evaluate(states))
+
+    @cached_property
+    def _size(self) -> int:
+        return size_of(self.products)
+
+    def _evaluate(self, states: States) -> Floats:
+        marginals = dict.fromkeys(factor for factors in self.products for factor in factors)
+        values = {marginal: marginal.evaluate(states) for marginal in marginals}
+        features: Floats = np.empty((len(self), len(states)))
+        features[0], start = 1.0, 1
+        for *others, last in self.products:
+            left = reduce(_outer, (values[factor] for factor in others), features[:1])
+            block = features[start : start + len(left) * len(last)]
+            shape = len(left), len(last), len(states)
+            np.multiply(left[:, None], values[last][None], out=block.reshape(shape))
+            start += len(block)
+        for levels in self.known:
+            features[:, ~np.isin(states.values(levels.variable), levels.levels)] = 0.0
+        return features
+
+
+def _outer(left: Floats, right: Floats) -> Floats:
+    products: Floats = (left[:, None] * right[None]).reshape(len(left) * len(right), -1)
+    return products

@@ -1,0 +1,87 @@
+"""A richer basis than the one in use, against which to check it."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from itertools import combinations
+
+from rlinfer.design import limits
+from rlinfer.design.expression import Expression
+from rlinfer.design.sample import Sample
+from rlinfer.design.sieve.basis import Basis, profiles_of
+from rlinfer.design.sieve.marginals import Indicators, Line, Marginal, Spline
+from rlinfer.design.sieve.products import Product, Sieve, size_of
+from rlinfer.design.sieve.profile import Profile
+
+_ROWS_FOR_A_FUNCTION = 5
+_MOST_ADDED = 250
+
+
+def richer_basis(basis: Basis, sample: Sample) -> Basis:
+    """Add knots and products, as far as the rows of each action in `sample` bear them."""
+    profiles = profiles_of(sample)
+    spare = (limits.BASIS_FOR_ALL_ACTIONS - sum(map(len, basis.by_action))) / len(basis.by_action)
+    enriched: dict[tuple[Sieve, int], Sieve] = {}
+    shared: dict[Sieve, Sieve] = {}
+
+    def enrich(sieve: Sieve, rows: int) -> Sieve:
+        most = int(min(rows / _ROWS_FOR_A_FUNCTION, len(sieve) + min(_MOST_ADDED, spare)))
+        if (sieve, most) not in enriched:
+            richer = _enriched(sieve, profiles, most)
+            enriched[sieve, most] = shared.setdefault(richer, richer)
+        return enriched[sieve, most]
+
+    by_action = tuple(map(enrich, basis.by_action, sample.census.actions))
+    return replace(basis, by_action=by_action, pooled=enrich(basis.pooled, len(sample)))
+
+
+def _enriched(sieve: Sieve, profiles: Mapping[Expression, Profile], most: int) -> Sieve:
+    products = list(sieve.products)
+    size = len(sieve)
+    for old, new in _improvements(sieve, profiles):
+        growth = size_of(new) - size_of(old)
+        if size + growth <= most:
+            products = [factors for factors in products if factors not in old] + new
+            size += growth
+    return Sieve.of(products, sieve.known)
+
+
+def _improvements(
+    sieve: Sieve, profiles: Mapping[Expression, Profile]
+) -> Iterator[tuple[list[Product], list[Product]]]:
+    """Yield products to remove and products to add in their place, most useful first."""
+
+    def is_discrete(profile: Profile) -> bool:
+        return profile.variable.levels is not None
+
+    def coarse(profile: Profile) -> Marginal:
+        return profile.indicators() if is_discrete(profile) else profile.line()
+
+    def finer(factor: Marginal, extra: int) -> Marginal:
+        profile = profiles[factor.variable.expression]
+        if isinstance(factor, Indicators) or is_discrete(profile):
+            return factor
+        return profile.curve(len(factor) + 1 + extra)
+
+    def variables(factors: Product) -> frozenset[Expression]:
+        return frozenset(factor.variable.expression for factor in factors)
+
+    for key, profile in profiles.items():
+        own = [factors for factors in sieve.products if variables(factors) == {key}]
+        size = max((size_of([factors]) for factors in own), default=1)
+        if not is_discrete(profile):
+            spanned = (Spline,) if profile.guarded.compressed else (Spline, Line)
+            replaced = [factors for factors in own if all(type(f) in spanned for f in factors)]
+            yield replaced, [(profile.curve(max(size + 3, 3 * size // 2)),)]
+        elif size < len(profile.levels):
+            yield own, [(profile.indicators(),)]
+    present = set(map(variables, sieve.products))
+    for pair in combinations(profiles, 2):
+        if frozenset(pair) not in present:
+            yield [], [tuple(coarse(profiles[key]) for key in pair)]
+    for factors in sieve.products:
+        if len(factors) == 2:
+            yield [factors], [tuple(finer(factor, 1) for factor in factors)]
+    if len(profiles) <= 12:
+        for triple in combinations(profiles, 3):
+            if frozenset(triple) not in present:
+                yield [], [tuple(coarse(profiles[key]) for key in triple)]

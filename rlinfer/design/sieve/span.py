@@ -1,0 +1,43 @@
+"""The span of the features that were seen with one action."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from rlinfer.arrays import Bools, Floats
+
+_NEGLIGIBLE = 1e-11
+_OUTSIDE = 1e-4
+
+
+@dataclass(frozen=True)
+class Span:
+    """`basis` makes the Gram matrix the identity on its span; `null` holds the rest."""
+
+    basis: Floats
+    null: Floats
+    scale: Floats
+
+    @classmethod
+    def of(cls, gram: Floats) -> "Span":
+        # Rescaling first keeps the rank from depending on any column's unit.
+        diagonal = np.diag(gram)
+        scale = 1 / np.sqrt(np.where(diagonal > 0, diagonal, max(diagonal[0], 1.0)))
+        eigenvalues, vectors = np.linalg.eigh(gram * scale * scale[:, None])
+        kept = eigenvalues > _NEGLIGIBLE * max(eigenvalues[-1], 1.0)
+        vectors = vectors * scale[:, None]
+        return cls(vectors[:, kept] / np.sqrt(eigenvalues[kept]), vectors[:, ~kept], scale)
+
+    @property
+    def is_full(self) -> bool:
+        return not self.null.shape[1]
+
+    def covers(self, features: Floats) -> Bools:
+        """Whether the data determine a fitted value at each column of `features`."""
+        known: Bools = features[0] != 0
+        if self.is_full:
+            return known
+        outside = np.square(self.null.T @ features).sum(axis=0)
+        length = np.square(self.scale) @ np.square(features)
+        covered: Bools = known & (outside <= _OUTSIDE**2 * length)
+        return covered

@@ -1,0 +1,197 @@
+"""States as coded columns, and the description of the space that they come from."""
+
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+import numpy as np
+import pandas as pd
+
+from rlinfer.arrays import Array, Bools, Floats
+from rlinfer.design.actions import Actions
+from rlinfer.design.columns import UNSEEN, Coding
+from rlinfer.design.expression import Expression
+from rlinfer.design.rewriting import Input
+from rlinfer.design.tables import as_frame
+from rlinfer.errors import RLInferError, counted, listed, shown
+
+CHUNK = 8_192
+PROBE_ROWS = 300
+Value = TypeVar("Value")
+
+
+@dataclass(frozen=True)
+class Variable:
+    """A state variable. `levels` holds its coded values if it is used as discrete."""
+
+    expression: Expression
+    coding: Coding = field(compare=False)
+    levels: tuple[float, ...] | None = field(compare=False)
+
+    @property
+    def name(self) -> str:
+        return self.expression.text
+
+
+@dataclass(frozen=True, eq=False)
+class StateSpace:
+    """What the states and actions of one design are made of.
+
+    `codings` covers the state's `inputs` and any other column that is carried beside them.
+    `availability` gives, for each restricted action's code, the column that allows it.
+    """
+
+    codings: Mapping[Input, Coding]
+    inputs: tuple[Input, ...]
+    variables: Mapping[Expression, Variable]
+    actions: Actions
+    availability: Mapping[int, Input]
+
+    def read(
+        self, frame: pd.DataFrame, argument: str, others: Iterable[Input] = (), strict: bool = True
+    ) -> "States":
+        """Code a user's table of states, with NaN where it has no value.
+
+        If `strict`, a level that the data never had is an error.
+        """
+        columns, given = {}, {}
+        spelt = {str(name).replace("`", "").replace(", ", ","): name for name in frame.columns}
+        for key in dict.fromkeys((*self.inputs, *others)):
+            name = key.name if key.name in frame else spelt.get(str(key.name).replace(", ", ","))
+            if name is None:
+                needed = listed(str(key.name) for key in dict.fromkeys((*self.inputs, *others)))
+                raise RLInferError(f"`{argument}` has no column `{key.name}`. It needs {needed}.")
+            given[key] = frame[name]
+            columns[key] = values = self.codings[key].encode(frame[name])
+            _refuse(np.isinf(values), f"`{key.name}` is infinite", frame[name], argument)
+            if strict and self.codings[key].kind == "labels":
+                self._refuse_unseen(values == UNSEEN, key.name, frame[name], argument)
+        states = States(self, columns, len(frame))
+        complete = states.complete()
+        for variable in self.variables.values() if strict else ():
+            values, first = states.values(variable), given[variable.expression.inputs[0]]
+            undefined = complete & ~np.isfinite(values)
+            _refuse(undefined, f"`{variable.name}` is not finite", first, argument)
+            if variable.levels is not None:
+                unseen = complete & ~np.isin(values, variable.levels)
+                self._refuse_unseen(unseen, variable.name, first, argument)
+        return states
+
+    def read_complete(
+        self, table: Any, argument: str, others: Iterable[Input] = ()
+    ) -> tuple[pd.Index, "States"]:
+        """Code a table or a dict of states in which nothing may be missing, and give its index."""
+        frame = as_frame(table, argument)
+        states = self.read(frame, argument, others)
+        incomplete = ~states.complete()
+        for key in self.inputs if incomplete.any() else ():
+            lacking = incomplete & np.isnan(states.columns[key])
+            rows = pd.Series(frame.index.map("row {}".format))
+            _refuse(lacking, f"`{key.name}` is missing", rows, argument, "Drop or fill those rows.")
+        return frame.index, states
+
+    def _refuse_unseen(self, bad: Bools, name: Hashable, column: pd.Series, argument: str) -> None:
+        seen = [
+            variable.coding.label(level)
+            for variable in self.variables.values()
+            if variable.name == str(name)
+            for level in variable.levels or ()
+        ]
+        fix = (
+            f"Use a level that was seen{': ' + listed(seen) if seen else ''}. A number with at "
+            "most 5 values is discrete unless it is written as linear(x)."
+        )
+        _refuse(bad, f"`{name}` has a level that the data never had", column, argument, fix)
+
+
+def _refuse(
+    bad: Bools, problem: str, column: pd.Series, argument: str, fix: str = "Correct them."
+) -> None:
+    if bad.any():
+        example = shown(column.iloc[int(bad.argmax())])
+        rows = counted(int(bad.sum()), "row")
+        raise RLInferError(f"{problem} in {rows} of `{argument}` (first: {example}). {fix}")
+
+
+class States:
+    """Rows of coded columns, with a short memory of what was last computed from them."""
+
+    _REMEMBERED = 24
+
+    def __init__(self, space: StateSpace, columns: Mapping[Input, Floats], size: int) -> None:
+        self.space, self.columns, self._size = space, columns, size
+        self._memory: dict[Hashable, Any] = {}
+
+    @classmethod
+    def concatenate(cls, parts: Sequence["States"]) -> "States":
+        columns = {k: np.concatenate([part.columns[k] for part in parts]) for k in parts[0].columns}
+        return cls(parts[0].space, columns, sum(map(len, parts)))
+
+    def __len__(self) -> int:
+        return self._size
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return States, (self.space, self.columns, self._size)
+
+    def take(self, rows: Array | slice) -> "States":
+        """Return the rows at these positions."""
+        size = len(range(self._size)[rows]) if isinstance(rows, slice) else len(rows)
+        return States(self.space, {key: values[rows] for key, values in self.columns.items()}, size)
+
+    def probe(self) -> "States":
+        """Return a few hundred of the states, evenly spread."""
+        return self.take(slice(None, None, self._size // PROBE_ROWS + 1))
+
+    def chunks(self) -> Iterator["States"]:
+        if 0 < self._size <= CHUNK:
+            yield self
+        else:
+            yield from (self.take(slice(at, at + CHUNK)) for at in range(0, self._size, CHUNK))
+
+    def remembered(self, key: Hashable, compute: Callable[[], Value]) -> Value:
+        """Compute something once for a chunk, so that policies and passes can share it."""
+        if self._size > 3 * CHUNK:
+            return compute()
+        if key not in self._memory:
+            value = compute()
+            while len(self._memory) >= self._REMEMBERED:
+                self._memory.pop(next(iter(self._memory)), None)
+            self._memory[key] = value
+            return value
+        known: Value = self._memory[key]
+        return known
+
+    def values(self, variable: Variable) -> Floats:
+        """Return a state variable's coded values."""
+        expression = variable.expression
+        if expression.is_column:
+            return self.columns[expression.inputs[0]]
+        return self.remembered(variable, lambda: variable.coding.encode(self.evaluate(expression)))
+
+    def evaluate(self, expression: Expression) -> pd.Series:
+        return expression.evaluate(self.decoded(expression.inputs))
+
+    def decoded(self, inputs: Iterable[Input]) -> dict[Input, pd.Series]:
+        return {key: self.space.codings[key].decode(self.columns[key]) for key in inputs}
+
+    def frame(self, inputs: Iterable[Input] | None = None) -> pd.DataFrame:
+        """Return the raw columns behind the state, as the user knows them."""
+        columns = self.decoded(self.space.inputs if inputs is None else inputs)
+        return pd.DataFrame({key.name: column for key, column in columns.items()}, range(len(self)))
+
+    def complete(self) -> Bools:
+        """Whether each row has every value that its state needs."""
+        complete = np.ones(self._size, dtype=bool)
+        for expression in self.space.variables:
+            for key in () if expression.handles_missing else expression.inputs:
+                complete &= ~np.isnan(self.columns[key])
+        return complete
+
+    def available(self) -> Bools | None:
+        """Whether each action may be taken in each state, or None if all always may."""
+        if not self.space.availability:
+            return None
+        allowed = np.ones((self._size, len(self.space.actions)), dtype=bool)
+        for action, key in self.space.availability.items():
+            allowed[:, action] = self.columns[key] != 0
+        return allowed

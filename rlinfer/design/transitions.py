@@ -1,0 +1,152 @@
+"""Transitions (X, A, Y, X′), in the order of subject and then time."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from rlinfer.arrays import Array, Bools, Floats, Ints
+from rlinfer.design.states import CHUNK, States
+
+_BY_ROW = ("action", "reward", "continues", "subject", "position", "joined", "row")
+
+
+@dataclass(frozen=True, eq=False)
+class Transitions:
+    """Transitions that point into one table of states, so a shared state is computed once.
+
+    Attributes
+    ----------
+    states, current, following
+        The table, and the positions in it of each X and X′. A terminal row's X′ is its X.
+    action, reward, continues
+        A's code, Y, and false on terminal rows.
+    ids, subject
+        The sorted ids, and each transition's position among them.
+    position, joined, row
+        The row's number within its subject; whether it came one step after the row before,
+        in the same episode; and its number in the input table, if that is in memory.
+    """
+
+    states: States
+    current: Ints
+    following: Ints
+    ids: Array
+    action: Ints
+    reward: Floats
+    continues: Bools
+    subject: Ints
+    position: Ints
+    joined: Bools
+    row: Ints
+
+    def __len__(self) -> int:
+        return len(self.current)
+
+    def __sizeof__(self) -> int:
+        """Dask reads this to decide what to spill to disk."""
+        arrays = (*vars(self).values(), *self.states.columns.values())
+        return sum(array.nbytes for array in arrays if isinstance(array, np.ndarray))
+
+    def take(self, rows: Array) -> "Transitions":
+        """Return some transitions, with no state but theirs."""
+        current, following = self.current[rows], self.following[rows]
+        needed = np.zeros(len(self.states), dtype=bool)
+        needed[current] = needed[following] = True
+        moved = np.cumsum(needed, dtype=self.current.dtype) - 1
+        states = self.states.take(np.flatnonzero(needed))
+        return Transitions(states, moved[current], moved[following], self.ids, **self._rows(rows))
+
+    def chunks(self) -> Iterator["Transitions"]:
+        """Yield runs of transitions that are small enough for a matrix of features."""
+        if 0 < len(self) <= CHUNK and len(self.states) <= 3 * CHUNK:
+            yield self
+            return
+        for start in range(0, len(self), CHUNK):
+            rows = slice(start, start + CHUNK)
+            current, following = self.current[rows], self.following[rows]
+            first, last = current[0], following[-1]
+            if last - first >= 3 * CHUNK:
+                yield self.take(np.arange(len(self))[rows])
+            else:
+                states = self.states.take(slice(first, last + 1))
+                yield Transitions(
+                    states, current - first, following - first, self.ids, **self._rows(rows)
+                )
+
+    @classmethod
+    def concatenate(cls, parts: Sequence["Transitions"]) -> "Transitions":
+        """Join partitions of different subjects into what one partition would have held."""
+        parts = [part for part in parts if len(part)] or parts[:1]
+        if len(parts) == 1:
+            return parts[0]
+        ids = np.unique(np.concatenate([part.ids for part in parts]))
+        starts = np.cumsum([0, *(len(part.states) for part in parts[:-1])])
+        columns: dict[str, Any] = {
+            name: np.concatenate([getattr(p, name) for p in parts]) for name in _BY_ROW
+        }
+        columns["subject"] = np.concatenate([np.searchsorted(ids, p.ids)[p.subject] for p in parts])
+        current, following = (
+            np.concatenate([getattr(p, name) + at for p, at in zip(parts, starts, strict=True)])
+            for name in ("current", "following")
+        )
+        order = np.argsort(columns["subject"], kind="stable")
+        current, following = current[order], following[order]
+        needed = pd.unique(np.column_stack([current, following]).ravel())
+        moved = np.zeros(starts[-1] + len(parts[-1].states), dtype=np.intp)
+        moved[needed] = np.arange(len(needed))
+        states = States.concatenate([part.states for part in parts]).take(needed)
+        columns = {name: values[order] for name, values in columns.items()}
+        return Transitions(states, moved[current], moved[following], ids, **columns)
+
+    def without_absent_subjects(self) -> "Transitions":
+        present, subject = np.unique(self.subject, return_inverse=True)
+        columns = self._rows(slice(None))
+        columns["subject"] = subject
+        return Transitions(self.states, self.current, self.following, self.ids[present], **columns)
+
+    @cached_property
+    def follows(self) -> Bools:
+        """Whether each transition starts where the one before it ended."""
+        adjacent = (np.diff(self.subject) == 0) & (np.diff(self.position) == 1)
+        follows: Bools = self.joined & np.concatenate([[False], adjacent])[: len(self)]
+        return follows
+
+    def hashes(self, run: int = 1) -> Array:
+        """Hash each transition's id and time, with one hash for a `run` of consecutive times."""
+        if not len(self):
+            return np.zeros(0, dtype=np.uint64)
+        first = self.subject[0]
+        subjects = hash_ids(self.ids[first : self.subject[-1] + 1])[self.subject - first]
+        hashes: Array = pd.util.hash_array(subjects + (self.position // run).astype(np.uint64))
+        return hashes
+
+    def _rows(self, rows: Array | slice) -> dict[str, Any]:
+        return {name: getattr(self, name)[rows] for name in _BY_ROW}
+
+
+@dataclass(frozen=True, eq=False)
+class Partition(Transitions):
+    """All the transitions of some subjects, and the states that a value may average over.
+
+    `starts` holds each episode's first complete state and `observed` every row's complete
+    state, as positions in `states`.
+    """
+
+    starts: Ints
+    start_subject: Ints
+    observed: Ints | slice
+
+    @cached_property
+    def start_states(self) -> States:
+        return self.states.take(self.starts)
+
+
+def hash_ids(ids: Array) -> Array:
+    """Hash ids so that 7 and 7.0 agree, in any process. Adding 0.5 keeps 0 from hashing to 0."""
+    plain = ids.astype(float) + 0.5 if ids.dtype.kind in "biuf" else ids
+    hashes: Array = pd.util.hash_array(plain, categorize=False)
+    return hashes
