@@ -1,0 +1,9 @@
+"""Learning a policy from transitions."""
+
+from rlinfer.learners.fitted_q import FQI, DoubleFQI
+from rlinfer.learners.gradient import GGQ
+from rlinfer.learners.learned import LearnedPolicy
+from rlinfer.learners.q_function import QFunction
+from rlinfer.learners.training import Trainer
+
+__all__ = ["FQI", "GGQ", "DoubleFQI", "LearnedPolicy", "QFunction", "Trainer"]

@@ -1,0 +1,54 @@
+"""Fitted Q-evaluation: a fixed policy's Q-function from any regressor."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from rlinfer.arrays import Floats
+from rlinfer.design.states import States
+from rlinfer.design.transitions import Transitions
+from rlinfer.learners.iteration import Backup, Iteration
+from rlinfer.learners.q_function import QFunction
+from rlinfer.learners.regressions import UserRegression
+from rlinfer.policies import Policy
+
+# What is left of the iteration is corrected by the weighted residuals, so it can stop early.
+_TOLERANCE = 0.02
+
+
+@dataclass(frozen=True)
+class FittedCritic:
+    """Q for a policy. An action that had no data takes the `prior` value."""
+
+    policy: Policy
+    q_function: QFunction
+    gamma: float
+    prior: float
+
+    def values(self, states: States) -> Floats:
+        values: Floats = (self.policy.probabilities(states) * self._q(states)).sum(axis=1)
+        return values
+
+    def residuals(self, chunk: Transitions) -> Floats:
+        ahead = self.gamma * chunk.continues * self.values(chunk.states)[chunk.following]
+        residuals: Floats = (
+            chunk.reward + ahead - self._q(chunk.states)[chunk.current, chunk.action]
+        )
+        return residuals
+
+    def _q(self, states: States) -> Floats:
+        q_values = states.remembered(self.q_function, lambda: self.q_function(states))
+        return np.where(np.isnan(q_values), self.prior, q_values)
+
+
+def evaluate_with_regressor(
+    policy: Policy, rows: Transitions, regressor: Any, gamma: float, seed: int
+) -> FittedCritic:
+    def backup_at(states: States) -> Backup:
+        shares = policy.probabilities(states)
+        return lambda own, _: np.where(shares > 0, shares * own, 0.0).sum(axis=1)
+
+    iteration = Iteration(UserRegression(regressor, seed), gamma, _TOLERANCE, None)
+    prior = rows.reward.mean() / (1 - gamma * rows.continues.mean())
+    return FittedCritic(policy, iteration.run([rows], backup_at), gamma, float(prior))

@@ -1,0 +1,136 @@
+"""A learned policy as users hold it, with a memory of the data that it was learned from."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from rlinfer.arrays import Array, Floats
+from rlinfer.design.actions import Actions
+from rlinfer.design.rewriting import Input
+from rlinfer.design.sample import Sample
+from rlinfer.design.states import States, StateSpace
+from rlinfer.design.transitions import Transitions
+from rlinfer.errors import RLInferError
+from rlinfer.learners.q_function import Greedy
+from rlinfer.policies import Policy, Reader
+
+_REMEMBERED_ROWS = 2_000
+
+
+@dataclass(frozen=True)
+class Fingerprint:
+    """Hashes of where some training rows stood (id and time), and of what happened on them."""
+
+    places: Array
+    events: Array
+
+    @classmethod
+    def of(cls, rows: Transitions) -> "Fingerprint":
+        places = rows.hashes()
+        kept = np.argsort(places)[:_REMEMBERED_ROWS]
+        return cls(places[kept], _events(rows)[kept])
+
+    def occurs_in(self, sample: Sample) -> bool:
+        """Whether `sample` repeats the training rows, beyond what chance would give."""
+
+        def matches(chunk: Transitions) -> Array:
+            places, events = chunk.hashes(), _events(chunk)
+            at = np.searchsorted(self.places, places).clip(max=len(self.places) - 1)
+            same_place = self.places[at] == places
+            same_event = same_place & (self.events[at] == events)
+            return np.array([same_place.sum(), same_event.sum(), np.isin(events, telling).sum()])
+
+        # A continuous reward identifies its row even if the ids were renamed.
+        events, counts = np.unique(self.events, return_counts=True)
+        telling = events if counts.max() == 1 and len(events) >= 100 else events[:0]
+        placed, repeated, recognised = sample.total(matches)
+        return bool((placed >= 20 and repeated >= 0.995 * placed) or recognised >= 50)
+
+
+def _events(rows: Transitions) -> Array:
+    events: Array = pd.util.hash_array(rows.reward) + rows.action.astype(np.uint64)
+    return events
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class LearnedPolicy:
+    """A rule learned from data. Call it on a table of states, or pass it to `fit` as a policy.
+
+    It can be pickled. Evaluate it on *other* data only: on its own training data its interval
+    is too optimistic, and ``policy="optimal"`` is the valid way.
+
+    Examples
+    --------
+    >>> import rlinfer as rl
+    >>> data = rl.environments.scenario("B").simulate(n=40, horizon=50, seed=0)
+    >>> policy = rl.fit(data, "reward ~ x1 + x2 | action | id | t").learned_policy
+    >>> policy({"x1": [1.0, -1.0], "x2": [0.0, 0.0]}).tolist()
+    [1, 0]
+    """
+
+    _policy: Policy
+    _space: StateSpace
+    _fingerprint: Fingerprint
+    description: str
+
+    @property
+    def __name__(self) -> str:
+        return "learned"
+
+    def __repr__(self) -> str:
+        return f"<LearnedPolicy: {self.description}>"
+
+    def __call__(self, states: Any) -> pd.Series | pd.DataFrame:
+        """Return each state's action, or a DataFrame of probabilities if the rule is random."""
+        index, coded = self._space.read_complete(states, "states")
+        shares, actions = self._stacked(self._policy.probabilities, coded), self._space.actions
+        if ((shares > 0) & (shares < 1)).any():
+            return pd.DataFrame(shares, index, list(actions.labels))
+        return pd.Series(actions.decode(shares.argmax(axis=1)), index, name=actions.name)
+
+    def q_values(self, states: Any) -> pd.DataFrame:
+        """Return the learner's Q-function, with a column for each action and no intervals."""
+        if not isinstance(self._policy, Greedy):
+            raise RLInferError("This policy came from your own learner, so it has no Q-function.")
+        index, coded = self._space.read_complete(states, "states")
+        q_values = self._stacked(self._policy.q_function, coded)
+        return pd.DataFrame(q_values, index, list(self._space.actions.labels))
+
+    def bind(self, name: str, reader: Reader) -> Policy:
+        """Attach to another table's columns and actions. `fit` calls this."""
+        role = f"the state of `{name}`"
+        inputs = (Input(reader.names.find(key.column, role), key.lag) for key in self._space.inputs)
+        return Transferred(
+            name, self._policy, self._space, self._fingerprint, tuple(inputs), reader.actions
+        )
+
+    def _stacked(self, function: Any, states: States) -> Floats:
+        nothing = np.zeros((0, len(self._space.actions)))
+        return np.vstack([nothing, *map(function, states.chunks())])
+
+
+@dataclass(frozen=True, eq=False)
+class Transferred(Policy):
+    """A policy that was learned on one state space, acting on the states of another."""
+
+    name: str
+    policy: Policy
+    home: StateSpace
+    fingerprint: Fingerprint
+    columns: tuple[Input, ...]
+    actions: Actions
+
+    @property
+    def inputs(self) -> tuple[Input, ...]:
+        return self.columns
+
+    def propose(self, states: States) -> Floats:
+        at_home = self.home.read(states.frame(self.columns), "data", strict=False)
+        shares = self.policy.probabilities(at_home)
+        proposed = np.zeros((len(states), len(self.actions)))
+        for label, column in zip(self.home.actions.labels, shares.T, strict=True):
+            if column.any():
+                proposed[:, self.actions.code(label, f"The policy `{self.name}`")] = column
+        return proposed

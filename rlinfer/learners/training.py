@@ -1,0 +1,120 @@
+"""From a sample to a policy, with whichever learner the user chose."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from rlinfer.design.build import Design
+from rlinfer.design.sample import Sample
+from rlinfer.design.sieve import Basis, Table, build_basis
+from rlinfer.design.transitions import Transitions
+from rlinfer.errors import RLInferError, counted, listed, shown
+from rlinfer.learners.fitted_q import FQI, DoubleFQI
+from rlinfer.learners.gradient import GGQ
+from rlinfer.learners.learned import Fingerprint, LearnedPolicy
+from rlinfer.learners.q_function import Greedy
+from rlinfer.policies import OPTIMAL, Policy, Reader
+
+LEARNERS: dict[str, type[FQI | GGQ]] = {"double_fqi": DoubleFQI, "fqi": FQI, "ggq": GGQ}
+MOST_ROWS = 150_000
+# Choosing well needs less detail than valuing well, and a smaller basis has less regret.
+_EXPONENT = 1 / 3
+Learner = FQI | GGQ | Callable[[pd.DataFrame], Any]
+
+
+def as_learner(learner: Any) -> Learner:
+    """Read the `learner` argument."""
+    if isinstance(learner, str) and learner in LEARNERS:
+        return LEARNERS[learner]()
+    if isinstance(learner, FQI | GGQ):
+        return learner
+    if hasattr(learner, "fit") and hasattr(learner, "predict"):
+        return DoubleFQI(learner)
+    if callable(learner) and not isinstance(learner, type):
+        return learner  # type: ignore[no-any-return]
+    raise RLInferError(
+        f"`learner` must be one of {listed(LEARNERS)}; rl.FQI(...), rl.DoubleFQI(...) or "
+        "rl.GGQ(...); a scikit-learn regressor; or a function from a table to a policy. It is "
+        f"{shown(learner)}."
+    )
+
+
+@dataclass(frozen=True)
+class Trained:
+    """A policy, with the transitions and the basis that it was learned on."""
+
+    policy: Policy
+    converged: bool
+    sample: Sample
+    basis: Basis | Table
+
+
+@dataclass(frozen=True)
+class Trainer:
+    learner: Learner
+    design: Design
+    reader: Reader
+    gamma: float
+    seed: int
+
+    @property
+    def title(self) -> str:
+        learner = self.learner
+        if not isinstance(learner, FQI | GGQ):
+            return f"`{getattr(learner, '__name__', type(learner).__name__)}`"
+        regressor = getattr(learner, "regressor", None)
+        return learner.title + ("" if regressor is None else f" with {type(regressor).__name__}")
+
+    def train(self, sample: Sample) -> Trained:
+        """Learn from `sample` alone: knots, levels and the basis's size as well as Q."""
+        rows = sample.gather(MOST_ROWS)
+        sample = Sample.of(rows)
+        basis = build_basis(self.design.formula, sample, _EXPONENT)
+        if not isinstance(self.learner, FQI | GGQ):
+            return Trained(self._ask_user(self.learner, rows), True, sample, basis)
+        q_function = self.learner.learn(rows, basis, self.gamma, self.seed)
+        policy = Greedy(OPTIMAL, sample.space, q_function)
+        return Trained(policy, q_function.converged, sample, basis)
+
+    def publish(self, trained: Trained) -> LearnedPolicy:
+        rows = trained.sample.gather(MOST_ROWS)
+        description = f"{self.title} on {counted(len(rows), 'transition')}"
+        return LearnedPolicy(trained.policy, self.design.space, Fingerprint.of(rows), description)
+
+    def _ask_user(self, learner: Callable[[pd.DataFrame], Any], rows: Transitions) -> Policy:
+        table = self._table(rows)
+        try:
+            written = learner(table)
+        except Exception as error:
+            raise RLInferError(
+                f"The learner {self.title} failed ({type(error).__name__}: {error}). It is called "
+                f"with a table of transitions, whose columns are {listed(table.columns, 30)}."
+            ) from error
+        policy = self.reader.read(f"learned by {self.title.strip('`')}", written)
+        state = set(self.design.space.inputs)
+        for key in (key for key in policy.named_inputs if key not in state):
+            raise RLInferError(
+                f"The policy from {self.title} reads `{key.name}`, which is not in the state. "
+                "Add it to the formula."
+            )
+        return policy.settled(rows.states.probe(), lambda: rows.states)
+
+    def _table(self, rows: Transitions) -> pd.DataFrame:
+        formula, terminal = self.design.formula, self.design.layout.terminal
+        now = rows.states.take(rows.current).frame()
+        later = rows.states.take(rows.following).frame().add_prefix("next_")
+        keys = {formula.id: rows.ids[rows.subject]}
+        if formula.time is not None:
+            keys[formula.time] = rows.position.astype(np.int64)
+        events = {
+            formula.action.text: self.design.space.actions.decode(rows.action),
+            formula.reward.text: rows.reward,
+        }
+        if terminal is not None:
+            events[terminal] = ~rows.continues  # type: ignore[index]
+        return pd.DataFrame({**dict(later), **keys, **dict(now), **events}).pipe(
+            lambda table: table[list(dict.fromkeys([*keys, *now, *events, *later]))]
+        )

@@ -1,0 +1,17 @@
+"""Whatever a user calls a policy, turned into action probabilities."""
+
+from rlinfer.policies.base import Policy
+from rlinfer.policies.reading import BEHAVIOR, OPTIMAL, Reader, named
+from rlinfer.policies.written import always, epsilon_greedy, randomized, rule
+
+__all__ = [
+    "BEHAVIOR",
+    "OPTIMAL",
+    "Policy",
+    "Reader",
+    "always",
+    "epsilon_greedy",
+    "named",
+    "randomized",
+    "rule",
+]

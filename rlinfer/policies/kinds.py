@@ -1,0 +1,166 @@
+"""The kinds of fixed policy, bound to the actions of one table."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from rlinfer.arrays import Floats
+from rlinfer.design.actions import Actions
+from rlinfer.design.build import check_compared_text
+from rlinfer.design.expression import Expression, is_row_wise
+from rlinfer.design.rewriting import Input
+from rlinfer.design.states import States
+from rlinfer.errors import RLInferError, counted, listed
+from rlinfer.policies.base import Policy, certain
+
+# A rule's condition is itself a policy, whose two actions are false and true.
+TRUTH_VALUES = Actions("a condition", (False, True))
+
+
+@dataclass(frozen=True, eq=False)
+class Constant(Policy):
+    """The same probabilities in every state."""
+
+    name: str
+    shares: Floats
+
+    def propose(self, states: States) -> Floats:
+        return np.tile(self.shares, (len(states), 1))
+
+
+@dataclass(frozen=True, eq=False)
+class Computed(Policy):
+    """The label that an expression gives."""
+
+    name: str
+    actions: Actions
+    expression: Expression
+
+    @property
+    def inputs(self) -> tuple[Input, ...]:
+        return self.expression.inputs
+
+    def settled(self, probe: States, everything: Callable[[], States]) -> Policy:
+        check_compared_text(self.expression, probe.space.codings)
+        columns = probe.decoded(self.inputs)
+        frozen = self.expression.settled(columns, lambda: everything().decoded(self.inputs))
+        return replace(self, expression=frozen)
+
+    def propose(self, states: States) -> Floats:
+        if not self.expression.handles_missing:
+            refuse_missing(self.name, states, self.inputs)
+        codes = self.actions.encode(states.evaluate(self.expression), f"The policy `{self.name}`")
+        return certain(codes, len(self.actions))
+
+
+@dataclass(frozen=True, eq=False)
+class Called(Policy):
+    """The labels or probabilities that a function gives for a DataFrame of states."""
+
+    name: str
+    actions: Actions
+    function: Callable[[pd.DataFrame], Any]
+    columns: tuple[Input, ...] | None = None
+
+    @property
+    def inputs(self) -> tuple[Input, ...] | None:
+        return self.columns
+
+    def settled(self, probe: States, everything: Callable[[], States]) -> Policy:
+        if not is_row_wise(self._apply, probe.frame(self.columns)):
+            raise RLInferError(
+                f"The policy `{self.name}` gives one state different actions in different calls. "
+                "It must depend on each state alone: compute summaries such as a median "
+                "beforehand, and for a random policy return a DataFrame of probabilities."
+            )
+        return self
+
+    def propose(self, states: States) -> Floats:
+        refuse_missing(self.name, states, self.columns or ())
+        return self._apply(states.frame(self.columns))
+
+    def _apply(self, frame: pd.DataFrame) -> Floats:
+        source, size, columns = f"The policy `{self.name}`", len(frame), list(frame.columns)
+        try:
+            result = self.function(frame.copy())
+            if isinstance(result, Mapping):
+                result = pd.DataFrame(dict(result), index=range(size))
+        except Exception as error:
+            raise RLInferError(
+                f"{source} failed ({type(error).__name__}: {error}). It is called with a "
+                f"DataFrame of many states, whose columns are {listed(columns) or 'none'}."
+            ) from error
+        if np.ndim(result) == 0:
+            result = [result] * size
+        if len(result) != size:
+            raise RLInferError(
+                f"{source} gave {counted(len(result), 'result')} for {counted(size, 'state')}. "
+                "It must give one for each."
+            )
+        if (
+            isinstance(result, pd.Series | pd.DataFrame)
+            and not result.index.is_monotonic_increasing
+        ):
+            result = result.sort_index() if set(result.index) == set(range(size)) else result
+        if isinstance(result, pd.DataFrame):
+            return self._as_probabilities(result, source)
+        if np.ndim(result) > 1:
+            raise RLInferError(
+                f"{source} gave an array of shape {np.shape(result)}. Return one label for each "
+                "state, or a DataFrame of probabilities whose columns are the labels."
+            )
+        return certain(self.actions.encode(result, source), len(self.actions))
+
+    def _as_probabilities(self, frame: pd.DataFrame, source: str) -> Floats:
+        shares = np.zeros((len(frame), len(self.actions)))
+        for label, column in frame.items():
+            numbers = pd.to_numeric(column, errors="coerce").to_numpy(dtype=float, na_value=np.nan)
+            shares[:, self.actions.code(label, source)] += numbers
+        totals = shares.sum(axis=1)
+        bad = ~(np.abs(totals - 1) <= 1e-5) | (shares < 0).any(axis=1)
+        if bad.any():
+            raise RLInferError(
+                f"{source} gives probabilities that are missing, are negative or do not sum to 1 "
+                f"in {counted(int(bad.sum()), 'state')} (first: {listed(shares[bad.argmax()])}). "
+                "Give each action's share, and divide each row by its sum."
+            )
+        normalised: Floats = shares / totals[:, None]
+        return normalised
+
+
+@dataclass(frozen=True, eq=False)
+class Mixture(Policy):
+    """Follow `then` with the probability that `switch` gives to true, and else `otherwise`."""
+
+    name: str
+    switch: Policy
+    then: Policy
+    otherwise: Policy
+
+    @property
+    def parts(self) -> tuple[Policy, ...]:
+        return (*self.switch.parts, *self.then.parts, *self.otherwise.parts)
+
+    def settled(self, probe: States, everything: Callable[[], States]) -> Policy:
+        parts = (
+            part.settled(probe, everything) for part in (self.switch, self.then, self.otherwise)
+        )
+        return Mixture(self.name, *parts)
+
+    def propose(self, states: States) -> Floats:
+        switch = self.switch.propose(states)
+        return switch[:, 1:] * self.then.propose(states) + switch[:, :1] * self.otherwise.propose(
+            states
+        )
+
+
+def refuse_missing(name: str, states: States, inputs: tuple[Input, ...]) -> None:
+    for key in inputs:
+        if count := int(np.isnan(states.columns[key]).sum()):
+            raise RLInferError(
+                f"The policy `{name}` reads `{key.name}`, which is missing in "
+                f"{counted(count, 'state')}. Put it in the formula's state, or fill it in."
+            )

@@ -1,0 +1,187 @@
+"""Reading the `policy` argument."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, Protocol, runtime_checkable
+
+import numpy as np
+import pandas as pd
+
+from rlinfer.design.actions import Actions
+from rlinfer.design.expression import Expression
+from rlinfer.design.names import Names
+from rlinfer.design.rewriting import Input
+from rlinfer.errors import RLInferError, listed, shown
+from rlinfer.policies.base import Policy
+from rlinfer.policies.kinds import TRUTH_VALUES, Called, Computed, Constant, Mixture
+from rlinfer.policies.written import Always, EpsilonGreedy, Randomized, Rule
+
+BEHAVIOR = ("behavior", "behaviour")
+OPTIMAL = "optimal"
+
+
+@runtime_checkable
+class Bindable(Protocol):
+    """An object that knows how to act on a design's states, as a learned policy does."""
+
+    def bind(self, name: str, reader: "Reader") -> Policy: ...
+
+
+def named(policies: Any, actions: Actions) -> dict[str, Any]:
+    """Return one policy, a list or a dict as a dict from name to policy."""
+    if isinstance(policies, Mapping):
+        if len(policies) > 1 and all(isinstance(p, float) and 0 < p < 1 for p in policies.values()):
+            raise RLInferError(
+                f"`policy` as a dict maps names to policies. For the probabilities "
+                f"{shown(policies)}, write rl.randomized({{...}})."
+            )
+        pairs = [(str(name), policy) for name, policy in policies.items()]
+    else:
+        many = policies if isinstance(policies, list | tuple) else [policies]
+        labels = (isinstance(policy, str) and actions.find(policy) is not None for policy in many)
+        pairs = [
+            (name_of(Always(policy) if is_label else policy), policy)
+            for policy, is_label in zip(many, labels, strict=True)
+        ]
+    if not pairs:
+        raise RLInferError(
+            "`policy` is empty. Name a policy, or leave it out for the default ones."
+        )
+    found: dict[str, Any] = {}
+    for name, policy in pairs:
+        numbered = (f"{name} ({copy})" for copy in range(2, len(pairs) + 2))
+        found[next(n for n in (name, *numbered) if n not in found)] = policy
+    return found
+
+
+def name_of(policy: Any) -> str:
+    match policy:
+        case str():
+            return policy
+        case Always(label):
+            return f"always {label}"
+        case Rule(condition, then, otherwise):
+            branches = (str(b) if np.isscalar(b) else f"({name_of(b)})" for b in (then, otherwise))
+            return f" if {name_of(condition)} else ".join(branches)
+        case Randomized(shares):
+            return f"randomized({', '.join(f'{label}: {p:g}' for label, p in shares.items())})"
+        case EpsilonGreedy(inner, epsilon):
+            return f"epsilon_greedy({name_of(inner)}, {epsilon:g})"
+        case partial():
+            return name_of(policy.func)
+    return (
+        name_of(Always(policy))
+        if np.isscalar(policy)
+        else getattr(policy, "__name__", type(policy).__name__)
+    )
+
+
+@dataclass(frozen=True)
+class Reader:
+    """Binds written policies to the columns, state and actions of one table."""
+
+    names: Names
+    state: tuple[Input, ...]
+    actions: Actions
+    context: Mapping[str, Any]
+
+    def keyword(self, policy: Any) -> str | None:
+        """Return "behavior" or "optimal" if `policy` is that keyword."""
+        if not isinstance(policy, str) or policy not in (*BEHAVIOR, OPTIMAL):
+            return None
+        if policy in self.actions.labels or policy in self.names.columns:
+            raise RLInferError(
+                f'The policy "{policy}" is a keyword, but also an action or a column of the data. '
+                f'Write rl.always("{policy}") for the action or "`{policy}`" for the column; for '
+                "the keyword, rename the other or leave `policy` out."
+            )
+        return OPTIMAL if policy == OPTIMAL else BEHAVIOR[0]
+
+    def read(self, name: str, policy: Any) -> Policy:
+        """Bind a fixed policy."""
+        source = f"The policy `{name}`"
+        match policy:
+            case Policy():
+                return policy
+            case str():
+                return self._text(name, policy)
+            case Always(label):
+                return self.read(name, Randomized({label: 1.0}))
+            case Randomized(probabilities):
+                shares = np.zeros(len(self.actions))
+                for label, probability in probabilities.items():
+                    shares[self.actions.code(label, source)] += probability
+                return Constant(name, shares / shares.sum())
+            case Rule(condition, then, otherwise):
+                branches = (
+                    self.read(name, Always(b) if isinstance(b, str) else b)
+                    for b in (then, otherwise)
+                )
+                return Mixture(name, self._labeller(name, condition, TRUTH_VALUES), *branches)
+            case EpsilonGreedy(inner, epsilon):
+                uniform = Constant(name, np.full(len(self.actions), 1 / len(self.actions)))
+                explores = Constant(name, np.array([1 - epsilon, epsilon]))
+                return Mixture(name, explores, uniform, self.read(name, inner))
+            case Bindable():
+                return policy.bind(name, self)
+        if hasattr(policy, "predict"):
+            return self._classifier(name, policy)
+        if callable(policy):
+            return self._labeller(name, policy, self.actions)
+        if np.isscalar(policy) or self.actions.find(policy) is not None:
+            return self.read(name, Always(policy))
+        raise RLInferError(
+            f"A {type(policy).__name__} cannot stand as the fixed policy `{name}`. Give a label, "
+            'an expression such as "x > 0", rl.rule(...), rl.randomized(...), a function of a '
+            "DataFrame of states, or a fitted classifier."
+        )
+
+    def input_called(self, column: Any, role: str) -> Input:
+        """Return the input behind a column of a table of states."""
+        known = {str(key.name): key for key in self.state}
+        return known.get(str(column)) or Input(self.names.find(column, role))
+
+    def _text(self, name: str, text: str) -> Policy:
+        if self.keyword(text):
+            raise RLInferError(
+                f'"{text}" is not a fixed policy, so `{name}` cannot be built on it. Pass it by '
+                "itself, or use results.learned_policy from other data."
+            )
+        label = text if self.actions.find(text) is not None else text.removeprefix("always ")
+        is_label = self.actions.find(label) is not None
+        if not is_label and label != text:
+            return self.read(name, Always(label))
+        try:
+            computed = self._labeller(name, text, self.actions)
+        except RLInferError as error:
+            if is_label:
+                return self.read(name, Always(label))
+            raise RLInferError(
+                f'The policy {shown(text)} is not "behavior", "optimal" or one of the actions '
+                f"({listed(self.actions.labels)}), and fails as an expression. {error}"
+            ) from error
+        if is_label:
+            raise RLInferError(
+                f"The policy {shown(text)} is both an action and an expression in the columns. "
+                f'Write rl.always({shown(text)}) for the one, or "({text})" for the other.'
+            )
+        return computed
+
+    def _labeller(self, name: str, source: Any, actions: Actions) -> Policy:
+        if callable(source):
+            return Called(name, actions, source)
+        return Computed(
+            name, actions, Expression.parse(source, self.names, self.context, "a policy")
+        )
+
+    def _classifier(self, name: str, model: Any) -> Policy:
+        if hasattr(model, "feature_names_in_"):
+            role = f"the features of `{name}`"
+            columns = tuple(self.input_called(column, role) for column in model.feature_names_in_)
+            return Called(name, self.actions, model.predict, columns)
+        return Called(name, self.actions, partial(_predict_from_array, model))
+
+
+def _predict_from_array(model: Any, states: pd.DataFrame) -> Any:
+    return model.predict(states.to_numpy())
