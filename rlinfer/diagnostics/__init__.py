@@ -1,0 +1,1 @@
+"""The checks that tell when an interval should not be believed."""

@@ -1,0 +1,1 @@
+"""Estimates of value, each with its influence."""

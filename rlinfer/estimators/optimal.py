@@ -1,0 +1,64 @@
+"""The options for the value of a learned policy."""
+
+from collections.abc import Hashable
+from dataclasses import dataclass
+from typing import Any
+
+from rlinfer.arguments import one_of, whole_number
+from rlinfer.errors import RLInferError, shown
+from rlinfer.learners.training import as_learner
+
+
+@dataclass(frozen=True)
+class Optimal:
+    """The best rule that can be learned, evaluated sequentially (SAVE).
+
+    The transitions are cut into ordered blocks. Each block after the first evaluates the policy
+    that was learned on those before it, and the estimates are combined. The interval is for the
+    weighted value of those policies, which rises to the optimal value.
+
+    Parameters
+    ----------
+    learner : str, learner, regressor or callable
+        ``"double_fqi"``, ``"fqi"`` or ``"ggq"``; `FQI`, `DoubleFQI` or `GGQ` with options; a
+        scikit-learn regressor, for double FQI; or a function from a table of transitions to a
+        policy. That table has the id, the row's number within its subject as the time, the
+        state's columns, the action, the reward, any terminal column, and ``next_<column>``.
+    blocks : int, (int, int) or str, optional
+        A number of blocks; the paper's ``(n_min, T_min)``; or a column that numbers them. By
+        default, the most sound blocks up to four.
+    weights : {"past", "block"}
+        Whether a block's weight comes from the standard deviation on the earlier blocks, or on
+        the block itself as in the paper.
+    orderings : int
+        Above 1, repeat over random orders of the subjects and report medians.
+
+    Examples
+    --------
+    >>> import rlinfer as rl
+    >>> data = rl.environments.scenario("B").simulate(n=50, horizon=60, seed=0)
+    >>> paper = rl.Optimal(blocks=(25, 30), weights="block")
+    >>> rl.fit(data, "reward ~ x1 + x2 | action | id | t", policy=paper).blocks["nobs"].tolist()
+    [750, 750, 750]
+    """
+
+    learner: Any = "double_fqi"
+    blocks: int | tuple[int, int] | Hashable | None = None
+    weights: str = "past"
+    orderings: int = 1
+
+    def __post_init__(self) -> None:
+        as_learner(self.learner)
+        object.__setattr__(self, "weights", one_of("weights", self.weights, ("past", "block")))
+        whole_number("orderings", self.orderings, 1, 100)
+        if isinstance(self.blocks, tuple | list):
+            if len(self.blocks) != 2:
+                raise RLInferError(f"`blocks` must be (n_min, T_min), not {shown(self.blocks)}.")
+            sizes = tuple(map(whole_number, ("n_min", "T_min"), self.blocks))
+            object.__setattr__(self, "blocks", sizes)
+        elif self.blocks is not None and not isinstance(self.blocks, str):
+            object.__setattr__(self, "blocks", whole_number("blocks", self.blocks, 2, 1_000))
+
+    @property
+    def __name__(self) -> str:
+        return "optimal"

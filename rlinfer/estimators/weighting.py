@@ -1,0 +1,196 @@
+"""DRL, IPW and AIPW: weighted sums of rewards or of cross-fitted temporal differences."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import Any, Protocol
+
+import numpy as np
+
+from rlinfer.arrays import Bools, Floats, Ints
+from rlinfer.design.build import Design
+from rlinfer.design.partitions import DaskPartitions
+from rlinfer.design.sample import Sample
+from rlinfer.design.sieve import Basis, Table
+from rlinfer.design.states import States
+from rlinfer.design.transitions import Transitions
+from rlinfer.errors import RLInferError, counted
+from rlinfer.estimators import propensities
+from rlinfer.estimators.bellman import solve
+from rlinfer.estimators.cuts import cuts_to_try
+from rlinfer.estimators.estimate import Terms, average
+from rlinfer.estimators.methods import AIPW, DRL, Method
+from rlinfer.estimators.sequential import Evaluator
+from rlinfer.learners.evaluation import evaluate_with_regressor
+from rlinfer.policies import Policy
+
+
+class Critic(Protocol):
+    def values(self, states: States) -> Floats: ...
+
+    def residuals(self, chunk: Transitions) -> Floats: ...
+
+
+@dataclass(frozen=True)
+class WeightedEstimate:
+    """An estimate whose weights and influences were computed for every input row."""
+
+    value: float
+    support: float
+    weights: Floats
+    influence: Floats
+    deviations: Callable[[States], Floats]
+
+    def terms(self, chunk: Transitions, cov_type: str) -> Terms:
+        return Terms(self.weights[chunk.row, None], self.influence[chunk.row, None])
+
+
+@dataclass(frozen=True)
+class Weighting:
+    design: Design
+    basis: Basis | Table
+    settings: Evaluator
+    method: Method
+    propensity: propensities.Propensity | None
+    seed: int
+
+    def estimate(self, policy: Policy, support: float) -> WeightedEstimate:
+        if isinstance(self.design.parts, DaskPartitions):
+            raise RLInferError(
+                f"{type(self.method).__name__} needs the table in memory. Call .compute() on it, "
+                'or use method="sieve".'
+            )
+        rows = self._rows
+        shares = _by_chunk(rows, lambda c: policy.probabilities(c.states)[c.current, c.action])
+        compute = self._double if isinstance(self.method, DRL) else self._per_decision
+        value, weights, influence, deviations = compute(policy, shares)
+        return WeightedEstimate(
+            float(value), support, self._by_row(weights), self._by_row(influence), deviations
+        )
+
+    def _double(self, policy: Policy, shares: Floats) -> tuple[Any, ...]:
+        """Return the mean of V over the reference, plus Σ w·(Y + g·V(X′) − Q(X, A))."""
+        rows, settings, reference = self._rows, self.settings, self.settings.reference
+        # The ratio is fitted as a smooth function times a factor that is known.
+        factor: Floats | None = None
+        owner: Policy | None = policy
+        if self.propensity is not None:
+            factor, owner = shares / self._behavior, None
+        elif not self.method.rests_on_sieve:
+            factor = shares
+        weigh = None if factor is None else partial(_look_up, self._by_row(factor))
+        weights, residuals = np.zeros((2, len(rows)))
+        critics: list[tuple[float, Critic]] = []
+        for held, training, basis in self._folds(by_subject=False):
+            ratio = solve(training, basis, [owner], settings.gamma, settings.ridge, weigh)[0]
+            dual = average([ratio], reference)[0].duals[0]
+            critic = ratio if weigh is None else self._critic(policy, training, basis)
+            test = rows.take(held)
+            weights[held] = _by_chunk(test, partial(ratio.instrumented, columns=dual))[:, 0]
+            weights[held] *= len(training) / len(rows)
+            residuals[held] = _by_chunk(test, critic.residuals)
+            critics.append((float(held.mean()), critic))
+        weights *= 1.0 if factor is None else factor
+
+        def values(states: States) -> Any:
+            return sum(share * critic.values(states) for share, critic in critics)
+
+        direct = reference.total(lambda states: values(states).sum()) / reference.size
+        influence = weights * residuals
+        return direct + influence.sum(), weights, influence, lambda states: values(states) - direct
+
+    def _per_decision(self, policy: Policy, shares: Floats) -> tuple[Any, ...]:
+        """Return the mean over episodes of V(X₀) + Σ γᵗρₜ(Y + g·V(X′) − Q(X, A)); IPW has Q = 0."""
+        rows, first = self._rows, self._episode_starts
+        start = first[np.cumsum(~rows.follows) - 1]
+        ratios = shares / self._behavior
+        step = np.arange(len(rows)) - start
+        weights = self.settings.gamma**step * _running_product(ratios, start) / len(first)
+        residuals, baseline = rows.reward.copy(), np.zeros(len(rows))
+        for held, training, basis in self._folds(True) if isinstance(self.method, AIPW) else ():
+            critic, test = self._critic(policy, training, basis), rows.take(held)
+            residuals[held] = _by_chunk(test, critic.residuals)
+            baseline[held] = _by_chunk(test, partial(_value_here, critic))
+        influence = weights * residuals
+        value = influence.sum() + baseline[first].mean()
+        influence[first] += (baseline[first] - value) / len(first)
+        return value, weights, influence, lambda states: np.zeros(len(states))
+
+    @cached_property
+    def _rows(self) -> Transitions:
+        return self.design.sample.gather(len(self.design.sample))
+
+    @cached_property
+    def _behavior(self) -> Floats:
+        if self.propensity is not None:
+            return propensities.checked(self.propensity, self._rows)
+        return propensities.estimated(self.basis, self._rows)
+
+    @cached_property
+    def _episode_starts(self) -> Ints:
+        name, first = type(self.method).__name__, np.flatnonzero(~self._rows.follows)
+        if not self.settings.reference.sampled:
+            raise RLInferError(
+                f'{name} weights whole trajectories, so it needs reference="initial". For other '
+                'starting states use method="sieve" or "drl".'
+            )
+        if breaks := sum(self.design.account.losses.values()) or max(
+            len(first) - self.design.episodes, 0
+        ):
+            raise RLInferError(
+                f"{name} needs unbroken trajectories, and gaps or missing values break them in "
+                f"{counted(breaks, 'place')} (rows: {self.design.account}). Use "
+                'method="sieve" or "drl".'
+            )
+        return first
+
+    def _folds(self, by_subject: bool) -> Iterator[tuple[Bools, Sample, Basis | Table]]:
+        """Yield each fold's rows, the other folds, and the basis for them."""
+        rows, sample = self._rows, self.design.sample
+        count = getattr(self.method, "folds", 2)
+        subjects = np.unique(rows.subject, return_inverse=True)[1]
+        if by_subject or sample.census.subjects >= 2 * count:
+            count = min(count, sample.census.subjects)
+            order = np.random.default_rng(self.seed).permutation(sample.census.subjects)
+            fold = order[subjects] % count
+        else:
+            cut = next(cuts_to_try(sample, [count]), None)
+            if cut is None:
+                raise RLInferError(f"The data are too few for {count} folds. Ask for fewer.")
+            fold = cut.label(rows)
+        for held in (fold == index for index in range(count)):
+            training = Sample.of(rows.take(~held))
+            yield held, training, self.settings.build(training)
+
+    def _critic(self, policy: Policy, training: Sample, basis: Basis | Table) -> Critic:
+        regressor, settings = getattr(self.method, "regressor", None), self.settings
+        if regressor is None:
+            return solve(training, basis, [policy], settings.gamma, settings.ridge)[0]
+        rows = training.gather(len(training))
+        return evaluate_with_regressor(policy, rows, regressor, settings.gamma, self.seed)
+
+    def _by_row(self, values: Floats) -> Floats:
+        placed = np.zeros(self.design.account.rows)
+        placed[self._rows.row] = values
+        return placed
+
+
+def _by_chunk(rows: Transitions, function: Callable[[Transitions], Floats]) -> Floats:
+    return np.concatenate([function(chunk) for chunk in rows.chunks()])
+
+
+def _look_up(by_row: Floats, chunk: Transitions) -> Floats:
+    return by_row[chunk.row]
+
+
+def _value_here(critic: Critic, chunk: Transitions) -> Floats:
+    return critic.values(chunk.states)[chunk.current]
+
+
+def _running_product(ratios: Floats, start: Ints) -> Floats:
+    """Multiply the ratios from each row's `start` up to the row itself."""
+    terms = np.array([np.log(np.where(ratios > 0, ratios, 1.0)), ratios == 0])
+    totals = np.cumsum(terms, axis=1)
+    logs, zeros = totals - (totals - terms)[:, start]
+    products: Floats = np.exp(np.where(zeros > 0.5, -np.inf, np.minimum(logs, 150.0)))
+    return products
