@@ -1,0 +1,267 @@
+"""A simulator, defined by its first states and its step."""
+
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from rlinfer.arguments import number_in, whole_number
+from rlinfer.arrays import Array, Bools, Floats, Ints
+from rlinfer.design.actions import Actions
+from rlinfer.design.tables import as_frame
+from rlinfer.environments.acting import Actor, Columns, as_columns, bind_policy
+from rlinfer.errors import RLInferError, listed
+from rlinfer.policies import BEHAVIOR, OPTIMAL
+
+_RESERVED = ("id", "t", "action", "reward", "terminal", "propensity")
+
+
+class Truth(float):
+    """A true value, which is a float, with its numerical `error` (about one standard error).
+
+    Examples
+    --------
+    >>> truth = Truth(0.25, error=0.001)
+    >>> truth + 1, truth.error
+    (1.25, 0.001)
+    """
+
+    error: float
+
+    def __new__(cls, value: float, error: float = 0.0) -> "Truth":
+        truth = super().__new__(cls, value)
+        truth.error = float(error)
+        return truth
+
+    @property
+    def value(self) -> float:
+        return float(self)
+
+    def __repr__(self) -> str:
+        return f"Truth({float(self):.6g}, error={self.error:.2g})"
+
+    def __str__(self) -> str:
+        return str(float(self))
+
+
+@dataclass(frozen=True)
+class _Step:
+    """What happened to the subjects who were still there."""
+
+    subjects: Ints
+    states: Columns
+    action: Ints
+    propensity: Floats
+    reward: Floats
+    ended: Bools
+    can_end: bool
+    following: Columns
+
+
+class Environment:
+    """A process to simulate studies from. Its functions act on all the subjects at once.
+
+    Parameters
+    ----------
+    initial : callable
+        ``initial(rng, n)`` returns a dict from each state variable to an array of n values.
+    step : callable
+        ``step(rng, state, action)`` takes such a dict and an array of labels. It returns the next
+        state and the rewards, and optionally a third array that is true where the process ends.
+    actions : sequence
+        The actions' labels.
+    behavior : policy or callable, optional
+        What chooses actions in a study, uniformly at random by default. A function takes the
+        state's dict and returns a matrix of probabilities, with a column for each action.
+    optimal : policy, optional
+        The best policy, if it is known.
+    hidden : sequence of str
+        State variables that the simulated tables leave out.
+
+    Examples
+    --------
+    >>> def initial(rng, n):
+    ...     return {"mood": rng.normal(size=n)}
+    >>> def step(rng, state, action):
+    ...     mood = 0.5 * state["mood"] + action + rng.normal(size=len(action))
+    ...     return {"mood": mood}, mood
+    >>> env = Environment(initial, step, actions=[0, 1])
+    >>> env.simulate(n=3, horizon=10).shape
+    (33, 5)
+    >>> round(env.value(1, gamma=0.5), 1)  # exactly 8/3
+    2.7
+    """
+
+    def __init__(
+        self,
+        initial: Callable[[np.random.Generator, int], Mapping[str, Any]],
+        step: Callable[[np.random.Generator, Columns, Array], tuple[Any, ...]],
+        actions: Sequence[Any] = (0, 1),
+        behavior: Any = None,
+        *,
+        optimal: Any = None,
+        hidden: Sequence[str] = (),
+        name: str = "a simulated process",
+    ) -> None:
+        if not callable(initial) or not callable(step) or not 0 < len(set(actions)) == len(actions):
+            raise RLInferError(
+                "An Environment needs the functions initial(rng, n) and step(rng, state, action), "
+                "and a list of distinct actions."
+            )
+        self.initial, self.step, self.actions, self.name = initial, step, list(actions), name
+        self.optimal, self.hidden, self._behavior = optimal, tuple(hidden), behavior
+        self._actions = Actions("action", tuple(actions))
+
+    def __repr__(self) -> str:
+        return f"<Environment: {self.name}>"
+
+    @cached_property
+    def variables(self) -> list[str]:
+        """The state variables that a simulated table holds."""
+        names = [
+            name for name in self._first(np.random.default_rng(0), 2) if name not in self.hidden
+        ]
+        if clashes := [name for name in names if name in _RESERVED]:
+            raise RLInferError(f"Rename the state variables {listed(clashes)}: tables use them.")
+        return names
+
+    @property
+    def formula(self) -> str:
+        """The formula that gives all of `variables` the automatic sieve."""
+        names = (name if name.isidentifier() else f"`{name}`" for name in self.variables)
+        return f"reward ~ {' + '.join(names) or 1} | action | id | t"
+
+    def behavior(self, states: Any) -> pd.DataFrame:
+        """Return the behavior's probabilities: a policy for `fit`, or a method's `propensity`."""
+        frame = as_frame(states, "states")
+        shares = self._actor(None)(as_columns(frame, len(frame)))
+        return pd.DataFrame(shares, frame.index, self.actions)
+
+    def simulate(
+        self, n: int, horizon: int, policy: Any = None, seed: Any = 0, *, propensity: bool = False
+    ) -> pd.DataFrame:
+        """Simulate `n` subjects for `horizon` decisions under `policy`, or else the behavior.
+
+        The columns are `id`, `t`, the state, `action` and `reward`; `terminal` if the process can
+        end; and on request the `propensity` of the action taken. A subject who is still there at
+        the end has one more row, with the state alone.
+        """
+        rng = np.random.default_rng(seed)
+        states = self._first(rng, whole_number("n", n))
+        table, _ = self._run(rng, states, self._actor(policy), whole_number("horizon", horizon))
+        return table if propensity else table.drop(columns="propensity")
+
+    def value(
+        self,
+        policy: Any = "behavior",
+        gamma: float = 0.5,
+        reference: Any = None,
+        *,
+        episodes: int = 200_000,
+        seed: int = 0,
+    ) -> Truth:
+        """Return a policy's value from the first states, or from a table or dict of states.
+
+        It is the mean over `episodes` simulated ones, unless the scenario has an exact method.
+        """
+        gamma = number_in("gamma", gamma, 0, 1, "[)")
+        rng, act = np.random.default_rng(seed), self._actor(policy)
+        states, groups = self._first(rng, whole_number("episodes", episodes, 2)), 1
+        if reference is not None:
+            given = self._given(reference)
+            groups = len(given)
+            repeats = max(-(-episodes // groups), 2)
+            states = self._first(rng, episodes := groups * repeats)
+            states |= {name: np.tile(given[name].to_numpy(), repeats) for name in self.variables}
+        totals = np.zeros(episodes)
+        horizon = math.ceil(math.log(1e-5) / math.log(gamma)) if gamma else 1
+        for time, step in enumerate(self._steps(rng, states, act, horizon)):
+            totals[step.subjects] += gamma**time * step.reward
+        variance = totals.reshape(-1, groups).var(axis=0, ddof=1).mean()
+        return Truth(totals.mean(), math.sqrt(variance / episodes))
+
+    def _given(self, reference: Any) -> pd.DataFrame:
+        frame = as_frame(reference, "reference")
+        if not len(frame) or any(name not in frame for name in self.variables):
+            raise RLInferError(
+                f"`reference` needs a row, and the columns {listed(self.variables)}."
+            )
+        return frame
+
+    def _first(self, rng: np.random.Generator, n: int) -> Columns:
+        return as_columns(self.initial(rng, n), n)
+
+    def _actor(self, policy: Any) -> Actor:
+        """Return the function from states to probabilities."""
+        if policy is None or (isinstance(policy, str) and policy in BEHAVIOR):
+            behavior, count = self._behavior, len(self.actions)
+            if behavior is None:
+                return lambda states: np.full((len(next(iter(states.values()))), count), 1 / count)
+            return behavior if callable(behavior) else self._actor(behavior)
+        if getattr(policy, "__name__", policy) == OPTIMAL and not callable(policy):
+            if self.optimal is None:
+                raise RLInferError(
+                    f"The optimal policy of {self.name} is not known. Give it to the Environment "
+                    "as `optimal`, or give the study its `truth`."
+                )
+            policy = self.optimal
+        return bind_policy(policy, self._actions, self.variables)
+
+    def _steps(
+        self, rng: np.random.Generator, states: Columns, act: Actor, horizon: int
+    ) -> Iterator[_Step]:
+        labels = self._actions.decode(np.arange(len(self.actions)))
+        subjects = np.arange(len(next(iter(states.values()))))
+        for _ in range(horizon):
+            size = len(subjects)
+            shares = np.asarray(act(states))
+            if shares.shape != (size, len(labels)):
+                raise RLInferError(
+                    f"`behavior` must return probabilities of shape (n, {len(labels)}), one column "
+                    f"for each action, not {shares.shape}."
+                )
+            action = (shares.cumsum(axis=1)[:, :-1] <= rng.random((size, 1))).sum(axis=1)
+            following, reward, *ending = self.step(rng, states, labels[action])
+            following = as_columns(following, size)
+            ended = np.broadcast_to(ending[0] if ending else False, size).astype(bool)
+            propensity, reward = shares[np.arange(size), action], np.broadcast_to(reward, size)
+            if ended.any():
+                following = {name: values[~ended] for name, values in following.items()}
+            yield _Step(
+                subjects, states, action, propensity, reward, ended, bool(ending), following
+            )
+            states, subjects = following, subjects[~ended]
+            if not len(subjects):
+                return
+
+    def _run(
+        self, rng: np.random.Generator, states: Columns, act: Actor, horizon: int
+    ) -> tuple[pd.DataFrame, Columns]:
+        """Return the table of one run, and the states of the subjects who are left."""
+        steps = list(self._steps(rng, states, act, horizon))
+        last = steps[-1]
+        left = last.subjects[~last.ended]
+
+        def stacked(field: str, final: Any) -> Array:
+            return np.concatenate(
+                [*(getattr(s, field) for s in steps), np.broadcast_to(final, len(left))]
+            )
+
+        times = np.repeat(np.arange(len(steps) + 1), [*(len(s.subjects) for s in steps), len(left)])
+        columns = {"id": stacked("subjects", left) + 1, "t": times}
+        for name in self.variables:
+            columns[name] = np.concatenate([*(s.states[name] for s in steps), last.following[name]])
+        labels = pd.Series([*self.actions, np.nan]).to_numpy()
+        columns["action"] = labels[stacked("action", -1)]
+        columns["reward"] = stacked("reward", np.nan)
+        if last.can_end:
+            columns["terminal"] = stacked("ended", False)
+        columns["propensity"] = stacked("propensity", np.nan)
+        order = np.argsort(columns["id"], kind="stable")
+        return pd.DataFrame(
+            {name: values[order] for name, values in columns.items()}
+        ), last.following

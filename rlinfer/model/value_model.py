@@ -1,0 +1,225 @@
+"""`fit` and `ValueModel`."""
+
+import inspect
+from collections.abc import Hashable, Mapping
+from typing import Any
+
+from rlinfer.design.build import Design, build_design
+from rlinfer.design.expression import caller_variables
+from rlinfer.design.layout import Layout
+from rlinfer.design.names import Names
+from rlinfer.design.sieve import EXPONENT
+from rlinfer.design.tables import as_table
+from rlinfer.errors import warn
+from rlinfer.model.estimation import estimate
+from rlinfer.model.options import Options
+from rlinfer.model.request import read_request
+from rlinfer.policies import Reader
+from rlinfer.progress import Progress
+from rlinfer.results import ValueResults
+
+
+class ValueModel:
+    """A table read by a formula, to be fitted as often as you like.
+
+    The arguments are those of `fit`.
+
+    Examples
+    --------
+    >>> import rlinfer as rl
+    >>> data = rl.environments.scenario("B").simulate(n=25, horizon=30, seed=0)
+    >>> model = rl.ValueModel(data, "reward ~ x1 + x2 | action | id | t")
+    >>> model.nobs, model.actions
+    (750, [0, 1])
+    >>> [model.fit("x1 > 0", gamma=gamma).gamma for gamma in (0.3, 0.7)]
+    [0.3, 0.7]
+    """
+
+    def __init__(
+        self,
+        data: Any,
+        formula: str,
+        *,
+        terminal: Hashable | None = None,
+        available: Hashable | Mapping[Any, Hashable] | None = None,
+        next_state: Mapping[Hashable, Hashable] | None = None,
+        step: Any = "auto",
+        max_gap: Any = None,
+        missing: str = "drop",
+    ) -> None:
+        self.formula = formula
+        self._table = as_table(data)
+        self._layout = Layout(terminal, available, next_state, step, max_gap, missing)
+        self._context = caller_variables()
+        self._design = self._build()
+
+    @property
+    def nobs(self) -> int:
+        """The number of transitions."""
+        return self._design.account.used
+
+    @property
+    def actions(self) -> list[Any]:
+        """The actions' labels, in order."""
+        return list(self._design.space.actions.labels)
+
+    @property
+    def account(self) -> dict[str, int]:
+        """The number of input rows with each fate."""
+        return dict(self._design.account.fates)
+
+    def fit(
+        self,
+        policy: Any = None,
+        *,
+        gamma: float = 0.5,
+        reference: Any = "initial",
+        cov_type: str = "HC2",
+        ridge: float = 0.0,
+        method: Any = "sieve",
+        checks: bool = True,
+        basis_exponent: float = EXPONENT,
+        seed: int = 0,
+        progress: Progress = "auto",
+    ) -> ValueResults:
+        """Estimate the values of policies. The arguments are those of `rlinfer.fit`."""
+        options = Options.read(
+            gamma, reference, cov_type, ridge, method, checks, basis_exponent, seed, progress
+        )
+        design = self._design
+        reader = self._reader(self._context | caller_variables())
+        request = read_request(policy, reader, design, options.method)
+        if request.needs_rebuilding(design):
+            design = self._build(request.inputs, request.reserved)
+        results = estimate(design, request.settled(design), reader, options)
+        for note in results._record.notes:
+            if note.failed:
+                warn(note.text)
+        return results
+
+    def __repr__(self) -> str:
+        return f"<ValueModel {self.formula!r} on {self.nobs:,} transitions>"
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Keep, of the caller's variables, only those that the formula uses."""
+        formula = self._design.formula
+        expressions = (formula.reward, formula.action, *formula.variables)
+        used = {name for expression in expressions for name in expression.context}
+        context = {k: v for k, v in self._context.items() if k in used and not inspect.ismodule(v)}
+        return vars(self) | {"_context": context}
+
+    def _build(self, *carry_and_reserve: Any) -> Design:
+        return build_design(
+            self._table, self.formula, self._layout, self._context, *carry_and_reserve
+        )
+
+    def _reader(self, context: Mapping[str, Any]) -> Reader:
+        space = self._design.space
+        return Reader(Names(self._table.columns), space.inputs, space.actions, context)
+
+
+def fit(
+    data: Any,
+    formula: str,
+    *,
+    policy: Any = None,
+    gamma: float = 0.5,
+    reference: Any = "initial",
+    terminal: Hashable | None = None,
+    available: Hashable | Mapping[Any, Hashable] | None = None,
+    next_state: Mapping[Hashable, Hashable] | None = None,
+    step: Any = "auto",
+    max_gap: Any = None,
+    missing: str = "drop",
+    cov_type: str = "HC2",
+    ridge: float = 0.0,
+    method: Any = "sieve",
+    checks: bool = True,
+    basis_exponent: float = EXPONENT,
+    seed: int = 0,
+    progress: Progress = "auto",
+) -> ValueResults:
+    """Estimate how good policies are, with intervals and tests, from a long table.
+
+    A policy's value is the expected sum of rewards, discounted by `gamma`, if it were followed
+    from now on. Formulas and policy expressions are Python code: do not take them from strangers.
+
+    Parameters
+    ----------
+    data : DataFrame
+        One row for each subject and decision; pandas, Polars, pyarrow or Dask. It is not modified.
+    formula : str
+        ``"reward ~ state | action | id"``, and ``| time`` unless the rows are in time order.
+    policy : policy, list or dict, optional
+        "behavior", "optimal" or `Optimal`, an action's label, an expression, `rule`,
+        `randomized`, `epsilon_greedy`, a function of a DataFrame of states, a fitted classifier
+        or a learned policy. A dict names them. By default: the behavior, each constant action
+        (if there are at most 10), and "optimal".
+    gamma : float
+        The discount, in [0, 1).
+    reference : "initial", "pooled", DataFrame or dict
+        The starting states to average over: the population that the episodes' first states were
+        drawn from; all observed states; the given states; or one state.
+    terminal : column, optional
+        True where the process ends for good after this row's reward.
+    available : column or dict, optional
+        False where treatment was impossible; or a dict from each action to such a column.
+    next_state : dict, optional
+        From each state column to its next-step column, if a row holds a whole transition.
+    step : "auto", "irregular", number or pandas offset
+        The clock. On a regular one, only rows one step apart form a transition.
+    max_gap : number or length of time, optional
+        The longest step that still joins two rows on an irregular clock.
+    missing : {"drop", "raise"}
+        Whether to lose, and count, the transitions that need a missing cell.
+    cov_type : {"HC2", "HC0", "cluster"}
+        HC0 is the paper's, and HC2 corrects it for leverage. "cluster" is by subject.
+    ridge : float
+        A penalty on the variation of Q, for a nearly singular equation.
+    method : {"sieve", "drl", "ipw", "aipw"}, `DRL`, `IPW` or `AIPW`
+        The estimator for fixed policies.
+    checks : bool
+        Whether to run the basis and Markov checks, which refit the model. The others always run.
+    basis_exponent : float
+        The automatic sieve has about N ** `basis_exponent` functions for each action.
+    seed : int
+        For the learners, cross-fitting and random orderings. Equal calls give equal numbers.
+    progress : bool or "auto"
+        Whether to show a progress bar; "auto" does for long work in a terminal or notebook.
+
+    Returns
+    -------
+    ValueResults
+
+    Examples
+    --------
+    >>> import rlinfer as rl
+    >>> data = rl.environments.scenario("B").simulate(n=50, horizon=60, seed=0)
+    >>> results = rl.fit(data, "reward ~ x1 + x2 | action | id | t", policy=["behavior", "x1 > 0"])
+    >>> results.nobs
+    3000
+    >>> results.compare("x1 > 0", "behavior").conf_low > 0
+    True
+    """
+    model = ValueModel(
+        data,
+        formula,
+        terminal=terminal,
+        available=available,
+        next_state=next_state,
+        step=step,
+        max_gap=max_gap,
+        missing=missing,
+    )
+    return model.fit(
+        policy,
+        gamma=gamma,
+        reference=reference,
+        cov_type=cov_type,
+        ridge=ridge,
+        method=method,
+        checks=checks,
+        basis_exponent=basis_exponent,
+        seed=seed,
+        progress=progress,
+    )

@@ -1,0 +1,106 @@
+"""Linear hypotheses about the values, read and reported as statsmodels does."""
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from formulaic.utils.constraints import LinearConstraints
+from scipy import special
+from statsmodels.stats.contrast import ContrastResults
+
+from rlinfer.arrays import Floats
+from rlinfer.design.names import check_size
+from rlinfer.errors import RLInferError, listed, shown
+from rlinfer.policies import BEHAVIOR
+from rlinfer.results.inference import Inference
+
+
+class TTest(ContrastResults):  # type: ignore[misc]
+    """statsmodels' result of a t test, with each contrast's own degrees of freedom."""
+
+    def __init__(self, inference: Inference, matrix: Floats, nulls: Floats) -> None:
+        self._inference, self._matrix = inference, matrix
+        tests = [inference.test(row, null=null) for row, null in zip(matrix, nulls, strict=True)]
+        effect, sd, t, p_value = np.array([list(test.values()) for test in tests]).T[:4]
+        df = np.array([inference.degrees_of_freedom(row) for row in matrix])
+        super().__init__(effect=effect, sd=sd, t=t, df_denom=df)
+        self.pvalue = np.squeeze(p_value)
+
+    def conf_int(self, alpha: float = 0.05) -> Floats:
+        tests = [self._inference.test(row, alpha) for row in self._matrix]
+        return np.array([[test.conf_low, test.conf_high] for test in tests])
+
+
+def wald_test(inference: Inference, matrix: Floats, nulls: Floats, use_f: bool) -> ContrastResults:
+    """Test all the rows at once, by Hotelling's approximation or else by chi-square."""
+    tests = []
+    df = min(min(map(inference.degrees_of_freedom, matrix)), 1e12)
+    rank = int(np.linalg.matrix_rank(matrix))
+    for rows in inference.by_ordering(matrix):
+        covariance = rows @ inference.covariance.matrix @ rows.T
+        scale = np.sqrt(np.square(rows) @ np.diag(inference.covariance.matrix))
+        scale[scale == 0] = 1.0
+        variances, directions = np.linalg.eigh(covariance / scale / scale[:, None])
+        kept = variances > 1e-11
+        rank = int(kept.sum())
+        gaps = ((rows @ inference.values - nulls) / scale) @ directions[:, kept]
+        tests.append(np.sum(gaps**2 / variances[kept]))
+    wald = float(np.median(tests)) if tests and rank else np.nan
+    if use_f:
+        df_denom = max(df - rank + 1, 1.0)
+        statistic = wald * df_denom / (df * max(rank, 1))
+        result = ContrastResults(F=statistic, df_num=rank, df_denom=df_denom)
+        p_value = special.fdtrc(rank, df_denom, statistic)
+    else:
+        result = ContrastResults(
+            statistic=wald, df_denom=rank, distribution="chi2", distargs=(rank,)
+        )
+        p_value = special.chdtrc(rank, wald)
+    result.pvalue = np.minimum(p_value * min(len(tests), 2), 1.0)
+    return result
+
+
+def read_hypotheses(hypotheses: Any, inference: Inference) -> tuple[Floats, Floats]:
+    """Return R and q of Rθ = q from text, a list of texts, a matrix or a pair (R, q)."""
+    names = inference.names
+    if isinstance(hypotheses, str):
+        hypotheses = [hypotheses]
+    try:
+        if isinstance(hypotheses, Sequence) and all(isinstance(text, str) for text in hypotheses):
+            hypotheses = ", ".join(_aliased(text, inference) for text in hypotheses)
+        aliases = [f"policy_{index}" for index in range(len(names))]
+        found = LinearConstraints.from_spec(hypotheses, variable_names=aliases)
+        matrix = np.atleast_2d(np.array(found.constraint_matrix, dtype=float))
+        if not matrix.any(axis=1).all() or not matrix.size:
+            raise ValueError("a hypothesis names no policy")
+    except RLInferError:
+        raise
+    except Exception as error:
+        raise RLInferError(
+            f"The hypothesis cannot be read ({str(error).splitlines()[0]}). Write it as in "
+            f'"a - b = 0", with commas between several, using the names {listed(names, 20)}.'
+        ) from error
+    return matrix, np.array(found.constraint_values, dtype=float).reshape(len(matrix))
+
+
+def _aliased(text: str, inference: Inference) -> str:
+    spellings = set(inference.names) | (
+        set(BEHAVIOR) if set(BEHAVIOR) & {*inference.names} else set()
+    )
+
+    def whole_word(name: str) -> str:
+        start, end = (r"(?<![\w.])", r"(?![\w.])")
+        return start * name[:1].isalnum() + re.escape(name) + end * name[-1:].isalnum()
+
+    literal = "|".join(
+        whole_word(name) for name in sorted(spellings, key=len, reverse=True) if name
+    )
+
+    def alias(match: re.Match[str]) -> str:
+        name = match[0] if match[0] in spellings else match[0].strip("`")
+        return f" policy_{inference.index(name)} "
+
+    aliased = re.sub(rf"{literal}|`[^`]*`|(?<![\w.])[^\W\d][\w.]*", alias, text)
+    check_size(aliased, f"the hypothesis {shown(text)}")
+    return aliased

@@ -1,0 +1,157 @@
+"""Intervals and tests for contrasts of the policies' values."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+from rlinfer.arguments import number_in, one_of
+from rlinfer.arrays import Floats, Ints
+from rlinfer.errors import RLInferError, nearest
+from rlinfer.estimators.covariance import Covariance
+from rlinfer.policies import BEHAVIOR
+
+ALTERNATIVES = {
+    "two-sided": "two-sided",
+    "greater": "greater",
+    "larger": "greater",
+    "less": "less",
+    "smaller": "less",
+}
+
+
+@dataclass(frozen=True)
+class Comparison(Mapping[str, float]):
+    """An estimate with its test and interval. The fields can also be read as keys.
+
+    Examples
+    --------
+    >>> found = Comparison(1.0, 0.5, 2.0, 0.046, 0.02, 1.98)
+    >>> found.estimate == found["estimate"]
+    True
+    """
+
+    estimate: float
+    std_error: float
+    statistic: float
+    p_value: float
+    conf_low: float
+    conf_high: float
+
+    def __getitem__(self, key: str) -> float:
+        value: float = asdict(self)[key]
+        return value
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(asdict(self))
+
+    def __len__(self) -> int:
+        return len(asdict(self))
+
+
+def infer(
+    estimate: Floats,
+    std_error: Floats,
+    df: Floats,
+    alpha: float = 0.05,
+    alternative: str = "two-sided",
+    null: float = 0.0,
+) -> dict[str, Any]:
+    """Return `Comparison`'s fields from t distributions. The first axis runs over orderings.
+
+    Several orderings give the median estimate, twice the median p-value, and the medians of
+    the ends of the 1 − α/2 intervals, all of which hold however the orderings are related.
+    """
+    number_in("alpha", alpha, 0, 1)
+    number_in("margin", null, -np.inf, np.inf)
+    side = ALTERNATIVES[one_of("alternative", alternative, ALTERNATIVES)]
+    price = 2 if len(estimate) > 1 else 1
+    tails = 2 if side == "two-sided" else 1
+    df = np.minimum(df, 1e12)
+    with np.errstate(divide="ignore", invalid="ignore"):
+        statistic = (estimate - null) / std_error
+    extreme = {"two-sided": np.abs(statistic), "greater": statistic, "less": -statistic}[side]
+    reach = -special.stdtrit(df, alpha / tails / price) * std_error
+    fields = {
+        "estimate": estimate,
+        "std_error": std_error,
+        "statistic": statistic,
+        "p_value": np.minimum(price * tails * special.stdtr(df, -extreme), 1.0),
+        "conf_low": estimate - (np.inf if side == "less" else reach),
+        "conf_high": estimate + (np.inf if side == "greater" else reach),
+    }
+    return {
+        name: values[0] if price == 1 else np.median(values, 0) for name, values in fields.items()
+    }
+
+
+@dataclass(frozen=True)
+class Inference:
+    """Joint estimates. `columns[r, p]` is policy p's among them in ordering r, or -1 for none."""
+
+    names: tuple[str, ...]
+    columns: Ints
+    values: Floats
+    covariance: Covariance
+
+    def index(self, name: str) -> int:
+        """Return a policy's position. Either spelling of "behavior" finds it."""
+        for spelling in (name, *(BEHAVIOR if name in BEHAVIOR else ())):
+            if spelling in self.names:
+                return self.names.index(spelling)
+        raise RLInferError(f"No policy here is named `{name}`. {nearest(name, self.names)}")
+
+    def weights(self, a: str, b: str | None = None) -> Floats:
+        """Return the contrast for the value of `a`, less that of `b`."""
+        weights = np.zeros(len(self.names))
+        weights[self.index(a)] += 1
+        if b is not None:
+            weights[self.index(b)] -= 1
+        return weights
+
+    def by_ordering(self, contrasts: Floats) -> list[Floats]:
+        """Spell contrasts of policies as contrasts of `values`, once for each ordering."""
+        involved = np.flatnonzero(np.any(contrasts != 0, axis=0))
+        versions = dict.fromkeys(map(tuple, self.columns[:, involved]))
+        if any(column < 0 for columns in versions for column in columns):
+            return []
+        identity = np.eye(len(self.values))
+        return [contrasts[:, involved] @ identity[list(columns)] for columns in versions]
+
+    def test(
+        self,
+        contrast: Floats,
+        alpha: float = 0.05,
+        alternative: str = "two-sided",
+        null: float = 0.0,
+    ) -> Comparison:
+        found = np.array([self._moments(row[0]) for row in self.by_ordering(contrast[None])])
+        estimate, std_error, df = found.T if len(found) else np.full((3, 1), np.nan)
+        fields = infer(estimate, std_error, df, alpha, alternative, null)
+        return Comparison(**{name: float(value) for name, value in fields.items()})
+
+    def degrees_of_freedom(self, contrast: Floats) -> float:
+        each = [self._moments(row[0])[2] for row in self.by_ordering(contrast[None])]
+        return min(each, default=np.nan)
+
+    @property
+    def matrix(self) -> Floats:
+        """The policies' covariance matrix: over several orderings, the median."""
+        padded = np.pad(self.covariance.matrix, (0, 1), constant_values=np.nan)
+        matrix: Floats = np.median([padded[np.ix_(row, row)] for row in self.columns], axis=0)
+        return matrix
+
+    def _moments(self, contrast: Floats) -> tuple[float, float, float]:
+        matrix = self.covariance.matrix
+        estimate, variance = contrast @ self.values, contrast @ matrix @ contrast
+        # Two policies that act alike differ by rounding alone, which must not look significant.
+        if variance <= 1e-13 * (contrast**2 @ np.diag(matrix)):
+            negligible = abs(estimate) <= 1e-9 * (np.abs(contrast) @ np.abs(self.values))
+            return 0.0 if negligible else float(estimate), 0.0, np.inf
+        return (
+            float(estimate),
+            float(np.sqrt(variance)),
+            self.covariance.degrees_of_freedom(contrast),
+        )

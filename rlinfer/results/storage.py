@@ -1,0 +1,142 @@
+"""Results on disk: a zip archive of one JSON document, with no pickle, code or subject rows."""
+
+import io
+import json
+import math
+import os
+import zipfile
+import zlib
+from collections.abc import Mapping
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from rlinfer.arrays import Floats
+from rlinfer.diagnostics.notes import Note
+from rlinfer.errors import RLInferError
+from rlinfer.estimators.covariance import Covariance, Powers
+from rlinfer.files.atomic import write_atomically
+from rlinfer.results.inference import Inference
+from rlinfer.results.record import Record
+
+FORMAT, VERSION = "rlinfer-results", 1
+MEMBER = "results.json"
+LARGEST = 256 * 2**20
+_SCALARS = {
+    "formula": str,
+    "reward": str,
+    "gamma": float,
+    "cov_type": str,
+    "nobs": int,
+    "subjects": int,
+}
+
+
+def write_record(record: Record, path: str | os.PathLike[str]) -> None:
+    inference = record.inference
+    document = {
+        "format": FORMAT,
+        "version": VERSION,
+        **{name: getattr(record, name) for name in _SCALARS},
+        "baseline": record.baseline,
+        "policies": inference.names,
+        "columns": inference.columns,
+        "values": inference.values,
+        "covariance": asdict(inference.covariance),
+        "facts": record.facts,
+        "notes": [asdict(note) for note in record.notes],
+        "diagnostics": record.diagnostics.to_dict("list"),
+        "blocks": None if record.blocks is None else record.blocks.to_dict("list"),
+    }
+    archive = io.BytesIO()
+    with zipfile.ZipFile(archive, "w") as file:
+        # A member without a date makes equal results give equal bytes.
+        text = json.dumps(_plain(document), allow_nan=False)
+        file.writestr(zipfile.ZipInfo(MEMBER), text, zipfile.ZIP_DEFLATED)
+    write_atomically(path, archive.getvalue())
+
+
+def read_record(path: str | os.PathLike[str]) -> Record:
+    try:
+        with zipfile.ZipFile(Path(path).expanduser()) as archive, archive.open(MEMBER) as member:
+            text = member.read(LARGEST + 1)
+        if len(text) > LARGEST:
+            raise ValueError(f"it unpacks to more than {LARGEST // 2**20} MB")
+        document = json.loads(text)
+        if document["format"] != FORMAT or type(document["version"]) is not int:
+            raise ValueError("it is of another format")
+        if document["version"] > VERSION:
+            raise RLInferError(
+                f"`{path}` has format version {document['version']}, and this release reads up to "
+                f"version {VERSION}. Upgrade rlinfer to open it."
+            )
+        return _record(document)
+    except RLInferError:
+        raise
+    except (FileNotFoundError, IsADirectoryError, PermissionError) as error:
+        raise RLInferError(f"Cannot open `{path}`: {error.strerror}. Check the path.") from error
+    except (
+        *(zipfile.BadZipFile, zlib.error, OSError, EOFError, RuntimeError),
+        *(ValueError, LookupError, TypeError, AttributeError, OverflowError),
+    ) as error:
+        raise RLInferError(
+            f"`{path}` is damaged, or was not written by results.save ({error}). Restore it from "
+            "a copy, or fit and save again."
+        ) from error
+
+
+def _record(document: Mapping[str, Any]) -> Record:
+    names = tuple(map(str, document["policies"]))
+    values = _numbers(document["values"], -1)
+    columns = np.array(document["columns"], dtype=int).reshape(-1, len(names))
+    if not columns.size or columns.min() < -1 or columns.max() >= len(values):
+        raise ValueError("its policies and estimates do not match")
+    if document["baseline"] not in (None, *names):
+        raise ValueError("its baseline is not among its policies")
+    stored, square = document["covariance"], (len(values), len(values))
+    rows, units = (
+        Powers(**{name: _numbers(matrix, square) for name, matrix in stored[part].items()})
+        for part in ("rows", "units")
+    )
+    scalars = int(stored["count"]), float(stored["inflation"]), float(stored["unit"])
+    diagnostics = {
+        key: _numbers(column, len(names)) for key, column in document["diagnostics"].items()
+    }
+    if not {"support", "effective_n"} <= diagnostics.keys():
+        raise ValueError("its diagnostics are incomplete")
+    blocks = document["blocks"]
+    if blocks is not None:
+        blocks = pd.DataFrame({key: _column(key, cells) for key, cells in blocks.items()})
+    return Record(
+        inference=Inference(names, columns, values, Covariance(rows, units, *scalars)),
+        **{name: kind(document[name]) for name, kind in _SCALARS.items()},
+        baseline=document["baseline"],
+        facts=[(str(label), str(value)) for label, value in document["facts"]],
+        notes=[Note(str(n["check"]), str(n["text"]), bool(n["failed"])) for n in document["notes"]],
+        diagnostics=pd.DataFrame(diagnostics, pd.Index(names, name="policy")),
+        blocks=blocks,
+    )
+
+
+def _numbers(cells: Any, shape: int | tuple[int, int]) -> Floats:
+    return np.array(cells, dtype=float).reshape(shape)
+
+
+def _column(name: str, cells: list[Any]) -> Any:
+    if name == "policy":
+        return list(map(str, cells))
+    return cells if all(type(cell) is int for cell in cells) else _numbers(cells, -1)
+
+
+def _plain(value: Any) -> Any:
+    """Turn arrays into lists, and the numbers that JSON lacks into "nan", "inf" and "-inf"."""
+    if isinstance(value, np.ndarray | np.generic):
+        return _plain(value.tolist())
+    if isinstance(value, Mapping):
+        return {key: _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    return str(value) if isinstance(value, float) and not math.isfinite(value) else value
