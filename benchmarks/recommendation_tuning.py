@@ -3,8 +3,9 @@
     python benchmarks/recommendation_tuning.py
 
 The candidates are an orthogonal array over three levels of each setting. Each is run on MovieLens
-latest-small and on a synthetic model, at a seed that no published figure uses. The winners are the
-defaults in rlinfer/recsys/settings.py.
+latest-small's likes and on a synthetic model. The best three are also run on latest-small's clicks,
+and the best mean wins. No published figure uses these seeds. The winners are the defaults in
+rlinfer/recsys/settings.py.
 """
 
 import itertools
@@ -37,11 +38,11 @@ def candidates(agent):
         yield recsys.Tuning(CRITIC_RATES[i], actor_rates[(i + j) % 3], explorations[j], supervision)
 
 
-def total_reward(model, reward, agent, tuning):
+def total_reward(model, reward, agent, tuning, seed=SEED):
     study = recsys.run_study(
         model,
         recsys.Configuration(reward),
-        seeds=[SEED],
+        seeds=[seed],
         agents=agent,
         settings=recsys.Settings(tuning={agent: tuning}),
         folder=RUNS,
@@ -55,13 +56,18 @@ def main():
     movielens = recsys.fit_response_model(recsys.read_movielens(OUTSIDE_DATA / "ml_latest_small"))
     synthetic = recsys.synthetic_response_model(seed=SEED)
     for agent in LEVELS:
-        table = pd.DataFrame(
-            asdict(tuning)
-            | {"movielens": total_reward(movielens, "like", agent, tuning)}
-            | {"synthetic": total_reward(synthetic, "click", agent, tuning)}
-            for tuning in candidates(agent)
+        tunings = list(candidates(agent))
+        rewards = pd.DataFrame(
+            {
+                "like": [total_reward(movielens, "like", agent, each) for each in tunings],
+                "synthetic": [total_reward(synthetic, "click", agent, each) for each in tunings],
+            }
         )
-        table["mean"] = table[["movielens", "synthetic"]].mean(axis=1)
+        for finalist in rewards.mean(axis=1).nlargest(3).index:
+            again = total_reward(movielens, "click", agent, tunings[finalist], seed=SEED + 1)
+            rewards.loc[finalist, "click"] = again
+        rewards["mean"] = rewards.mean(axis=1, skipna=False)
+        table = pd.DataFrame(map(asdict, tunings)).join(rewards)
         ranked = table.sort_values("mean", ascending=False).to_string(index=False)
         print(f"{agent}, best first\n{ranked}\n", flush=True)
 

@@ -44,12 +44,12 @@ class Tuning:
 
 # The winners of `python benchmarks/recommendation_tuning.py`.
 _TUNED = {
-    "RLCP": Tuning(1e-3, 1e-4, 0.03),
-    "RLCP-Single": Tuning(1e-3, 1e-4, 0.03),
-    "A2C": Tuning(1e-3, 3e-4, 0.01),
-    "DDPG": Tuning(1e-3, 1e-4, 0.3),
-    "TD3": Tuning(1e-3, 1e-4, 0.3),
-    "HAC": Tuning(1e-3, 1e-4, 0.3),
+    "RLCP": Tuning(2e-3, 1e-3, 0.1),
+    "RLCP-Single": Tuning(2e-3, 1e-4, 0.3),
+    "A2C": Tuning(2e-3, 1e-3, 0.1),
+    "DDPG": Tuning(2e-3, 3e-5, 1.0),
+    "TD3": Tuning(5e-4, 3e-5, 0.3),
+    "HAC": Tuning(8e-3, 1e-4, 1.0, supervision=0.01),
 }
 
 
