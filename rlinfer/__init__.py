@@ -9,8 +9,10 @@ from rlinfer.files import read_table
 from rlinfer.finite import FiniteMDP
 from rlinfer.learners import FQI, GGQ, DoubleFQI, LearnedPolicy
 from rlinfer.model import ValueModel, fit
+from rlinfer.online import OnlineEvaluation
 from rlinfer.policies import always, epsilon_greedy, randomized, rule
 from rlinfer.results import Comparison, ValueResults, load
+from rlinfer.studies import coverage_study, plan_sample_size, select_basis
 
 __version__ = "0.1.0"
 
@@ -25,6 +27,7 @@ __all__ = [
     "DoubleFQI",
     "FiniteMDP",
     "LearnedPolicy",
+    "OnlineEvaluation",
     "Optimal",
     "RLInferError",
     "RLInferWarning",
@@ -32,12 +35,15 @@ __all__ = [
     "ValueModel",
     "ValueResults",
     "always",
+    "coverage_study",
     "datasets",
     "environments",
     "epsilon_greedy",
     "fit",
     "load",
+    "plan_sample_size",
     "randomized",
     "read_table",
     "rule",
+    "select_basis",
 ]

@@ -3,7 +3,9 @@
 import difflib
 import inspect
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 
 import numpy as np
 
@@ -16,8 +18,23 @@ class RLInferWarning(UserWarning):
     """A reason to doubt a result. The message names the remedy."""
 
 
+_SILENCED = ContextVar("silenced", default=False)
+
+
+@contextmanager
+def silenced() -> Iterator[None]:
+    """Hold back our warnings in this thread, for a loop that reads the notes itself."""
+    token = _SILENCED.set(True)
+    try:
+        yield
+    finally:
+        _SILENCED.reset(token)
+
+
 def warn(message: str) -> None:
     """Raise an `RLInferWarning` that points at the user's line rather than ours."""
+    if _SILENCED.get():
+        return
     level, frame = 1, inspect.currentframe()
     while frame is not None and frame.f_globals.get("__name__", "").split(".")[0] == "rlinfer":
         level, frame = level + 1, frame.f_back

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from rlinfer.design.names import Names, check_size
+from rlinfer.design.names import Names, check_size, quoted
 from rlinfer.design.rewriting import BUILT_IN, Input, Rewriter
 from rlinfer.errors import RLInferError, shown
 
@@ -30,16 +30,20 @@ class _Module:
 
 @dataclass(frozen=True)
 class Expression:
-    """An expression whose `source` calls its `inputs` ``_input0``, ``_input1`` and so on."""
+    """An expression whose `source` calls its `inputs` ``_input0``, ``_input1`` and so on.
+
+    `text` is for reading, and `written` is the same with backticks where a formula needs them.
+    """
 
     source: str
     inputs: tuple[Input, ...]
     text: str = field(compare=False)
+    written: str = field(compare=False)
     context: Mapping[str, Any] = field(default_factory=dict, compare=False)
 
     @classmethod
     def of_column(cls, column: Hashable) -> "Expression":
-        return cls("_input0", (Input(column),), str(column))
+        return cls("_input0", (Input(column),), str(column), quoted(column))
 
     @classmethod
     def parse(cls, text: str, names: Names, context: Mapping[str, Any], role: str) -> "Expression":
@@ -56,7 +60,9 @@ class Expression:
             name: _Module(value.__name__) if isinstance(value, ModuleType) else value
             for name, value in rewriter.used.items()
         }
-        return cls(source, tuple(rewriter.inputs), text, used)
+        return cls(
+            source, tuple(rewriter.inputs), text, names.restore(ast.unparse(tree), quoted), used
+        )
 
     @property
     def is_column(self) -> bool:

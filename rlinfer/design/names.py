@@ -1,7 +1,8 @@
 """Column names inside formulas, swapped for aliases so that a name is never run as code."""
 
 import re
-from collections.abc import Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable
+from typing import Any
 
 from rlinfer.design import limits
 from rlinfer.errors import RLInferError, nearest, shown
@@ -40,9 +41,9 @@ class Names:
         known = match is not None and int(match[1]) < len(self.columns)
         return self.columns[int(match[1])] if match and known else None
 
-    def restore(self, text: str) -> str:
+    def restore(self, text: str, spell: Callable[[Any], str] = str) -> str:
         """Put the user's names back in place of the aliases."""
-        return _ALIAS.sub(lambda match: str(self.column(match[0])), text)
+        return _ALIAS.sub(lambda match: spell(self.column(match[0])), text)
 
     def disguise(self, text: str, role: str, dot: str = ".") -> str:
         """Replace each column in `text` by its alias, and a lone full stop by `dot`."""
@@ -69,6 +70,13 @@ class Names:
             if start in self._position and (called or word == start or pieces[length] == "dt"):
                 return ".".join([self.alias(start), *pieces[length:]])
         return word
+
+
+def quoted(column: Hashable) -> str:
+    """Spell a column's name for a formula."""
+    name = str(column)
+    is_plain = name.replace(".", "_").isidentifier() and name not in _RESERVED
+    return name if is_plain else f"`{name}`"
 
 
 def split_outside_brackets(text: str, separator: str) -> list[str]:

@@ -78,11 +78,11 @@ class StateSpace:
         return states
 
     def read_complete(
-        self, table: Any, argument: str, others: Iterable[Input] = ()
+        self, table: Any, argument: str, others: Iterable[Input] = (), strict: bool = True
     ) -> tuple[pd.Index, "States"]:
         """Code a table or a dict of states in which nothing may be missing, and give its index."""
         frame = as_frame(table, argument)
-        states = self.read(frame, argument, others)
+        states = self.read(frame, argument, others, strict)
         incomplete = ~states.complete()
         for key in self.inputs if incomplete.any() else ():
             lacking = incomplete & np.isnan(states.columns[key])
@@ -116,7 +116,7 @@ def _refuse(
 class States:
     """Rows of coded columns, with a short memory of what was last computed from them."""
 
-    _REMEMBERED = 24
+    _REMEMBERED = 64
 
     def __init__(self, space: StateSpace, columns: Mapping[Input, Floats], size: int) -> None:
         self.space, self.columns, self._size = space, columns, size

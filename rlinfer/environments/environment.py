@@ -12,6 +12,7 @@ import pandas as pd
 from rlinfer.arguments import number_in, whole_number
 from rlinfer.arrays import Array, Bools, Floats, Ints
 from rlinfer.design.actions import Actions
+from rlinfer.design.names import quoted
 from rlinfer.design.tables import as_frame
 from rlinfer.environments.acting import Actor, Columns, as_columns, bind_policy
 from rlinfer.errors import RLInferError, listed
@@ -132,8 +133,7 @@ class Environment:
     @property
     def formula(self) -> str:
         """The formula that gives all of `variables` the automatic sieve."""
-        names = (name if name.isidentifier() else f"`{name}`" for name in self.variables)
-        return f"reward ~ {' + '.join(names) or 1} | action | id | t"
+        return f"reward ~ {' + '.join(map(quoted, self.variables)) or 1} | action | id | t"
 
     def behavior(self, states: Any) -> pd.DataFrame:
         """Return the behavior's probabilities: a policy for `fit`, or a method's `propensity`."""

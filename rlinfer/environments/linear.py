@@ -65,7 +65,8 @@ class LinearScenario(Environment):
             return density
 
         def rewards(first: Floats, second: Floats) -> Floats:
-            return (_SLOPE * (2 * first - second))[..., None] * self._signs - self._costs
+            drift: Floats = _SLOPE * (2 * first - second)[..., None] * self._signs - self._costs
+            return drift
 
         def choose(q_values: Floats, shares: Floats | None) -> Any:
             return q_values.max(axis=-1) if shares is None else (shares * q_values).sum(axis=-1)

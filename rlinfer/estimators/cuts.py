@@ -98,6 +98,20 @@ def column_cut(sample: Sample, key: Input) -> Cut:
     return cut
 
 
+def folds_of(rows: Transitions, count: int, seed: int, by_subject: bool = False) -> list[Bools]:
+    """Return the rows of each fold for cross-fitting: random subjects, or times if they are few."""
+    present, subject = np.unique(rows.subject, return_inverse=True)
+    fold: Ints
+    if by_subject or len(present) >= 2 * count:
+        fold = np.random.default_rng(seed).permutation(len(present))[subject] % count
+    else:
+        fold = _by_time(Sample.of(rows), count).label(rows)
+    folds = [fold == index for index in np.unique(fold)]
+    if len(folds) < 2:
+        raise RLInferError("The transitions are too few to be cut into folds. Use the sieve.")
+    return folds
+
+
 def _by_subject(sample: Sample, count: int, shuffle: int | None) -> Cut:
     rows = sample.gather()
     keys = _keys(rows.ids, shuffle)

@@ -91,6 +91,9 @@ class Equation:
         return np.column_stack(list(map(Span.covers, self.spans, features)))
 
     def choices(self, states: States) -> Choices:
+        return states.remembered(self, lambda: self._choices(states))
+
+    def _choices(self, states: States) -> Choices:
         policy = self.policy
         shares = np.ones((len(states), 1)) if policy is None else policy.probabilities(states)
         covered = self.covered(states)

@@ -26,6 +26,10 @@ class Reference:
     parts: Partitions[Any]
     select: Callable[[Any], States]
 
+    @classmethod
+    def fixed(cls, states: States, description: str) -> "Reference":
+        return cls(description, len(states), False, Partitions([states]), _itself)
+
     def total(self, function: Callable[[States], Sums]) -> Sums:
         """Add up what `function` gives for each chunk of the states."""
         return add_up(self.parts.collect(partial(_total, function, self.select)))
@@ -59,7 +63,7 @@ def read_reference(reference: Any, design: Design, others: list[Input]) -> Refer
             for key in design.space.inputs
         )
         description = f"the state {', '.join(cells)}".strip()
-    return Reference(description, len(states), False, Partitions([states]), _itself)
+    return Reference.fixed(states, description)
 
 
 def _total(function: Callable[[States], Sums], select: Callable[[Any], States], part: Any) -> Sums:

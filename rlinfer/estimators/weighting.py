@@ -17,7 +17,7 @@ from rlinfer.design.transitions import Transitions
 from rlinfer.errors import RLInferError, counted
 from rlinfer.estimators import propensities
 from rlinfer.estimators.bellman import solve
-from rlinfer.estimators.cuts import cuts_to_try
+from rlinfer.estimators.cuts import folds_of
 from rlinfer.estimators.estimate import Terms, average
 from rlinfer.estimators.methods import AIPW, DRL, Method
 from rlinfer.estimators.sequential import Evaluator
@@ -146,19 +146,8 @@ class Weighting:
 
     def _folds(self, by_subject: bool) -> Iterator[tuple[Bools, Sample, Basis | Table]]:
         """Yield each fold's rows, the other folds, and the basis for them."""
-        rows, sample = self._rows, self.design.sample
-        count = getattr(self.method, "folds", 2)
-        subjects = np.unique(rows.subject, return_inverse=True)[1]
-        if by_subject or sample.census.subjects >= 2 * count:
-            count = min(count, sample.census.subjects)
-            order = np.random.default_rng(self.seed).permutation(sample.census.subjects)
-            fold = order[subjects] % count
-        else:
-            cut = next(cuts_to_try(sample, [count]), None)
-            if cut is None:
-                raise RLInferError(f"The data are too few for {count} folds. Ask for fewer.")
-            fold = cut.label(rows)
-        for held in (fold == index for index in range(count)):
+        rows = self._rows
+        for held in folds_of(rows, getattr(self.method, "folds", 2), self.seed, by_subject):
             training = Sample.of(rows.take(~held))
             yield held, training, self.settings.build(training)
 

@@ -84,11 +84,21 @@ class LearnedPolicy:
 
     def __call__(self, states: Any) -> pd.Series | pd.DataFrame:
         """Return each state's action, or a DataFrame of probabilities if the rule is random."""
-        index, coded = self._space.read_complete(states, "states")
-        shares, actions = self._stacked(self._policy.probabilities, coded), self._space.actions
+        table, actions = self.probabilities(states), self._space.actions
+        shares = table.to_numpy()
         if ((shares > 0) & (shares < 1)).any():
-            return pd.DataFrame(shares, index, list(actions.labels))
-        return pd.Series(actions.decode(shares.argmax(axis=1)), index, name=actions.name)
+            return table
+        return pd.Series(actions.decode(shares.argmax(axis=1)), table.index, name=actions.name)
+
+    def probabilities(self, states: Any, *, allow_unseen: bool = False) -> pd.DataFrame:
+        """Return each action's probability in each state.
+
+        A level that the training data never had is an error, unless `allow_unseen`; the rule then
+        takes the first available action, as it does when it is evaluated on other data.
+        """
+        index, coded = self._space.read_complete(states, "states", strict=not allow_unseen)
+        shares = self._stacked(self._policy.probabilities, coded)
+        return pd.DataFrame(shares, index, list(self._space.actions.labels))
 
     def q_values(self, states: Any) -> pd.DataFrame:
         """Return the learner's Q-function, with a column for each action and no intervals."""

@@ -52,8 +52,6 @@ class Greedy(Policy):
         return self.space.inputs
 
     def propose(self, states: States) -> Floats:
-        def choose() -> Ints:
-            q_function = self.q_function
-            return best_actions(q_function(states), states.available(), q_function.resolution)
-
-        return certain(states.remembered(self, choose), len(self.space.actions))
+        q_function = self.q_function
+        best = best_actions(q_function(states), states.available(), q_function.resolution)
+        return certain(best, len(self.space.actions))

@@ -19,6 +19,7 @@ from rlinfer.learners.q_function import Greedy
 from rlinfer.policies import OPTIMAL, Policy, Reader
 
 LEARNERS: dict[str, type[FQI | GGQ]] = {"double_fqi": DoubleFQI, "fqi": FQI, "ggq": GGQ}
+NOT_CONVERGED = "Raise its `max_iter`, lower `gamma` or use a smaller basis."
 MOST_ROWS = 150_000
 # Choosing well needs less detail than valuing well, and a smaller basis has less regret.
 _EXPONENT = 1 / 3

@@ -17,6 +17,7 @@ from rlinfer.estimators.estimate import SieveEstimate
 from rlinfer.estimators.optimal import Optimal
 from rlinfer.estimators.sequential import Block, Evaluator, combine, evaluate_blocks
 from rlinfer.learners import LearnedPolicy, Trainer
+from rlinfer.learners.training import NOT_CONVERGED
 
 MOST_BLOCKS = 4
 ROWS_FOR_A_BLOCK = 700
@@ -69,8 +70,7 @@ class Learning:
             yield Note(
                 "learner",
                 f"The learner of `{name}` did not converge. The interval holds for the policies "
-                "it reached, which may be far from the best. Raise its `max_iter`, lower `gamma` "
-                "or use a smaller basis.",
+                f"it reached, which may be far from the best. {NOT_CONVERGED}",
             )
 
     def rows(self, name: str, gamma: float) -> Iterator[list[Any]]:

@@ -4,6 +4,7 @@ import inspect
 from collections.abc import Hashable, Mapping
 from typing import Any
 
+from rlinfer.arguments import number_in, whole_number
 from rlinfer.design.build import Design, build_design
 from rlinfer.design.expression import caller_variables
 from rlinfer.design.layout import Layout
@@ -11,6 +12,8 @@ from rlinfer.design.names import Names
 from rlinfer.design.sieve import EXPONENT
 from rlinfer.design.tables import as_table
 from rlinfer.errors import warn
+from rlinfer.learners import LearnedPolicy, Trainer
+from rlinfer.learners.training import NOT_CONVERGED, as_learner
 from rlinfer.model.estimation import estimate
 from rlinfer.model.options import Options
 from rlinfer.model.request import read_request
@@ -87,7 +90,7 @@ class ValueModel:
             gamma, reference, cov_type, ridge, method, checks, basis_exponent, seed, progress
         )
         design = self._design
-        reader = self._reader(self._context | caller_variables())
+        reader = self._reader()
         request = read_request(policy, reader, design, options.method)
         if request.needs_rebuilding(design):
             design = self._build(request.inputs, request.reserved)
@@ -96,6 +99,17 @@ class ValueModel:
             if note.failed:
                 warn(note.text)
         return results
+
+    def learn(
+        self, learner: Any = "double_fqi", *, gamma: float = 0.5, seed: int = 0
+    ) -> LearnedPolicy:
+        """Learn a policy from all the data, without evaluating it. `learner` is as in `Optimal`."""
+        gamma, seed = number_in("gamma", gamma, 0, 1, "[)"), whole_number("seed", seed, 0)
+        trainer = Trainer(as_learner(learner), self._design, self._reader(), gamma, seed)
+        trained = trainer.train(self._design.sample)
+        if not trained.converged:
+            warn(f"The learner did not converge. {NOT_CONVERGED}")
+        return trainer.publish(trained)
 
     def __repr__(self) -> str:
         return f"<ValueModel {self.formula!r} on {self.nobs:,} transitions>"
@@ -113,8 +127,8 @@ class ValueModel:
             self._table, self.formula, self._layout, self._context, *carry_and_reserve
         )
 
-    def _reader(self, context: Mapping[str, Any]) -> Reader:
-        space = self._design.space
+    def _reader(self) -> Reader:
+        space, context = self._design.space, self._context | caller_variables()
         return Reader(Names(self._table.columns), space.inputs, space.actions, context)
 
 

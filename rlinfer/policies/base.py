@@ -41,6 +41,9 @@ class Policy(ABC):
 
     def probabilities(self, states: States) -> Floats:
         """Return the probabilities, renormalised over the available actions."""
+        return states.remembered(self, lambda: self._within_availability(states))
+
+    def _within_availability(self, states: States) -> Floats:
         proposed, available = self.propose(states), states.available()
         if available is None:
             return proposed

@@ -1,0 +1,163 @@
+"""The two ways of scoring candidate bases: in simulated studies, and on held-out rows."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from rlinfer.arrays import Floats
+from rlinfer.design.build import Design
+from rlinfer.design.sample import Sample
+from rlinfer.design.sieve import build_basis
+from rlinfer.design.transitions import Transitions
+from rlinfer.estimators.bellman import solve
+from rlinfer.estimators.cuts import folds_of
+from rlinfer.estimators.reference import Reference
+from rlinfer.estimators.sequential import Evaluator
+from rlinfer.policies import Policy
+from rlinfer.results.inference import infer
+from rlinfer.studies.world import Step, World
+
+_TRUTH_STEPS = 3_000_000
+_ROWS_AT_ONCE = 1_000_000
+_MOST_REFERENCE_STATES = 2_000
+FOLDS = 5
+
+
+@dataclass(frozen=True)
+class Contest:
+    """Candidate designs of one table, which differ only in their formula's state."""
+
+    designs: Sequence[Design]
+    policy: Policy | None
+    gamma: float
+    seed: int
+    tick: Callable[[], Any]
+
+    def by_simulation(self, reference: Reference, replications: int) -> dict[str, Floats]:
+        """Return each candidate's coverage, mean length and bias in a model of the data."""
+        rng, sample = np.random.default_rng(self.seed), self.designs[0].sample
+        world = World(sample.gather(), self.seed)
+        points = np.vstack(reference.parts.collect(lambda p: world.matrix(reference.select(p))))
+        points = points[rng.permutation(len(points))[:_MOST_REFERENCE_STATES]]
+        truth = self._truth(world, rng, points)
+        evaluators = [self._evaluator(world, design, points) for design in self.designs]
+        found = []
+        for study in self._studies(world, rng, replications):
+            found.append(
+                [
+                    self._interval(world, study, *pair)
+                    for pair in zip(self.designs, evaluators, strict=True)
+                ]
+            )
+            self.tick()
+        estimate, low, high = np.transpose(found)
+        return {
+            "coverage": ((low <= truth) & (truth <= high)).mean(axis=1),
+            "length": (high - low).mean(axis=1),
+            "bias": estimate.mean(axis=1) - truth,
+        }
+
+    def by_cross_validation(self) -> dict[str, Floats]:
+        """Return each candidate's held-out squared error in predicting Y + g·V(X′).
+
+        All are given the same V, their median, or each would be scored on a target of its own.
+        """
+        tables = [design.sample.gather() for design in self.designs]
+        errors = np.zeros((len(tables), len(tables[0])))
+        for held in folds_of(tables[0], FOLDS, self.seed):
+            ahead, here = np.stack(
+                [
+                    self._held_out(design, rows, held)
+                    for design, rows in zip(self.designs, tables, strict=True)
+                ],
+                axis=1,
+            )
+            errors[:, held] = np.square(tables[0].reward[held] + np.median(ahead, axis=0) - here)
+            self.tick()
+        excess = errors - errors[errors.mean(axis=1).argmin()]
+        return {
+            "cv_error": errors.mean(axis=1),
+            "cv_se": excess.std(axis=1) / np.sqrt(errors.shape[1]),
+        }
+
+    def _held_out(self, design: Design, rows: Transitions, held: Any) -> Floats:
+        training = Sample.of(rows.take(~held))
+        solution = solve(
+            training, build_basis(design.formula, training), [self.policy], self.gamma
+        )[0]
+        parts = [
+            [
+                self.gamma * chunk.continues * solution.values(chunk.states)[chunk.following],
+                solution.instrumented(chunk, solution.beta[:, None])[:, 0],
+            ]
+            for chunk in rows.take(held).chunks()
+        ]
+        return np.hstack(parts)
+
+    def _truth(self, world: World, rng: np.random.Generator, points: Floats) -> float:
+        horizon = math.ceil(math.log(2e-4) / math.log(self.gamma)) if self.gamma else 1
+        episodes = min(_TRUTH_STEPS // horizon, 40 * len(self.designs[0].sample))
+        starts = np.tile(points, (max(episodes // len(points), 1), 1))
+        steps = enumerate(world.run(rng, starts, self.policy, horizon))
+        return float(
+            sum(self.gamma**time * step.reward.sum() for time, step in steps) / len(starts)
+        )
+
+    def _evaluator(self, world: World, design: Design, points: Floats) -> Evaluator:
+        reference = Reference.fixed(world.states(points, design.space), "")
+        return Evaluator(
+            lambda rows: build_basis(design.formula, rows), reference, self.gamma, 0.0, "HC2"
+        )
+
+    def _studies(self, world: World, rng: np.random.Generator, count: int) -> Iterator[Step]:
+        """Yield studies like the real one, each as one long step sorted by episode and time."""
+        design = self.designs[0]
+        starts = np.vstack(design.parts.collect(lambda part: world.matrix(part.start_states)))
+        size, horizon = len(starts), max(round(len(design.sample) / len(starts)), 1)
+        if design.sample.census.has_terminal:
+            horizon = int(np.bincount(np.cumsum(~design.sample.gather().follows)).max())
+        at_once = max(_ROWS_AT_ONCE // len(design.sample), 1)
+        for studies in np.diff([*range(0, count, at_once), count]):
+            steps = list(world.run(rng, rng.choice(starts, studies * size), None, horizon))
+            fields = [
+                np.concatenate(field)
+                for field in zip(*(vars(s).values() for s in steps), strict=True)
+            ]
+            order = np.argsort(fields[0], kind="stable")
+            for rows in np.split(
+                order, np.searchsorted(fields[0][order], size * np.arange(1, studies))
+            ):
+                yield Step(*(field[rows] for field in fields))
+
+    def _interval(
+        self, world: World, study: Step, design: Design, evaluate: Evaluator
+    ) -> list[float]:
+        size = len(study.action)
+        pairs = np.stack([study.here, study.ahead], axis=1).reshape(2 * size, -1)
+        ids, subject = np.unique(study.episodes, return_inverse=True)
+        index = np.arange(size)
+        position = index - np.searchsorted(subject, subject)
+        rows = Transitions(
+            world.states(pairs, design.space),
+            2 * index,
+            2 * index + study.continues,
+            ids,
+            study.action,
+            study.reward,
+            study.continues,
+            subject,
+            position,
+            position > 0,
+            index,
+        )
+        found = evaluate(Sample.of(rows), [self.policy])
+        moments = (
+            found.estimates[0].value,
+            np.sqrt(found.covariance.matrix[0, 0]),
+            found.covariance.degrees_of_freedom(np.ones(1)),
+        )
+        interval = infer(*np.array(moments)[:, None])
+        return [interval[name] for name in ("estimate", "conf_low", "conf_high")]

@@ -1,0 +1,62 @@
+"""One replication of a coverage study: simulate a table, and apply every method to it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from rlinfer.environments import Environment
+from rlinfer.errors import silenced
+from rlinfer.model import fit
+from rlinfer.results import ValueResults
+
+
+@dataclass(frozen=True)
+class Protocol:
+    """`estimands` maps each name to a policy, and the policy that is taken from it if any."""
+
+    env: Environment
+    methods: Mapping[str, Any]
+    options: Mapping[str, Any]
+    estimands: Mapping[str, tuple[str, str | None]]
+    alpha: float
+    seed: int
+
+    def replicate(self, n: int, horizon: int, numbers: range) -> list[dict[str, Any]]:
+        """A replication's seed depends on its design and its number alone."""
+        rows = []
+        for number in numbers:
+            seed = np.random.SeedSequence(self.seed, spawn_key=(n, horizon, number))
+            data = self.env.simulate(n, horizon, seed=seed)
+            where = {"n": n, "horizon": horizon, "replication": number}
+            for name, method in self.methods.items():
+                rows += [
+                    where | {"method": name} | row for row in self._apply(method, data, number)
+                ]
+        return rows
+
+    def _apply(self, method: Any, data: pd.DataFrame, number: int) -> list[dict[str, Any]]:
+        try:
+            with silenced():
+                results = method(data) if callable(method) else self._fit(method, data, number)
+            return [
+                {"estimand": name} | self._read(results, *policies)
+                for name, policies in self.estimands.items()
+            ]
+        except (ValueError, ArithmeticError) as error:
+            return [{"estimand": name, "error": str(error)} for name in self.estimands]
+
+    def _fit(self, method: Mapping[str, Any], data: pd.DataFrame, number: int) -> ValueResults:
+        ending = {"terminal": "terminal"} if "terminal" in data else {}
+        return fit(data, **{"seed": number, "progress": False, **ending, **self.options, **method})
+
+    def _read(self, results: ValueResults, policy: str, versus: str | None) -> dict[str, Any]:
+        inference = results._record.inference
+        found = inference.test(inference.weights(policy, versus), self.alpha)
+        failed = [note for note in results._record.notes if note.failed]
+        row = vars(found) | {"alarms": ", ".join(dict.fromkeys(note.check for note in failed))}
+        if np.isnan(found.estimate):
+            row["error"] = failed[0].text if failed else "The estimate is NaN."
+        return row

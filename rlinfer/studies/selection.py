@@ -1,0 +1,166 @@
+"""Choosing the size of the basis."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from rlinfer.arguments import number_in, one_of, whole_number
+from rlinfer.design.build import Design
+from rlinfer.design.sieve import Basis, build_basis
+from rlinfer.design.tables import is_dask
+from rlinfer.errors import RLInferError, counted, listed, warn
+from rlinfer.estimators.reference import read_reference
+from rlinfer.model import ValueModel
+from rlinfer.model.request import read_request
+from rlinfer.policies import Policy
+from rlinfer.progress import Progress, progress_bar
+from rlinfer.reports import Summary, Table, count, decimals_for, fixed
+from rlinfer.studies.candidates import default_candidates, state_of_size, with_state
+from rlinfer.studies.criteria import FOLDS, Contest
+
+LEAST_COVERAGE = 0.93
+_MOST_CANDIDATES = 50
+_EXPLANATIONS = {
+    "simulation": (
+        f"The choice has the shortest interval among those that cover at least {LEAST_COVERAGE:.0%}"
+        ", or else the best coverage, in studies simulated from a model of these data. A feature "
+        "that the model misses cannot show here."
+    ),
+    "cv": (
+        "The choice has the least held-out error; cv_se is that of each difference from it. "
+        "Prediction tolerates more bias than an interval does, so heed fit's basis check."
+    ),
+}
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class BasisSelection:
+    """The chosen `formula`, ready for `fit`, and a `table` of all the candidates."""
+
+    formula: str
+    table: pd.DataFrame
+    method: str
+    facts: list[tuple[str, str]]
+
+    def summary(self) -> Summary:
+        """Return a report of the candidates and the choice."""
+        measures = self.table.columns.drop(["state", "functions", "chosen"])
+        digits = decimals_for(self.table[measures[1]])
+        rows = [
+            [row["state"], count(row["functions"])]
+            + [fixed(row[name], 3 if name == "coverage" else digits) for name in measures]
+            + ["yes" if row["chosen"] else ""]
+            for _, row in self.table.iterrows()
+        ]
+        table = Table("Candidates", list(self.table.columns), rows)
+        facts = [*self.facts, ("Chosen", self.formula)]
+        return Summary("Choice of basis", facts, [table], [_EXPLANATIONS[self.method]])
+
+    def __repr__(self) -> str:
+        return self.summary().as_text()
+
+
+def select_basis(
+    data: Any,
+    formula: str,
+    *,
+    policy: Any = "behavior",
+    method: str = "simulation",
+    candidates: Sequence[int | str] | None = None,
+    gamma: float = 0.5,
+    reference: Any = "initial",
+    replications: int = 200,
+    seed: int = 0,
+    progress: Progress = "auto",
+    **layout: Any,
+) -> BasisSelection:
+    """Choose a basis for one fixed policy's value.
+
+    Parameters
+    ----------
+    data, formula, policy, gamma, reference, seed, progress
+        As in `fit`. The formula names the state variables; their basis is what is chosen.
+    method : {"simulation", "cv"}
+        The paper's method fits a model of the process, simulates studies of the same size, and
+        takes the shortest interval that covers at least 93%. Cross-validation is much quicker.
+    candidates : sequence of int or str, optional
+        Values of `df` for each continuous variable, or states written out, such as
+        ``"s(x1) + s(x2)"``. By default 2 and up, as far as the data bear.
+    replications : int
+        The number of simulated studies.
+    **layout
+        `terminal`, `available`, `next_state`, `step`, `max_gap` and `missing`, as in `fit`.
+
+    Examples
+    --------
+    >>> import rlinfer as rl
+    >>> data = rl.environments.scenario("B").simulate(n=25, horizon=30, seed=0)
+    >>> chosen = rl.select_basis(data, "reward ~ x1 + x2 | action | id | t", policy=1, method="cv")
+    >>> chosen.formula
+    'reward ~ te(x1, x2, df=2) | action | id | t'
+    """
+    method, gamma = one_of("method", method, _EXPLANATIONS), number_in("gamma", gamma, 0, 1, "[)")
+    steps = FOLDS if method == "cv" else whole_number("replications", replications)
+    if is_dask(data):
+        raise RLInferError("select_basis needs the table in memory. Give it some of the subjects.")
+    model = ValueModel(data, formula, **layout)
+    name, bound = _one_fixed_policy(model, policy)
+    states = _states(model._design, candidates)
+    formulas = [with_state(formula, state) for state in states]
+    designs = [ValueModel(data, text, **layout)._design for text in formulas]
+    for state, design in zip(states, designs, strict=True):
+        if set(design.space.inputs) != set(model._design.space.inputs):
+            raise RLInferError(f"The candidate `{state}` must use the same columns as the formula.")
+    with progress_bar(progress, "Choosing a basis", steps, "round") as bar:
+        contest = Contest(designs, bound, gamma, whole_number("seed", seed, 0), bar.update)
+        if method == "cv":
+            scores = contest.by_cross_validation()
+            best = scores["cv_error"].argmin()
+        else:
+            scores = contest.by_simulation(read_reference(reference, designs[0], []), steps)
+            best = _shortest_that_covers(scores["coverage"], scores["length"])
+    columns = {"state": states, "functions": list(map(_functions, designs)), **scores}
+    table = pd.DataFrame(columns).assign(chosen=np.arange(len(states)) == best)
+    how = f"{FOLDS}-fold cross-validation" if method == "cv" else counted(steps, "simulation")
+    facts = [("Policy", name), ("Discount", f"gamma = {gamma:g}"), ("Method", how)]
+    return BasisSelection(formulas[best], table, method, facts)
+
+
+def _one_fixed_policy(model: ValueModel, policy: Any) -> tuple[str, Policy | None]:
+    design = model._design
+    request = read_request(policy, model._reader(), design, None)
+    if len(request.names) > 1 or request.learned or request.needs_rebuilding(design):
+        raise RLInferError(
+            'select_basis needs one fixed policy that reads only the state, or "behavior"; it was '
+            f"given {listed(request.names)}. For a learned one, pass results.learned_policy."
+        )
+    return next(iter(request.settled(design).fixed.items()))
+
+
+def _states(design: Design, candidates: Sequence[int | str] | None) -> list[str]:
+    if candidates is None:
+        candidates = default_candidates(design)
+    if isinstance(candidates, str) or not 0 < len(candidates) <= _MOST_CANDIDATES:
+        raise RLInferError(f"`candidates` must list from 1 to {_MOST_CANDIDATES} sizes or states.")
+    return [
+        item if isinstance(item, str) else state_of_size(design, whole_number("df", item, 2))[0]
+        for item in candidates
+    ]
+
+
+def _functions(design: Design) -> int:
+    basis = build_basis(design.formula, design.sample)
+    return max(map(len, basis.by_action)) if isinstance(basis, Basis) else len(basis)
+
+
+def _shortest_that_covers(coverage: Any, length: Any) -> Any:
+    if coverage.max() >= LEAST_COVERAGE:
+        return np.where(coverage >= LEAST_COVERAGE, length, np.inf).argmin()
+    warn(
+        f"No candidate covered {LEAST_COVERAGE:.0%} in the simulation; the best reached "
+        f"{coverage.max():.1%}. Try larger `candidates`, or more data."
+    )
+    return coverage.argmax()
