@@ -12,7 +12,7 @@ from rlinfer.arguments import number_in, one_of
 from rlinfer.diabetes import intervals
 from rlinfer.diabetes.events import MG_DL_PER_UNIT, Tally, checked, usable
 from rlinfer.errors import RLInferError, shown
-from rlinfer.reports import Summary, Table, count
+from rlinfer.reports import Cell, Summary, Table, count
 
 STATE = ["glucose", "carbs", "basal"]
 COLUMNS = ["patient", "time", *STATE, "dose", "bolus", "reward"]
@@ -89,7 +89,7 @@ class Trajectories:
     def summary(self) -> Summary:
         """Account for the records of every patient."""
         decisions = self.table.groupby("patient").size()
-        rows = [
+        rows: list[list[Cell]] = [
             [str(patient), *map(count, logs), count(decisions.get(patient, 0))]
             for patient, logs in self.records.iterrows()
         ]

@@ -4,7 +4,6 @@ import datetime
 import decimal
 import json
 from dataclasses import dataclass
-from numbers import Real
 
 import numpy as np
 import pandas as pd
@@ -77,8 +76,8 @@ def spelled(value: object) -> str:
             return value.decode("cp1252", "replace")
     if isinstance(value, bool | np.bool_):
         return str(bool(value))
-    if isinstance(value, Real | decimal.Decimal):
-        whole = abs(value) < 2**53 and float(value).is_integer()
+    if isinstance(value, float | decimal.Decimal):
+        whole = abs(float(value)) < 2**53 and float(value).is_integer()
         return str(int(float(value))) if whole else str(value)
     if isinstance(value, datetime.date):
         return value.isoformat()

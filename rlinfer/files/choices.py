@@ -103,7 +103,7 @@ def _number_choices(cells: Cells, reading: Reading) -> Choices:
     first, *others = fitting.values()
     if fewest:
         strays = np.array([text is None for text in first])
-        for stray in np.flatnonzero(strays):
+        for stray in np.flatnonzero(strays).tolist():
             if is_number(cells.texts[stray]):
                 raise reading.error(
                     f"in `{cells.name}`, {cells.example(stray)} does not fit the decimal mark "

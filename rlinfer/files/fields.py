@@ -117,7 +117,8 @@ def _misgrouped(raw: Array, thousands: str) -> Bools:
     too_many_before = digit[-2] & digit[-3] & digit[-4]
     lone_zero = (padded[3:][: len(raw)] == _ZERO) & ~digit[-2]
     misplaced: Bools = ~(three_after & digit[-1]) | too_many_before | lone_zero
-    return misplaced & (raw == ord(thousands))
+    misplaced &= raw == ord(thousands)
+    return misplaced
 
 
 def _running_parity(flags: Bools) -> Bools:

@@ -74,7 +74,7 @@ def framed(body: pd.DataFrame, header: Sequence[str], reading: Reading) -> pd.Da
     if body.empty:
         raise reading.error("it has column names but no rows of data. Export it again.")
     _refuse_second_header(body, header, reading)
-    columns = {}
+    columns: dict[int, str] = {}
     for position, name in enumerate(header):
         column = body.iloc[:, position]
         if not name and _blank(column).all():

@@ -169,8 +169,10 @@ def test_single_precision_keeps_the_digits_that_were_typed(read):
     assert read(saved("to_stata", stored, write_index=False))["x"].tolist() == [0.1, 0.7]
 
 
-def test_sas_transport(read):
-    contents = (Path(__file__).parent / "samples" / "visits.xpt").read_bytes()
+@pytest.mark.parametrize("name", ["visits.xpt", "visits.sas7bdat.gz"])
+def test_sas(read, name):
+    """The samples are three invented rows, written by pyreadstat."""
+    contents = (Path(__file__).parent / "samples" / name).read_bytes()
     table = read(contents)
     assert table["patient"].tolist() == ["007", "007", "012"]
     assert table["visit"].tolist() == [0, 1, 0]

@@ -1,0 +1,86 @@
+"""The `rlinfer` command."""
+
+import argparse
+import os
+import sys
+import warnings
+from collections.abc import Sequence
+from typing import Any, NoReturn
+
+from rlinfer import __version__
+from rlinfer.cli import dataset, diabetes, fit
+from rlinfer.cli.output import say
+from rlinfer.errors import RLInferError, RLInferWarning
+
+__all__ = ["main"]
+
+_BAD_INPUT, _INTERRUPTED, _PIPE_CLOSED = 2, 130, 141
+_EXAMPLES = """examples:
+  rlinfer dataset simulated_trial --output trial.csv
+  rlinfer fit trial.csv "reward ~ activity + location | prompt | person | decision"
+  rlinfer fit --help
+"""
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise RLInferError(f"{message}. See `{self.prog} --help`.")
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run the command line, and return its exit status: 0, or 2 for bad input.
+
+    Examples
+    --------
+    >>> main(["dataset"])
+    simulated_glucose
+    simulated_trial
+    0
+    """
+    try:
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always", RLInferWarning)
+            arguments = _parser().parse_args(argv)
+            notes: list[str] = arguments.run(arguments)
+    except RLInferError as error:
+        say(f"rlinfer: error: {error}")
+        return _BAD_INPUT
+    except MemoryError:
+        say("rlinfer: error: out of memory. Use fewer rows, or a smaller basis.")
+        return _BAD_INPUT
+    except KeyboardInterrupt:
+        return _INTERRUPTED
+    except BrokenPipeError:
+        # Python would complain again when it flushes the closed pipe on exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return _PIPE_CLOSED
+    doubts = dict.fromkeys(str(warning.message) for warning in caught)
+    for note in notes:
+        if not any(note in doubt for doubt in doubts):
+            say(f"rlinfer: note: {note}")
+    for doubt in doubts:
+        say(f"rlinfer: warning: {doubt}")
+    return 0
+
+
+def _parser() -> argparse.ArgumentParser:
+    layout: dict[str, Any] = {
+        "formatter_class": argparse.RawDescriptionHelpFormatter,
+        "allow_abbrev": False,
+    }
+    parser = _Parser(
+        prog="rlinfer",
+        description="Confidence intervals and tests for the value of policies.",
+        epilog=_EXAMPLES,
+        **layout,
+    )
+    parser.add_argument("--version", action="version", version=f"rlinfer {__version__}")
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    for module in (fit, diabetes, dataset):
+        purpose = module.PURPOSE
+        command = commands.add_parser(
+            module.NAME, help=purpose, description=purpose, epilog=module.EXAMPLES, **layout
+        )
+        module.add_arguments(command)
+        command.set_defaults(run=module.run, command=module.NAME)
+    return parser

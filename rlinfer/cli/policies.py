@@ -1,0 +1,124 @@
+"""Policies and methods as they are typed on the command line."""
+
+import inspect
+import re
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import rlinfer as rl
+from rlinfer.cli.wording import Wording, literal
+from rlinfer.design.names import check_size, split_outside_brackets
+from rlinfer.errors import RLInferError, shown
+
+_NAMED = re.compile(r"\s*([^=<>!()`'\"]*[^=<>!()`'\"\s])\s*=(?!=)(.*)", re.DOTALL)
+_CALL = re.compile(r"(?:rl\.)?(\w+)\s*\((.*)\)", re.DOTALL)
+_KEYWORDS = ("behavior", "behaviour", "optimal")
+
+
+def named_policies(texts: Iterable[str], wording: Wording, action: str) -> dict[str, Any]:
+    """Read each ``POLICY`` or ``NAME=POLICY``. `action` is the column of actions."""
+    policies: dict[str, Any] = {}
+    for text in texts:
+        name, written = pair(text) or ("", text.strip())
+        if name in wording.table and (
+            wording.has_label(written, name) or not isinstance(literal(written), str)
+        ):
+            raise RLInferError(
+                f"--policy {shown(text)} would name a policy after the column `{name}`. To "
+                "compare, write ==; to name a policy, choose another name."
+            )
+        policy = _policy(written, wording, action)
+        if not name:
+            is_label = wording.has_label(written, action) or not isinstance(literal(written), str)
+            name = f"always {written}" if is_label else written
+            name = policy if policy in _KEYWORDS else name
+        if name in policies:
+            raise RLInferError(f"Two policies are named {shown(name)}. Name them with NAME=POLICY.")
+        policies[name] = policy
+    return policies
+
+
+def method(text: str, wording: Wording) -> Any:
+    """Read ``ipw``, or ``ipw(propensity=p)``."""
+    name, arguments = _call(text.strip()) or (text.strip(), [])
+    if not arguments or name.upper() not in ("DRL", "IPW", "AIPW"):
+        return text.strip().lower().removesuffix("()")
+    positional, options = _arguments(arguments)
+    if isinstance(options.get("propensity"), str):
+        options["propensity"] = wording.column(options["propensity"])
+    return _built(getattr(rl, name.upper()), text, positional, options)
+
+
+def pair(text: str) -> tuple[str, str] | None:
+    """Split ``NAME=VALUE``, which a comparison is not."""
+    match = _NAMED.fullmatch(text)
+    return (match[1], match[2].strip()) if match else None
+
+
+def _policy(text: str, wording: Wording, action: str) -> Any:
+    if text.lower() in _KEYWORDS:
+        return text.lower()
+    if wording.has_label(text, action):
+        return wording.label(text, action)
+    if text.startswith("always "):
+        return rl.always(wording.label(literal(text.removeprefix("always ")), action))
+    name, arguments = _call(text) or ("", [])
+
+    def branch(written: str) -> Any:
+        nested = (_call(written) or ("",))[0] in ("rule", "always", "randomized", "epsilon_greedy")
+        return _policy(written, wording, action) if nested else label(written)
+
+    def label(written: Any) -> Any:
+        return wording.label(literal(written), action)
+
+    if name == "always" and len(arguments) == 1:
+        return rl.always(label(arguments[0]))
+    if name == "rule" and len(arguments) == 3:
+        condition = wording.expression(str(literal(arguments[0])))
+        return rl.rule(condition, branch(arguments[1]), branch(arguments[2]))
+    if name == "randomized" and len(arguments) == 1 and arguments[0].startswith("{"):
+        shares = (share.rpartition(":") for share in _split(arguments[0][1:-1]))
+        return rl.randomized({label(key): literal(value) for key, _, value in shares})
+    if name == "epsilon_greedy" and arguments:
+        inner = _policy(str(literal(arguments[0])), wording, action)
+        positional, options = _arguments(arguments[1:])
+        return _built(rl.epsilon_greedy, text, [inner, *positional], options)
+    if name.lower() == "optimal":
+        return _built(rl.Optimal, text, *_arguments(arguments))
+    if name in ("always", "rule", "randomized", "epsilon_greedy"):
+        raise RLInferError(
+            f"The policy {shown(text)} is malformed. Write always(low), rule(x > 0, high, low), "
+            "randomized({low: 0.4, high: 0.6}) or epsilon_greedy(x > 0, 0.1)."
+        )
+    return wording.expression(text)
+
+
+def _call(text: str) -> tuple[str, list[str]] | None:
+    match = _CALL.fullmatch(text)
+    if match is None:
+        return None
+    check_size(text, "a policy or method")
+    return match[1], _split(match[2])
+
+
+def _split(text: str) -> list[str]:
+    return [piece.strip() for piece in split_outside_brackets(text, ",") if piece.strip()]
+
+
+def _arguments(arguments: list[str]) -> tuple[list[Any], dict[str, Any]]:
+    pairs = list(map(pair, arguments))
+    positional = [literal(text) for text, named in zip(arguments, pairs, strict=True) if not named]
+    return positional, {name: literal(value) for name, value in filter(None, pairs)}
+
+
+def _built(
+    make: Callable[..., Any], text: str, positional: list[Any], options: dict[str, Any]
+) -> Any:
+    signature = inspect.signature(make)
+    try:
+        signature.bind(*positional, **options)
+    except TypeError as error:
+        raise RLInferError(
+            f"{shown(text)} {error}. Its options are {', '.join(signature.parameters)}."
+        ) from error
+    return make(*positional, **options)

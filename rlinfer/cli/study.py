@@ -1,0 +1,192 @@
+"""The file, the formula and the options that every command on a trajectory table takes."""
+
+import argparse
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from rlinfer.cli import policies
+from rlinfer.cli.output import check_destinations
+from rlinfer.cli.wording import Wording, literal
+from rlinfer.design.formula import formula_parts
+from rlinfer.design.names import split_outside_brackets
+from rlinfer.errors import RLInferError, shown
+from rlinfer.files import read_table
+from rlinfer.files.spelling import name_key, spelling_of
+
+_CONVENTIONS = ("decimal", "dayfirst", "date_format", "encoding", "na_values", "max_bytes")
+_READING = (*_CONVENTIONS, "separator", "sheet", "header_line", "text")
+_PASSED_ON = ("gamma", "step", "max_gap", "missing", "cov_type", "ridge", "seed", "progress")
+_ALL_COLUMNS = re.compile(r"(?<![\w.)\]`])\.(?![\w.])")
+
+
+@dataclass(frozen=True)
+class Study:
+    """A table, a formula that meets it, and the options that the user gave."""
+
+    table: pd.DataFrame
+    formula: str
+    options: dict[str, Any]
+    notes: list[str]
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> Any:
+    """Add the arguments, and return the group that estimation options belong to."""
+    parser.add_argument(
+        "file", metavar="FILE", help="CSV, Excel, Parquet, Stata, SAS or JSON Lines"
+    )
+    parser.add_argument("formula", metavar="FORMULA", help='"reward ~ state | action | id | time"')
+    estimation = parser.add_argument_group("estimation")
+    add = estimation.add_argument
+    add("--gamma", type=float, metavar="G", help="the discount, in [0, 1) (default: 0.5)")
+    add(
+        "--reference",
+        metavar="STATES",
+        help='initial (default), pooled, a file of states, or one state as "x1=0.5, x2=low"',
+    )
+    add("--cov-type", metavar="TYPE", help="HC2 (default), HC0 or cluster")
+    add("--ridge", type=float, metavar="R", help="a penalty for nearly singular fits (default: 0)")
+    add("--seed", type=int, metavar="N", help="the seed of every random choice (default: 0)")
+
+    add = parser.add_argument_group("trajectories").add_argument
+    add("--terminal", metavar="COLUMN", help="true where the process ends for good")
+    add(
+        "--available",
+        action="append",
+        metavar="[ACTION=]COLUMN",
+        help="false where treatment, or that action, was impossible; repeat for each action",
+    )
+    add(
+        "--next-state",
+        action="append",
+        metavar="COLUMN=NEXT",
+        help="for one (s, a, r, s') on a row; repeat for each state column",
+    )
+    add("--step", type=literal, help="the clock: auto (default), a number, 3h or irregular")
+    add("--max-gap", type=literal, metavar="GAP", help="the longest step of an irregular clock")
+    add("--missing", choices=["drop", "raise"], help="what a missing cell does (default: drop)")
+    add_reading_arguments(parser)
+    return estimation
+
+
+def add_policy_argument(group: Any, default: str) -> None:
+    """Add ``--policy``."""
+    group.add_argument(
+        "-p",
+        "--policy",
+        action="append",
+        metavar="[NAME=]POLICY",
+        help=f"behavior, optimal, an action, an expression or rule(...); repeatable ({default})",
+    )
+
+
+def add_reading_arguments(parser: argparse.ArgumentParser) -> None:
+    """Add the options of `read_table`."""
+    group = parser.add_argument_group("reading the file (each is detected unless given)")
+    add = group.add_argument
+    add("--separator", metavar="MARK", help="what separates the fields: a character, tab or space")
+    add("--decimal", metavar="MARK", help="the decimal mark, '.' or ','; it settles 1,234")
+    order = group.add_mutually_exclusive_group().add_argument
+    order("--dayfirst", action="store_const", const=True, help="01/02/2024 is 1 February")
+    order(
+        "--monthfirst", action="store_const", const=False, dest="dayfirst", help="it is 2 January"
+    )
+    add("--date-format", metavar="FORMAT", help="an unusual spelling of dates, such as %%Y%%m%%d")
+    add("--encoding", metavar="NAME", help="the text's encoding, such as cp1251")
+    add("--sheet", metavar="NAME", help="the sheet of a workbook")
+    add("--header-line", type=int, metavar="N", help="the line with the column names, from 1")
+    add("--text", action="append", metavar="COLUMN", help="keep this column as text; repeatable")
+    add("--na-values", action="append", metavar="TEXT", help="means missing, in place of NA etc.")
+    add("--max-bytes", type=int, metavar="N", help="the size limit (default: 2000000000)")
+
+
+def given(arguments: argparse.Namespace, *names: str) -> dict[str, Any]:
+    """Return the options that the user gave, so that the rest keep the library's defaults."""
+    return {name: value for name in names if (value := getattr(arguments, name, None)) is not None}
+
+
+def read(arguments: argparse.Namespace, path: str, **options: Any) -> pd.DataFrame:
+    """Read a file with the user's options."""
+    return read_table(path, **given(arguments, *_READING), **options)
+
+
+def load(arguments: argparse.Namespace) -> Study:
+    """Read the file, and turn the arguments into those of `rl.fit`."""
+    check_destinations(arguments, arguments.file, arguments.reference or arguments.file)
+    formula_parts(arguments.formula)  # a malformed formula should not wait for a large file
+    header: dict[str, None] = {}
+    table = read(arguments, arguments.file, columns=_mentioned(arguments, header))
+    # The other columns stay as empty ones, so that a misspelt name still gets its suggestion.
+    wording = Wording(table.reindex(columns=list(header)))
+    formula = wording.formula(arguments.formula)
+    action = formula_parts(formula)[2].strip("`")
+
+    options = given(arguments, *_PASSED_ON)
+    if arguments.terminal is not None:
+        options["terminal"] = wording.column(arguments.terminal)
+    if arguments.next_state:
+        pairs = _pairs("--next-state", arguments.next_state)
+        options["next_state"] = {wording.column(now): wording.column(then) for now, then in pairs}
+    if (available := arguments.available) and len(available) == 1 and "=" not in available[0]:
+        options["available"] = wording.column(available[0])
+    elif available:
+        options["available"] = {
+            wording.label(literal(label), action): wording.column(column)
+            for label, column in _pairs("--available", available)
+        }
+    for name in ("policy", "target"):
+        if texts := getattr(arguments, name, None):
+            options[name] = policies.named_policies(texts, wording, action)
+    if getattr(arguments, "estimator", None):
+        options["method"] = policies.method(arguments.estimator, wording)
+    if arguments.reference is not None:
+        options["reference"] = _reference(arguments, wording)
+    return Study(wording.table, formula, options, [*table.attrs["notes"], *wording.notes])
+
+
+def _mentioned(arguments: argparse.Namespace, header: dict[str, None]) -> Callable[[str], bool]:
+    """Return a test of whether the command may use a column. It records the names in `header`."""
+    named = ("formula", "policy", "target", "terminal", "available", "next_state", "estimator")
+    typed = name_key(" ".join(np.hstack(list(given(arguments, *named).values()))))
+    everything = _ALL_COLUMNS.search(arguments.formula) is not None
+
+    def test(name: str) -> bool:
+        header[name] = None
+        return everything or name_key(name) in typed
+
+    return test
+
+
+def _pairs(option: str, texts: list[str]) -> list[tuple[str, str]]:
+    pairs = [text.partition("=") for text in texts]
+    for text, (name, _, value) in zip(texts, pairs, strict=True):
+        if not (name.strip() and value.strip()):
+            raise RLInferError(f"{option} needs NAME=VALUE, not {shown(text)}.")
+    return [(name.strip().strip("`"), value.strip().strip("`")) for name, _, value in pairs]
+
+
+def _reference(arguments: argparse.Namespace, wording: Wording) -> Any:
+    text = arguments.reference
+    if text.lower() in ("initial", "pooled"):
+        return text.lower()
+    if "=" in text and not Path(text).is_file():
+        pairs = _pairs("--reference", split_outside_brackets(text, ","))
+        cells = {wording.column(name): literal(value) for name, value in pairs}
+        return {name: wording.label(value, name) for name, value in cells.items()}
+    if not Path(text).expanduser().exists():
+        raise RLInferError(
+            f'--reference must be initial, pooled, a state such as "x=1, y=low", or a file that '
+            f"exists, not {shown(text)}."
+        )
+    states = read_table(text, **given(arguments, *_CONVENTIONS))
+    states.columns = [spelling_of(name, list(wording.table)) or name for name in states]
+    for name in states.columns.intersection(wording.table.columns):
+        if states[name].dtype.kind == "O":
+            met = {label: wording.label(label, name) for label in states[name].unique()}
+            states[name] = states[name].map(met)
+    return states

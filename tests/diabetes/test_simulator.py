@@ -1,0 +1,26 @@
+import numpy as np
+import pytest
+
+from rlinfer.diabetes import GlucoseSimulator, glycemic_index
+
+SIMULATOR = GlucoseSimulator()
+
+
+def test_the_reward_scores_the_next_glucose():
+    table = SIMULATOR.study(patients=1, weeks=1)
+    assert list(table["reward"][:-1]) == pytest.approx(glycemic_index(table["glucose"][1:]))
+
+
+def test_one_step_matches_the_stated_equation():
+    state = {"glucose": 220.0, "carbs": 30.0, "basal": 0.8}
+    mean = 0.5 * np.log(220 / 160) + 0.35 * np.tanh(30 / 25) - 0.4 * np.log(0.8) - 0.3
+    nodes, weights = np.polynomial.hermite_e.hermegauss(80)
+    exact = np.average(glycemic_index(160 * np.exp(mean + 0.2 * nodes)), weights=weights)
+    truth = SIMULATOR.value(1, gamma=0, reference=state, episodes=20_000)
+    assert abs(truth - exact) < 4 * truth.error
+
+
+def test_no_threshold_beats_the_optimal_rule():
+    best = SIMULATOR.value("optimal", episodes=5_000)
+    for cutoff in (90, 110, 130):
+        assert SIMULATOR.value(f"glucose + carbs > {cutoff}", episodes=5_000) < best
