@@ -5,6 +5,10 @@ The method is that of Si and Wei, "Reinforcement Learning with Conformal Action 
 """
 
 from rlinfer.action_sets.calibrator import ThresholdCalibrator
+from rlinfer.action_sets.logged.fitting import fit_action_sets
+from rlinfer.action_sets.logged.policy import PrunedPolicy
+from rlinfer.action_sets.logged.results import ActionSetResults
+from rlinfer.action_sets.logged.targets import RewardModel
 from rlinfer.action_sets.loop import RLCP
 from rlinfer.action_sets.loop_results import RLCPResults
 from rlinfer.action_sets.protocols import (
@@ -19,10 +23,12 @@ from rlinfer.action_sets.protocols import (
 )
 from rlinfer.action_sets.selectors import GreedySelector, SoftmaxSelector, UniformSelector
 from rlinfer.action_sets.sets import ActionSets
+from rlinfer.action_sets.sieve_critic import SieveCritic
 from rlinfer.action_sets.tabular import FiniteEnvironment, TabularCritic
 
 __all__ = [
     "RLCP",
+    "ActionSetResults",
     "ActionSets",
     "Critic",
     "Environment",
@@ -31,12 +37,16 @@ __all__ = [
     "GreedySelector",
     "Learner",
     "Outcome",
+    "PrunedPolicy",
     "RLCPResults",
     "Requests",
+    "RewardModel",
     "Selector",
+    "SieveCritic",
     "SoftmaxSelector",
     "TabularCritic",
     "ThresholdCalibrator",
     "UniformSelector",
     "Verifier",
+    "fit_action_sets",
 ]

@@ -65,7 +65,9 @@ class RLCP:
         _require("critic", self.critic, "q_values")
         _require("selector", self.selector, "choose")
         _require("calibrator", calibrator, "select", "update")
-        self._rng = np.random.default_rng(whole_number("seed", seed, 0))
+        # An environment with the same seed must not draw the same numbers, or the actions would
+        # depend on its noise.
+        self._rng = np.random.default_rng([whole_number("seed", seed, 0), *b"selector"])
         self._unlearned: list[Experience] = []
         self._rounds: list[dict[str, float]] = []
         self._resumed_at = calibrator.requests, calibrator.bound

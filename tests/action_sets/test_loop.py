@@ -1,4 +1,3 @@
-import subprocess
 import sys
 
 import numpy as np
@@ -140,6 +139,13 @@ def test_the_tabular_critic_learns_the_optimal_values_of_an_episodic_mdp():
         critic.q_values([-1])
 
 
-def test_the_loop_does_not_import_torch():
-    code = "import sys, rlinfer.action_sets; sys.exit('torch' in sys.modules)"
-    assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
+def test_the_selector_does_not_repeat_the_draws_of_an_environment_with_its_seed():
+    mdp = FiniteMDP(np.full((2, 2, 2), 0.5), np.ones((2, 2)), 0.5, [0.5, 0.5])
+    agent = RLCP(TabularCritic(2, 2), "uniform", ThresholdCalibrator(batch_size=1000))
+    first = agent.step(FiniteEnvironment(mdp, 1000), lambda states, sets: sets[:, 0])
+    assert np.mean(first.states == first.actions) == pytest.approx(0.5, abs=0.06)
+
+
+def test_the_loop_needs_no_torch(monkeypatch):
+    monkeypatch.setitem(sys.modules, "torch", None)
+    assert loop("softmax").run(Stream(), holds_best, 5).requests >= 5

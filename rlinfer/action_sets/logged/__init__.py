@@ -1,0 +1,1 @@
+"""Action sets from a logged table, with an interval for what keeping to them costs."""

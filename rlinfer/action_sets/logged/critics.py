@@ -1,0 +1,128 @@
+"""The critic of a logged table: learned on the first part, or brought by the user."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from rlinfer.arrays import Floats
+from rlinfer.design.actions import Actions
+from rlinfer.design.expression import is_row_wise
+from rlinfer.design.sample import Sample
+from rlinfer.design.states import States
+from rlinfer.errors import RLInferError, counted, listed, shown
+from rlinfer.learners import FQI, GGQ, LearnedPolicy, QFunction, Trainer
+from rlinfer.learners.q_function import Greedy
+from rlinfer.learners.training import LEARNERS, as_learner
+
+
+@dataclass(frozen=True, eq=False)
+class FittedCritic:
+    """A Q-function, which gives NaN for an action that its data say nothing about.
+
+    Such an action ranks last: its value is `floor`, or just below the state's lowest.
+    """
+
+    function: Callable[[States], Floats]
+    description: str
+    floor: float = 0.0
+    converged: bool = True
+
+    def estimates(self, states: States) -> Floats:
+        """Return Q as it was fitted, with NaN for the unavailable actions too."""
+        nothing = np.zeros((0, len(states.space.actions)))
+        values = np.vstack([nothing, *map(self.function, states.chunks())])
+        available = states.available()
+        return values if available is None else np.where(available, values, np.nan)
+
+    def filled(self, estimates: Floats) -> Floats:
+        lowest = np.fmin.reduce(estimates, axis=1, keepdims=True, initial=self.floor)
+        return np.where(np.isnan(estimates), np.nextafter(lowest, -np.inf), estimates)
+
+    def __call__(self, states: States) -> Floats:
+        return self.filled(self.estimates(states))
+
+
+def learner_of(critic: Any) -> FQI | GGQ | None:
+    """Return the learner that the `critic` argument names, or None if it is already fitted."""
+    is_regressor = hasattr(critic, "fit") and hasattr(critic, "predict")
+    is_named = isinstance(critic, str) and critic in LEARNERS
+    if critic is None or is_named or is_regressor or isinstance(critic, FQI | GGQ):
+        learner = as_learner("double_fqi" if critic is None else critic)
+        assert isinstance(learner, FQI | GGQ)
+        return learner
+    if isinstance(critic, type) or not (callable(critic) or hasattr(critic, "q_values")):
+        raise RLInferError(
+            f"`critic` must be one of {listed(LEARNERS)}; a learner such as rl.FQI(...); a "
+            "scikit-learn regressor; or a function from a DataFrame of states to their Q-values. "
+            f"It is {shown(critic)}."
+        )
+    return None
+
+
+def learn_critic(trainer: Trainer, sample: Sample) -> FittedCritic:
+    """Fit Q with the core's learner, on `sample` alone."""
+    trained = trainer.train(sample)
+    assert isinstance(trained.policy, Greedy)
+    q_function: QFunction = trained.policy.q_function
+    seen = FittedCritic(q_function, "").estimates(sample.gather().states)
+    floor = float(np.fmin.reduce(seen, axis=None))
+    return FittedCritic(q_function, trainer.title, floor, trained.converged)
+
+
+def given_critic(critic: Any, held_out: Sample) -> FittedCritic:
+    """Wrap a critic that was fitted elsewhere."""
+    if isinstance(critic, LearnedPolicy) and critic._fingerprint.occurs_in(held_out):
+        raise RLInferError(
+            "This `critic` was learned from these same data, which would make every interval too "
+            "optimistic. Leave `critic` out, so that it is fitted on a part of its own."
+        )
+    function = _Given(getattr(critic, "q_values", critic), held_out.space.actions)
+    if not is_row_wise(function.at, held_out.gather().states.probe().frame()):
+        raise RLInferError(
+            "The critic gives one state different values in different calls. It must depend on "
+            "each state alone."
+        )
+    name = getattr(critic, "__name__", type(critic).__name__)
+    return FittedCritic(function, f"`{name}`, as given")
+
+
+@dataclass(frozen=True, eq=False)
+class _Given:
+    function: Callable[[pd.DataFrame], Any]
+    actions: Actions
+
+    def __call__(self, states: States) -> Floats:
+        values, available = self.at(states.frame()), states.available()
+        wrong = ~np.isfinite(values) & (True if available is None else available)
+        if wrong.any():
+            row, action = np.argwhere(wrong)[0]
+            raise RLInferError(
+                f"The critic gives {counted(int(wrong.sum()), 'NaN or infinite value')} (first: "
+                f"action {shown(self.actions.labels[action])} in the state "
+                f"{states.frame().iloc[row].to_dict()}), so the scores are undefined. Give a "
+                "number for every available action."
+            )
+        return values
+
+    def at(self, frame: pd.DataFrame) -> Floats:
+        try:
+            result = self.function(frame.copy())
+            values = np.array(result, dtype=float)
+        except Exception as error:
+            raise RLInferError(
+                f"The critic failed ({type(error).__name__}: {error}). It is called with a "
+                f"DataFrame of states, whose columns are {listed(frame.columns) or 'none'}, and "
+                "must return numbers."
+            ) from error
+        codes = list(range(len(self.actions)))
+        if isinstance(result, pd.DataFrame):
+            codes = [self.actions.code(label, "The critic") for label in result.columns]
+        if values.shape != (len(frame), len(self.actions)) or len(set(codes)) < len(codes):
+            raise RLInferError(
+                f"The critic returned the shape {values.shape} for {counted(len(frame), 'state')}. "
+                f"Return a row for each, with one column for each of {listed(self.actions.labels)}."
+            )
+        return values[:, np.argsort(codes)]

@@ -1,0 +1,105 @@
+"""`fit_action_sets`: learn, calibrate and evaluate, each on its own part of a table."""
+
+import math
+from collections.abc import Hashable, Mapping
+from dataclasses import replace
+from typing import Any
+
+from rlinfer.action_sets.logged.policy import read_selector
+from rlinfer.action_sets.logged.results import ActionSetResults
+from rlinfer.action_sets.logged.study import Settings, Study
+from rlinfer.arguments import number_in, whole_number
+from rlinfer.design.layout import Layout
+from rlinfer.design.sieve import EXPONENT
+from rlinfer.design.tables import as_frame, as_table
+from rlinfer.errors import warn
+from rlinfer.model.options import Options
+from rlinfer.progress import Progress, progress_bar
+
+
+def fit_action_sets(
+    data: Any,
+    formula: str,
+    *,
+    target: Any = None,
+    alpha: float = 0.1,
+    cap: int | None = None,
+    selector: Any = "uniform",
+    critic: Any = None,
+    threshold_step: float | None = None,
+    gamma: float = 0.5,
+    reference: Any = "initial",
+    cov_type: str = "HC2",
+    ridge: float = 0.0,
+    method: Any = "sieve",
+    terminal: Hashable | None = None,
+    available: Hashable | Mapping[Any, Hashable] | None = None,
+    next_state: Mapping[Hashable, Hashable] | None = None,
+    step: Any = "auto",
+    max_gap: Any = None,
+    missing: str = "drop",
+    basis_exponent: float = EXPONENT,
+    checks: bool = True,
+    seed: int = 0,
+    progress: Progress = "auto",
+) -> ActionSetResults:
+    """Find which actions are good enough in each state, and what keeping to them costs.
+
+    The table is cut into three ordered parts. The first fits a critic, the second sets the
+    threshold, and the third estimates the miss rates, the set sizes and the values. The arguments
+    not listed here are those of `rlinfer.fit`.
+
+    Parameters
+    ----------
+    target
+        Which actions are acceptable; a set misses if it holds none. Give the name of a column that
+        lists them; a `RewardModel`; or a function ``verifier(rows, sets)`` that is true where a
+        set holds one, given rows of `data` and a DataFrame with booleans for each action.
+    alpha
+        The target miss rate of the raw sets.
+    cap
+        The most actions that a served set may hold.
+    selector
+        What chooses within a set: "uniform", "softmax", "greedy", `SoftmaxSelector` with a
+        temperature, or a function from the arrays (q_values, served) to probabilities.
+    critic
+        By default double fitted Q-iteration on the sieve. Or a learner's name, a learner, or a
+        scikit-learn regressor; or, fitted on other data, a function from a DataFrame of states to
+        their Q-values, or an object with such a `q_values` method.
+    threshold_step
+        The step size of the replay; by default, scaled to the margins. It does not affect
+        the frozen threshold.
+
+    Examples
+    --------
+    >>> import rlinfer as rl
+    >>> data = rl.environments.scenario("B").simulate(n=90, horizon=40, seed=0)
+    >>> data["good"] = (data["x1"] > 0).astype(int)
+    >>> results = fit_action_sets(data, "reward ~ x1 + x2 | action | id | t", target="good")
+    >>> results.predict({"x1": [2.0, 0.2], "x2": 0.0}).to_numpy().tolist()
+    [[False, True], [True, True]]
+    >>> results.values.params.index.tolist()
+    ['pruned', 'greedy', 'unpruned', 'behavior']
+    """
+    options = Options.read(
+        gamma, reference, cov_type, ridge, method, checks, basis_exponent, seed, progress
+    )
+    if threshold_step is not None:
+        threshold_step = number_in("threshold_step", threshold_step, 0, math.inf)
+    settings = Settings(
+        target,
+        number_in("alpha", alpha, 0, 1),
+        None if cap is None else whole_number("cap", cap),
+        *read_selector(selector),
+        critic,
+        threshold_step,
+    )
+    layout = Layout(terminal, available, next_state, step, max_gap, missing)
+    with progress_bar(progress, "Action sets", 3, "part") as bar:
+        table = as_frame(as_table(data), "data")
+        study = Study(table, formula, layout, settings, replace(options, progress=False))
+        results = study.run(bar.update)
+    for note in results._notes:
+        if note.failed:
+            warn(note.text)
+    return results

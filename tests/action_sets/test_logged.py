@@ -1,0 +1,216 @@
+import math
+import pickle
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import rlinfer as rl
+from rlinfer.action_sets import RewardModel, SoftmaxSelector, fit_action_sets
+
+FORMULA = "reward ~ state | action | id | t"
+RNG = np.random.default_rng(0)
+MDP = rl.FiniteMDP(RNG.dirichlet(np.ones(12), (12, 4)), RNG.random((12, 4)), 0.5, np.ones(12) / 12)
+STATES = pd.DataFrame({"state": range(12)})
+CRITIC = MDP.optimal_q_values() + RNG.normal(0, 0.3, (12, 4))
+
+
+def blurred(states):
+    return CRITIC[states["state"].astype(int)]
+
+
+@pytest.fixture(scope="module")
+def data():
+    """300 subjects, so the parts are ids 0-99, 100-199 and 200-299. Targets vary within a state."""
+    table = MDP.simulate(300, 10, seed=1, noise=0.3)
+    noise = np.random.default_rng(1).normal(0, 0.2, (len(table), 4))
+    liked = MDP.rewards[table["state"].astype(int)] + noise
+    good = liked >= liked.max(axis=1, keepdims=True) - 0.05
+    return table.assign(good=[np.flatnonzero(row).tolist() for row in good])
+
+
+def fitted(data, **options):
+    return fit_action_sets(data, FORMULA, **{"target": "good", "checks": False, **options})
+
+
+@pytest.fixture(scope="module")
+def results(data):
+    return fitted(data, cap=3)
+
+
+def part(data, number):
+    return data[(data["id"] // 100 == number) & data["action"].notna()]
+
+
+def misses(sets, rows):
+    return np.array([not row[good].any() for row, good in zip(sets, rows["good"], strict=True)])
+
+
+def test_the_threshold_and_the_replay_match_a_row_by_row_calculation(data):
+    results = fitted(data.sample(frac=1, random_state=0), critic=blurred, threshold_step=0.1)
+    rows = part(data, 1).sort_values(["t", "id"])
+    calibrator, path, margins = rl.ThresholdCalibrator(0.1, 0.1), [], []
+    for values, good in zip(blurred(rows), rows["good"], strict=True):
+        path.append(calibrator.threshold)
+        calibrator.update(not calibrator.select(values).raw[good].any())
+        margins.append(values.max() - values[good].max())
+    history = results.history
+    assert history["threshold"].tolist() == path
+    assert results.threshold == sorted(margins)[math.ceil(1001 * 0.9) - 1]
+    assert history["raw_miss_rate"].iloc[-1] == calibrator.miss_rate
+    assert ((history["raw_miss_rate"] - 0.1).abs() <= history["bound"]).all()
+
+
+def test_the_held_out_figures_are_those_of_the_predicted_sets(data):
+    with pytest.warns(rl.RLInferWarning, match="cap is too small"):
+        results = fitted(data, critic=blurred, cap=1)
+    assert results.capacity_warning in results.summary().notes
+    rows = part(data, 2)
+    for kind in ("raw", "capped", "served"):
+        sets = results.predict(rows, kind).to_numpy()
+        by_subject = pd.Series(misses(sets, rows)).groupby(rows["id"].to_numpy()).mean()
+        found = results.tidy().loc[("miss_rate", kind)]
+        assert found["estimate"] == pytest.approx(by_subject.mean())
+        assert found["std_error"] == pytest.approx(by_subject.sem())
+        assert found["conf_high"] - found["conf_low"] > 3.9 * by_subject.sem()
+        assert results.set_sizes[kind] == pytest.approx(sets.sum(axis=1).mean())
+
+
+def test_the_values_are_near_the_exact_ones(results):
+    greedy = np.eye(4)[results.policy.q_values(STATES).to_numpy().argmax(axis=1)]
+    uniform = np.full((12, 4), 0.25)
+    exact = [MDP.value(policy) for policy in (results.policy(STATES), greedy, uniform, uniform)]
+    assert (np.abs(results.values.params - exact) < 3 * results.values.bse).all()
+    assert results.differences().loc["pruned - unpruned", "conf_low"] > 0
+
+
+@pytest.mark.filterwarnings("ignore:Thin data")
+@pytest.mark.parametrize(
+    "options", [{}, {"cov_type": "cluster"}, {"reference": "pooled"}, {"method": "aipw"}]
+)
+def test_the_values_equal_fit_on_the_third_part(data, options):
+    results = fitted(data, selector=SoftmaxSelector(0.2), **options)
+    policies = {"pruned": results.policy, "behavior": "behavior"}
+    direct = rl.fit(data[data["id"] >= 200], FORMULA, policy=policies, checks=False, **options)
+    assert results.values.nobs == direct.nobs
+    pd.testing.assert_frame_equal(results.values.conf_int().loc[list(policies)], direct.conf_int())
+
+
+def test_the_third_part_touches_neither_critic_nor_threshold(data, results):
+    changed = fitted(data.assign(reward=data["reward"].where(data["id"] < 200, -data["reward"])))
+    assert changed.threshold == results.threshold
+    pd.testing.assert_frame_equal(changed.policy.q_values(STATES), results.policy.q_values(STATES))
+
+
+def test_fit_warns_when_the_policy_meets_its_own_training_data(data, results):
+    with pytest.warns(rl.RLInferWarning, match="same data"):
+        rl.fit(data, FORMULA, policy=results.policy, checks=False)
+
+
+@pytest.mark.parametrize(
+    "written", [str, set, np.array, lambda g: ";".join(map(str, g)), lambda g: str(np.array(g))]
+)
+def test_a_target_column_may_be_written_in_many_ways(data, results, written):
+    found = fitted(data.assign(good=data["good"].map(written)), cap=3)
+    pd.testing.assert_frame_equal(found.history, results.history)
+
+
+def test_a_verifier_equals_the_column_that_it_reads(data, results):
+    found = fitted(data, target=lambda rows, sets: ~misses(sets.to_numpy(), rows), cap=3)
+    pd.testing.assert_frame_equal(found.history, results.history)
+    pd.testing.assert_frame_equal(found.tidy(), results.tidy())
+
+
+def test_a_reward_model_equals_the_first_part_s_cell_means(data):
+    means = part(data, 0).groupby(["state", "action"], observed=True)["reward"].mean().unstack()
+    near = means.ge(means.max(axis=1) - 0.1, axis=0).to_numpy()
+    column = data.assign(good=[np.flatnonzero(row) for row in near[data["state"].astype(int)]])
+    found = fitted(data, target=RewardModel(0.1), critic=blurred)
+    pd.testing.assert_frame_equal(found.history, fitted(column, critic=blurred).history)
+
+
+def test_text_labels_availability_and_the_dot(data):
+    labels = np.array(["wait", "low, slow", "mid", "high"])
+    can = data["state"].astype(int) % 2 == 0
+    table = data.assign(
+        action=labels[data["action"].fillna(0).astype(int) * can],
+        good=[str(["wait", *labels[good].tolist()]) for good in data["good"]],
+        can=can,
+    )
+    results = fit_action_sets(
+        table, "reward ~ . | action | id | t", target="good", available="can", checks=False
+    )
+    new = pd.DataFrame({"state": [1], "can": [False]}, index=["new"])
+    assert results.predict(new).loc["new"].to_dict() == {a: a == "wait" for a in labels}
+
+
+def test_one_long_trajectory_is_cut_by_time():
+    table = MDP.simulate(1, 3000, seed=2, noise=0.3)
+    results = fitted(table, target=RewardModel(0.05), critic=blurred)
+    assert "cut by time" in results.summary().as_text()
+    assert results.tidy()["conf_low"].isna().all()
+    exact = MDP.state_values(results.policy(STATES))[table["state"][0]]
+    assert abs(results.values.params["pruned"] - exact) < 3 * results.values.bse["pruned"]
+    with pytest.raises(rl.RLInferError, match="whole trajectories"):
+        fitted(table, target=RewardModel(), method="ipw")
+
+
+def test_too_few_rows_for_alpha_keep_every_action(data):
+    with pytest.warns(rl.RLInferWarning, match="too few for a miss rate"):
+        results = fitted(data, alpha=1e-4)
+    assert results.predict(STATES).all(axis=None)
+    assert results.tidy().loc[("miss_rate", "raw"), "conf_high"] > 0.03
+    assert results.differences().loc["pruned - unpruned", "estimate"] == pytest.approx(0)
+
+
+def test_a_target_that_drifts_is_reported(data):
+    worst = pd.Series(blurred(data).argmin(axis=1))
+    with pytest.warns(rl.RLInferWarning, match="well above"):
+        fitted(data.assign(good=data["good"].where(data["id"] < 200, worst)), critic=blurred)
+
+
+def test_the_summary_and_pickling(results):
+    text = results.summary().as_text()
+    assert max(map(len, text.splitlines())) <= 88
+    for phrase in (f"{results.threshold:.4g}", "pruned - greedy", "Guaranteed", "Not guaranteed"):
+        assert phrase in text
+    restored = pickle.loads(pickle.dumps(results))
+    pd.testing.assert_frame_equal(restored.predict(STATES), results.predict(STATES))
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"target": None}, "`target` must say"),
+        ({"target": []}, "`target` must say"),
+        ({"target": "god"}, "Did you mean `good`"),
+        ({"target": "t"}, "unknown action, 4"),
+        ({"target": lambda rows, sets: np.zeros(len(rows), bool)}, "target is empty on 1,000 rows"),
+        ({"target": lambda rows: rows}, r"verifier\(rows, sets\)"),
+        ({"target": RewardModel(0.1), "gamma": 0}, "critic itself"),
+        ({"target": RewardModel(0.1), "gamma": 0, "critic": "fqi"}, "critic itself"),
+        ({"alpha": 1}, "alpha"),
+        ({"cap": 0}, "cap"),
+        ({"selector": "best"}, "selector"),
+        ({"selector": lambda q, served: np.full(q.shape, 0.25)}, "outside the served set"),
+        ({"critic": "forest"}, "`critic` must be"),
+        ({"critic": lambda states: np.full((len(states), 4), np.nan)}, "NaN"),
+        ({"critic": lambda states: np.zeros(len(states))}, "one column for each"),
+    ],
+)
+def test_bad_arguments_are_refused(data, options, message):
+    with pytest.raises(rl.RLInferError, match=message):
+        fitted(data, **options)
+
+
+@pytest.mark.parametrize("cell", [[], "", "[]", None, np.nan])
+def test_an_empty_target_cell_is_refused(data, cell):
+    with pytest.raises(rl.RLInferError, match=r"empty on 1 row \(first: row 0\)"):
+        fitted(data.assign(good=[cell, *data["good"][1:]]))
+
+
+def test_a_tiny_table_and_a_critic_from_the_same_data_are_refused(data, results):
+    with pytest.raises(rl.RLInferError, match="three similar parts"):
+        fitted(data.head(40))
+    with pytest.raises(rl.RLInferError, match="same data"):
+        fitted(data, critic=rl.fit(data, FORMULA, checks=False).learned_policy)
