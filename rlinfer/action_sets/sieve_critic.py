@@ -36,7 +36,8 @@ class SieveCritic:
         The value of an action where it has not been tried, with the weight of one transition. An
         optimistic value makes the loop explore.
     memory
-        How many of the latest transitions are kept.
+        How many of each action's latest transitions are kept. With one memory for all, a pruned
+        action would be forgotten, and come back at its optimistic first value.
 
     Examples
     --------
@@ -53,7 +54,7 @@ class SieveCritic:
         gamma: float = 0.5,
         *,
         initial: float = 0.0,
-        memory: int = 10_000,
+        memory: int = 2_000,
     ) -> None:
         self.gamma = number_in("gamma", gamma, 0, 1, "[)")
         self._initial = number_in("initial", initial, -math.inf, math.inf)
@@ -78,7 +79,10 @@ class SieveCritic:
         if not rounds:
             return
         batches = [self._kept] * bool(self._kept) + [self._columns(each) for each in rounds]
-        self._kept = [np.concatenate(part)[-self._memory :] for part in zip(*batches, strict=True)]
+        columns = [np.concatenate(part) for part in zip(*batches, strict=True)]
+        by_action = (np.flatnonzero(columns[1] == action) for action in np.unique(columns[1]))
+        latest = np.concatenate([rows[-self._memory :] for rows in by_action])
+        self._kept = [column[latest] for column in columns]
         features, actions, rewards, continues, following, allowed = self._kept
         ahead = self._initial + np.where(allowed, following @ self._coefficients, -np.inf).max(1)
         # A maximum over extrapolated values could grow without end.

@@ -40,13 +40,15 @@ def test_it_learns_the_optimal_q_function_online():
     assert critic.q_values({"x": x}) == pytest.approx(exact, abs=0.04)
 
 
-def test_it_looks_ahead_to_available_actions_only_and_forgets():
-    critic = SieveCritic("room", {"room": ["a", "b"]}, 2, gamma=0.5, memory=2000)
+def test_it_looks_ahead_to_available_actions_only_and_forgets_by_action():
+    critic = SieveCritic("room", {"room": ["a", "b"]}, 2, gamma=0.5, memory=1000)
     states, actions = pd.DataFrame({"room": ["a"] * 2000}), np.arange(2000) % 2
     for rewards in [100 * actions] + [1.0 + 8 * actions] * 12:
         ended, allowed = np.zeros(2000, bool), np.tile([True, False], (2000, 1))
         critic.update([Experience(states, allowed, actions, rewards, states, ended, allowed)])
     assert critic.q_values({"room": "a"})[0] == pytest.approx([2, 10], abs=0.02)
+    critic.update([Experience(states, allowed, 0 * actions, np.ones(2000), states, ended, allowed)])
+    assert critic.q_values({"room": "a"})[0, 1] == pytest.approx(10, abs=0.02)
 
 
 def test_bad_input_is_refused():
