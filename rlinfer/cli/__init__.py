@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import Any, NoReturn
 
 from rlinfer import __version__
-from rlinfer.cli import dataset, diabetes, fit
+from rlinfer.cli import action_sets, dataset, diabetes, fit, select_basis
 from rlinfer.cli.output import say
 from rlinfer.errors import RLInferError, RLInferWarning
 
@@ -76,7 +76,7 @@ def _parser() -> argparse.ArgumentParser:
     )
     parser.add_argument("--version", action="version", version=f"rlinfer {__version__}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for module in (fit, diabetes, dataset):
+    for module in (fit, select_basis, action_sets, diabetes, dataset):
         purpose = module.PURPOSE
         command = commands.add_parser(
             module.NAME, help=purpose, description=purpose, epilog=module.EXAMPLES, **layout

@@ -29,28 +29,10 @@ policies:
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     estimation = study.add_arguments(parser)
-    study.add_policy_argument(estimation, "default: behavior, each action and optimal")
-    estimation.add_argument(
-        "--method",
-        dest="estimator",
-        metavar="METHOD",
-        help="sieve (default), drl, ipw or aipw; with options, as in ipw(propensity=COLUMN)",
-    )
+    study.add_policy_argument(estimation, "repeatable (default: behavior, each action, optimal)")
+    study.add_estimator_arguments(estimation)
     estimation.add_argument(
         "--alpha", type=float, default=0.05, metavar="A", help="1 - coverage (default: 0.05)"
-    )
-    estimation.add_argument(
-        "--basis-exponent",
-        type=float,
-        metavar="E",
-        help="the automatic sieve has about N**E functions (default: 3/7)",
-    )
-    estimation.add_argument(
-        "--no-checks",
-        dest="checks",
-        action="store_const",
-        const=False,
-        help="skip the basis and Markov checks, which refit the model",
     )
     output.add_arguments(parser, plot=True).add_argument(
         "--save", metavar="FILE", help="store the results for rlinfer.load"
@@ -60,8 +42,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> list[str]:
     alpha = number_in("alpha", arguments.alpha, 0, 1)
     loaded = study.load(arguments)
-    options = loaded.options | study.given(arguments, "basis_exponent", "checks")
-    results = rl.fit(loaded.table, loaded.formula, **options)
+    results = rl.fit(loaded.wording.table, loaded.formula, **loaded.options)
 
     def fields() -> dict[str, Any]:
         policies = loaded.options.get("policy", {}).items()

@@ -21,7 +21,10 @@ from rlinfer.files.spelling import name_key, spelling_of
 
 _CONVENTIONS = ("decimal", "dayfirst", "date_format", "encoding", "na_values", "max_bytes")
 _READING = (*_CONVENTIONS, "separator", "sheet", "header_line", "text")
-_PASSED_ON = ("gamma", "step", "max_gap", "missing", "cov_type", "ridge", "seed", "progress")
+_PASSED_ON = (
+    *("gamma", "step", "max_gap", "missing", "seed", "progress"),
+    *("cov_type", "ridge", "basis_exponent", "checks"),
+)
 _ALL_COLUMNS = re.compile(r"(?<![\w.)\]`])\.(?![\w.])")
 
 
@@ -29,10 +32,15 @@ _ALL_COLUMNS = re.compile(r"(?<![\w.)\]`])\.(?![\w.])")
 class Study:
     """A table, a formula that meets it, and the options that the user gave."""
 
-    table: pd.DataFrame
+    wording: Wording
     formula: str
     options: dict[str, Any]
-    notes: list[str]
+    reading_notes: list[str]
+
+    @property
+    def notes(self) -> list[str]:
+        """What was decided in reading the file and in meeting its names."""
+        return [*self.reading_notes, *self.wording.notes]
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> Any:
@@ -49,8 +57,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> Any:
         metavar="STATES",
         help='initial (default), pooled, a file of states, or one state as "x1=0.5, x2=low"',
     )
-    add("--cov-type", metavar="TYPE", help="HC2 (default), HC0 or cluster")
-    add("--ridge", type=float, metavar="R", help="a penalty for nearly singular fits (default: 0)")
     add("--seed", type=int, metavar="N", help="the seed of every random choice (default: 0)")
 
     add = parser.add_argument_group("trajectories").add_argument
@@ -74,14 +80,41 @@ def add_arguments(parser: argparse.ArgumentParser) -> Any:
     return estimation
 
 
-def add_policy_argument(group: Any, default: str) -> None:
+def add_estimator_arguments(estimation: Any) -> None:
+    """Add the options of the estimator, for the commands that report values."""
+    estimation.add_argument("--cov-type", metavar="TYPE", help="HC2 (default), HC0 or cluster")
+    estimation.add_argument(
+        "--ridge", type=float, metavar="R", help="a penalty for nearly singular fits (default: 0)"
+    )
+    estimation.add_argument(
+        "--method",
+        dest="estimator",
+        metavar="METHOD",
+        help="sieve (default), drl, ipw or aipw; with options, as in ipw(propensity=COLUMN)",
+    )
+    estimation.add_argument(
+        "--basis-exponent",
+        type=float,
+        metavar="E",
+        help="the automatic sieve has about N**E functions (default: 3/7)",
+    )
+    estimation.add_argument(
+        "--no-checks",
+        dest="checks",
+        action="store_const",
+        const=False,
+        help="skip the basis and Markov checks, which refit the model",
+    )
+
+
+def add_policy_argument(group: Any, how_many: str) -> None:
     """Add ``--policy``."""
     group.add_argument(
         "-p",
         "--policy",
         action="append",
         metavar="[NAME=]POLICY",
-        help=f"behavior, optimal, an action, an expression or rule(...); repeatable ({default})",
+        help=f"a keyword, an action, an expression or rule(...); {how_many}",
     )
 
 
@@ -119,6 +152,9 @@ def load(arguments: argparse.Namespace) -> Study:
     """Read the file, and turn the arguments into those of `rl.fit`."""
     check_destinations(arguments, arguments.file, arguments.reference or arguments.file)
     formula_parts(arguments.formula)  # a malformed formula should not wait for a large file
+    if getattr(arguments, "target", None):
+        # The list "1,0" must not be read as a number with a decimal comma.
+        arguments.text = [*(arguments.text or []), arguments.target]
     header: dict[str, None] = {}
     table = read(arguments, arguments.file, columns=_mentioned(arguments, header))
     # The other columns stay as empty ones, so that a misspelt name still gets its suggestion.
@@ -139,14 +175,15 @@ def load(arguments: argparse.Namespace) -> Study:
             wording.label(literal(label), action): wording.column(column)
             for label, column in _pairs("--available", available)
         }
-    for name in ("policy", "target"):
-        if texts := getattr(arguments, name, None):
-            options[name] = policies.named_policies(texts, wording, action)
+    if getattr(arguments, "policy", None):
+        options["policy"] = policies.named_policies(arguments.policy, wording, action)
+    if getattr(arguments, "target", None):
+        options["target"] = wording.listing(arguments.target, action)
     if getattr(arguments, "estimator", None):
         options["method"] = policies.method(arguments.estimator, wording)
     if arguments.reference is not None:
         options["reference"] = _reference(arguments, wording)
-    return Study(wording.table, formula, options, [*table.attrs["notes"], *wording.notes])
+    return Study(wording, formula, options, table.attrs["notes"])
 
 
 def _mentioned(arguments: argparse.Namespace, header: dict[str, None]) -> Callable[[str], bool]:

@@ -11,13 +11,14 @@ import pandas as pd
 from rlinfer.design.formula import formula_parts
 from rlinfer.errors import shown
 from rlinfer.files.labels import truth_of
-from rlinfer.files.spelling import spelling_of, tidy
+from rlinfer.files.spelling import folded, spelling_of
 
 _TEXT = r""""(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'"""
 _TOKEN = re.compile(
     rf"(?P<text>{_TEXT})|`(?P<ticked>[^`]*)`|\d[\w.]*|(?P<name>[^\W\d][\w.]*+)(?P<call>\s*\()?"
     r"(?P<option>\s*=(?!=))?"
 )
+_ITEM = re.compile(r"""[^,;|\[\](){}'"]+""")
 _EQUALS = re.compile(r"\s*(?:[=!]=|(?:not\s+)?in\b[^\])]*)\s*")
 
 
@@ -98,6 +99,21 @@ class Wording:
                 self.notes.append(f"Took {shown(found[0])} in `{name}` for {shown(chosen)}.")
         return chosen
 
+    def listing(self, name: str, action: str) -> str:
+        """Return the column that lists actions, once they are spelt as `action` spells them."""
+        name = self.column(name)
+        labels = {_label_key(label): label for label in self._texts(action)}
+        boolean = action in self.table and pd.api.types.is_bool_dtype(self.table[action])
+
+        def respelled(item: re.Match[str]) -> str:
+            truth = truth_of(item[0]) if boolean else None
+            return labels.get(_label_key(item[0]), item[0]) if truth is None else str(truth)
+
+        cells = {cell: _ITEM.sub(respelled, cell) for cell in self._texts(name)}
+        if cells:
+            self.table[name] = self.table[name].map(cells)
+        return name
+
     def has_label(self, label: Any, column: str) -> bool:
         """Whether `column` holds `label`, in some spelling."""
         if column in self.table and pd.api.types.is_bool_dtype(self.table[column]):
@@ -119,7 +135,7 @@ def literal(text: str) -> Any:
 
 
 def _label_key(label: str) -> str:
-    return tidy(label).casefold().replace(" ", "")
+    return folded(label).replace(" ", "")
 
 
 def _relabelled(column: pd.Series, old: str, new: str) -> pd.Series:

@@ -1,7 +1,6 @@
 """For each patient, how much better than their own dosing a learned rule would have been."""
 
 import itertools
-import warnings
 from collections.abc import Iterable
 from typing import Any
 
@@ -13,7 +12,7 @@ from rlinfer.design.formula import parse_formula
 from rlinfer.design.names import Names
 from rlinfer.diabetes.decisions import INTERVAL, STATE, Trajectories, minute_of_day, trajectories
 from rlinfer.diabetes.findings import COLUMNS, Findings
-from rlinfer.errors import RLInferError, RLInferWarning, counted, listed, warn
+from rlinfer.errors import RLInferError, counted, listed, silenced, warn
 from rlinfer.model import ValueModel
 from rlinfer.progress import Progress, progress_bar
 
@@ -219,9 +218,8 @@ def _difference(
     model: ValueModel, reference: pd.DataFrame, gamma: float, alpha: float, seed: int
 ) -> tuple[dict[str, float], list[tuple[str, str]]]:
     """Return the difference with its interval, and the checks that it failed."""
-    with warnings.catch_warnings():
-        # They are all in the notes, and `analyze` raises one warning for the lot.
-        warnings.simplefilter("ignore", RLInferWarning)
+    # The warnings are all in the notes, and `analyze` raises one for the lot.
+    with silenced():
         try:
             results = model.fit(
                 ["behavior", "optimal"], gamma=gamma, reference=reference, seed=seed, progress=False

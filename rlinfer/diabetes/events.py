@@ -149,7 +149,7 @@ def _times(column: pd.Series) -> pd.Series:
             raise RLInferError(
                 f"`{column.name}` must hold dates with times, but has "
                 f"{shown(column[unread].iloc[0] if unread.any() else column.dropna().iloc[0])}. "
-                "Mend it, or read the file with rl.read_table, which knows the usual spellings."
+                "Write them as 2024-01-31 08:00, or let rl.read_table read another spelling."
             )
         column = times
     # Meals and doses follow the clock on the wall.

@@ -7,9 +7,9 @@ import pandas as pd
 
 from rlinfer.diabetes.decisions import Trajectories
 from rlinfer.errors import counted
+from rlinfer.extras import require
 from rlinfer.reports import Summary, Table, count, fixed
 from rlinfer.reports.plots import forest_plot
-from rlinfer.reports.plots.canvas import several_axes
 
 COLUMNS = [
     *("patient", "start", "gamma", "nobs"),
@@ -87,14 +87,16 @@ class Findings:
             )
         return Summary("Learned dosing rules against patients' own dosing", facts, tables, notes)
 
-    def plot(self, ax: Any = None) -> Any:
+    def plot(self) -> Any:
         """Draw the intervals as a forest plot, and return its axes: one for each start.
 
         A dagger marks a patient with a failed check in that panel.
         """
         starts = list(self.table.groupby("start", sort=False))
         height = 1.4 + 0.2 * len(starts[0][1])
-        panels = several_axes(ax, (1, len(starts)), 4.5 * len(starts) + 1, height, sharex=True)
+        pyplot = require("matplotlib.pyplot", "plot", "Plotting")
+        figure = pyplot.figure(figsize=(4.5 * len(starts) + 1, height), layout="constrained")
+        panels = figure.subplots(1, len(starts), sharex=True, squeeze=False)[0]
         for panel, (start, rows) in zip(panels, starts, strict=True):
             failed = (rows["warnings"] != "").groupby(rows["patient"]).transform("any")
             labels = rows["patient"].astype(str) + failed.map({True: " †", False: ""})
@@ -105,7 +107,7 @@ class Findings:
             if panel is not panels[-1] and panel.get_legend():
                 panel.get_legend().remove()
         dagger = " † A check failed." if len(self.warnings) else ""
-        panels[0].figure.supxlabel(CAUTION + dagger, fontsize="small")
+        figure.supxlabel(CAUTION + dagger, fontsize="small")
         return panels
 
     def __repr__(self) -> str:

@@ -81,6 +81,8 @@ def spelled(value: object) -> str:
         return str(int(float(value))) if whole else str(value)
     if isinstance(value, datetime.date):
         return value.isoformat()
+    if isinstance(value, np.ndarray):
+        return spelled(value.tolist())
     if isinstance(value, list | dict):
         return json.dumps(value, ensure_ascii=False, default=str)
     return str(value)

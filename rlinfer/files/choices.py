@@ -1,8 +1,9 @@
 """What a column of text could mean, under each convention for numbers and dates."""
 
 import re
+from collections import Counter
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -23,6 +24,7 @@ _SPREADSHEET_ERRORS = frozenset(
 _PLACEHOLDERS = frozenset({"-", "--", "–", "—", "?", "None", "none", "missing", "na", "Na", "N.A."})
 _MOST_LEVELS = 5
 _CODE = re.compile(r"0\d+|\d{19,}")
+_AMOUNT = re.compile(r"(.*\d)( [^\W\d]{1,6}(?:/[^\W\d]{1,4})?| ?°[CF]|[mµk]?g|m[lL]|[mck]m|min)")
 _SAMPLE = 100
 
 
@@ -46,6 +48,9 @@ def possible_values(cells: Cells, reading: Reading) -> Choices:
     if _mostly(cells, is_number):
         many = sum(map(is_number, cells.texts[:_SAMPLE])) > _MOST_LEVELS
         return _number_choices(_without_placeholders(cells, reading) if many else cells, reading)
+    # A few amounts with a unit, such as 5 mg and 10 mg, are better kept as labels.
+    if len(cells.texts) > _MOST_LEVELS and _mostly(cells, _is_amount):
+        return _amount_choices(_without_placeholders(cells, reading), reading)
     return Choices(cells, {None: as_labels(cells, reading)})
 
 
@@ -117,6 +122,25 @@ def _number_choices(cells: Cells, reading: Reading) -> Choices:
     if others == [first]:
         return Choices(cells, {None: _numbers(first, cells)})
     return Choices(cells, {mark: _numbers(texts, cells) for mark, texts in fitting.items()})
+
+
+def _is_amount(text: str) -> bool:
+    return (match := _AMOUNT.fullmatch(text)) is not None and is_number(match[1])
+
+
+def _amount_choices(cells: Cells, reading: Reading) -> Choices:
+    """Read amounts such as 120 mg/dL as numbers, if they are all in one unit."""
+    matches = list(map(_AMOUNT.fullmatch, cells.texts))
+    units = [match[2].strip() if match else "" for match in matches]
+    usual = Counter(units).most_common(1)[0][0]
+    if (strays := np.array(units) != usual).any():
+        reading.doubt(
+            f"`{cells.name}` holds amounts, but {cells.example(int(strays.argmax()))} is not in "
+            f"{usual}, so they were all kept as labels. Put them in one unit if they are numbers."
+        )
+        return Choices(cells, {None: pd.Series(cells.texts)})
+    reading.note(f"In `{cells.name}`, each value in {usual} was read as a bare number.")
+    return _number_choices(replace(cells, texts=[match[1] for match in matches if match]), reading)
 
 
 def _respelled(cells: Cells, marks: Collection[str]) -> dict[str, Sequence[str | None]]:

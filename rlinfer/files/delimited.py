@@ -43,7 +43,8 @@ def read_delimited(text: bytes, reading: Reading) -> pd.DataFrame:
     offset = 0
     for _ in range(lines[start] - 1):
         offset = text.index(b"\n", offset) + 1
-    header = _full_header(rows[position], sample, text.startswith(b'"', offset))
+    names = [rows[position][0].removeprefix("# "), *rows[position][1:]]
+    header = _full_header(names, sample, text.startswith(b'"', offset))
     table, marks = parse_rows(text, offset, header, sample, reading)
     return typed_table(layout.framed(table, header, reading), reading, marks, categories=False)
 
@@ -69,12 +70,16 @@ def _separator(head: str) -> str:
             rows = [row for _, row in itertools.islice(rows_of(head, separator), 60) if any(row)]
         except csv.Error:
             return 0
-        widths = Counter(len(row) for row in rows if len(row) > 1)
-        if not widths:
+        if separator == " ":
+            rows = [row if row[-1] else row[:-1] for row in rows]
+        if all(len(row) == 1 for row in rows):
             return 0
         header = layout.find_header([list(map(tidy, row)) for row in rows])
-        has_header = header is not None and len(rows[header]) > 1
-        return has_header + max(widths.values()) / len(rows)
+        has_header, data = False, rows
+        if header is not None and len(rows[header]) > 1:
+            has_header, data = True, rows[header + 1 :] or rows
+        widths = Counter(len(row) for row in data if len(row) > 1)
+        return has_header + max(widths.values(), default=0) / len(data)
 
     scores = {separator: agreement(separator) for separator in _SEPARATORS}
     best = max(scores, key=scores.__getitem__)

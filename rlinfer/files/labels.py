@@ -6,6 +6,7 @@ import pandas as pd
 from rlinfer.errors import shown
 from rlinfer.files.cells import Cells
 from rlinfer.files.reading import Reading, option
+from rlinfer.files.spelling import folded
 
 _TRUE = ("true", "yes", "wahr", "vrai", "verdadero")
 _FALSE = ("false", "no", "falsch", "faux", "falso")
@@ -39,8 +40,8 @@ def as_labels(cells: Cells, reading: Reading) -> pd.Series:
     counts = pd.Series(cells.counts()).groupby(np.array(cells.texts, object), sort=False).sum()
     commonest: dict[str, str] = {}
     for text in counts.sort_values(ascending=False, kind="stable").index:
-        commonest.setdefault(text.casefold(), text)
-    merged = [commonest[text.casefold()] for text in cells.texts]
+        commonest.setdefault(folded(text), text)
+    merged = [commonest[folded(text)] for text in cells.texts]
     if merged == cells.texts:
         return pd.Series(merged)
     first = next(index for index, text in enumerate(cells.texts) if text != merged[index])

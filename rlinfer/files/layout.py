@@ -27,9 +27,14 @@ def find_header(rows: Rows) -> int | None:
         return None
     width = int(np.median([sum(map(bool, row)) for row in filled[len(filled) // 2 :]]))
     candidates: list[int] = []
+    commented = None
     for position, row in enumerate(rows):
         cells = [cell for cell in row if cell]
-        if not cells or 3 * len(cells) < 2 * width or row[0].startswith("# "):
+        if not cells or 3 * len(cells) < 2 * width:
+            continue
+        if row[0].startswith("# "):
+            # NumPy writes the header as a comment, so the last one serves if there is no other.
+            commented = position if len(cells) >= width else None
             continue
         values = [cell for cell in cells if _is_value(cell)]
         if candidates and values:
@@ -38,8 +43,8 @@ def find_header(rows: Rows) -> int | None:
         if 2 * len(values) < len(cells) and all(map(str.isdigit, values)):
             candidates.append(position)
         elif len(cells) >= max(width, 3):
-            return None
-    return candidates[0] if candidates else None
+            return commented
+    return candidates[0] if candidates else commented
 
 
 def locate(rows: Rows, lines: Sequence[int], reading: Reading) -> tuple[int, int]:
@@ -61,8 +66,8 @@ def locate(rows: Rows, lines: Sequence[int], reading: Reading) -> tuple[int, int
     if _is_units(rows[header + 1 :], rows[header], reading):
         units = listed(filter(None, rows[header + 1]), 3)
         reading.doubt(
-            f"Skipped line {lines[header + 1]} ({units}), which holds units and no values. Delete "
-            "it from the file to confirm."
+            f"Skipped line {lines[header + 1]} ({units}), which holds units and no values. If it "
+            f"is the header, pass {option('header_line', str(lines[header + 1]))}."
         )
         return header, header + 2
     return header, header + 1

@@ -119,7 +119,9 @@ def read_table(
     table = _table(contents, reading)
     for name in reading.text:
         if name_key(name) not in map(name_key, header):
-            raise reading.error(f"`text` names no column `{name}`. {nearest(name, header)}")
+            raise reading.error(
+                f"it has no column `{name}` to read as text. {nearest(name, header)}"
+            )
     if names is not None:
         table = table[[reading.find(name, header, "column") for name in names]]
         table.columns = names

@@ -45,7 +45,9 @@ def load(path: Path, max_bytes: int, reading: Reading) -> bytes:
             if (stream := _unpacked(contents, max_bytes, reading)) is None:
                 break
             contents = _at_most(stream, max_bytes, reading)
-    except (*_DAMAGE, tarfile.TarError) as error:
+    except RLInferError:
+        raise
+    except (*_DAMAGE, ValueError, tarfile.TarError) as error:
         raise reading.error(
             f"the archive is cut short, damaged or locked ({error}). Copy or export it again."
         ) from error

@@ -23,9 +23,14 @@ def all_tidy(texts: list[str]) -> list[str]:
     return [tidy(text) for text in texts]
 
 
+def folded(text: str) -> str:
+    """Reduce text to what stays when the case or the width of its letters changes."""
+    return unicodedata.normalize("NFKC", tidy(text)).casefold()
+
+
 def name_key(name: str) -> str:
     """Reduce a column's name to what stays when case, spaces and their stand-ins change."""
-    return _PUNCTUATION.sub("", tidy(name).casefold())
+    return _PUNCTUATION.sub("", folded(name))
 
 
 def spelling_of(name: str, names: Collection[str]) -> str | None:

@@ -153,6 +153,14 @@ def test_percentages_and_money(column):
     assert column(["$1,200.50", "-$3"]).tolist() == [1200.5, -3]
 
 
+def test_amounts_in_one_unit_are_numbers(column):
+    amounts = [f"{number},5 mg/dL" for number in range(8)]
+    assert column(amounts).tolist() == [number + 0.5 for number in range(8)]
+    assert column(["5 mg", "10 mg"]).tolist() == ["5 mg", "10 mg"]
+    with pytest.warns(RLInferWarning, match="'6 mmol/L' on line 10 is not in mg/dL"):
+        assert column([*amounts, "6 mmol/L"])[0] == "0,5 mg/dL"
+
+
 def test_ids_that_differ_in_case_stay_apart(column):
     ids = [f"a{number}" for number in range(30)] + ["A1"]
     with pytest.warns(RLInferWarning, match="kept apart"):

@@ -114,6 +114,8 @@ SAME = {
     "padded title": "Visits,,,,,\n,,,,,\n" + CLEAN,
     "group names": "Who,When,When,What,What,What\n" + CLEAN,
     "comments": "# one, two, three, four, five, six\n" + CLEAN + "# end\n",
+    "savetxt": "# " + CLEAN,
+    "write.table, spaces": quoted(f"{HEADER}\n{numbered(BODY)}", " "),
     "fence": f"```csv\n{CLEAN}```\n",
     "declared": "sep=;\n" + EUROPEAN,
     "empty rows": CLEAN.replace("True\n", "True\n\n  \n") + ",,,,,\n",

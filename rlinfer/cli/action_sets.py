@@ -1,0 +1,72 @@
+"""``rlinfer action-sets``."""
+
+import argparse
+
+from rlinfer.action_sets import RewardModel, SoftmaxSelector, fit_action_sets
+from rlinfer.arguments import number_in
+from rlinfer.cli import output, study
+from rlinfer.errors import RLInferError
+
+NAME = "action-sets"
+PURPOSE = "Find which actions are good enough in each state, and what keeping to them costs."
+EXAMPLES = """examples:
+  Accept the actions whose expected reward is within 0.1 of the best:
+    rlinfer action-sets trial.csv "reward ~ activity + location | prompt | person | decision" \\
+        --epsilon 0.1 --alpha 0.1
+
+  Accept those that a column lists, and serve at most three:
+    rlinfer action-sets log.csv "reward ~ x | action | id" --target acceptable --cap 3
+"""
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("action sets")
+    target = group.add_mutually_exclusive_group(required=True).add_argument
+    target("--target", metavar="COLUMN", help="lists each row's acceptable actions")
+    target("--epsilon", type=float, metavar="E", help="or accept rewards within E of the best")
+    add = group.add_argument
+    add("--alpha", type=float, metavar="A", help="the target miss rate (default: 0.1)")
+    add("--cap", type=int, metavar="K", help="the most actions in a served set")
+    add("--selector", metavar="NAME", help="within a set: uniform (default), softmax or greedy")
+    add("--temperature", type=float, metavar="T", help="of the softmax selector")
+    add("--critic", metavar="LEARNER", help="double_fqi (default), fqi or ggq")
+    add("--threshold-step", type=float, metavar="S", help="the step size of the replay")
+    add(
+        "--interval-alpha",
+        type=float,
+        default=0.05,
+        metavar="A",
+        help="1 - coverage of the intervals (default: 0.05)",
+    )
+    study.add_estimator_arguments(study.add_arguments(parser))
+    output.add_arguments(parser)
+
+
+def run(arguments: argparse.Namespace) -> list[str]:
+    alpha = number_in("interval-alpha", arguments.interval_alpha, 0, 1)
+    options = study.given(arguments, "alpha", "cap", "selector", "critic", "threshold_step")
+    if arguments.epsilon is not None:
+        options["target"] = RewardModel(arguments.epsilon)
+    if arguments.temperature is not None:
+        if options.get("selector", "softmax").lower() != "softmax":
+            raise RLInferError("--temperature is for --selector softmax. Leave one of them out.")
+        options["selector"] = SoftmaxSelector(arguments.temperature)
+    loaded = study.load(arguments)
+    results = fit_action_sets(loaded.wording.table, loaded.formula, **loaded.options, **options)
+    output.report(
+        arguments,
+        results.summary(alpha),
+        lambda: {
+            "formula": loaded.formula,
+            "threshold": results.threshold,
+            "alpha": results.alpha,
+            "cap": results.cap,
+            "interval_alpha": alpha,
+            "sets": results.tidy(alpha).reset_index(),
+            "values": results.values.tidy(alpha),
+            "differences": results.differences(alpha).rename_axis("term").reset_index(),
+            "notes": results.notes[["check", "text", "failed"]],
+            "file_notes": loaded.notes,
+        },
+    )
+    return loaded.notes

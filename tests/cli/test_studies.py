@@ -1,0 +1,51 @@
+"""The commands for the choice of basis and for action sets."""
+
+import numpy as np
+import pytest
+
+import rlinfer as rl
+from rlinfer.action_sets import RewardModel, SoftmaxSelector, fit_action_sets
+
+pytestmark = pytest.mark.filterwarnings("ignore::rlinfer.RLInferWarning")
+FORMULA = "reward ~ activity | prompt | person | decision"
+STUDY = ("trial.csv", FORMULA, "--format", "json")
+
+
+def test_select_basis(trial, run):
+    flags = ("--method=cv", "-p=WALK", "--candidate=2", "--candidate=s(ACTIVITY, df=6)")
+    document = run("select-basis", *STUDY, *flags)
+    candidates = [2, "s(activity, df=6)"]
+    expected = rl.select_basis(trial, FORMULA, policy="walk", method="cv", candidates=candidates)
+    assert document["formula"] == expected.formula
+    errors = [row["cv_error"] for row in document["candidates"]]
+    assert errors == pytest.approx(list(expected.table["cv_error"]))
+
+
+def test_action_sets_from_a_reward_model(trial, run):
+    flags = ("--epsilon=0.1", "--alpha=0.2", "--temperature=2", "--cap=1", "--no-checks")
+    document = run("action-sets", *STUDY, *flags)
+    options = {"alpha": 0.2, "selector": SoftmaxSelector(2), "cap": 1, "checks": False}
+    expected = fit_action_sets(trial, FORMULA, target=RewardModel(0.1), **options)
+    assert document["threshold"] == pytest.approx(expected.threshold)
+    assert document["values"][0]["estimate"] == pytest.approx(expected.values.params["pruned"])
+
+
+@pytest.mark.parametrize(
+    ("labels", "cells"),
+    [((0, 1), ("0", "1,0")), (("No", "Yes"), ("no", "YES, no")), (("A", "B"), ("a", "b; a"))],
+)
+def test_a_column_lists_the_acceptable_actions(trial, run, labels, cells):
+    idle = trial["activity"] < 0
+    good = np.where(idle, "walk, no prompt", "no prompt")
+    expected = fit_action_sets(trial.assign(good=good), FORMULA, target="good", checks=False)
+    prompt = np.take(labels, trial["prompt"] == "walk")
+    trial.assign(prompt=prompt, Good=np.take(cells, idle)).to_csv("trial.csv", index=False)
+    document = run("action-sets", *STUDY, "--target", "good", "--no-checks")
+    assert [row["estimate"] for row in document["sets"]] == pytest.approx(
+        list(expected.tidy()["estimate"])
+    )
+
+
+def test_action_sets_need_a_target(trial, refusal):
+    assert "--target" in refusal("action-sets", *STUDY)
+    assert "no column `goal`" in refusal("action-sets", *STUDY, "--target", "goal")
