@@ -169,6 +169,19 @@ def test_a_target_that_drifts_is_reported(data):
         fitted(data.assign(good=data["good"].where(data["id"] < 200, worst)), critic=blurred)
 
 
+def test_a_target_that_copies_a_given_critic_is_reported(data):
+    with pytest.warns(rl.RLInferWarning, match="derived from the critic"):
+        fitted(data.assign(good=blurred(data).argmax(axis=1)), critic=blurred)
+
+
+@pytest.mark.filterwarnings("ignore::rlinfer.RLInferWarning")
+def test_logged_propensities_reach_the_estimator(data):
+    method, table = rl.IPW(propensity="chance"), data.assign(chance=0.25)
+    results = fitted(table, method=method)
+    direct = rl.fit(table[table["id"] >= 200], FORMULA, policy=results.policy, method=method)
+    assert results.values.params["pruned"] == pytest.approx(direct.params["pruned"])
+
+
 def test_the_summary_and_pickling(results):
     text = results.summary().as_text()
     assert max(map(len, text.splitlines())) <= 88

@@ -22,13 +22,15 @@ from rlinfer.learners.training import LEARNERS, as_learner
 class FittedCritic:
     """A Q-function, which gives NaN for an action that its data say nothing about.
 
-    Such an action ranks last: its value is `floor`, or just below the state's lowest.
+    Such an action ranks last: its value is `floor`, or just below the state's lowest. Values
+    within `resolution` of the best tie with it.
     """
 
     function: Callable[[States], Floats]
     description: str
     floor: float = 0.0
     converged: bool = True
+    resolution: float = 0.0
 
     def estimates(self, states: States) -> Floats:
         """Return Q as it was fitted, with NaN for the unavailable actions too."""
@@ -38,8 +40,11 @@ class FittedCritic:
         return values if available is None else np.where(available, values, np.nan)
 
     def filled(self, estimates: Floats) -> Floats:
+        """Return the values that rank the actions."""
         lowest = np.fmin.reduce(estimates, axis=1, keepdims=True, initial=self.floor)
-        return np.where(np.isnan(estimates), np.nextafter(lowest, -np.inf), estimates)
+        best = np.fmax.reduce(estimates, axis=1, keepdims=True)
+        known = np.where(estimates >= best - self.resolution, best, estimates)
+        return np.where(np.isnan(estimates), np.nextafter(lowest, -np.inf), known)
 
     def __call__(self, states: States) -> Floats:
         return self.filled(self.estimates(states))
@@ -69,7 +74,7 @@ def learn_critic(trainer: Trainer, sample: Sample) -> FittedCritic:
     q_function: QFunction = trained.policy.q_function
     seen = FittedCritic(q_function, "").estimates(sample.gather().states)
     floor = float(np.fmin.reduce(seen, axis=None))
-    return FittedCritic(q_function, trainer.title, floor, trained.converged)
+    return FittedCritic(q_function, trainer.title, floor, trained.converged, q_function.resolution)
 
 
 def given_critic(critic: Any, held_out: Sample) -> FittedCritic:

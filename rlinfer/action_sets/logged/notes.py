@@ -52,8 +52,8 @@ def threshold_notes(
             "threshold",
             f"The critic's best action met the target on {np.mean(margins == 0):.1%} of the "
             "calibration rows, so the threshold is 0 and the sets hold only it and its ties. If "
-            "the target was derived from the critic, that shows nothing.",
-            failed=False,
+            "the target was derived from the critic, that shows nothing: use an independent one.",
+            failed=not margins.any(),
         )
     # The threshold has sampling error of its own, about as large as the held-out estimate's.
     raw = held_out.mean("raw_miss", 0.05)

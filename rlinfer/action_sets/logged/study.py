@@ -22,6 +22,7 @@ from rlinfer.design.build import build_design
 from rlinfer.design.expression import caller_variables
 from rlinfer.design.layout import Layout
 from rlinfer.design.names import Names
+from rlinfer.design.rewriting import Input
 from rlinfer.design.sample import Sample
 from rlinfer.diagnostics.notes import Note
 from rlinfer.errors import RLInferError
@@ -73,7 +74,8 @@ class Study:
         )
         if self.propensity is not None:
             reserved += self.propensity.columns
-            design = build_design(table, formula, layout, context, self.propensity.inputs, reserved)
+            carried = [*self.propensity.inputs, *map(Input, self.propensity.columns)]
+            design = build_design(table, formula, layout, context, carried, reserved)
         self.design, self.parts = design, Parts.of(design, options.cov_type == "cluster")
         if isinstance(method, IPW) and self.parts.by != "subject":
             raise RLInferError(

@@ -153,6 +153,8 @@ def _labels_in(cell: Any, actions: Actions) -> list[Any]:
             labels.append(item[1:-1])
         elif actions.find(item) is None and all(actions.find(w) is not None for w in item.split()):
             labels.extend(item.split())
+        elif actions.find(item) is None and item.lower() in ("true", "false"):
+            labels.append(item.lower() == "true")
         else:
             labels.append(item)
     return labels
