@@ -1,8 +1,9 @@
-"""One table model, and its renderings."""
+"""One table model with its renderings, and the plots."""
 
+from rlinfer.reports.numbers import Number, count, decimals_by_row, decimals_for, fixed, p_value
 from rlinfer.reports.plots import forest_plot
 from rlinfer.reports.summary import Summary
-from rlinfer.reports.table import Cell, Number, Table, count, decimals_for, fixed, p_value
+from rlinfer.reports.table import Cell, Table
 
 __all__ = [
     "Cell",
@@ -10,6 +11,7 @@ __all__ = [
     "Summary",
     "Table",
     "count",
+    "decimals_by_row",
     "decimals_for",
     "fixed",
     "forest_plot",

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from rlinfer.reports import csv, html, latex, markdown, text
-from rlinfer.reports.table import Table
+from rlinfer.reports.table import Facts, Table
 
 
 @dataclass(frozen=True, repr=False)
@@ -18,15 +18,15 @@ class Summary:
     >>> from rlinfer.reports import Table, fixed
     >>> table = Table("Values", ["policy", "estimate"], [["always 1", fixed(0.25, 2)]])
     >>> print(Summary("Example", [], [table]).as_csv())
-    Example
-    <BLANKLINE>
-    Values
+    Example,
+    ,
+    Values,
     policy,estimate
     always 1,0.25
     """
 
     title: str
-    facts: Sequence[tuple[str, str]]
+    facts: Facts
     tables: Sequence[Table]
     notes: Sequence[str] = ()
 
@@ -39,7 +39,7 @@ class Summary:
         return html.render(self.title, self.facts, self.tables, self.notes)
 
     def as_latex(self) -> str:
-        """Render as LaTeX that needs the booktabs package."""
+        """Render as a LaTeX fragment that needs only the booktabs package."""
         return latex.render(self.title, self.facts, self.tables, self.notes)
 
     def as_markdown(self) -> str:

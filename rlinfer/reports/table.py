@@ -1,32 +1,27 @@
 """Tables of text and numbers, independent of how they are rendered."""
 
-import math
-from collections.abc import Iterable, Sequence
+import unicodedata
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
-
-@dataclass(frozen=True)
-class Number:
-    """A number, and the rounded text that people read. CSV keeps the full value."""
-
-    value: float
-    text: str
-
-    def __str__(self) -> str:
-        return self.text
-
+from rlinfer.reports.numbers import Number
 
 Cell: TypeAlias = str | Number
+Facts: TypeAlias = Sequence[tuple[str, str]]
 
 
 @dataclass(frozen=True)
 class Table:
-    """A titled grid. A string cell is the user's text, which every renderer escapes."""
+    """A titled grid. A string cell is the user's text, which every renderer escapes.
+
+    Where a cell shows several numbers, `tidy` gives CSV the same content with one in each cell.
+    """
 
     title: str
     columns: Sequence[str]
     rows: Sequence[Sequence[Cell]]
+    tidy: "Table | None" = None
 
     @property
     def numeric(self) -> list[bool]:
@@ -37,28 +32,13 @@ class Table:
         ]
 
 
-def decimals_for(std_errors: Iterable[float]) -> int:
-    """Return the decimal places that give the smallest standard error three digits."""
-    usable = [error for error in std_errors if 0 < error < math.inf]
-    return 2 - math.floor(math.log10(min(usable))) if usable else 3
+def printable(cell: object) -> str:
+    """Return a cell's text on one line, with a space for each control character."""
+    text = unicodedata.normalize("NFC", str(cell))
+    return "".join(letter if letter.isprintable() else " " for letter in text)
 
 
-def fixed(value: float, decimals: int = 3) -> Number:
-    """Round to `decimals` places, with an exponent where plain digits would be too many."""
-    value = float(value)
-    if not math.isfinite(value):
-        return Number(value, "NaN" if math.isnan(value) else str(value))
-    if value != 0 and (decimals > 7 or abs(value) >= 1e9):
-        digits = math.floor(math.log10(abs(value))) + decimals
-        return Number(value, f"{value:.{min(max(digits, 1), 12)}e}")
-    return Number(value, f"{value:z.{min(max(decimals, 0), 7)}f}")
-
-
-def count(value: int) -> Number:
-    """Write a whole number with thousands separators."""
-    return Number(int(value), f"{value:,}")
-
-
-def p_value(value: float) -> Number:
-    """Write a p-value to three places, never as zero."""
-    return Number(float(value), "<0.001") if value < 0.001 else fixed(value, 3)
+def split_code(note: str) -> list[str]:
+    """Split a note at its backticks, so that the odd pieces are names or code."""
+    pieces = note.split("`")
+    return pieces if len(pieces) % 2 and all(pieces[1::2]) else [note]

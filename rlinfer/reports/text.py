@@ -1,63 +1,79 @@
 """Reports as plain text."""
 
-import textwrap
-from collections.abc import Sequence
+import unicodedata
+from collections.abc import Iterator, Sequence
+from itertools import zip_longest
 
-from rlinfer.reports.table import Table
+from rlinfer.reports.layout import GAP, Panel, panels, span
+from rlinfer.reports.table import Cell, Facts, Table, printable
 
 WIDTH = 88
-GAP = "  "
+_LONGEST_LABEL, _MOST_PADDING = 30, 4
 
 
-def render(
-    title: str, facts: Sequence[tuple[str, str]], tables: Sequence[Table], notes: Sequence[str]
-) -> str:
+def render(title: str, facts: Facts, tables: Sequence[Table], notes: Sequence[str]) -> str:
     """Lay a report out in `WIDTH` columns."""
-    lines = [*_wrap(title), "=" * WIDTH]
-    indent = max((len(label) for label, _ in facts), default=0) + 3
+    lines = [*_wrap(title, WIDTH), "=" * WIDTH]
+    indent = min(max((measure(label) for label, _ in facts), default=0) + 1, _LONGEST_LABEL)
     for label, value in facts:
-        lines += _wrap(value, f"{label}:".ljust(indent))
-    for table in tables:
-        lines += ["", *_wrap(table.title), *_grid(table)]
+        lines += _row([f"{label}:", value], [indent, WIDTH - indent - GAP], [False, False])
+    for panel in (panel for table in tables for panel in panels(table, WIDTH, measure)):
+        lines += ["", *_wrap(panel.table.title, WIDTH), *_grid(panel)]
     if notes:
         lines += ["", "Notes"]
     for number, note in enumerate(notes, 1):
-        lines += _wrap(note, f"[{number}] ")
+        mark = f"[{number}] "
+        first, *rest = _wrap(note, WIDTH - len(mark))
+        lines += [mark + first, *(" " * len(mark) + line for line in rest)]
     return "\n".join(line.rstrip() for line in lines)
 
 
-def _wrap(text: str, prefix: str = "", width: int = WIDTH) -> list[str]:
-    printable = "".join(letter if letter.isprintable() else " " for letter in text)
-    hanging = " " * len(prefix)
-    lines = textwrap.wrap(
-        printable, width, initial_indent=prefix, subsequent_indent=hanging, break_on_hyphens=False
-    )
-    return lines or [prefix]
+def measure(text: str) -> int:
+    """Return the columns that text takes in a terminal, where East Asian letters take two."""
+    if text.isascii():
+        return len(text)
+    return sum(1 + (unicodedata.east_asian_width(letter) in "WF") for letter in printable(text))
 
 
-def _grid(table: Table) -> list[str]:
-    cells = [list(table.columns), *([str(cell) for cell in row] for row in table.rows)]
-    widths = [max(len(row[column]) for row in cells) for column in range(len(table.columns))]
-    numeric = table.numeric
-    words = [column for column in range(len(widths)) if not numeric[column]]
-    spare = WIDTH - sum(widths) - len(GAP) * (len(widths) - 1)
-    while spare < 0 and words and widths[widest := max(words, key=widths.__getitem__)] > 8:
-        widths[widest] -= 1
-        spare += 1
-    padding = min(max(spare, 0) // len(widths), 4)
-    widths = [width + padding for width in widths]
-    widths[0] += max(spare - padding * len(widths), 0)
+def pad(text: str, width: int, right: bool) -> str:
+    """Fill text to a width, aligned to the left or the right."""
+    space = " " * (width - measure(text))
+    return space + text if right else text + space
 
-    def lines_of(row: Sequence[str]) -> list[str]:
-        pieces = [_wrap(cell, width=max(width, 1)) for cell, width in zip(row, widths, strict=True)]
-        return [
-            GAP.join(
-                (str.rjust if right else str.ljust)("".join(piece[line : line + 1]), width)
-                for piece, width, right in zip(pieces, widths, numeric, strict=True)
-            )
-            for line in range(max(map(len, pieces)))
-        ]
 
-    rule = "-" * WIDTH
-    body = [line for row in cells[1:] for line in lines_of(row)]
-    return [rule, *lines_of(cells[0]), rule, *body, rule]
+def _wrap(cell: Cell, width: int) -> list[str]:
+    # textwrap counts characters rather than columns, so it cannot do this.
+    text = printable(cell)
+    if measure(text) <= width:
+        return [text]
+    lines = [""]
+    for word in (piece for whole in text.split() for piece in _pieces(whole, width)):
+        joined = f"{lines[-1]} {word}".lstrip()
+        lines[-1:] = [joined] if measure(joined) <= width else [lines[-1], word]
+    return lines
+
+
+def _pieces(word: str, width: int) -> Iterator[str]:
+    """Cut a word that is longer than a line."""
+    piece = ""
+    for letter in word:
+        if measure(piece + letter) > width:
+            yield piece
+            piece = ""
+        piece += letter
+    yield piece
+
+
+def _row(cells: Sequence[Cell], widths: Sequence[int], right: Sequence[bool]) -> Iterator[str]:
+    for line in zip_longest(*map(_wrap, cells, widths), fillvalue=""):
+        yield (" " * GAP).join(map(pad, line, widths, right))
+
+
+def _grid(panel: Panel) -> list[str]:
+    table, spare = panel.table, WIDTH - span(panel.widths)
+    padding = min(spare // max(len(panel.widths), 1), _MOST_PADDING)
+    widths = [width + padding for width in panel.widths]
+    widths[:1] = [width + WIDTH - span(widths) for width in widths[:1]]
+    numeric, rule = table.numeric, "-" * WIDTH
+    body = [line for row in table.rows for line in _row(row, widths, numeric)]
+    return [rule, *_row(table.columns, widths, numeric), rule, *body, rule]

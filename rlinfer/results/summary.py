@@ -1,11 +1,11 @@
 """The summary of a fit."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
 
-from rlinfer.reports import Cell, Summary, Table, count, decimals_for, fixed, p_value
+from rlinfer.reports import Cell, Number, Summary, Table, count, decimals_by_row, fixed, p_value
 from rlinfer.results.inference import Comparison
 from rlinfer.results.record import Record
 
@@ -20,38 +20,51 @@ def adjusted(p_values: Sequence[float], method: str) -> list[float]:
     return list(corrected)
 
 
-def summarise(record: Record, alpha: float) -> Summary:
-    inference, names = record.inference, record.inference.names
-    values = {name: inference.test(inference.weights(name), alpha) for name in names}
-    baseline = record.baseline or names[0]
-    differences = {
-        name: inference.test(inference.weights(name, baseline), alpha)
-        for name in names
-        if name != baseline
+def estimates(record: Record, alpha: float, versus: str | None = None) -> dict[str, Comparison]:
+    """Return each policy's value, or else each other policy's difference from `versus`."""
+    inference = record.inference
+    return {
+        name: inference.test(inference.weights(name, versus), alpha)
+        for name in inference.names
+        if name != versus
     }
-    decimals = decimals_for(found.std_error for found in values.values())
-    ends = [f"[{alpha / 2:.4g}", f"{1 - alpha / 2:.4g}]"]
 
-    def interval(found: Comparison) -> list[Cell]:
-        numbers = found.estimate, found.std_error, found.conf_low, found.conf_high
-        return [fixed(number, decimals) for number in numbers]
 
-    def health(name: str) -> list[Cell]:
-        support, size = record.diagnostics.loc[name, ["support", "effective_n"]]
-        known = math.isfinite(size) and math.isfinite(values[name].estimate)
-        return [fixed(support, 3), count(round(size)) if known else fixed(math.nan)]
+def rounded(found: Collection[Comparison]) -> list[list[Number]]:
+    """Round each estimate, standard error and pair of ends to suit the standard errors."""
+    places = decimals_by_row([row.estimate for row in found], [row.std_error for row in found])
+    return [
+        [fixed(x, decimals) for x in (row.estimate, row.std_error, row.conf_low, row.conf_high)]
+        for row, decimals in zip(found, places, strict=True)
+    ]
 
-    columns = ["policy", "estimate", "std err", *ends]
-    rows = [[name, *interval(found), *health(name)] for name, found in values.items()]
+
+def summarise(record: Record, alpha: float) -> Summary:
+    values = estimates(record, alpha)
+    columns = ["policy", "estimate", "std err", f"[{alpha / 2:.10g}", f"{1 - alpha / 2:.10g}]"]
+    rows: list[list[Cell]] = [
+        [name, *numbers, *_health(record, name, values[name])]
+        for name, numbers in zip(values, rounded(values.values()), strict=True)
+    ]
     tables = [Table("Values", [*columns, "support", "eff. n"], rows)]
-    if differences:
-        holm = adjusted([found.p_value for found in differences.values()], "holm")
-        many = len(differences) > 1
-        rows = [
-            [name, *interval(found), fixed(found.statistic, 2), p_value(found.p_value)]
-            + [p_value(corrected)] * many
-            for (name, found), corrected in zip(differences.items(), holm, strict=True)
-        ]
-        columns += ["t", "P>|t|"] + ["Holm p"] * many
-        tables.append(Table(f"Differences from {baseline}", columns, rows))
+    baseline = record.baseline or record.inference.names[0]
+    if differences := estimates(record, alpha, baseline):
+        tables.append(_differences(f"Differences from {baseline}", columns, differences))
     return Summary("Policy values", record.facts, tables, [note.text for note in record.notes])
+
+
+def _health(record: Record, name: str, value: Comparison) -> list[Cell]:
+    support, size = record.diagnostics.loc[name, ["support", "effective_n"]]
+    known = math.isfinite(size) and math.isfinite(value.estimate)
+    return [fixed(support, 3), count(round(size)) if known else fixed(math.nan)]
+
+
+def _differences(title: str, columns: Sequence[str], found: Mapping[str, Comparison]) -> Table:
+    holm, many = adjusted([row.p_value for row in found.values()], "holm"), len(found) > 1
+    rows: list[list[Cell]] = [
+        [name, *numbers, fixed(row.statistic, 2), p_value(row.p_value), *[p_value(joint)] * many]
+        for (name, row), numbers, joint in zip(
+            found.items(), rounded(found.values()), holm, strict=True
+        )
+    ]
+    return Table(title, [*columns, "t", "P>|t|", *["Holm p"] * many], rows)
