@@ -1,12 +1,17 @@
 """What a run of the online loop leaves."""
 
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 
 from rlinfer.action_sets.misses import KINDS, capacity_note
 from rlinfer.reports import Summary, Table, fixed
+from rlinfer.reports.plots.tracking import tracking_plot
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -94,6 +99,10 @@ class RLCPResults:
             notes.append(warning)
         table = Table("Action sets", ["set", "miss rate", "at most", "mean size"], rows)
         return Summary("Online conformal action sets", facts, [table], notes)
+
+    def plot(self, kind: str = "miss_rates", *, ax: "Axes | None" = None) -> "Axes":
+        """Draw the running "miss_rates" with their target and bound, or the "threshold"."""
+        return tracking_plot(self.history, self.alpha, kind, ax=ax)
 
     def _mean(self, column: str) -> float:
         return float(np.average(self.history[column], weights=self.history["requests"]))

@@ -1,6 +1,7 @@
 """What a fit returns."""
 
 from rlinfer.results.inference import Comparison
+from rlinfer.results.several import side_by_side
 from rlinfer.results.value_results import ValueResults, load
 
-__all__ = ["Comparison", "ValueResults", "load"]
+__all__ = ["Comparison", "ValueResults", "load", "side_by_side"]

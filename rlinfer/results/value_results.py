@@ -2,9 +2,10 @@
 
 import os
 import pickle
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from types import SimpleNamespace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
@@ -12,11 +13,15 @@ from rlinfer.arguments import one_of
 from rlinfer.errors import RLInferError, listed
 from rlinfer.learners import LearnedPolicy
 from rlinfer.reports import Summary
+from rlinfer.results import plots, state_plots
 from rlinfer.results.functions import Functions
 from rlinfer.results.inference import Comparison
 from rlinfer.results.record import Record
 from rlinfer.results.storage import read_record, write_record
 from rlinfer.results.summary import adjusted, summarise
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 ADJUSTMENTS = ("holm", "bonferroni", "sidak", "holm-sidak", "fdr_bh", "fdr_by", "none")
 _FIELDS = list(Comparison.__dataclass_fields__)
@@ -214,7 +219,7 @@ class ValueResults:
         `policy` may be left out if there is only one, or only one besides the behavior. A lag
         is supplied as a column named ``lag(x)``.
         """
-        other = None if versus is None else self._name(versus)
+        other = self._optional(versus)
         return self._live("Prediction").predict(newdata, self._chosen(policy), other, alpha)
 
     def q_values(
@@ -233,6 +238,79 @@ class ValueResults:
     def summary(self, alpha: float = 0.05) -> Summary:
         """Return the report: a header, the values, their differences and the notes."""
         return summarise(self._record, alpha)
+
+    def plot(
+        self, versus: str | None = None, *, alpha: float = 0.05, ax: "Axes | None" = None
+    ) -> "Axes":
+        """Draw a forest plot of the values, or of their differences from `versus`."""
+        return plots.plot_estimates(self._record, self._optional(versus), alpha, ax)
+
+    def plot_value(
+        self,
+        x: Hashable | None = None,
+        y: Hashable | None = None,
+        *,
+        policy: str | Sequence[str] | None = None,
+        versus: str | None = None,
+        q: bool = False,
+        action: Any = None,
+        at: Mapping[Hashable, Any] | None = None,
+        alpha: float = 0.05,
+        ax: "Axes | None" = None,
+    ) -> "Axes":
+        """Draw the value along one or two columns of the state, with pointwise intervals.
+
+        Parameters
+        ----------
+        x, y : str, optional
+            `x` defaults to the first continuous column. A discrete `y` gives a curve for each
+            level; two continuous columns give a map, with contours of the interval's half-width.
+        policy : str or list, optional
+            By default all of them; but where `y`, `q` or `at` multiplies the curves, the learned
+            policy, or else the first fixed one.
+        versus : str, optional
+            Draw the difference from this policy.
+        q, action
+            Draw a fixed policy's Q-function instead: for every action, or for this one.
+        at : dict, optional
+            Where to hold other columns, instead of at their median or commonest level. A list
+            gives a curve for each of its values.
+        """
+        functions = self._live("A plot along the state")
+        names = [policy] if isinstance(policy, str) else [] if policy is None else policy
+        is_q = q or action is not None
+        wanted = state_plots.Quantity(functions, self._optional(versus), is_q, action, alpha)
+        policies = [self._name(name) for name in names]
+        return state_plots.plot_value(self._record, wanted, x, y, policies, at, ax)
+
+    def plot_policy(
+        self,
+        x: Hashable | None = None,
+        y: Hashable | None = None,
+        *,
+        policy: str | None = None,
+        at: Mapping[Hashable, Any] | None = None,
+        ax: "Axes | None" = None,
+    ) -> "Axes":
+        """Map the action of the learned policy, or a named one, over one or two columns.
+
+        By default these are the first two, continuous ones first. `at` is as in `plot_value`.
+        """
+        functions = self._live("A map of a policy")
+        return state_plots.plot_policy(functions, x, y, self._optional(policy), at, ax)
+
+    def plot_diagnostics(self, *, ax: "Axes | None" = None) -> "Axes":
+        """Draw each policy's `diagnostics` beside the limits of the checks."""
+        return plots.plot_diagnostics(self._record, ax)
+
+    def plot_blocks(
+        self, policy: str | None = None, *, alpha: float = 0.05, ax: "Axes | None" = None
+    ) -> "Axes":
+        """Draw a learned policy's value on each of its `blocks`, and their combination.
+
+        A block's interval takes the starting states as fixed; the combined one is the summary's.
+        """
+        return plots.plot_blocks(self._record, self.blocks, self._optional(policy), alpha, ax)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the tables, tests and summary, without any subject's rows, for `rlinfer.load`."""
@@ -267,6 +345,9 @@ class ValueResults:
     def _name(self, name: str) -> str:
         inference = self._record.inference
         return inference.names[inference.index(name)]
+
+    def _optional(self, name: str | None) -> str | None:
+        return None if name is None else self._name(name)
 
     def _chosen(self, policy: str | None) -> str:
         if policy is not None:

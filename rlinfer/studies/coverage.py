@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from itertools import product
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -16,7 +16,11 @@ from rlinfer.estimators.methods import as_method
 from rlinfer.policies import named
 from rlinfer.progress import Progress, progress_bar
 from rlinfer.reports import Summary, Table, count, decimals_for, fixed
+from rlinfer.reports.plots.coverage import coverage_plot
 from rlinfer.studies.replication import Protocol
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 KEYS = ["estimand", "method", "n", "horizon"]
 _FOUND = ["estimate", "std_error", "p_value", "conf_low", "conf_high", "alarms", "error"]
@@ -87,6 +91,10 @@ class CoverageStudy:
             failures = counted(len(errors.drop_duplicates(["n", "horizon", "replication"])), "run")
             notes.append(f"{method} failed in {failures}. The first: {errors['error'].iloc[0]}")
         return Summary("Coverage study", self.facts, tables, notes)
+
+    def plot(self, measure: str = "coverage", *, ax: "Axes | None" = None) -> "Axes":
+        """Draw "coverage", "length", "bias", "mse" or "power" by design, method and estimand."""
+        return coverage_plot(self.table, self.alpha, measure, ax=ax)
 
     def __repr__(self) -> str:
         return self.summary().as_text()

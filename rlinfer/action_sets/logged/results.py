@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
@@ -12,7 +12,11 @@ from rlinfer.action_sets.misses import KINDS
 from rlinfer.arguments import one_of
 from rlinfer.diagnostics.notes import Note
 from rlinfer.reports import Summary, Table, decimals_for, fixed, p_value
+from rlinfer.reports.plots.tracking import tracking_plot
 from rlinfer.results import ValueResults
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 _ALTERNATIVES = ("greedy", "unpruned", "behavior")
 _INTERVAL = ["estimate", "std_error", "conf_low", "conf_high"]
@@ -106,6 +110,10 @@ class ActionSetResults:
         ]
         notes = [note.text for note in self._notes]
         return Summary("Conformal action sets", self._facts, tables, notes)
+
+    def plot(self, kind: str = "miss_rates", *, ax: "Axes | None" = None) -> "Axes":
+        """Draw the replay's running "miss_rates" with their bound, or its "threshold"."""
+        return tracking_plot(self.history, self.alpha, kind, ax=ax)
 
     def __repr__(self) -> str:
         return (

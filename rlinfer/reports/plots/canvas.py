@@ -6,17 +6,24 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import pandas as pd
 
-from rlinfer.errors import RLInferError
+from rlinfer.arrays import Array
+from rlinfer.errors import RLInferError, shown
 from rlinfer.extras import require
+from rlinfer.reports.table import printable
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+    from matplotlib.axis import Axis
 
 # Okabe and Ito's colours. Markers, dashes and hatches differ too, so colour is never needed.
 _COLOURS = ("#0072B2", "#D55E00", "#009E73", "#000000", "#CC79A7", "#E69F00", "#56B4E9")
 _MARKERS = "osD^vPX<>*"
 _DASHES = ("-", "--", "-.", ":", (0, (6, 1, 1, 1, 1, 1)))
+_FILLS = ("#F0EEE6", "#9CCBEA", "#F4B98A", "#A5DCC8", "#E6BCD6", "#D9D9D9", "#F5EE9E")
+_HATCHES = ("", "//", "\\\\", "xx", "||", "--", "oo", "++")
+_MOST_TICKS = 24
 GUIDE: dict[str, Any] = {"color": "0.4", "linewidth": 0.9, "linestyle": (0, (4, 3)), "zorder": 1.5}
 
 
@@ -44,40 +51,64 @@ class Style:
     def line(self) -> dict[str, Any]:
         return {"color": self.colour, "linestyle": _DASHES[self.position % len(_DASHES)]}
 
+    @property
+    def area(self) -> tuple[str, str]:
+        """A fill and a hatch."""
+        return _FILLS[self.position % len(_FILLS)], _HATCHES[self.position % len(_HATCHES)]
 
-def one_axes(ax: "Axes | None", width: float = 6.4, height: float = 4.0) -> "Axes":
+
+@dataclass(frozen=True)
+class Scale:
+    """The values of a variable along an axis. Those of a discrete one stand at 0, 1, 2 and on."""
+
+    name: object
+    values: pd.Series
+    discrete: bool
+
+    @property
+    def places(self) -> Array:
+        places: Array = np.arange(len(self.values)) if self.discrete else self.values.to_numpy()
+        return places
+
+    def mark(self, axis: "Axis") -> None:
+        """Name the axis, and its levels."""
+        axis.set_label_text(literal(self.name, 45))
+        ends = self.places[[0, -1]]
+        if self.discrete:
+            every = -(-len(self.values) // _MOST_TICKS)
+            names = [literal(value, 18) for value in self.values.iloc[::every]]
+            axis.set_ticks(self.places[::every], names)
+            ends = ends + np.array([-0.5, 0.5])
+            if axis is axis.axes.xaxis and len(names) * (max(map(len, names)) + 1) > 60:
+                for label in axis.get_ticklabels():
+                    label.set(rotation=45, ha="right", rotation_mode="anchor")
+        axis.axes.set(**{"xlim" if axis is axis.axes.xaxis else "ylim": tuple(ends)})
+
+
+def one_axes(ax: "Axes | None", width: float, height: float) -> "Axes":
     """Return `ax`, or else the axes of a new figure of this size in inches."""
-    axes: Axes = several_axes(ax, (1, 1), width, height)[0]
-    return axes
-
-
-def several_axes(ax: Any, shape: tuple[int, int], width: float, height: float, **share: Any) -> Any:
-    """Return a flat array of the axes in `ax`, or else those of a new grid of this shape."""
     pyplot = require("matplotlib.pyplot", "plot", "Plotting")
     if ax is None:
-        _, grid = pyplot.subplots(
-            *shape, figsize=(width, height), layout="constrained", squeeze=False, **share
-        )
-        for axes in grid.flat:
-            axes.spines[["top", "right"]].set_visible(False)
-        return grid.ravel()
-    given, needed = np.array(ax, dtype=object).ravel(), shape[0] * shape[1]
-    if len(given) != needed or not all(isinstance(axes, pyplot.Axes) for axes in given):
-        raise RLInferError(
-            f"`ax` must hold {needed} Matplotlib axes for this plot. Leave it out, or make it with "
-            f"plt.subplots({shape[0]}, {shape[1]})."
-        )
-    return given
+        ax = pyplot.subplots(figsize=(width, height), layout="constrained")[1]
+        ax.spines[["top", "right"]].set_visible(False)
+    elif not isinstance(ax, pyplot.Axes):
+        raise RLInferError(f"`ax` must be one Matplotlib Axes, not {shown(ax)}. Give one, or none.")
+    axes: Axes = ax
+    return axes
 
 
 def literal(text: object, width: int = 60) -> str:
     """Wrap a label to at most three lines, and keep Matplotlib from reading it as mathematics."""
-    printable = "".join(letter if letter.isprintable() else " " for letter in str(text))
-    lines = textwrap.wrap(printable, width, break_on_hyphens=False)
+    lines = textwrap.wrap(printable(text), width, break_on_hyphens=False)
     if len(lines) > 3:
         # Long names, such as rules, tend to differ at their ends.
         lines = [*lines[:2], "… " + lines[-1]]
     return "\n".join(lines).replace("$", r"\$")
+
+
+def caption(*lines: object, width: int = 60) -> str:
+    """Write a title or label of several lines, passing over the empty ones."""
+    return "\n".join(literal(line, width) for line in lines if line)
 
 
 def label_axes(ax: "Axes", x: object, y: object) -> None:
@@ -90,6 +121,7 @@ def add_legend(
     """Put a legend beside the axes, where it can hide no data."""
     # A label that starts with an underscore would be left out.
     labels = [" " * str(name).startswith("_") + literal(name, 24) for name in names]
-    heading = None if title is None else literal(title, 24)
+    heading = None if title is None else literal(title, 20)
     place: dict[str, Any] = {"loc": "upper left", "bbox_to_anchor": (1.01, 1), "borderaxespad": 0}
-    ax.legend(handles, labels, title=heading, frameon=False, alignment="left", **place)
+    place |= {"ncols": -(-len(labels) // 16), "handlelength": 2.6, "alignment": "left"}
+    ax.legend(handles, labels, title=heading, frameon=False, **place)

@@ -67,9 +67,11 @@ def forest_plot(
 
     ticks = [literal(name, 32) for name in names]
     tallest = max(tick.count("\n") + 1 for tick in ticks)
-    pitch = 0.16 + max(0.17 * tallest, 0.13 * len(groups))
+    crowd = np.bincount(lines)
+    pitch = 0.16 + max(0.17 * tallest, 0.13 * crowd.max())
     ax = one_axes(ax, 6.4 if group is None else 7.6, min(1.1 + pitch * len(ticks), 60))
-    heights = lines + (series - (len(groups) - 1) / 2) * 0.7 / len(groups)
+    rank = pd.Series(series).groupby(lines).rank(method="first").to_numpy()
+    heights = lines + (rank - (crowd[lines] + 1) / 2) * 0.7 / crowd.max()
     estimate, low, high = table[INTERVAL].to_numpy(float, na_value=np.nan).T
     handles = []
     for position in range(len(groups)):

@@ -1,0 +1,112 @@
+"""Functions of two variables. Each array has a row for each y and a column for each x."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from rlinfer.arrays import Array, Floats, Ints
+from rlinfer.reports.plots.canvas import Scale, Style, add_legend, one_axes
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+
+def surface_plot(
+    x: Scale, y: Scale, table: pd.DataFrame, label: str, *, signed: bool, ax: "Axes | None" = None
+) -> "Axes":
+    """Shade the `estimate`, with contours of the interval's half-width.
+
+    If the estimate is `signed`, as a difference is, hatch where the interval includes zero.
+    """
+    ax = one_axes(ax, 6.8, 5.2)
+    from matplotlib.colors import LinearSegmentedColormap
+    from matplotlib.lines import Line2D
+    from matplotlib.patches import Patch
+
+    estimate, low, high = (
+        np.ma.masked_invalid(table[column].to_numpy(float).reshape(len(y.values), -1))
+        for column in ("estimate", "conf_low", "conf_high")
+    )
+    # The lightness rises throughout, so that it reads in grey, and black shows on all of it.
+    shades = LinearSegmentedColormap.from_list("value", ["#4A78B0", "#7FC4B8", "#FFFBD6"])
+    filled = ax.contourf(x.places, y.places, estimate, levels=10, cmap=shades)
+    ax.figure.colorbar(filled, ax=ax, label=label)
+    keys: dict[str, Any] = {}
+    reach = (high - low) / 2
+    if np.ptp(reach.compressed()) > 1e-9 * reach.max():
+        quantiles = np.quantile(reach.compressed(), [0.35, 0.8])
+        levels = sorted({float(f"{quantile:.2g}") for quantile in quantiles})
+        lines = ax.contour(x.places, y.places, reach, levels, colors="black", linewidths=0.8)
+        ax.clabel(lines, fmt="±%.2g", fontsize="small")
+        keys["half-width of the interval"] = Line2D([], [], color="black", linewidth=0.8)
+    else:
+        keys[f"the interval is ±{reach.max():.2g}"] = Line2D([], [], linestyle="none")
+    if signed:
+        doubt = np.ma.minimum(-low, high)
+        if doubt.max() > 0:
+            look: dict[str, Any] = {"colors": "none", "hatches": ["///"]}
+            ax.contourf(x.places, y.places, doubt, [0, np.inf], **look)
+        keys["the interval includes 0"] = Patch(facecolor="white", edgecolor="black", hatch="///")
+    x.mark(ax.xaxis)
+    y.mark(ax.yaxis)
+    below: dict[str, Any] = {"loc": "upper center", "bbox_to_anchor": (0.5, -0.13), "ncols": 2}
+    ax.legend(list(keys.values()), list(keys), frameon=False, fontsize="small", **below)
+    return ax
+
+
+def region_plot(
+    x: Scale,
+    y: Scale,
+    codes: Ints,
+    names: Sequence[object],
+    legend: str,
+    *,
+    ax: "Axes | None" = None,
+) -> "Axes":
+    """Fill the region of each code with its own shade and hatch, and name it in a legend."""
+    ax = one_axes(ax, 7.0, 4.6)
+    from matplotlib.patches import Patch
+
+    (across, columns), (up, rows) = _cells(x), _cells(y)
+    codes = codes[np.ix_(rows, columns)]
+    present, handles = np.unique(codes), []
+    for code in present:
+        colour, hatch = Style(code).area
+        ax.contourf(across, up, 1.0 * (codes == code), [0.5, 2], colors=[colour], hatches=[hatch])
+        if len(present) > 1:
+            ax.contour(across, up, 1.0 * (codes == code), [0.5], colors="black", linewidths=1)
+        handles.append(Patch(facecolor=colour, edgecolor="black", hatch=hatch, linewidth=0.6))
+    x.mark(ax.xaxis)
+    y.mark(ax.yaxis)
+    add_legend(ax, handles, [names[code] for code in present], legend)
+    return ax
+
+
+def step_plot(
+    x: Scale, codes: Ints, names: Sequence[object], label: str, *, ax: "Axes | None" = None
+) -> "Axes":
+    """Draw which of `names` holds along one variable."""
+    ax = one_axes(ax, 6.4, min(1.8 + 0.35 * len(names), 12))
+    style = Style(0)
+    look = style.point if x.discrete else {**style.line, "drawstyle": "steps-mid", "linewidth": 2}
+    ax.plot(x.places, codes, **look)
+    x.mark(ax.xaxis)
+    Scale(label, pd.Series(names, dtype=object), discrete=True).mark(ax.yaxis)
+    return ax
+
+
+def add_observations(ax: "Axes", x: Array, y: Array) -> None:
+    """Dot the observed states on a map, to show where it rests on data."""
+    limits = {"xlim": ax.get_xlim(), "ylim": ax.get_ylim()}
+    ax.plot(x, y, ".", color="0.15", markersize=2.5, markeredgewidth=0, alpha=0.6)
+    ax.set(**limits)
+
+
+def _cells(scale: Scale) -> tuple[Floats, Ints]:
+    """Return places to draw at, and the position that each shows. A level fills its whole cell."""
+    positions = np.arange(len(scale.values))
+    if not scale.discrete:
+        return scale.places, positions
+    return (positions[:, None] + [-0.4999, 0.4999]).ravel(), np.repeat(positions, 2)

@@ -1,0 +1,79 @@
+"""The plots of a fit that need only its record, and so survive saving."""
+
+from typing import TYPE_CHECKING
+
+import pandas as pd
+from scipy import special
+
+from rlinfer.diagnostics import adequacy, health
+from rlinfer.errors import RLInferError
+from rlinfer.reports import forest_plot
+from rlinfer.reports.plots.checks import Gauge, gauge_plot
+from rlinfer.results.record import Record
+from rlinfer.results.summary import estimates
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+
+def terms_of(record: Record, alpha: float) -> str:
+    """Write the discount and the level, for an axis label."""
+    return f"(γ = {record.gamma:g}, {100 * (1 - alpha):g}% interval)"
+
+
+def plot_estimates(record: Record, versus: str | None, alpha: float, ax: "Axes | None") -> "Axes":
+    found = estimates(record, alpha, versus)
+    if not found:
+        raise RLInferError(f"`{versus}` is the only policy, so it has no differences. Fit another.")
+    table = pd.DataFrame(map(dict, found.values()), pd.Index(list(found), name="policy"))
+    what, zero = ("value", None) if versus is None else (f"difference from {versus}", 0.0)
+    return forest_plot(table, reference=zero, xlabel=f"{what} {terms_of(record, alpha)}", ax=ax)
+
+
+def plot_diagnostics(record: Record, ax: "Axes | None") -> "Axes":
+    table = record.diagnostics
+    # The chance of a false alarm is shared among the policies that were tested.
+    tested = max(int(table["markov_p"].notna().sum()), 1)
+    markov_level = 2 * max(adequacy.SUBJECT_LEVEL, adequacy.MEMORY_LEVEL)
+    gauges = {
+        "support": Gauge("support", health.LEAST_SUPPORT, health.FULL_SUPPORT, 1, ".3f"),
+        "extrapolation": Gauge("extrapolation", 10, health.MOST_EXTRAPOLATION, 1, ".2f"),
+        "effective_n": Gauge("effective size", 3, health.LEAST_EFFECTIVE_SIZE, 1e4, ",.0f"),
+        "df": Gauge("degrees of freedom", 1, health.LEAST_DF, 1e3, ",.0f"),
+        "basis_p": Gauge("basis, p", 1e-6, adequacy.BASIS_LEVEL / tested, 1, ".3f"),
+        "markov_p": Gauge("Markov, p", 1e-6, markov_level / tested, 1, ".3f"),
+    }
+    return gauge_plot(table, gauges, ax=ax)
+
+
+def plot_blocks(
+    record: Record, blocks: pd.DataFrame, policy: str | None, alpha: float, ax: "Axes | None"
+) -> "Axes":
+    policy = blocks["policy"].iloc[0] if policy is None and len(blocks) else policy
+    blocks = blocks[blocks["policy"] == policy]
+    if blocks.empty:
+        raise RLInferError(
+            f"`{policy or 'optimal'}` has no blocks. Only a learned policy with an estimate has "
+            "them: see results.blocks and results.notes."
+        )
+    combined = dict(estimates(record, alpha)[str(policy)])
+    reach = special.ndtri(1 - alpha / 2) * blocks["std_error"]
+    several = blocks["ordering"].nunique() > 1
+    labels = [
+        f"block {row.block}" + f", weight {row.weight:.2f}" * (not several)
+        for row in blocks.itertuples()
+    ]
+    table = blocks.assign(
+        term=labels, conf_low=blocks["estimate"] - reach, conf_high=blocks["estimate"] + reach
+    )
+    last = pd.DataFrame([combined | {"term": "combined", "ordering": "median"}])
+    ax = forest_plot(
+        pd.concat([table, last]),
+        group="ordering" if several else None,
+        reference=combined["estimate"],
+        xlabel=f"value of {policy} {terms_of(record, alpha)}",
+        ylabel="evaluated on",
+        ax=ax,
+    )
+    ax.get_yticklabels()[-1].set_fontweight("bold")
+    return ax
