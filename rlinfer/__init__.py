@@ -1,7 +1,17 @@
 """Confidence intervals and tests for the value of policies in sequential decisions."""
 
+import importlib
+from types import ModuleType
+from typing import TYPE_CHECKING
+
 from rlinfer import datasets, environments
-from rlinfer.action_sets import RLCP, ThresholdCalibrator
+from rlinfer.action_sets import (
+    RLCP,
+    ActionSetResults,
+    RewardModel,
+    ThresholdCalibrator,
+    fit_action_sets,
+)
 from rlinfer.errors import RLInferError, RLInferWarning
 from rlinfer.estimators.methods import AIPW, DRL, IPW
 from rlinfer.estimators.optimal import Optimal
@@ -14,6 +24,9 @@ from rlinfer.policies import always, epsilon_greedy, randomized, rule
 from rlinfer.results import Comparison, ValueResults, load
 from rlinfer.studies import coverage_study, plan_sample_size, select_basis
 
+if TYPE_CHECKING:
+    from rlinfer import diabetes, recsys
+
 __version__ = "0.1.0"
 
 __all__ = [
@@ -23,6 +36,7 @@ __all__ = [
     "GGQ",
     "IPW",
     "RLCP",
+    "ActionSetResults",
     "Comparison",
     "DoubleFQI",
     "FiniteMDP",
@@ -31,19 +45,30 @@ __all__ = [
     "Optimal",
     "RLInferError",
     "RLInferWarning",
+    "RewardModel",
     "ThresholdCalibrator",
     "ValueModel",
     "ValueResults",
     "always",
     "coverage_study",
     "datasets",
+    "diabetes",
     "environments",
     "epsilon_greedy",
     "fit",
+    "fit_action_sets",
     "load",
     "plan_sample_size",
     "randomized",
     "read_table",
+    "recsys",
     "rule",
     "select_basis",
 ]
+
+
+def __getattr__(name: str) -> ModuleType:
+    """Import the applications on first use, since most programs need neither."""
+    if name in ("diabetes", "recsys"):
+        return importlib.import_module(f"rlinfer.{name}")
+    raise AttributeError(f"module 'rlinfer' has no attribute {name!r}")

@@ -62,7 +62,7 @@ class Clock:
         if self.step is None:
             return steps <= self.max_gap * (1 + 1e-9)
         joined = self._is_one_step(steps, self.step)
-        if times.zone is not None and self.step > _HOUR:
+        if times.zone is not None and self.step > 1.5 * _HOUR:
             wall_steps = np.diff(times.on_the_wall().as_unit("us").asi8)
             joined |= self._is_one_step(wall_steps, self.step)
         return joined
@@ -88,7 +88,8 @@ def choose_clock(counts: Sequence[Counter[float]], is_date: bool, step: Any, max
     steps, weights = np.array(tally).T
     shares = weights / weights.sum()
     typical = float(steps[np.searchsorted(np.cumsum(shares), 0.5)])
-    shorter = shares[steps < typical * (1 - _FOUND_TOLERANCE)].sum()
+    short_hour = is_date & np.isclose(steps, typical - _HOUR, rtol=0.003) & (shares < 0.1)
+    shorter = shares[(steps < typical * (1 - _FOUND_TOLERANCE)) & ~short_hour].sum()
     usual = shares[np.abs(steps / typical - 1) <= _FOUND_TOLERANCE].sum()
     if usual > 0.5 and shorter <= _STRAY_SHORT_STEPS and max_gap is None:
         description = f"regular, with steps of {_spelt(typical, is_date)}"

@@ -89,7 +89,7 @@ class Expression:
         A summary such as ``x.mean()`` is frozen at its value over `everything`. Any other
         dependence between rows shows on the `probe` rows, and is refused.
         """
-        if self.is_column or not len(probe[self.inputs[0]]):
+        if self._is_plainly_row_wise or not len(probe[self.inputs[0]]):
             return self
         constants: dict[str, Any] = {}
         run = self._run
@@ -121,6 +121,13 @@ class Expression:
             for match in re.finditer(pattern, self.source)
             for text in re.findall(r"'([^'\\]*)'", match[2] or match[4])
         ]
+
+    @property
+    def _is_plainly_row_wise(self) -> bool:
+        """Whether it has only operators, single values and our own element-wise functions."""
+        nodes = ast.walk(ast.parse(self.source, mode="eval"))
+        reaches_in = any(isinstance(node, ast.Attribute | ast.Subscript) for node in nodes)
+        return not reaches_in and all(map(np.isscalar, self.context.values()))
 
     def _run(self, source: str, columns: Columns) -> Any:
         scope = dict(BUILT_IN)

@@ -51,14 +51,26 @@ class Evidence:
 
 
 def gather_evidence(
+    sample: Sample, estimates: Sequence[SieveEstimate], settings: Evaluator, unit: float
+) -> list[Evidence]:
+    """Check estimates that were fitted on `sample`; on a large one, refit them on a part of it."""
+    bases = {id(item.solution.basis): item.solution.basis for item in estimates}
+    found: dict[int, Evidence] = {}
+    for basis in bases.values():
+        chosen = [i for i, item in enumerate(estimates) if item.solution.basis is basis]
+        evidence = _on_one_basis(sample, basis, [estimates[i] for i in chosen], settings, unit)
+        found.update(zip(chosen, evidence, strict=True))
+    return [found[index] for index in range(len(estimates))]
+
+
+def _on_one_basis(
     sample: Sample,
     basis: Basis | Table,
     estimates: Sequence[SieveEstimate],
     settings: Evaluator,
     unit: float,
 ) -> list[Evidence]:
-    """Check estimates that were fitted on `sample`; on a large one, refit them on a part of it."""
-    policies = [estimate.pieces[0].solution.policy for estimate in estimates]
+    policies = [estimate.solution.policy for estimate in estimates]
     rows = sample.gather()
     part = Sample.of(rows)
 
@@ -74,7 +86,7 @@ def gather_evidence(
     if isinstance(basis, Basis) and (richer := richer_basis(basis, part)) != basis:
         changes, variances = _compare(estimates, refit(richer), part, settings)
     return [
-        Evidence(change, variance, markov_scores(estimate.pieces[0].solution, rows, unit))
+        Evidence(change, variance, markov_scores(estimate.solution, rows, unit))
         for estimate, change, variance in zip(estimates, changes, variances, strict=True)
     ]
 
@@ -88,10 +100,8 @@ def _compare(
         """Σ((w₂ − w₁)e₂)², with e₂ inflated for the coefficients that were fitted."""
         sums = []
         for first, second in pairs:
-            old, new = (
-                e.pieces[0].solution.instrumented(chunk, e.duals[0]) for e in (first, second)
-            )
-            solution = second.pieces[0].solution
+            old, new = (e.solution.instrumented(chunk, e.duals[0]) for e in (first, second))
+            solution = second.solution
             residuals = solution.residuals(chunk)
             unexplained = np.maximum(1 - solution.leverage(chunk), 0.05)
             sums.append(np.sum(np.square((new - old)[:, 0] * residuals) / unexplained))

@@ -4,8 +4,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from rlinfer.arrays import Ints
 from rlinfer.design.build import Design
 from rlinfer.design.sieve import Basis, Table
+from rlinfer.design.sieve.basis import describe
 from rlinfer.design.states import States
 from rlinfer.diagnostics.notes import Note
 from rlinfer.errors import counted
@@ -44,7 +46,16 @@ def data_notes(design: Design, basis: Basis | Table, reference: Reference) -> It
         )
 
 
-def beyond_fences(basis: Basis, states: States) -> np.ndarray:
+def smaller_basis_note(name: str, basis: Basis | Table) -> Note:
+    return Note(
+        "basis",
+        f"A few extreme states made the equation of `{name}` nearly singular, so it was solved on "
+        f"a smaller basis: {describe(basis)}.",
+        failed=False,
+    )
+
+
+def beyond_fences(basis: Basis, states: States) -> Ints:
     """Count the states beyond the fences of each variable."""
     return np.array([np.count_nonzero(scale.held(states)) for scale in basis.scales], dtype=int)
 

@@ -67,7 +67,10 @@ class Health:
         """Why a block with this health cannot be used, if so."""
         if not self.is_supported:
             return f"has data for only {max(self.support, 0):.0%} of what the policy does"
-        if not self.is_in_range:
+        low, high = self.allowed
+        # A true value near a bound is often estimated just past it, which is only noise.
+        excess = max(low - self.value, self.value - high) - self._rounding
+        if not excess <= min(3 * self.std_error, high - low):
             return f"gives {self.value:.4g}, which the rewards do not allow"
         if not self.extrapolation <= _HOPELESS_EXTRAPOLATION:
             return f"must extrapolate far (index {self.extrapolation:.1f})"

@@ -71,10 +71,11 @@ def satterthwaite(rows: Any, units: Any, count: int, inflation: float) -> Any:
     """Return the degrees of freedom, given Σψ² and Σψ⁴ for rows and for `count` larger units.
 
     The rows' part has (Σψ²)²/Σψ⁴ of them, and the units' part count − 1, or fewer if a few
-    units carry it.
+    units carry it. Their kurtosis is noisy, so it is taken halfway to the normal's.
     """
     count = max(count, 2)
-    noise = np.maximum(units[0] ** 2 / (count - 1), (units[1] - units[0] ** 2 / count) / 2)
+    normal, observed = units[0] ** 2 / (count - 1), (units[1] - units[0] ** 2 / count) / 2
+    noise = np.maximum(normal, (normal + observed) / 2)
     noise = np.maximum(rows[1], 0.0) + inflation**2 * noise
     with np.errstate(divide="ignore", invalid="ignore"):
         df = np.divide((rows[0] + inflation * units[0]) ** 2, noise)

@@ -50,7 +50,7 @@ def solve_on_sieve(
 class SieveSolution(Solution):
     def __init__(self, equation: Equation, moments: Moments, ridge: float) -> None:
         self.equation, self.policy, self.gamma = equation, equation.policy, equation.gamma
-        scalars = moments.scalars
+        self.basis, scalars = equation.basis, moments.scalars
         self.pooled = scalars[:, ONE] / sum(gram[0, 0] for gram in moments.grams)
         gram = block_diag(*moments.grams)
         # The penalty is on Cov(ξ), not the identity, so that it leaves the constant alone.
@@ -112,6 +112,9 @@ class SieveSolution(Solution):
         return products
 
     def leverage(self, chunk: Transitions) -> Floats:
+        return chunk.states.remembered(self, lambda: self._leverage(chunk))
+
+    def _leverage(self, chunk: Transitions) -> Floats:
         equation, discount = self.equation, self.gamma * chunk.continues
         choices = equation.choices(chunk.states)
         weights = choices.full[chunk.following] * discount[:, None]

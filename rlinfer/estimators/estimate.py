@@ -98,6 +98,12 @@ class SieveEstimate:
         support = np.average([part.support for part in parts], weights=np.abs(shares))
         return cls(tuple(pieces), tuple(part.duals[0] for part in parts), value, support)
 
+    @property
+    def solution(self) -> Solution:
+        """The solution of a fixed policy, which has one piece."""
+        (piece,) = self.pieces
+        return piece.solution
+
     def terms(self, chunk: Transitions, cov_type: str) -> Terms:
         return joint_terms(self.pieces, self.duals, chunk, cov_type)
 

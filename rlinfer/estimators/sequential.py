@@ -23,7 +23,6 @@ class Evaluation:
     """Some policies' estimates on one sample, as if the reference were fixed."""
 
     sample: Sample
-    basis: Basis | Table
     estimates: list[SieveEstimate]
     covariance: Covariance
     weight_sums: WeightSums
@@ -52,7 +51,7 @@ class Evaluator:
         # A block may hold too few subjects for a clustered σ to be a steady weight.
         cov_type = "HC2" if self.cov_type == "cluster" else self.cov_type
         spread = covariance_of(estimates, sample, self.gamma, cov_type)
-        return Evaluation(sample, basis, estimates, *spread)
+        return Evaluation(sample, estimates, *spread)
 
 
 @dataclass(frozen=True)
@@ -105,7 +104,7 @@ def combine(blocks: Sequence[Block], cut: Cut) -> SieveEstimate:
     shares = shares_of(blocks)
     pieces = [
         Piece(
-            part.pieces[0].solution,
+            part.solution,
             float(share),
             block.rows,
             block.evaluation.sample.census.subjects if cut.by == "subject" else None,
@@ -137,7 +136,7 @@ def difference_by_block(
     shares = sizes / floored / (sizes / floored).sum()
     parts = [part for evaluation in found for part in evaluation.estimates]
     signed = [
-        Piece(part.pieces[0].solution, sign * share, piece.rows, piece.subjects)
+        Piece(part.solution, sign * share, piece.rows, piece.subjects)
         for evaluation, piece, share in zip(found, pieces, shares, strict=True)
         for part, sign in zip(evaluation.estimates, (1, -1), strict=True)
     ]

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from rlinfer.arrays import Floats
+from rlinfer.design.sieve import Basis, Table
 from rlinfer.design.states import States
 from rlinfer.design.transitions import Transitions
 from rlinfer.policies import Policy
@@ -37,6 +38,7 @@ class Solution(ABC):
     a supported loading times `reach` is the share of the policy's future that has data.
     """
 
+    basis: Basis | Table
     policy: Policy | None
     gamma: float
     beta: Floats

@@ -98,6 +98,7 @@ class TableSolution(Solution):
         ridge: float,
     ) -> None:
         self.table, self.pairs, self.policy, self.gamma = table, counts.pairs, policy, gamma
+        self.basis = table
         self.blocks, size, rows = shares.shape[1], table.size, counts.rows
         self.state, self.block = np.divmod(counts.pairs, self.blocks)
         supported = shares[self.state, self.block]

@@ -11,7 +11,7 @@ from rlinfer.arrays import Bools, Floats, Ints
 from rlinfer.design.build import Design
 from rlinfer.design.partitions import DaskPartitions
 from rlinfer.design.sample import Sample
-from rlinfer.design.sieve import Basis, Table
+from rlinfer.design.sieve import Basis, Table, build_basis
 from rlinfer.design.states import States
 from rlinfer.design.transitions import Transitions
 from rlinfer.errors import RLInferError, counted
@@ -23,6 +23,9 @@ from rlinfer.estimators.methods import AIPW, DRL, Method
 from rlinfer.estimators.sequential import Evaluator
 from rlinfer.learners.evaluation import evaluate_with_regressor
 from rlinfer.policies import Policy
+
+# On held-out rows a flexible ratio has wild tails, and its bias is offset by the Q-function.
+_RATIO_EXPONENT = 1 / 3
 
 
 class Critic(Protocol):
@@ -72,25 +75,22 @@ class Weighting:
         """Return the mean of V over the reference, plus Σ w·(Y + g·V(X′) − Q(X, A))."""
         rows, settings, reference = self._rows, self.settings, self.settings.reference
         # The ratio is fitted as a smooth function times a factor that is known.
-        factor: Floats | None = None
-        owner: Policy | None = policy
-        if self.propensity is not None:
-            factor, owner = shares / self._behavior, None
-        elif not self.method.rests_on_sieve:
-            factor = shares
-        weigh = None if factor is None else partial(_look_up, self._by_row(factor))
+        factor = shares if self.propensity is None else shares / self._behavior
+        weigh = partial(_look_up, self._by_row(factor))
+        owner = policy if self.propensity is None else None
         weights, residuals = np.zeros((2, len(rows)))
         critics: list[tuple[float, Critic]] = []
-        for held, training, basis in self._folds(by_subject=False):
-            ratio = solve(training, basis, [owner], settings.gamma, settings.ridge, weigh)[0]
+        for held, training in self._folds(by_subject=False):
+            small = build_basis(self.design.formula, training, _RATIO_EXPONENT)
+            ratio = solve(training, small, [owner], settings.gamma, settings.ridge, weigh)[0]
             dual = average([ratio], reference)[0].duals[0]
-            critic = ratio if weigh is None else self._critic(policy, training, basis)
+            critic = self._critic(policy, training)
             test = rows.take(held)
             weights[held] = _by_chunk(test, partial(ratio.instrumented, columns=dual))[:, 0]
             weights[held] *= len(training) / len(rows)
             residuals[held] = _by_chunk(test, critic.residuals)
             critics.append((float(held.mean()), critic))
-        weights *= 1.0 if factor is None else factor
+        weights *= factor
 
         def values(states: States) -> Any:
             return sum(share * critic.values(states) for share, critic in critics)
@@ -107,8 +107,8 @@ class Weighting:
         step = np.arange(len(rows)) - start
         weights = self.settings.gamma**step * _running_product(ratios, start) / len(first)
         residuals, baseline = rows.reward.copy(), np.zeros(len(rows))
-        for held, training, basis in self._folds(True) if isinstance(self.method, AIPW) else ():
-            critic, test = self._critic(policy, training, basis), rows.take(held)
+        for held, training in self._folds(True) if isinstance(self.method, AIPW) else ():
+            critic, test = self._critic(policy, training), rows.take(held)
             residuals[held] = _by_chunk(test, critic.residuals)
             baseline[held] = _by_chunk(test, partial(_value_here, critic))
         influence = weights * residuals
@@ -144,16 +144,16 @@ class Weighting:
             )
         return first
 
-    def _folds(self, by_subject: bool) -> Iterator[tuple[Bools, Sample, Basis | Table]]:
-        """Yield each fold's rows, the other folds, and the basis for them."""
+    def _folds(self, by_subject: bool) -> Iterator[tuple[Bools, Sample]]:
+        """Yield each fold's rows, and the other folds."""
         rows = self._rows
         for held in folds_of(rows, getattr(self.method, "folds", 2), self.seed, by_subject):
-            training = Sample.of(rows.take(~held))
-            yield held, training, self.settings.build(training)
+            yield held, Sample.of(rows.take(~held))
 
-    def _critic(self, policy: Policy, training: Sample, basis: Basis | Table) -> Critic:
+    def _critic(self, policy: Policy, training: Sample) -> Critic:
         regressor, settings = getattr(self.method, "regressor", None), self.settings
         if regressor is None:
+            basis = settings.build(training)
             return solve(training, basis, [policy], settings.gamma, settings.ridge)[0]
         rows = training.gather(len(training))
         return evaluate_with_regressor(policy, rows, regressor, settings.gamma, self.seed)

@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 
 from rlinfer.design.build import Design
-from rlinfer.design.sieve import build_basis
+from rlinfer.design.sieve import Basis, build_basis
 from rlinfer.diagnostics.adequacy import Evidence, adequacy_notes, gather_evidence
-from rlinfer.diagnostics.data import data_notes
+from rlinfer.diagnostics.data import data_notes, smaller_basis_note
 from rlinfer.diagnostics.health import Health, health_notes, unsupported
 from rlinfer.diagnostics.notes import ASSUMPTION, SMOOTH_BEHAVIOR, Note
 from rlinfer.diagnostics.weighting import method_notes
@@ -157,16 +157,12 @@ class _Fit:
             for name, policy in self.request.fixed.items()
             if name in usable and (policy is None or rests_on_sieve)
         ]
-        found = (
-            gather(self.sample, self.basis, [self.on_sieve[name] for name in names])
-            if names
-            else []
-        )
+        found = gather(self.sample, [self.on_sieve[name] for name in names])
         evidence = dict(zip(names, found, strict=True))
         for name in (name for name in self.learnings if name in usable):
             ordering = self.learnings[name].orderings[0]
             evaluations = [block.evaluation for block in ordering.blocks]
-            blocks = [gather(item.sample, item.basis, item.estimates)[0] for item in evaluations]
+            blocks = [gather(item.sample, item.estimates)[0] for item in evaluations]
             evidence[name] = Evidence.combine(blocks, [p.share for p in ordering.estimate.pieces])
         return evidence
 
@@ -178,6 +174,9 @@ class _Fit:
         std_errors = {name: health.std_error for name, health in healths.items()}
         yield from adequacy_notes(evidence, std_errors, options.cov_type == "cluster")
         yield from data_notes(self.design, self.basis, self.reference)
+        for name, item in self.on_sieve.items():
+            if isinstance(self.basis, Basis) and item.solution.basis is not self.basis:
+                yield smaller_basis_note(name, item.solution.basis)
         for name, learning in self.learnings.items():
             yield from learning.notes(name)
         if options.method is not None:

@@ -1,7 +1,6 @@
 """The basis for a formula and a sample: a table of cells, or a sieve for each action."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -30,7 +29,7 @@ class Basis:
     """A sieve for each action's Q-function, and a `pooled` one for the behaviour's values.
 
     `scales` are those of the variables that are held between fences. `lacks_pairs` is true if
-    the data could not bear every pairwise product.
+    the data could not bear every pairwise product. `formula` is kept if the size was automatic.
     """
 
     by_action: tuple[Sieve, ...]
@@ -38,6 +37,7 @@ class Basis:
     description: str
     scales: tuple[Scale, ...] = ()
     lacks_pairs: bool = False
+    formula: Formula | None = field(default=None, compare=False)
 
     @classmethod
     def from_table(cls, table: Table, actions: int) -> "Basis":
@@ -70,7 +70,20 @@ def profiles_of(sample: Sample) -> dict[Expression, Profile]:
 def build_basis(formula: Formula, sample: Sample, exponent: float = EXPONENT) -> Basis | Table:
     """Learn knots and levels from `sample` alone, with a budget of N ** `exponent`."""
     table = _table(formula, sample)
-    return _sieves(formula, sample, profiles_of(sample), exponent) if table is None else table
+    if table is not None:
+        return table
+    return _sieves(
+        formula, sample, min(len(sample) ** exponent, _LARGEST_BUDGET), _LARGEST_CAPACITY
+    )
+
+
+def smaller_basis(basis: Basis, sample: Sample) -> Basis | None:
+    """Return an automatic basis of about half the size, if there is one."""
+    if basis.formula is None:
+        return None
+    size = max(map(len, basis.by_action))
+    smaller = _sieves(basis.formula, sample, size / 2, size / 2)
+    return smaller if max(map(len, smaller.by_action)) < size else None
 
 
 def _table(formula: Formula, sample: Sample) -> Table | None:
@@ -97,10 +110,8 @@ def _table(formula: Formula, sample: Sample) -> Table | None:
     return table if lone / len(sample) <= _MOST_LONE_ROWS else None
 
 
-def _sieves(
-    formula: Formula, sample: Sample, profiles: Mapping[Expression, Profile], exponent: float
-) -> Basis:
-    rows = sample.gather()
+def _sieves(formula: Formula, sample: Sample, budget: float, capacity: float) -> Basis:
+    rows, profiles = sample.gather(), profiles_of(sample)
     actions = sample.space.actions
     written = written_products(formula.terms, profiles)
     plain = [profiles[key] for key in formula.plain]
@@ -110,8 +121,7 @@ def _sieves(
         if profile.variable.levels is not None
         and len(profile.levels) < len(profile.variable.levels)
     ]
-    budget = min(len(sample) ** exponent, _LARGEST_BUDGET)
-    most = min(_LARGEST_CAPACITY, limits.BASIS_FOR_ALL_ACTIONS / len(actions) - 1)
+    most = min(capacity, limits.BASIS_FOR_ALL_ACTIONS / len(actions) - 1)
 
     def choose(chosen: Bools, count: int) -> Choice:
         return Planner(plain, chosen, budget, min(count / ROWS_FOR_A_FUNCTION, most)).choose()
@@ -134,4 +144,5 @@ def _sieves(
         f"{description or 'a constant'}; {span} for each action",
         tuple(profile.guarded for profile in plain if profile.variable.levels is None),
         choices[commonest].lacks_pairs,
+        formula if plain else None,
     ).within_limits()

@@ -31,7 +31,8 @@ def richer_basis(basis: Basis, sample: Sample) -> Basis:
         return enriched[sieve, most]
 
     by_action = tuple(map(enrich, basis.by_action, sample.census.actions))
-    return replace(basis, by_action=by_action, pooled=enrich(basis.pooled, len(sample)))
+    pooled = enrich(basis.pooled, len(sample))
+    return replace(basis, by_action=by_action, pooled=pooled, formula=None)
 
 
 def _enriched(sieve: Sieve, profiles: Mapping[Expression, Profile], most: int) -> Sieve:
