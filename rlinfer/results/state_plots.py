@@ -123,12 +123,13 @@ def plot_value(
     elif len(tables) == 1:
         (table,) = tables.values()
         ax = surface_plot(scales[0], scales[1], table, label, signed=signed, ax=ax)
-        add_observations(ax, *observed.dots(names))
     else:
         raise RLInferError(
             f"A map of two continuous variables shows one function, not {len(tables)}. Name one "
             "`policy`, one `action` for a Q-function, and single values in `at`."
         )
+    if not scales[0].discrete:
+        add_observations(ax, *observed.dots(names))
     subject = [policies[0]] * (len(policies) == 1) + list(tables) * (len(tables) == 1)
     return _titled(ax, ", ".join(filter(None, subject)), held)
 

@@ -70,3 +70,11 @@ def test_coverage_study():
         assert ax.lines[0].get_ydata().tolist() == study.table[measure].tolist()
     assert [label.get_text() for label in ax.get_xticklabels()] == ["10 × 20", "20 × 20"]
     assert list(study.plot().lines[-1].get_ydata()) == [0.95, 0.95]
+
+
+def test_a_study_of_one_design_is_a_forest_plot():
+    methods = {"plain": {"cov_type": "HC0"}, "corrected": "sieve"}
+    env = rl.environments.scenario("A")
+    study = rl.coverage_study(env, [0, 1], methods=methods, replications=2, checks=False)
+    lengths = study.table.query("method == 'plain'")["length"]
+    assert study.plot("length").lines[0].get_xdata().tolist() == lengths.tolist()

@@ -110,10 +110,10 @@ def test_a_second_variable_gives_curves_or_a_map(trial, smooth):
         "location = work",
     ]
     assert legend(smooth.plot_value("x1", at={"x2": [-1, 1]})) == ["x2 = -1", "x2 = 1"]
-    ax = smooth.plot_value("x1", "x2", policy="optimal", versus="behavior")
+    ax = smooth.plot_value("x1", "x2", policy=RULE, versus="behavior")
     assert legend(ax) == ["half-width of the interval", "the interval includes 0"]
-    highest = ax.collections[0].get_paths()[-1].vertices.mean(axis=0)
-    found = smooth.predict({"x1": highest[0], "x2": highest[1]}, "optimal", versus="behavior")
+    highest = ax.collections[0].get_paths()[-1].vertices[0]
+    found = smooth.predict({"x1": highest[0], "x2": highest[1]}, RULE, versus="behavior")
     assert found["estimate"].item() > np.median(ax.collections[0].levels)
 
 

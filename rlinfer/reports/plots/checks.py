@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 # Where a column's worst value, its limit and its best value are drawn, as shares of its width.
-_PLACES = (0.14, 0.36, 0.8)
+_PLACES = (0.19, 0.38, 0.8)
 _ABSENT = {"color": "0.4", "size": "small", "style": "italic", "ha": "center", "va": "center"}
 _ALARM: dict[str, Any] = {
     "marker": "X",

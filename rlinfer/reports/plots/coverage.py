@@ -7,6 +7,7 @@ import pandas as pd
 from rlinfer.arguments import one_of
 from rlinfer.reports.plots.canvas import Scale, literal
 from rlinfer.reports.plots.curves import curve_plot
+from rlinfer.reports.plots.forest import forest_plot
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -33,18 +34,20 @@ def coverage_plot(
     table, designs = table.assign(estimate=found, **ends).set_index(design), design.unique()
 
     varying = [key for key in ("estimand", "method") if table[key].nunique() > 1]
-    curves = {
-        ", ".join(names): rows.reindex(designs)
-        for names, rows in table.groupby(varying or ["method"], sort=False)
-    }
-    ax = curve_plot(
-        Scale("subjects × decisions", pd.Series(designs), discrete=True),
-        curves,
-        reference={"coverage": 1 - alpha, "bias": 0.0}.get(measure),
-        legend=", ".join(varying),
-        ax=ax,
-    )
-    ax.set_ylabel(f"{_MEASURES[measure]} (± 2 Monte Carlo errors)")
     constant = [table[key].iloc[0] for key in ("estimand", "method") if key not in varying]
+    label = f"{_MEASURES[measure]} (± 2 Monte Carlo errors)"
+    reference = {"coverage": 1 - alpha, "bias": 0.0}.get(measure)
+    if len(designs) == 1:
+        rows, group = varying[0] if varying else "method", "method" if len(varying) == 2 else None
+        ax = forest_plot(table, rows, group=group, reference=reference, xlabel=label, ax=ax)
+        constant.append(designs[0])
+    else:
+        curves = {
+            ", ".join(names): part.reindex(designs)
+            for names, part in table.groupby(varying or ["method"], sort=False)
+        }
+        across = Scale("subjects × decisions", pd.Series(designs), discrete=True)
+        ax = curve_plot(across, curves, reference=reference, legend=", ".join(varying), ax=ax)
+        ax.set_ylabel(label)
     ax.set_title(literal(", ".join(constant)), loc="left", size="medium")
     return ax

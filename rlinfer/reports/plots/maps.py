@@ -43,11 +43,8 @@ def surface_plot(
         keys["half-width of the interval"] = Line2D([], [], color="black", linewidth=0.8)
     else:
         keys[f"the interval is ±{reach.max():.2g}"] = Line2D([], [], linestyle="none")
-    if signed:
-        doubt = np.ma.minimum(-low, high)
-        if doubt.max() > 0:
-            look: dict[str, Any] = {"colors": "none", "hatches": ["///"]}
-            ax.contourf(x.places, y.places, doubt, [0, np.inf], **look)
+    if signed and (doubt := np.ma.minimum(-low, high)).max() > 0:
+        ax.contourf(x.places, y.places, doubt, [0, np.inf], colors="none", hatches=["///"])
         keys["the interval includes 0"] = Patch(facecolor="white", edgecolor="black", hatch="///")
     x.mark(ax.xaxis)
     y.mark(ax.yaxis)
@@ -97,10 +94,14 @@ def step_plot(
     return ax
 
 
-def add_observations(ax: "Axes", x: Array, y: Array) -> None:
-    """Dot the observed states on a map, to show where it rests on data."""
+def add_observations(ax: "Axes", x: Array, y: Array | None = None) -> None:
+    """Show where a plot rests on data: by dots on a map, or by a rug under a curve."""
     limits = {"xlim": ax.get_xlim(), "ylim": ax.get_ylim()}
-    ax.plot(x, y, ".", color="0.15", markersize=2.5, markeredgewidth=0, alpha=0.6)
+    if y is None:
+        edge = ax.get_xaxis_transform()
+        ax.plot(x, np.zeros(len(x)), "|", color="0.15", markersize=10, alpha=0.2, transform=edge)
+    else:
+        ax.plot(x, y, ".", color="0.15", markersize=3, markeredgewidth=0, alpha=0.6)
     ax.set(**limits)
 
 

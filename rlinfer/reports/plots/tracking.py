@@ -34,8 +34,9 @@ def tracking_plot(
         label_axes(ax, "requests", "threshold")
         return ax
     rates = history[[f"{name}_miss_rate" for name in _SETS]].to_numpy()
+    # The lines often coincide, so each is thinner than the one beneath it.
     handles = [
-        ax.plot(requests, rate, linewidth=1.8, **Style(position).line)[0]
+        ax.plot(requests, rate, linewidth=3 - 0.9 * position, **Style(position).line)[0]
         for position, rate in enumerate(rates.T)
     ]
     bound = history["bound"].to_numpy()
