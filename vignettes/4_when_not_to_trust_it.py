@@ -1,0 +1,240 @@
+# %% [markdown]
+# # When not to trust it
+#
+# **The interval printed without an error. Could it still be wrong?**
+#
+# Yes. So every fit runs [checks](../docs/checks.md), and each one that fails is both a warning and
+# a note in the summary. Here we trip each on simulated data, and mend it. One simulator serves
+# throughout: a symptom `x` lingers, treatment lowers it, and the reward is its negative.
+
+# %%
+import numpy as np
+
+import rlinfer as rl
+from rlinfer.environments import Environment
+
+
+def initial(rng, n):
+    return {"x": rng.normal(size=n)}
+
+
+def step(rng, state, action):
+    x = 0.5 * state["x"] - 0.5 * action + rng.normal(size=len(action))
+    return {"x": x}, -x
+
+
+def show(results, truth):
+    low, high = results.conf_int().iloc[0]
+    print(f"interval [{low:.3f}, {high:.3f}]; truth {truth:.3f}")
+
+
+env = Environment(initial, step)
+formula = "reward ~ x | action | id | t"
+data = env.simulate(n=100, horizon=40)
+truth = env.value(1)
+
+healthy = rl.fit(data, formula)
+healthy.plot_diagnostics()
+
+# %% [markdown]
+# That is a healthy study: no warning, and every dot clear of the shading.
+#
+# ## Support: the policy goes where there are no data
+#
+# Suppose that patients with a low symptom were never treated. The data then say nothing about
+# treating them, and "always treat" gets no estimate.
+
+# %% tags=["warns"]
+cautious = env.simulate(n=100, horizon=40, policy="x > -1")
+rl.fit(cautious, formula, policy=["x > -1", 1]).conf_int().round(3)
+
+# %% [markdown]
+# No method can mend that. Ask about a policy that the data do cover, as the protocol itself is.
+# Better still, randomise a little: if 3 decisions in 10 are left to a coin, "always treat" is
+# within reach.
+
+# %%
+explored = env.simulate(n=100, horizon=40, policy=rl.epsilon_greedy("x > -1", 0.3))
+show(rl.fit(explored, formula, policy=1), truth)
+
+# %% [markdown]
+# ## Extrapolation: the splines supply what the data do not
+#
+# Put the clock into the state, and look far ahead. The value now depends on days after the study
+# ended, about which only the shape of the splines has anything to say.
+
+# %% tags=["warns"]
+short = env.simulate(n=200, horizon=8)
+clocked = rl.fit(short, "reward ~ x + t | action | id | t", policy=[0, 1], gamma=0.95)
+clocked.plot_diagnostics()
+
+# %% [markdown]
+# This process does not change with time, so take the clock out. If yours does, lower `gamma`.
+
+# %%
+show(rl.fit(short, formula, policy=1, gamma=0.95), env.value(1, gamma=0.95, episodes=20_000))
+
+# %% [markdown]
+# ## Thin data: a few observations carry the answer
+#
+# By default the value is averaged over the population of starting states, and four subjects show
+# only four of those.
+
+# %% tags=["warns"]
+few = env.simulate(n=4, horizon=200)
+show(rl.fit(few, formula, policy=1), truth)
+
+# %% [markdown]
+# Their 800 transitions do say much about the dynamics. Ask for the value from a fixed state.
+
+# %%
+show(rl.fit(few, formula, policy=1, reference={"x": 0}), env.value(1, reference={"x": 0}))
+
+# %% [markdown]
+# ## Range: the value is impossible
+#
+# Let the reward be 1 on a day without symptoms, and 0 otherwise. With γ = 0.5 no value can exceed
+# 2, but a straight line carried far enough does not know that.
+
+# %% tags=["warns"]
+days = data.assign(well=(data["reward"] > 0).astype(int).where(data["reward"].notna()))
+line = rl.fit(days, "well ~ linear(x) | action | id | t", policy=1, reference={"x": -4})
+line.conf_int().round(3)
+
+# %% [markdown]
+# Use the automatic sieve, which can level off, and ask about a state that the study has often seen.
+# (An impossible value can also come from the opposite fault, a basis too large for the rows. Then
+# use a smaller one, or a `ridge`.)
+
+# %%
+rl.fit(days, "well ~ x | action | id | t", policy=1, reference={"x": -2}).conf_int().round(3)
+
+# %% [markdown]
+# ## Basis: the model is too stiff
+#
+# Now let a symptom in either direction be bad, so that the value is curved, and insist on a line.
+
+
+# %% tags=["warns"]
+def curved_step(rng, state, action):
+    following, _ = step(rng, state, action)
+    return following, -(following["x"] ** 2)
+
+
+curved = Environment(initial, curved_step)
+bent, start = curved.simulate(n=100, horizon=40), {"x": 0}
+stiff = rl.fit(bent, "reward ~ linear(x) | action | id | t", policy=1, reference=start)
+show(stiff, curved.value(1, reference=start))
+
+# %% [markdown]
+# The interval is short and wrong, and the misfit trips the Markov check as well. Mend the basis
+# first: a plain `x` gets the automatic sieve, which bends.
+
+# %%
+show(rl.fit(bent, formula, policy=1, reference=start), curved.value(1, reference=start))
+
+# %% [markdown]
+# ## Markov: the state forgets something
+#
+# Suppose that treatment has a side effect one step later. The last action then matters, and the
+# state does not hold it.
+
+
+# %% tags=["warns"]
+def delayed_step(rng, state, action):
+    following, reward = step(rng, state, action)
+    return following | {"treated": action}, reward - state["treated"]
+
+
+def untreated(rng, n):
+    return initial(rng, n) | {"treated": np.zeros(n)}
+
+
+delayed = Environment(untreated, delayed_step, hidden=["treated"])
+lingering, delayed_truth = delayed.simulate(n=100, horizon=40), delayed.value(0, reference=start)
+show(rl.fit(lingering, formula, policy=0, reference=start), delayed_truth)
+
+# %% [markdown]
+# Put the past into the state with `lag`. The starting state must now say what the last action was.
+
+# %%
+with_lag = "reward ~ x + lag(action) | action | id | t"
+show(rl.fit(lingering, with_lag, policy=0, reference=start | {"lag(action)": 0}), delayed_truth)
+
+# %% [markdown]
+# The same check notices subjects who differ in a lasting way. Give each a level of their own:
+
+# %% tags=["warns"]
+levels = np.random.default_rng(0).normal(0, 0.5, 101)
+personal = data.assign(reward=data["reward"] + levels[data["id"]])
+show(rl.fit(personal, formula, policy=1), truth)
+
+# %% [markdown]
+# A subject's rows are no longer independent news, so that interval is too short.
+# `cov_type="cluster"` mends its length, though not any bias. If what sets the subjects apart was
+# measured at baseline, put it in the state, which mends both.
+
+# %%
+measured = personal.assign(baseline=levels[data["id"]])
+show(rl.fit(measured, "reward ~ x + baseline | action | id | t", policy=1), truth)
+
+# %% [markdown]
+# ## Lost rows: the missing ones were different
+#
+# Patients whose symptom is high skip their report.
+
+# %% tags=["warns"]
+skipped = data.assign(x=data["x"].mask((data["x"] > 1) & (data["t"] > 0)))
+show(rl.fit(skipped, formula, policy=1), truth)
+
+# %% [markdown]
+# The steps that went badly are the ones that were lost, so the value is too high. The check only
+# counts the loss: the data cannot say whether it was harmless. Recover the values if you can. In
+# this simulator the reward on the row before gives them away.
+
+# %%
+recovered = skipped.assign(x=skipped["x"].fillna(-skipped.groupby("id")["reward"].shift()))
+show(rl.fit(recovered, formula, policy=1), truth)
+
+# %% [markdown]
+# ## Outliers: a code is read as a measurement
+
+# %% tags=["warns"]
+coded = data.assign(x=data["x"].mask(data.index % 200 == 7, 999))
+show(rl.fit(coded, formula, policy=1), truth)
+
+# %% [markdown]
+# Make the code a missing value. Few rows are lost, and for a reason unrelated to the outcome.
+
+# %%
+show(rl.fit(coded.replace({"x": {999: np.nan}}), formula, policy=1), truth)
+
+# %% [markdown]
+# ## What no check can see
+#
+# Let the doctor sense how the next step will go, and treat those who are about to get worse. That
+# hunch is not in the table, and it leaves no trace in the next row.
+
+
+# %%
+def with_hunch(rng, n):
+    return initial(rng, n) | {"hunch": rng.normal(size=n)}
+
+
+def hunch_step(rng, state, action):
+    x = 0.5 * state["x"] - 0.5 * action + state["hunch"]
+    return {"x": x, "hunch": rng.normal(size=len(x))}, -x
+
+
+def doctor(state):
+    chance = np.where(state["hunch"] > 0, 0.75, 0.25)
+    return np.column_stack([1 - chance, chance])
+
+
+confounded = Environment(with_hunch, hunch_step, behavior=doctor, hidden=["hunch"])
+show(rl.fit(confounded.simulate(n=100, horizon=40), formula, policy=1), confounded.value(1))
+
+# %% [markdown]
+# There is no warning, and the interval is far from the truth: a helpful treatment looks useless.
+# This is the assumption that every summary prints. Only randomisation, or knowing what the people
+# who chose the actions knew, can secure it.
