@@ -1,0 +1,85 @@
+site_name: rlinfer
+site_description: Confidence intervals and tests for the value of policies in sequential decisions
+strict: true
+# Plain .html files, so that the built site also opens straight from a folder.
+use_directory_urls: false
+hooks: [scripts/site_hooks.py]
+watch: [rlinfer, vignettes]
+
+validation:
+  omitted_files: warn
+  absolute_links: warn
+  unrecognized_links: warn
+  anchors: warn
+
+theme:
+  name: readthedocs
+  # Code is coloured at build time, so the site loads nothing from the network.
+  highlightjs: false
+extra_css: [site.css]
+
+markdown_extensions:
+  - pymdownx.highlight: { noclasses: true }
+  - pymdownx.superfences
+  - toc:
+      permalink: true
+      toc_depth: 3
+      # The anchors that code hosts make.
+      slugify: !!python/object/apply:pymdownx.slugs.slugify { kwds: { case: lower } }
+
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          paths: [.]
+          options:
+            docstring_style: numpy
+            docstring_options: { warn_missing_types: false }
+            docstring_section_style: list
+            filters: ["!^_"]
+            heading_level: 3
+            inherited_members: true
+            members_order: source
+            merge_init_into_class: true
+            separate_signature: true
+            show_bases: false
+            show_root_full_path: false
+            show_root_heading: true
+            show_source: false
+
+nav:
+  - Home: index.md
+  - Vignettes:
+      - About the vignettes: vignettes/README.md
+      - vignettes/1_first_analysis.md
+      - vignettes/2_the_interval.md
+      - vignettes/3_learning_a_policy.md
+      - vignettes/4_when_not_to_trust_it.md
+      - vignettes/5_diabetes.md
+      - vignettes/6_action_sets.md
+  - Values:
+      - The formula: formula.md
+      - Preparing data: data.md
+      - Policies: policies.md
+      - Results: results.md
+      - Tables and plots: reports.md
+      - Methods: methods.md
+      - Checks: checks.md
+      - Simulation studies: studies.md
+      - On-policy evaluation: online.md
+  - Action sets:
+      - Action sets: action-sets.md
+      - Finite MDPs: finite-mdps.md
+  - Applications:
+      - Diabetes: diabetes.md
+      - Recommendation: recommendation.md
+  - Reference:
+      - Files: files.md
+      - Command line: command-line.md
+      - Validation: validation.md
+      - Performance: performance.md
+      - Architecture: architecture.md
+      - "API: values": api.md
+      - "API: action sets": api-action-sets.md
+      - "API: applications": api-applications.md
