@@ -109,12 +109,13 @@ def lowest_scores(scores: Floats, cap: int | None) -> Bools:
     kept: Bools = scores <= np.minimum(last, np.finfo(np.float64).max)
     if np.isfinite(last).all() and np.count_nonzero(kept) == cap * height:
         return kept
-    # Some row has ties at its last place: find the last tied action that there is room for.
-    below, starts = scores < last, width * np.arange(height)
-    room = cap - np.bincount(np.flatnonzero(below) // width, minlength=height)
+    # Some row has ties at its last place. The first of them fill the room that is left.
+    kept = scores < last
+    room = cap - np.bincount(np.flatnonzero(kept) // width, minlength=height)
     tied = np.flatnonzero(scores == last)
-    cut = tied[tied.searchsorted(starts) + room - 1] - starts
-    return np.asarray(kept & (below | (np.arange(width) <= cut[:, None])))
+    places = tied.searchsorted(width * np.arange(height))[:, None] + np.arange(cap)
+    kept.flat[tied[places[(np.arange(cap) < room[:, None]) & np.isfinite(last)]]] = True
+    return kept
 
 
 def as_flags(name: str, values: object) -> Bools:
