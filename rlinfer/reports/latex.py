@@ -3,14 +3,15 @@
 import math
 import re
 from collections.abc import Iterator, Sequence
+from functools import partial
 
 from rlinfer.reports.layout import Panel, panels
 from rlinfer.reports.numbers import Number
 from rlinfer.reports.table import Cell, Facts, Table, split_code
 from rlinfer.reports.tex import FALLBACK, escape, measure
 
-# What fits across and down the narrowest standard page, in digits and lines of \small type.
-WIDTH, HEIGHT = 74, 33
+# The digits of each size that fit across the narrowest standard page, and the lines down it.
+WIDTHS, HEIGHT = {r"\small": 74, r"\footnotesize": 81}, 33
 _LONGEST_LABEL, _LONGEST_WORD = 20, 30
 
 
@@ -21,7 +22,9 @@ def render(title: str, facts: Facts, tables: Sequence[Table], notes: Sequence[st
     for label, value in facts:
         lines.append(_hanging(f"{label}:", escape(value, _LONGEST_WORD), indent))
     for table in tables:
-        lines += (line for panel in panels(table, WIDTH, measure) for line in _tabulars(panel))
+        layouts = {size: list(panels(table, width, measure)) for size, width in WIDTHS.items()}
+        size = min(layouts, key=lambda size: len(layouts[size]))
+        lines += (line for panel in layouts[size] for line in _tabulars(panel, size))
     if notes:
         lines.append(r"\medskip\footnotesize")
     lines += (_hanging(f"[{number}]", _note(note), 5) for number, note in enumerate(notes, 1))
@@ -44,21 +47,22 @@ def _note(note: str) -> str:
     return "".join(pieces)
 
 
-def _tabulars(panel: Panel) -> Iterator[str]:
+def _tabulars(panel: Panel, size: str) -> Iterator[str]:
     """Write a panel as one tabular for each page that it needs."""
     table, numeric = panel.table, panel.table.numeric
 
     def row(cells: Sequence[Cell], anchor: str) -> str:
-        texts = map(_cell, cells, panel.widths, numeric, [anchor] * len(cells))
+        texts = map(partial(_cell, anchor, WIDTHS[size]), cells, panel.widths, numeric)
         return " & ".join(texts) + r" \\"
 
     for page, rows in enumerate(_pages(panel)):
         title = table.title.removesuffix(" (continued)") + " (continued)" if page else table.title
         yield rf"\bigskip\textbf{{{escape(title, _LONGEST_WORD)}}}\par\nopagebreak\smallskip"
+        yield "{" + size
         yield rf"\begin{{tabular}}{{@{{}}{''.join('lr'[right] for right in numeric)}@{{}}}}"
         yield from (r"\toprule", row(table.columns, "b"), r"\midrule")
         yield from (row(cells, "t") for cells in rows)
-        yield from (r"\bottomrule", r"\end{tabular}\par")
+        yield from (r"\bottomrule", r"\end{tabular}\par}")
 
 
 def _pages(panel: Panel) -> list[list[Sequence[Cell]]]:
@@ -76,11 +80,11 @@ def _pages(panel: Panel) -> list[list[Sequence[Cell]]]:
     return pages
 
 
-def _cell(cell: Cell, room: int, right: bool, anchor: str) -> str:
+def _cell(anchor: str, line: int, cell: Cell, room: int, right: bool) -> str:
     if measure(str(cell)) > room:
         ragged = r"\raggedleft" if right else r"\raggedright"
         body = rf"{ragged}\strut {escape(cell, 0.85 * room)}\strut"
-        return rf"\parbox[{anchor}]{{{room / WIDTH:.3f}\linewidth}}{{{body}}}"
+        return rf"\parbox[{anchor}]{{{room / line:.3f}\linewidth}}{{{body}}}"
     if isinstance(cell, Number):
         return re.sub(r"(?<![\w.])-\d[\d.]*", r"$\g<0>$", escape(cell))
     return escape(cell)
