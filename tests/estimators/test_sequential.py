@@ -1,0 +1,148 @@
+import pickle
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import rlinfer as rl
+from tests.shared import FORMULA, assert_same, failed_checks, quiet_fit
+
+PROBES = pd.DataFrame(np.random.default_rng(0).normal(size=(300, 2)), columns=["x1", "x2"])
+LINEAR = "reward ~ linear(x1) + linear(x2) | action | id | t"
+
+
+@pytest.fixture(scope="module")
+def study(scenario_b):
+    return scenario_b.simulate(n=40, horizon=40, seed=4)
+
+
+def q_on_each_block(table, optimal):
+    results = quiet_fit(table, FORMULA, policy=optimal, reference=PROBES)
+    functions = results._functions
+    states = functions.sample.space.read(PROBES, "probes")
+    return [piece.solution.policy.q_function(states) for piece in functions.pieces["optimal"][0]]
+
+
+@pytest.mark.parametrize("learner", ["double_fqi", "fqi", "ggq"])
+@pytest.mark.parametrize(
+    ("blocks", "third_on"),
+    [(4, "id > 20"), ((40, 10), "t > 20"), ((20, 20), "t > 20")],
+)
+def test_later_blocks_do_not_touch_the_policy(study, learner, blocks, third_on):
+    changed, later = study.copy(), study.eval(third_on)
+    changed.loc[later, ["x1", "x2"]] *= [1.3, -0.8]
+    changed.loc[study.eval(third_on.replace("t >", "t >=")), "reward"] += 1
+    before, after = (q_on_each_block(t, rl.Optimal(learner, blocks)) for t in (study, changed))
+    np.testing.assert_array_equal(before[:2], after[:2])
+    assert not np.allclose(before[2], after[2])
+
+
+def test_a_learner_sees_only_the_earlier_blocks(study):
+    seen = []
+
+    def learner(table):
+        seen.append(table)
+        return "x1 > 0"
+
+    quiet_fit(study, FORMULA, policy=rl.Optimal(learner, blocks=4))
+    assert [table.id.max() for table in seen] == [10, 20, 30, 40]
+    assert list(seen[0]) == ["id", "t", "x1", "x2", "action", "reward", "next_x1", "next_x2"]
+    original = study.assign(next_x1=study.x1.shift(-1)).dropna().head(400)
+    np.testing.assert_array_equal(seen[0][list(original)], original)
+
+
+def test_the_papers_interval(study):
+    """With equal blocks and HC0: weights 1/σ, and the harmonic mean of σ over √(N(K − 1)/K)."""
+    optimal = rl.Optimal(lambda table: "x1 > 0", blocks=(10, 40), weights="block")
+    options = {"reference": PROBES, "cov_type": "HC0"}
+    results = quiet_fit(study, FORMULA, policy=optimal, **options)
+    blocks = [
+        quiet_fit(study[(study.id - 1) // 10 == k], FORMULA, policy="x1 > 0", **options)
+        for k in (1, 2, 3)
+    ]
+    values = np.array([block.params.item() for block in blocks])
+    sigmas = np.array([block.bse.item() * np.sqrt(400) for block in blocks])
+    assert results.params.item() == pytest.approx(np.average(values, weights=1 / sigmas))
+    assert results.bse.item() == pytest.approx(3 / np.sum(1 / sigmas) / np.sqrt(1200))
+    np.testing.assert_allclose(results.blocks.estimate, values)
+    assert results.blocks.trained_on.tolist() == [400, 800, 1200]
+
+
+def test_the_difference_by_block_and_its_floor(study):
+    optimal = rl.Optimal(lambda table: "x1 > 0", blocks=(20, 40))
+    options = {"reference": PROBES, "cov_type": "HC0"}
+    results = quiet_fit(study, FORMULA, policy=[optimal, "behavior"], **options)
+    last = quiet_fit(study[study.id > 20], FORMULA, policy=["x1 > 0", "behavior"], **options)
+    assert dict(results.compare_by_block()) == pytest.approx(
+        dict(last.compare("x1 > 0", "behavior"))
+    )
+    assert results.compare_by_block(floor=50).std_error == pytest.approx(50 / np.sqrt(800))
+
+
+def test_prediction_combines_the_blocks_as_the_fit_did(study):
+    state = {"x1": 0.5, "x2": -0.5}
+    results = quiet_fit(study, FORMULA, policy=["optimal", "behavior"], reference=state)
+    found = results.predict(state, "optimal", versus="behavior").iloc[0]
+    expected = results.compare("optimal", "behavior")
+    assert found.to_dict() == pytest.approx({name: expected[name] for name in found.index})
+
+
+def test_orderings_report_medians_and_wider_intervals(study):
+    results = quiet_fit(study, FORMULA, policy=rl.Optimal(orderings=5), reference=PROBES)
+    each = (
+        results.blocks.assign(part=lambda b: b.weight * b.estimate).groupby("ordering").part.sum()
+    )
+    assert each.nunique() == 5
+    assert results.params.item() == pytest.approx(each.median())
+    assert np.diff(results.conf_int()).item() > 2 * 2.15 * results.bse.item()
+
+
+def test_few_subjects_are_cut_by_time_and_ragged_ones_evenly(scenario_b):
+    few = quiet_fit(scenario_b.simulate(3, 500, seed=0), FORMULA, policy="optimal")
+    assert few.blocks.subjects.tolist() == [3]
+    long = scenario_b.simulate(60, 100, seed=0)
+    ragged = quiet_fit(long[long.t <= 1.6 * long.id], FORMULA, policy="optimal")
+    assert len(ragged.blocks) == 3
+    assert ragged.blocks.nobs.max() < 1.25 * ragged.blocks.nobs.min()
+
+
+def test_too_little_data_is_a_note_by_default_and_an_error_alone(study):
+    tiny = study[(study.id <= 5) & (study.t <= 12)]
+    assert "optimal" in failed_checks(tiny, FORMULA)
+    results = quiet_fit(tiny, FORMULA)
+    assert results.params.isna().tolist() == [False, False, False, True]
+    assert np.isnan(results.compare("optimal", "behavior").p_value)
+    with pytest.raises(rl.RLInferError, match="two or more sound blocks"):
+        rl.fit(tiny, FORMULA, policy="optimal")
+
+
+def test_an_unsound_block_gives_no_number(study):
+    with pytest.raises(rl.RLInferError, match="block 2"):
+        rl.fit(study, LINEAR, policy="optimal", reference={"x1": 40.0, "x2": -40.0})
+
+
+def test_the_learned_policy_travels(study, scenario_b):
+    learned = pickle.loads(pickle.dumps(quiet_fit(study, FORMULA).learned_policy))
+    assert (learned(PROBES) == (1.5 * PROBES.x1 - 0.75 * PROBES.x2 > 0.25)).mean() > 0.9
+    assert "policy" in failed_checks(study, FORMULA, policy=learned)
+    assert "policy" in failed_checks(study.assign(id=study.id + 500), FORMULA, policy=learned)
+    fresh = scenario_b.simulate(n=40, horizon=40, seed=5)
+    assert "policy" not in failed_checks(fresh, FORMULA, policy=learned)
+    assert_same(
+        quiet_fit(fresh, FORMULA, policy=learned),
+        quiet_fit(fresh, FORMULA, policy=lambda states: learned(states)),
+    )
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{"blocks": 1}, {"blocks": (1, 2, 3)}, {"weights": "x"}, {"orderings": 0}, {"learner": "dqn"}],
+)
+def test_bad_options_are_refused(options):
+    with pytest.raises(rl.RLInferError, match=next(iter(options))):
+        rl.Optimal(**options)
+
+
+def test_blocks_from_a_column_must_follow_time(study):
+    with pytest.raises(rl.RLInferError, match="falls within a subject"):
+        rl.fit(study.assign(wave=study.t % 2), FORMULA, policy=rl.Optimal(blocks="wave"))

@@ -1,0 +1,79 @@
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.ensemble import RandomForestRegressor
+from sklearn.linear_model import LinearRegression
+
+import rlinfer as rl
+from tests.shared import FORMULA, failed_checks
+
+LEARNERS = ["fqi", "double_fqi", "ggq", rl.FQI(LinearRegression()), LinearRegression()]
+
+
+@pytest.fixture(scope="module")
+def chain():
+    """Cashing in pays 1 and ends. Waiting pays nothing, but reaches 10 two steps on."""
+    rows = [
+        {"x": x, "action": action, "next": min(x + 1, 2), "free": True}
+        | {
+            "reward": 10.0 * (x == 2) or 1.0 * (action == "cash"),
+            "done": action == "cash" or x == 2,
+        }
+        for x in range(3)
+        for action in ("cash", "wait")
+    ]
+    return pd.DataFrame(rows * 30).rename_axis("id").reset_index()
+
+
+@pytest.mark.parametrize("learner", ["fqi", "double_fqi", "ggq"])
+@pytest.mark.parametrize("state", ["x", "poly(x, 2)"])
+def test_the_exact_q_function_of_a_chain_that_ends(chain, learner, state):
+    model = rl.ValueModel(
+        chain, f"reward ~ {state} | action | id", terminal="done", next_state={"x": "next"}
+    )
+    states = {"x": [0, 1, 2]}
+    patient, hasty = (model.learn(learner, gamma=gamma) for gamma in (0.5, 0.2))
+    np.testing.assert_allclose(patient.q_values(states), [[1, 2.5], [1, 5], [10, 10]], atol=1e-3)
+    assert patient(states).tolist() == ["wait", "wait", "cash"]
+    assert hasty(states).tolist() == ["cash", "wait", "cash"]
+
+
+@pytest.mark.parametrize("learner", LEARNERS)
+def test_backups_use_only_the_available_actions(learner):
+    # Action 1 pays 10, but nothing leads back to a state in which it may be taken.
+    table = pd.DataFrame(
+        {"free": [True, True, False] * 40, "action": [1, 0, 0] * 40, "later": False}
+    )
+    table = table.assign(reward=10.0 * table.action, id=table.index)
+    model = rl.ValueModel(
+        table, "reward ~ 1 | action | id", available="free", next_state={"free": "later"}
+    )
+    learned = model.learn(learner, gamma=0.5)
+    np.testing.assert_allclose(learned.q_values({"free": True}), [[0, 10]], atol=0.01)
+    assert learned({"free": [True, False]}).tolist() == [1, 0]
+
+
+@pytest.mark.parametrize("learner", [*LEARNERS, RandomForestRegressor(5, min_samples_leaf=20)])
+def test_each_learner_nears_the_optimum_and_repeats_itself(data, scenario_b, learner):
+    model, states = rl.ValueModel(data, FORMULA), scenario_b.reference()
+    learned = model.learn(learner)
+    assert (learned(states) == (1.5 * states.x1 - 0.75 * states.x2 > 0.25)).mean() > 0.85
+    pd.testing.assert_frame_equal(learned.q_values(states), model.learn(learner).q_values(states))
+
+
+def test_greedy_gradient_reaches_the_fixed_point_of_q_iteration(data):
+    model = rl.ValueModel(data, FORMULA)
+    found = [model.learn(learner).q_values(data) for learner in ("ggq", rl.FQI(tolerance=1e-9))]
+    np.testing.assert_allclose(*found, atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    "learner", [rl.FQI(max_iter=2), rl.DoubleFQI(max_iter=2), rl.GGQ(max_iter=1)]
+)
+def test_stopping_early_is_warned_of(data, learner):
+    assert "learner" in failed_checks(data, FORMULA, policy=rl.Optimal(learner), checks=False)
+
+
+def test_a_failing_learner_is_named(data):
+    with pytest.raises(rl.RLInferError, match=r"`<lambda>` failed \(KeyError"):
+        rl.fit(data, FORMULA, policy=rl.Optimal(lambda table: table["age"]))

@@ -1,0 +1,93 @@
+"""Dask tables on a real cluster of two worker processes."""
+
+import dask.dataframe as dd
+import joblib
+import numpy as np
+import pandas as pd
+import pytest
+from distributed import Client, LocalCluster
+
+import rlinfer as rl
+from tests.shared import FORMULA, QUADRANT, assert_same, quiet_fit
+
+
+@pytest.fixture(scope="module", autouse=True)
+def client():
+    options = {"n_workers": 2, "threads_per_worker": 1, "host": "127.0.0.1"}
+    with LocalCluster(dashboard_address=None, **options) as cluster, Client(cluster) as client:
+        yield client
+
+
+@pytest.fixture(scope="module")
+def table(scenario_b):
+    rng = np.random.default_rng(0)
+    table = scenario_b.simulate(n=40, horizon=40, seed=9)
+    table = table.assign(id=table.id.map("p{:02d}".format), site=rng.choice(["u", "v"], len(table)))
+    table["done"] = rng.random(len(table)) < 0.02
+    table.loc[::200, "x1"] = np.nan
+    return table.sample(frac=0.99, random_state=0, ignore_index=True)
+
+
+def assert_agree(table, formula, partitions=3, **options):
+    local = quiet_fit(table, formula, checks=True, **options)
+    spread = quiet_fit(dd.from_pandas(table, partitions), formula, checks=True, **options)
+    assert_same(local, spread)
+    assert str(local.summary()) == str(spread.summary())
+    pd.testing.assert_frame_equal(local.diagnostics, spread.diagnostics, rtol=1e-6)
+    return local, spread
+
+
+def test_the_default_call_and_prediction(table):
+    local, spread = assert_agree(table, FORMULA, terminal="done")
+    new = {"x1": [0.1, -1.0], "x2": [0.4, 0.0]}
+    pd.testing.assert_frame_equal(*(r.predict(new, "optimal") for r in (local, spread)))
+
+
+@pytest.mark.parametrize(
+    ("state", "options"),
+    [
+        ("x1 + lag(x2) + site", {"cov_type": "cluster"}),
+        ("te(x1, x2)", {"reference": "pooled", "cov_type": "HC0"}),
+        ("site + I(x1 > 0)", {"reference": {"site": "u", "x1": 1.0}}),
+    ],
+)
+def test_references_covariances_and_bases(table, state, options):
+    assert_agree(table, f"reward ~ {state} | action | id | t", policy=["behavior", 1], **options)
+
+
+def test_a_thinned_sample_is_the_same_one(scenario_b):
+    large = scenario_b.simulate(n=700, horizon=80, seed=0).sample(frac=1, random_state=0)
+    assert_agree(large, "reward ~ te(x1, x2) | action | id | t", policy=QUADRANT)
+
+
+def test_row_order_is_the_time_even_across_partitions(scenario_b):
+    few = scenario_b.simulate(n=2, horizon=300, seed=0).sort_values("t", ignore_index=True)
+    assert_agree(few, "reward ~ x1 + x2 | action | id", partitions=5, policy=1)
+
+
+@pytest.mark.parametrize(("column", "value"), [("x2", np.inf), ("t", 7), ("x2", "oops")])
+def test_bad_rows_give_the_same_error(table, column, value):
+    bad = table.astype({column: str}) if isinstance(value, str) else table.copy()
+    bad.loc[[5, 700, 1500], column] = value
+    messages = []
+    for version in (bad, dd.from_pandas(bad, 3)):
+        with pytest.raises(rl.RLInferError) as caught:
+            rl.fit(version, FORMULA)
+        messages.append(str(caught.value))
+    assert messages[0] == messages[1]
+
+
+def test_what_needs_all_rows_in_memory_is_refused(table):
+    spread = dd.from_pandas(table, 2)
+    with pytest.raises(rl.RLInferError, match="summarises a whole column"):
+        rl.fit(spread, "reward ~ center(x1) | action | id | t")
+    with pytest.raises(rl.RLInferError, match="in memory"):
+        rl.fit(spread, FORMULA, policy=1, method="drl")
+
+
+def test_a_coverage_study_on_the_cluster(scenario_b):
+    options = {"replications": 12, "truth": 0.2883, "checks": False}
+    with joblib.parallel_config("dask"):
+        remote = rl.coverage_study(scenario_b, QUADRANT, n_jobs=-1, **options)
+    local = rl.coverage_study(scenario_b, QUADRANT, **options)
+    pd.testing.assert_frame_equal(remote.replications, local.replications)

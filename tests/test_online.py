@@ -1,0 +1,55 @@
+import gymnasium
+import numpy as np
+import pandas as pd
+import pytest
+
+import rlinfer as rl
+from tests.shared import FORMULA, assert_same, quiet_fit
+
+
+def test_it_explores_and_then_exploits(data, scenario_b):
+    online, states = rl.OnlineEvaluation(FORMULA, [0, 1], epsilon=0.2), scenario_b.reference()
+    assert online.act(states).mean() == pytest.approx(0.5, abs=0.05)
+    online.update(data)
+    assert (online.act(states) == online.learned_policy(states)).mean() == pytest.approx(
+        0.9, abs=0.03
+    )
+    with pytest.raises(rl.RLInferError, match="needs two"):
+        online.results()
+
+
+def test_a_batch_evaluates_the_policy_that_collected_it(data, scenario_b):
+    options = {"reference": scenario_b.reference(64)}
+    online = rl.OnlineEvaluation(FORMULA, **options)
+    online.update(data)
+    learned = online.learned_policy
+    online.update(batch := scenario_b.simulate(30, 30, online.probabilities, seed=2))
+    assert_same(online.results(), quiet_fit(batch, FORMULA, policy=learned, **options))
+    assert online.data.id.nunique() == 60
+
+
+def test_subjects_may_go_on_from_batch_to_batch(data):
+    online = rl.OnlineEvaluation(FORMULA)
+    online.update(data[data.t <= 15].assign(reward=lambda d: d.reward.where(d.t < 15)))
+    with pytest.raises(rl.RLInferError, match="infinite"):
+        online.update(data.assign(x1=np.inf))
+    online.update(data[data.t >= 15])
+    with rl.errors.silenced():
+        assert_same(online.results(), rl.fit(data, FORMULA, policy=rl.Optimal(blocks=(30, 15))))
+
+
+def test_exploration_obeys_availability():
+    online = rl.OnlineEvaluation(FORMULA, [0, 1], available={1: "free"})
+    states = pd.DataFrame({"x1": 0.0, "x2": 0.0, "free": [True, False]})
+    assert online.probabilities(states).to_numpy().tolist() == [[0.5, 0.5], [1, 0]]
+
+
+def test_on_a_gymnasium_environment():
+    """Without slipping, the goal is six steps away, and pays 1 on the last."""
+    lake = gymnasium.make("FrozenLake-v1", is_slippery=False)
+    online = rl.OnlineEvaluation(
+        "reward ~ state | action | id | t", gamma=0.9, learner="fqi", terminal="terminal"
+    )
+    online.update(rl.environments.rollout(lake, n=600))
+    history = online.run(lake, batches=2, n=20, horizon=30)
+    assert history.estimate.iloc[-1] == pytest.approx(0.9**5, abs=1e-6)
