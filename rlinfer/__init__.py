@@ -4,7 +4,7 @@ import importlib
 from types import ModuleType
 from typing import TYPE_CHECKING
 
-from rlinfer import datasets, environments
+from rlinfer import datasets, environments, reports
 from rlinfer.action_sets import (
     RLCP,
     ActionSetResults,
@@ -21,7 +21,7 @@ from rlinfer.learners import FQI, GGQ, DoubleFQI, LearnedPolicy
 from rlinfer.model import ValueModel, fit
 from rlinfer.online import OnlineEvaluation
 from rlinfer.policies import always, epsilon_greedy, randomized, rule
-from rlinfer.results import Comparison, ValueResults, load
+from rlinfer.results import Comparison, ValueResults, load, side_by_side
 from rlinfer.studies import coverage_study, plan_sample_size, select_basis
 
 if TYPE_CHECKING:
@@ -62,8 +62,10 @@ __all__ = [
     "randomized",
     "read_table",
     "recsys",
+    "reports",
     "rule",
     "select_basis",
+    "side_by_side",
 ]
 
 

@@ -22,14 +22,20 @@ from rlinfer.estimators.sequential import Evaluator
 BASIS_LEVEL, SUBJECT_LEVEL, MEMORY_LEVEL = 0.025, 0.01, 0.015
 # A change that is small beside the standard error costs no coverage, however significant.
 _LEAST_CHANGE = 0.5
+_SUGGESTIVE = 0.4
 
 
 @dataclass(frozen=True)
 class Evidence:
-    """The `change` in value under a richer basis, its variance, and the Markov scores."""
+    """What a richer basis does, and the Markov scores.
+
+    The value has a `change`, and the leave-one-out squared residuals fall by `gain`.
+    """
 
     change: float
     variance: float
+    gain: float
+    gain_variance: float
     scores: Scores
 
     @classmethod
@@ -44,6 +50,12 @@ class Evidence:
         if not self.variance > 0:
             return np.nan
         return float(2 * special.ndtr(-abs(self.change) / np.sqrt(self.variance)))
+
+    def doubts_basis(self, std_error: float, level: float) -> bool:
+        """Whether the change matters, and is either significant or comes with a better fit."""
+        fits_better = self.gain > np.sqrt(self.gain_variance) and self.basis_p < _SUGGESTIVE
+        matters = abs(self.change) > _LEAST_CHANGE * std_error
+        return bool(matters and (self.basis_p < level or fits_better))
 
     @property
     def markov_p(self) -> float:
@@ -81,41 +93,41 @@ def _on_one_basis(
     if len(rows) < len(sample):
         basis = Table.of(basis.variables, part) or basis if isinstance(basis, Table) else basis
         estimates = refit(basis)
-    changes: Floats = np.zeros(len(estimates))
-    variances = changes
+    effects: Floats = np.zeros((len(estimates), 4))
     if isinstance(basis, Basis) and (richer := richer_basis(basis, part)) != basis:
-        changes, variances = _compare(estimates, refit(richer), part, settings)
-    return [
-        Evidence(change, variance, markov_scores(estimate.solution, rows, unit))
-        for estimate, change, variance in zip(estimates, changes, variances, strict=True)
-    ]
+        effects = _compare(estimates, refit(richer), part, settings, unit)
+    clustered = settings.cov_type == "cluster"
+    scores = (markov_scores(estimate.solution, rows, unit, clustered) for estimate in estimates)
+    return list(map(Evidence, *effects.T, scores))
 
 
 def _compare(
-    plain: Sequence[SieveEstimate], rich: Sequence[SieveEstimate], part: Sample, settings: Evaluator
-) -> tuple[Floats, Floats]:
+    plain: Sequence[SieveEstimate],
+    rich: Sequence[SieveEstimate],
+    part: Sample,
+    settings: Evaluator,
+    unit: float,
+) -> Floats:
+    """Return each policy's change, its variance Σ((w₂ − w₁)e₂)², the gain and its variance."""
     pairs = list(zip(plain, rich, strict=True))
 
-    def of_rows(chunk: Transitions) -> Floats:
-        """Σ((w₂ − w₁)e₂)², with e₂ inflated for the coefficients that were fitted."""
-        sums = []
-        for first, second in pairs:
-            old, new = (e.solution.instrumented(chunk, e.duals[0]) for e in (first, second))
-            solution = second.solution
-            residuals = solution.residuals(chunk)
-            unexplained = np.maximum(1 - solution.leverage(chunk), 0.05)
-            sums.append(np.sum(np.square((new - old)[:, 0] * residuals) / unexplained))
-        return np.array(sums)
+    def of_pair(chunk: Transitions, pair: Sequence[SieveEstimate]) -> list[float]:
+        weights = [item.solution.instrumented(chunk, item.duals[0])[:, 0] for item in pair]
+        residuals = np.array([item.solution.residuals(chunk) for item in pair])
+        unexplained = np.clip([1 - item.solution.leverage(chunk) for item in pair], 0.05, None)
+        variance = np.sum(np.square((weights[1] - weights[0]) * residuals[1]) / unexplained[1])
+        before, after = np.square(residuals / unit / unexplained.clip(min=0.7))
+        return [variance, np.sum(before - after), np.sum(np.square(before - after))]
 
     def of_starts(states: States) -> Floats:
         return np.array(
             [np.sum((b.deviations(states) - a.deviations(states)) ** 2) for a, b in pairs]
         )
 
-    variances = part.total(of_rows)
+    sums = part.total(lambda chunk: np.array([of_pair(chunk, pair) for pair in pairs]))
     if settings.reference.sampled:
-        variances = variances + settings.reference.total(of_starts) / settings.reference.size**2
-    return np.array([second.value - first.value for first, second in pairs]), variances
+        sums[:, 0] += settings.reference.total(of_starts) / settings.reference.size**2
+    return np.column_stack([[second.value - first.value for first, second in pairs], sums])
 
 
 def adequacy_notes(
@@ -126,16 +138,16 @@ def adequacy_notes(
     if failing := {
         name: found
         for name, found in evidence.items()
-        if found.basis_p < BASIS_LEVEL / policies
-        and abs(found.change) > _LEAST_CHANGE * std_errors[name]
+        if found.doubts_basis(std_errors[name], BASIS_LEVEL / policies)
     }:
-        moves = naming(failing, lambda found: f"by {found.change:+.3g}, {_p(found.basis_p)}")
+        moves = naming(failing, lambda found: f"by {found.change:+.3g}")
         yield Note(
             "basis",
             f"Basis: more knots and products move the value of {moves}, so the basis is too "
             "coarse and the interval may miss. Raise `df`, add te() of the variables that act "
             "together, or see rl.select_basis.",
         )
+    first = " A coarse basis can cause this too, so mend that first." * bool(failing)
     tests = {name: found.scores.p_values() for name, found in evidence.items()}
     if failing_p := {name: p for name, (p, _) in tests.items() if p < SUBJECT_LEVEL / policies}:
         remedy = (
@@ -147,7 +159,7 @@ def adequacy_notes(
         yield Note(
             "markov",
             f"Markov check: subjects differ in lasting ways that the state does not hold, under "
-            f"{naming(failing_p, _p)}. {remedy}",
+            f"{naming(failing_p, _p)}. {remedy}{first}",
             failed=not clustered,
         )
     if failing_p := {name: p for name, (_, p) in tests.items() if p < MEMORY_LEVEL / policies}:
@@ -155,7 +167,7 @@ def adequacy_notes(
             "markov",
             f"Markov check: the previous step predicts what the state does not, under "
             f"{naming(failing_p, _p)}, so the value may be biased. Add lag() of the state, action "
-            "or reward to the state; too coarse a basis can also cause this.",
+            f"or reward to the state.{first}",
         )
 
 

@@ -55,12 +55,12 @@ class Scores:
         return subject, special.chdtrc(kept.sum(), statistic) if kept.any() else 1.0
 
 
-def markov_scores(solution: Solution, rows: Transitions, unit: float) -> Scores:
+def markov_scores(solution: Solution, rows: Transitions, unit: float, clustered: bool) -> Scores:
     """Score a solution on the transitions that it was fitted to, with residuals in this `unit`."""
     chunks = list(rows.chunks())
     residuals = np.concatenate([solution.residuals(chunk) for chunk in chunks]) / unit
     residuals[np.abs(residuals) < 1e-9] = 0.0
-    past = _past(rows, residuals, by_action=solution.policy is not None)
+    past = _past(rows, residuals, solution.policy is not None, clustered)
     pieces = np.split(past, np.cumsum([len(chunk) for chunk in chunks])[:-1])
     dual = solution.dual(sum(map(solution.gradient, chunks, pieces)))
     adjusted = past - np.vstack([solution.instrumented(chunk, dual) for chunk in chunks])
@@ -73,7 +73,7 @@ def markov_scores(solution: Solution, rows: Transitions, unit: float) -> Scores:
     )
 
 
-def _past(rows: Transitions, residuals: Floats, by_action: bool) -> Floats:
+def _past(rows: Transitions, residuals: Floats, by_action: bool, differenced: bool) -> Floats:
     """The subject's mean residual so far; then the previous residual, state and action."""
     first = np.searchsorted(rows.subject, rows.subject)
     before = np.cumsum(residuals) - residuals
@@ -90,6 +90,11 @@ def _past(rows: Transitions, residuals: Floats, by_action: bool) -> Floats:
     present = np.array(columns, dtype=float)
     present -= present.mean(axis=1, keepdims=True)
     previous = np.roll(present, 1, axis=1) * rows.follows
+    if differenced:
+        # Clustering allows for lasting differences, so they must not pass for a memory.
+        previous = (previous - np.roll(previous, 1, axis=1)) * (
+            rows.follows & np.roll(rows.follows, 1)
+        )
     # The past may act in opposite ways on two actions' outcomes. The behaviour's residual holds
     # the action's own effect, though, so it cannot be split by action.
     groups = min(len(space.actions), _MOST_GROUPS) if by_action else 1

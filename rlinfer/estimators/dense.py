@@ -122,9 +122,9 @@ class SieveSolution(Solution):
         for block, group in equation.groups(chunk):
             own = equation.blocks[block]
             total = np.einsum("ij,ij->j", group.here, self.inverse[own, own] @ group.here)
-            for other, rows, weight, ahead in equation.ahead(group, weights[group.rows]):
-                image = self.inverse[other, own] @ group.here[:, rows]
-                total[rows] -= weight * np.einsum("ij,ij->j", ahead, image)
+            for link in equation.ahead(group, weights[group.rows]):
+                image = self.inverse[link.block, own] @ link.here
+                total[link.rows] -= link.weight * np.einsum("ij,ij->j", link.ahead, image)
             leverage[group.rows] = total
         if choices.stranded is not None:
             pooled = self.instrumented(chunk, self.dual(self.pooled[None]))[:, 0]

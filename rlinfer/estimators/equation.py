@@ -15,6 +15,9 @@ from rlinfer.design.transitions import Transitions
 from rlinfer.estimators.solution import Weigh
 from rlinfer.policies import Policy
 
+# Above this share of a group's rows, picking them out costs more than multiplying the rest by zero.
+_MOSTLY = 0.5
+
 
 @dataclass(frozen=True, eq=False)
 class Group:
@@ -27,6 +30,17 @@ class Group:
     @cached_property
     def gram(self) -> Floats:
         return self.here @ self.here.T
+
+
+@dataclass(frozen=True)
+class Link:
+    """The `rows` of a group whose X′ loads on one `block`, with their weights and features."""
+
+    block: slice
+    rows: Ints | slice
+    weight: Floats
+    here: Floats
+    ahead: Floats
 
 
 @dataclass(frozen=True)
@@ -112,17 +126,16 @@ class Equation:
         groups = chunk.states.remembered(sieves, lambda: _groups(sieves, chunk))
         return ((0 if self.policy is None else action, group) for action, group in groups.items())
 
-    def ahead(
-        self, group: Group, weights: Floats
-    ) -> Iterator[tuple[slice, Ints | slice, Floats, Floats]]:
-        """Yield each block that X′ loads on, with the rows that do, their weights and Φ(X′)."""
+    def ahead(self, group: Group, weights: Floats) -> Iterator[Link]:
+        """Yield each block that X′ loads on, given its `weights` on all the blocks."""
         for block, sieve, column in zip(self.blocks, self.sieves, weights.T, strict=True):
             count = np.count_nonzero(column)
-            if count > 0.3 * len(column):
-                yield block, slice(None), column, group.ahead[sieve]
+            if count > _MOSTLY * len(column):
+                yield Link(block, slice(None), column, group.here, group.ahead[sieve])
             elif count:
                 rows = np.flatnonzero(column)
-                yield block, rows, column[rows], group.ahead[sieve].take(rows, axis=1)
+                here, ahead = (f.take(rows, axis=1) for f in (group.here, group.ahead[sieve]))
+                yield Link(block, rows, column[rows], here, ahead)
 
     def moments(self, chunk: Transitions, weigh: Weigh | None) -> Moments:
         choices, discount = self.choices(chunk.states), self.gamma * chunk.continues
@@ -142,8 +155,10 @@ class Equation:
             total = np.zeros((self.size, self.size))
             weights = shares[chunk.following] * (weight * discount)[:, None]
             for block, group in self.groups(chunk):
-                for other, rows, share, ahead in self.ahead(group, weights[group.rows]):
-                    total[self.blocks[block], other] += (group.here[:, rows] * share) @ ahead.T
+                for link in self.ahead(group, weights[group.rows]):
+                    total[self.blocks[block], link.block] += (
+                        link.here * link.weight
+                    ) @ link.ahead.T
             return total
 
         moved = None if choices.moved is None else cross(choices.moved)

@@ -10,6 +10,7 @@ import pandas as pd
 from rlinfer.design.build import Design
 from rlinfer.design.sieve import Basis, build_basis
 from rlinfer.diagnostics.adequacy import Evidence, adequacy_notes, gather_evidence
+from rlinfer.diagnostics.clocks import clock_notes
 from rlinfer.diagnostics.data import data_notes, smaller_basis_note
 from rlinfer.diagnostics.health import Health, health_notes, unsupported
 from rlinfer.diagnostics.notes import ASSUMPTION, SMOOTH_BEHAVIOR, Note
@@ -173,6 +174,7 @@ class _Fit:
         yield from health_notes(healths)
         std_errors = {name: health.std_error for name, health in healths.items()}
         yield from adequacy_notes(evidence, std_errors, options.cov_type == "cluster")
+        yield from clock_notes(self.sample, self.reference, options.gamma)
         yield from data_notes(self.design, self.basis, self.reference)
         for name, item in self.on_sieve.items():
             if isinstance(self.basis, Basis) and item.solution.basis is not self.basis:

@@ -22,7 +22,7 @@ ALTERNATIVES = {
 }
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Comparison(Mapping[str, float]):
     """An estimate with its test and interval. The fields can also be read as keys.
 
@@ -39,6 +39,9 @@ class Comparison(Mapping[str, float]):
     p_value: float
     conf_low: float
     conf_high: float
+
+    def __repr__(self) -> str:
+        return f"Comparison({', '.join(f'{name}={value:.4g}' for name, value in self.items())})"
 
     def __getitem__(self, key: str) -> float:
         value: float = asdict(self)[key]

@@ -1,0 +1,45 @@
+"""The check for a clock in the state, which carries every subject beyond the data."""
+
+from collections.abc import Iterator
+from functools import partial
+
+import numpy as np
+
+from rlinfer.design.sample import Sample
+from rlinfer.design.states import States, Variable
+from rlinfer.diagnostics.notes import Note
+from rlinfer.estimators.reference import Reference
+
+# The discounted weight beyond the data, times how far beyond it lies relative to their range.
+_MOST_BEYOND = 0.005
+
+
+def clock_notes(sample: Sample, reference: Reference, gamma: float) -> Iterator[Note]:
+    rows = sample.gather()
+    for variable in sample.space.variables.values():
+        if variable.levels is not None or not rows.continues.any():
+            continue
+        values = rows.states.values(variable)
+        here = values[rows.current]
+        change = (values[rows.following] - here)[rows.continues]
+        for sign, verb in ((1, "rises"), (-1, "falls")):
+            last, pace = (sign * here).max(), sign * change.mean()
+            ends_there = not rows.continues[sign * here == last].any()
+            if (sign * change < 0).any() or pace <= 0 or ends_there:
+                continue
+            weight = partial(_weight_beyond, variable, sign, last, pace, gamma)
+            share = reference.total(weight) / reference.size
+            if share * pace / (1 - gamma) > _MOST_BEYOND * np.ptp(here):
+                yield Note(
+                    "extrapolation",
+                    f"Extrapolation: `{variable.name}` only {verb}, and about {share:.0%} of the "
+                    "discounted future lies beyond its last value in the data. Take it out of "
+                    "the state, lower `gamma`, or mark the end of the study as `terminal`.",
+                )
+
+
+def _weight_beyond(
+    variable: Variable, sign: int, last: float, pace: float, gamma: float, states: States
+) -> float:
+    steps = np.maximum(last - sign * states.values(variable), 0) / pace
+    return float(np.sum(gamma ** (steps + 1)))
