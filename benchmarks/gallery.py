@@ -1,0 +1,118 @@
+"""A gallery of failures, and the false alarms on healthy studies: python -m benchmarks.gallery
+
+Each process is one healthy process with one thing wrong. It has 40 subjects with 50 decisions.
+"""
+
+import numpy as np
+from scipy.special import expit
+
+from benchmarks.harness import NORMAL, A, B, C, main
+from benchmarks.processes import QUADRANT
+from rlinfer.environments import Environment
+
+SHOW = ["replications", "failed", "coverage", "alarm_rate", "silent_miss_rate"]
+STATES = 0.7 * NORMAL
+
+
+class Flawed(Environment):
+    """Two autoregressive states. `reward` adds to the reward, and `record` spoils the table."""
+
+    def __init__(self, name, reward=None, treated=None, record=None, clock=False):
+        def initial(rng, n):
+            drawn = dict(
+                zip(["x1", "x2", "trait", "mood"], rng.normal(0, 0.7, (4, n)), strict=True)
+            )
+            return drawn | {"last": np.zeros(n), "day": np.zeros(n)}
+
+        def step(rng, state, action):
+            noise = rng.normal(0, [[0.6], [0.6], [0.7], [1.0]], (4, len(action)))
+            x1 = 0.5 * state["x1"] + 0.3 * (action - 0.5) + noise[0]
+            following = {"x1": x1, "x2": 0.5 * state["x2"] + noise[1], "mood": noise[2]}
+            outcome = x1 + 0.5 * action * state["x2"] + noise[3]
+            outcome = outcome if reward is None else reward(outcome, state, action, rng)
+            return state | following | {"last": action, "day": state["day"] + 1}, outcome
+
+        def behavior(state):
+            share = np.broadcast_to(0.5 if treated is None else treated(state), len(state["x1"]))
+            return np.column_stack([1 - share, share])
+
+        hidden = ["trait", "mood", "last", *([] if clock else ["day"])]
+        super().__init__(initial, step, (0, 1), behavior, hidden=hidden, name=name)
+        self.record = record
+
+    def simulate(self, n, horizon, policy=None, seed=0):
+        rng = np.random.default_rng(seed)
+        table = super().simulate(n, horizon, policy, rng)
+        return table if self.record is None else self.record(table, rng)
+
+
+def _coded(table, rng):
+    return table.assign(x1=table.x1.mask(rng.random(len(table)) < 0.01, 999))
+
+
+def _leaves_when_seen_high(table, rng):
+    leaves = (table.x1 > 1) & (rng.random(len(table)) < 0.2)
+    return table[leaves.groupby(table.id).cumsum() - leaves == 0]
+
+
+def _leaves_unseen_when_high(table, rng):
+    leaves = (table.x1 > 0.8) & (table.t > 0) & (rng.random(len(table)) < 0.5)
+    return table[leaves.groupby(table.id).cumsum() == 0]
+
+
+def _cases():
+    """Yield each process, with the options that differ from the usual."""
+    traits = Flawed("subject effects", lambda y, s, a, rng: y + 0.7 * s["trait"])
+    yield traits, {"methods": {"default": {}, "clustered": {"cov_type": "cluster"}}}
+    yield Flawed("a hidden lag", lambda y, s, a, rng: y + 0.6 * s["last"]), {}
+    product = Flawed("a missed interaction", lambda y, s, a, rng: y + s["x1"] * s["x2"])
+    additive = {"formula": "reward ~ s(x1) + s(x2) | action | id | t"}
+    correlated = STATES.assign(x2=0.8 * STATES.x1 + 0.6 * STATES.x2)
+    yield product, {"methods": {"additive": additive, "default": {}}, "reference": correlated}
+    curved = Flawed(
+        "a threshold behavior",
+        lambda y, s, a, rng: y + a * s["x1"] ** 2,
+        lambda s: 1.0 * (s["x1"] > 0),
+    )
+    yield curved, {}
+    fading = Flawed(
+        "a clock in the state", lambda y, s, a, rng: y + 2 * np.cos(s["day"] / 20), clock=True
+    )
+    yield fading, {"gamma": 0.95, "reference": "initial"}
+    jump = Flawed("a jump near the reference", lambda y, s, a, rng: y + 2 * (s["x1"] > 0))
+    yield jump, {"reference": {"x1": 0.2, "x2": 0.0}}
+    yield Flawed("a rare action (2%)", treated=lambda s: 0.02), {}
+    yield Flawed("rare rewards (0.5%)", lambda y, s, a, rng: 1.0 * (y > 3.35)), {}
+    yield Flawed("outliers (1% coded 999)", record=_coded), {}
+    yield Flawed("dropout by the recorded state", record=_leaves_when_seen_high), {}
+    yield Flawed("rows lost by their state", record=lambda table, rng: table[table.x1 < 0.8]), {}
+    yield (
+        Flawed("dropout by the unrecorded next state", record=_leaves_unseen_when_high),
+        {"n": 150},
+    )
+    confounded = Flawed(
+        "unmeasured confounding", lambda y, s, a, rng: y + s["mood"], lambda s: expit(s["mood"])
+    )
+    yield confounded, {}
+
+
+def failures(study):
+    """Coverage of the value of always treating, the alarm rate, and the misses with no alarm."""
+    usual = {"n": 40, "horizon": 50, "reference": STATES, "methods": {"default": {}}}
+    for env, options in _cases():
+        yield study(env, 1, 300, SHOW, checks=True, **usual | options)
+
+
+def healthy(study):
+    """Alarms where nothing is wrong: one policy, and then all four of the default call."""
+    yield study(Flawed("no flaw"), 1, 300, SHOW, n=40, horizon=50, reference=STATES, checks=True)
+    yield study(B, {"quadrant": QUADRANT}, 300, SHOW, n=25, horizon=30, checks=True)
+    yield study(C, {"shortest path": C.optimal}, 300, SHOW, n=500, horizon=100, checks=True)
+    for env, n, horizon in [(A, 25, 30), (B, 50, 60)]:
+        yield study(
+            env, ["behavior", 0, 1, "optimal"], 300, SHOW, n=n, horizon=horizon, checks=True
+        )
+
+
+if __name__ == "__main__":
+    main(__doc__, [failures, healthy])

@@ -1,0 +1,62 @@
+"""The value of a learned policy: python -m benchmarks.learned"""
+
+import numpy as np
+from sklearn.ensemble import ExtraTreesRegressor
+
+import rlinfer as rl
+from benchmarks.harness import NORMAL, B, D, main
+
+
+def regular(study):
+    """Coverage of the optimal value in B."""
+    for n, horizon in [(50, 60), (100, 120), (6, 400), (25, 30)]:
+        yield study(B, "optimal", 1_000 if n >= 50 else 500, n=n, horizon=horizon, reference=NORMAL)
+
+
+def _naive(table):
+    learned = rl.ValueModel(table, D.formula).learn()
+    policies = {"optimal": learned, "behavior": "behavior"}
+    return rl.fit(table, D.formula, policy=policies, reference=NORMAL, checks=False)
+
+
+def non_regular(study):
+    """Scenario D, where every policy is optimal, beside evaluation on the training data."""
+    methods = {"SAVE": "sieve", "naive": _naive}
+    yield study(
+        D, "optimal", 500, n=50, horizon=60, versus="behavior", reference=NORMAL, methods=methods
+    )
+
+
+def on_policy(study):
+    """Four batches of 50 subjects by 15 decisions, all but the first collected 0.1-greedily."""
+    for env in (B, D):
+
+        def collect(first, env=env):
+            # The first batch is the study's own table, and it seeds the rest.
+            rng = np.random.default_rng(first.x1.to_numpy().view(np.uint64)[0])
+            online = rl.OnlineEvaluation(env.formula, env.actions, reference=NORMAL)
+            online.update(first)
+            for _ in range(3):
+                online.update(env.simulate(50, 15, online.probabilities, rng))
+            return online.results(checks=False)
+
+        yield study(
+            env, "optimal", 500, n=50, horizon=15, reference=NORMAL, methods={"online": collect}
+        )
+
+
+def regret(_):
+    """The optimal value less each learner's in B: the mean over 8 tables, and its error."""
+    trees = ExtraTreesRegressor(20, min_samples_leaf=20)
+    learners = {"FQI": "fqi", "double FQI": "double_fqi", "GGQ": "ggq", "FQI, trees": rl.FQI(trees)}
+    best = B.value("optimal")
+    for n in (10, 40, 160):
+        models = [rl.ValueModel(B.simulate(n, 50, seed=seed), B.formula) for seed in range(8)]
+        for name, learner in learners.items():
+            regrets = [best - B.value(model.learn(learner)) for model in models]
+            error = np.std(regrets, ddof=1) / np.sqrt(len(regrets))
+            yield [{"learner": name, "N": 50 * n, "regret": np.mean(regrets), "error": error}]
+
+
+if __name__ == "__main__":
+    main(__doc__, [regular, non_regular, on_policy, regret])

@@ -1,0 +1,134 @@
+"""Time and memory against stated baselines: python benchmarks/speed.py [part ...]
+
+Times are CPU seconds with one BLAS thread, the least of a few runs. The data are simulated.
+"""
+
+import argparse
+import resource
+import subprocess
+import sys
+import time
+import tracemalloc
+from functools import cache
+
+import numpy as np
+import statsmodels.api as sm
+import statsmodels.formula.api as smf
+from threadpoolctl import threadpool_limits
+
+import rlinfer as rl
+
+ENV = rl.environments.scenario("B")
+FORMULA = "reward ~ te(x1, x2, df=6) | action | id | t"
+QUADRANT = "(x1 > 0) & (x2 > 0)"
+
+
+def seconds(work, repeats=3, clock=time.process_time):
+    times = []
+    for _ in range(repeats):
+        start = clock()
+        work()
+        times.append(clock() - start)
+    return min(times)
+
+
+def peak_megabytes(work):
+    tracemalloc.start()
+    work()
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    return peak / 1e6
+
+
+def interval(table):
+    return lambda: rl.fit(table, FORMULA, policy=QUADRANT, progress=False).conf_int()
+
+
+def report(label, ours, baseline=None, theirs=None):
+    against = f"; {baseline} {theirs:.3f} s; ratio {ours / theirs:.2f}" if baseline else ""
+    print(f"{label}: {ours:.3f} s{against}", flush=True)
+
+
+@cache
+def one_million():
+    table = ENV.simulate(10_000, 100)
+    return table, seconds(interval(table))
+
+
+def study():
+    table = ENV.simulate(100, 50)
+    formula, rows = "reward ~ 0 + C(action):cr(x1, df=6):cr(x2, df=6)", table.dropna()
+    theirs = seconds(lambda: smf.ols(formula, rows).fit(cov_type="HC0").conf_int(), 20)
+    report("5,000 transitions", seconds(interval(table), 20), "statsmodels' formula OLS", theirs)
+    table = ENV.simulate(50, 60)
+    report("The default call at 50 x 60", seconds(lambda: rl.fit(table, ENV.formula).summary(), 10))
+
+
+def million():
+    table, ours = one_million()
+    matrix = np.random.default_rng(0).standard_normal((1_000_000, 72))
+    outcome, square = matrix.sum(axis=1) + matrix[::-1, 0], np.eye(72)
+    theirs = seconds(lambda: sm.OLS(outcome, matrix).fit(cov_type="HC0").conf_int(), 1)
+    report("1,000,000 transitions", ours, "statsmodels' OLS on a ready matrix", theirs)
+
+    def products():
+        """S = X'D in the first pass, and the leverage's X S^-1 in the second."""
+        for chunk in np.array_split(matrix, 125):
+            chunk.T @ (chunk @ square)
+
+    report("1,000,000 transitions", ours, "the bare matrix products", seconds(products))
+    print(f"  peak memory above the input: {peak_megabytes(interval(table)):.0f} MB")
+
+
+def ten_million():
+    table = ENV.simulate(100_000, 100)
+    report("10,000,000 transitions", seconds(interval(table), 1), "a million", one_million()[1])
+    print(f"  peak memory above the input: {peak_megabytes(interval(table)):.0f} MB")
+
+
+def default_call():
+    table = one_million()[0]
+    report("The default call on a million", seconds(lambda: rl.fit(table, ENV.formula), 1))
+
+
+def shapes():
+    for n in (100_000, 1_000_000):
+        short = ENV.simulate(n, 1)
+        hard = short.assign(id=short.id.map("user-{:x}".format)).sample(frac=1, random_state=0)
+        report(f"{n:,} one-step trajectories", seconds(interval(short), 1))
+        report("  with text ids, shuffled", seconds(interval(hard), 1))
+    table, sorted_rows = one_million()
+    shuffled = table.sample(frac=1, random_state=0)
+    report("A million, shuffled", seconds(interval(shuffled), 1), "sorted", sorted_rows)
+
+
+def prediction():
+    results = rl.fit(ENV.simulate(100, 50), FORMULA, policy=QUADRANT)
+    states = one_million()[0].head(1_000_000)
+    with rl.errors.silenced():
+        report("Prediction at a million states", seconds(lambda: results.predict(states), 1))
+        print(f"  peak memory: {peak_megabytes(lambda: results.predict(states)):.0f} MB")
+
+
+def importing():
+    def children():
+        usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+        return usage.ru_utime + usage.ru_stime
+
+    ours, theirs = (
+        seconds(
+            lambda code=code: subprocess.run([sys.executable, "-c", code], check=True), 5, children
+        )
+        for code in ("import rlinfer", "import formulaic, scipy.stats")
+    )
+    report("import rlinfer", ours, "formulaic and scipy.stats", theirs)
+
+
+if __name__ == "__main__":
+    every = [study, million, ten_million, default_call, shapes, prediction, importing]
+    parts = {part.__name__: part for part in every}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", help=f"of {', '.join(parts)}; by default all")
+    with threadpool_limits(1):
+        for name in parser.parse_args().parts or parts:
+            parts[name]()
