@@ -36,6 +36,14 @@ def show(title, frame, decimals=2):
     print(Summary(title, [], [Table(title, list(frame), rows)]).as_markdown(), flush=True)
 
 
+def across_problems(tidy):
+    """Lay estimates out by agent and problem, with the half-widths of their intervals."""
+    reach = tidy["conf_high"] - tidy["estimate"]
+    cells = tidy["estimate"].map("{:.1f}".format) + reach.map(" ± {:.1f}".format)
+    cells = tidy.assign(cell=cells, problem=tidy["reward"] + " " + tidy["patience"])
+    return cells.pivot_table("cell", "agent", "problem", "first", sort=False).reset_index()
+
+
 def report(name, study):
     """Print a study, and keep its tidy table beside its runs."""
     print(study.summary(), end="\n\n")
@@ -49,7 +57,7 @@ def movielens_model():
 
 def quick():
     model = recsys.synthetic_response_model(n_items=300)
-    settings = recsys.Settings(iterations=300, sessions=64)
+    settings = recsys.Settings(iterations=200, sessions=64)
     print(recsys.run_study(model, recsys.Configuration(), settings=settings).summary())
 
 
@@ -69,13 +77,14 @@ def published():
     runs = pd.concat([study.runs for study in studies], ignore_index=True)
     movielens = recsys.StudyResults(runs, recsys.Settings())
     report("latest-small", movielens)
-    for a, b in [("RLCP", "Top-M"), ("RLCP-Single", "DDPG"), ("RLCP-Single", "TD3")]:
-        gaps = movielens.compare(a, b).query(
-            "seeds > 1 and metric in ['diversity', 'total_reward']"
-        )
-        show(f"{a} less {b}", gaps)
-    exposure = runs.groupby("agent", sort=False)[["diversity", "unpruned_diversity"]].mean()
-    show("Diversity with and without pruning, over all runs", exposure.dropna().reset_index())
+    at_five = movielens.tidy().query("slate_size == 5")
+    for metric in ("diversity", "total_reward"):
+        show(f"{metric} at M = 5", across_problems(at_five[at_five["metric"] == metric]))
+    gaps = movielens.compare("RLCP", "Top-M").query("slate_size == 5 and metric == 'diversity'")
+    show("Diversity of RLCP less Top-M", across_problems(gaps.assign(agent="RLCP less Top-M")))
+    columns = ["diversity", "unpruned_diversity", "set_size", "ild"]
+    columns += ["raw_miss", "capped_miss", "served_miss"]
+    show("Means of all runs", runs.groupby("agent", sort=False)[columns].mean().reset_index())
     show("Cost", pd.DataFrame({"CPU minutes": [runs["cpu_seconds"].sum() / 60]}))
     RADAR.parent.mkdir(exist_ok=True)
     movielens.plot_radar().savefig(RADAR, dpi=90)

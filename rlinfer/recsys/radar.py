@@ -22,7 +22,8 @@ def draw_radar(shares: dict[str, pd.DataFrame]) -> "Figure":
     first = next(iter(shares.values()))
     across = min(len(first), 2)
     down = -(-len(first) // across)
-    figure: Figure = pyplot.figure(figsize=(5 * across, 4.2 * down + 0.6), layout="constrained")
+    figure: Figure = pyplot.figure(figsize=(5.4 * across, 4.4 * down + 0.6), layout="constrained")
+    figure.get_layout_engine().set(h_pad=0.15, w_pad=0.2)  # type: ignore[union-attr, call-arg]
     angles = np.linspace(0, 2 * np.pi, len(shares) + 1)
     for place, (reward, patience) in enumerate(first.index):
         axes = figure.add_subplot(
@@ -38,6 +39,7 @@ def draw_radar(shares: dict[str, pd.DataFrame]) -> "Figure":
         for label, side in zip(axes.get_xticklabels()[1::2], ("left", "right"), strict=True):
             label.set(horizontalalignment=side)
         axes.set_yticks([0.25, 0.5, 0.75, 1], ["", "0.5", "", "1"], color="grey", size="small")
+        axes.grid(color="0.88")
         axes.set(ylim=(0, 1.05), rlabel_position=45)
         axes.set_title(f"{reward}, patience {patience}", weight="bold", parse_math=False)
     figure.legend(

@@ -1,5 +1,6 @@
 """A study's runs, with intervals over seeds."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -9,6 +10,7 @@ from scipy.special import stdtrit
 
 from rlinfer.arguments import number_in, one_of
 from rlinfer.errors import RLInferError, listed
+from rlinfer.recsys.configuration import as_list
 from rlinfer.recsys.radar import draw_radar
 from rlinfer.recsys.report import PROBLEM, study_summary
 from rlinfer.recsys.settings import LEARNERS, Settings
@@ -88,22 +90,25 @@ class StudyResults:
             self.runs, self.tidy(alpha), self.settings, alpha, self.capacity_warning
         )
 
-    def plot_radar(self) -> "Figure":
+    def plot_radar(self, agents: Iterable[str] | None = None) -> "Figure":
         """Draw the paper's radar chart: a panel for each reward and patience.
 
         Each axis is the agent's share of the best value in a configuration, averaged over slate
-        sizes. Set size is inverted, so that further out is better everywhere.
+        sizes. Set size is inverted, so that further out is better everywhere. By default
+        `agents` leaves out random slates, whose diversity would flatten that axis for the rest.
         """
+        present = list(self.runs["agent"].unique())
+        drawn = [one_of("agents", name, present) for name in as_list(agents or [])]
+        drawn = (
+            list(dict.fromkeys(drawn)) or [name for name in present if name != "Random"] or present
+        )
         axes = {
             "Depth": self._means("depth"),
             "Catalogue\ndiversity": self._means("diversity"),
             "Intra-list diversity": self._means("ild"),
             "1 / set\nsize": 1 / self._means("set_size"),
         }
-        shares = {name: each.div(each.max(axis=1), axis=0).fillna(0) for name, each in axes.items()}
-        return draw_radar(
-            {name: each.groupby(PROBLEM[:2], sort=False).mean() for name, each in shares.items()}
-        )
+        return draw_radar({name: _shares_of_best(means[drawn]) for name, means in axes.items()})
 
     def __repr__(self) -> str:
         return self.summary().as_text()
@@ -118,6 +123,11 @@ class StudyResults:
 
     def _means(self, metric: str) -> pd.DataFrame:
         return self.runs.pivot_table(metric, index=PROBLEM, columns="agent", sort=False)
+
+
+def _shares_of_best(means: pd.DataFrame) -> pd.DataFrame:
+    shares = means.div(means.max(axis=1), axis=0).fillna(0)
+    return shares.groupby(PROBLEM[:2], sort=False).mean()
 
 
 def _intervals(long: pd.DataFrame, keys: list[str], alpha: float) -> pd.DataFrame:

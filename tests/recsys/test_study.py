@@ -31,6 +31,7 @@ def results():
         "RLCP-Single": [9, 9, 9],
         "TD3": [10, 14, 18],
         "A2C": [5] * 3,
+        "Random": [150] * 3,
     }
     rows = [
         {"reward": "$like_", "patience": "(1, 2)", "slate_size": 5, "agent": agent, "seed": seed}
@@ -67,6 +68,7 @@ def test_the_radar_shows_shares_of_the_best(results):
     figure.canvas.draw()
     pyplot.close(figure)
     assert lines["TD3"] == pytest.approx([1, 14 / 35, 1, 4 / 5, 1])
+    assert "Random" not in lines
 
 
 def test_an_interrupted_study_resumes(model, tmp_path, seeds_run):
