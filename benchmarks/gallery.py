@@ -100,7 +100,7 @@ def failures(study):
     """Coverage of the value of always treating, the alarm rate, and the misses with no alarm."""
     usual = {"n": 40, "horizon": 50, "reference": STATES, "methods": {"default": {}}}
     for env, options in _cases():
-        yield study(env, 1, 300, SHOW, checks=True, **usual | options)
+        yield study(env, 1, 200, SHOW, checks=True, **usual | options)
 
 
 def healthy(study):

@@ -15,20 +15,28 @@ def sieve(study):
         yield study(env, POLICY, 1_000, n=[25, 50, 100], horizon=[30, 50, 70], reference=NORMAL)
 
 
+def length(study):
+    """What shortens the interval at 25 x 30, and at what price."""
+    bilinear, small = (f"reward ~ te(x1, x2, df={df}) | action | id | t" for df in (2, 3))
+    methods = {
+        "HC0": {"cov_type": "HC0"},
+        "3 x 3": {"formula": small},
+        "2 x 2": {"formula": bilinear},
+    }
+    yield study(A, POLICY, 1_000, reference=NORMAL, methods=methods)
+
+
 def rivals(study):
     """DRL, AIPW and IPW on the same tables, with the true propensities."""
     for env in (A, B):
         known = {0: 0.5, 1: 0.5} if env is A else env.behavior
-        methods = {
-            "DRL": rl.DRL(propensity=known, folds=3),
-            # These two can only average over the subjects' own first states.
-            "AIPW": {"method": rl.AIPW(propensity=known, folds=2), "reference": "initial"},
-            "IPW": {"method": rl.IPW(propensity=known), "reference": "initial"},
-        }
-        truth = env.value(QUADRANT)
+        double = {"DRL": rl.DRL(propensity=known, folds=3)}
+        weighted = {"AIPW": rl.AIPW(propensity=known, folds=2), "IPW": rl.IPW(propensity=known)}
         for n in (25, 50, 100):
-            options = {"n": n, "horizon": [30, 50, 70], "reference": NORMAL, "truth": truth}
-            yield study(env, POLICY, 1_000, methods=methods, **options)
+            sizes = {"n": n, "horizon": [30, 50, 70]}
+            yield study(env, POLICY, 1_000, methods=double, reference=NORMAL, **sizes)
+            # These two can only average over the subjects' own first states.
+            yield study(env, POLICY, 1_000, methods=weighted, **sizes)
 
 
 def cliff(study):
@@ -105,5 +113,5 @@ def theorem_5(study):
 
 
 if __name__ == "__main__":
-    parts = [sieve, rivals, cliff, exponent, discount, ordering, selected, ridge, theorem_5]
+    parts = [sieve, length, rivals, cliff, exponent, discount, ordering, selected, ridge, theorem_5]
     main(__doc__, parts)

@@ -249,8 +249,9 @@ def _with_levels(space: StateSpace, formula: Formula, parts: Partitions[Linked])
         seen: dict[Expression, set[float]] = {item: set() for item in most}
         for chunk in States(space, part.columns, part.size).chunks():
             for item in (item for item in most if len(seen[item]) <= most[item]):
-                seen[item].update(pd.unique(chunk.values(space.variables[item])).tolist())
-        return {item: set(list(seen[item])[: most[item] + 1]) for item in most}
+                values = pd.unique(chunk.values(space.variables[item]))
+                seen[item].update(values[: most[item] + 1].tolist())
+        return seen
 
     variables = dict(space.variables)
     reports = parts.collect(values_seen)

@@ -7,7 +7,7 @@ import inspect
 import re
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field, replace
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from types import CodeType, ModuleType
 from typing import Any
 
@@ -75,13 +75,18 @@ class Expression:
 
     def evaluate(self, columns: Columns) -> pd.Series:
         rows = len(columns[self.inputs[0]])
+        if self._is_plainly_row_wise and all(c.dtype == float for c in columns.values()):
+            # Operators are several times quicker on bare arrays, and give the same.
+            columns = {key: column.to_numpy() for key, column in columns.items()}
         result = self._run(self.source, columns)
         if np.ndim(result) > 1 or (np.ndim(result) == 1 and len(result) != rows):
             raise RLInferError(
                 f"`{self.text}` gives shape {np.shape(result)} for {rows:,} rows. It must give "
                 "one value for each row; write each state variable as a term of its own."
             )
-        return pd.Series(result.array if isinstance(result, pd.Series) else result, range(rows))
+        if isinstance(result, pd.Series):
+            return result.reset_index(drop=True)
+        return pd.Series(result) if np.ndim(result) else pd.Series(result, range(rows))
 
     def settled(self, probe: Columns, everything: Callable[[], Columns]) -> "Expression":
         """Return an equivalent that depends on each row alone, and so applies to new states.
@@ -122,7 +127,7 @@ class Expression:
             for text in re.findall(r"'([^'\\]*)'", match[2] or match[4])
         ]
 
-    @property
+    @cached_property
     def _is_plainly_row_wise(self) -> bool:
         """Whether it has only operators, single values and our own element-wise functions."""
         nodes = ast.walk(ast.parse(self.source, mode="eval"))

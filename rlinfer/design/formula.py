@@ -89,7 +89,9 @@ def parse_formula(
     action = Expression.parse(action_text, names, context, "the formula's action")
     subject, *time = (names.find(key.strip("`"), "the formula") for key in keys)
     roles = {*taken, subject, *time, *(key.column for key in reward.inputs + action.inputs)}
-    others = " + ".join(names.alias(column) for column in names.columns if column not in roles)
+    rest = [names.alias(column) for column in names.columns if column not in roles]
+    # Bracketed groups keep the parser's recursion shallow, however many columns there are.
+    others = " + ".join(f"({' + '.join(rest[at : at + 50])})" for at in range(0, len(rest), 50))
     terms = parse_terms(names.disguise(state_text, "the state", f"({others or 1})"), names, context)
 
     def is_plain(term: Term) -> bool:

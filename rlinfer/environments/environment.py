@@ -227,8 +227,8 @@ class Environment:
             action = (shares.cumsum(axis=1)[:, :-1] <= rng.random((size, 1))).sum(axis=1)
             following, reward, *ending = self.step(rng, states, labels[action])
             following = as_columns(following, size)
-            ended = np.broadcast_to(ending[0] if ending else False, size).astype(bool)
-            propensity, reward = shares[np.arange(size), action], np.broadcast_to(reward, size)
+            ended = np.full(size, ending[0] if ending else False, dtype=bool)
+            propensity, reward = shares[np.arange(size), action], np.full(size, reward)
             if ended.any():
                 following = {name: values[~ended] for name, values in following.items()}
             yield _Step(

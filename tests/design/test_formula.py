@@ -131,3 +131,8 @@ def test_a_bad_formula_gets_a_clear_error(data, formula, message):
 def test_a_formula_at_the_limit_of_operators_is_read(data):
     assert_same(fit(data, " + ".join(["x1", "x2"] * 120)), quiet_fit(data, FORMULA, policy=1))
     assert np.isfinite(fit(data, "I(" + " + ".join(["x1"] * 100) + ")").params.item())
+
+
+def test_a_dot_may_stand_for_hundreds_of_columns(data):
+    wide = pd.concat([data, pd.DataFrame(1, data.index, [f"c{i}" for i in range(600)])], axis=1)
+    assert rl.ValueModel(wide, "reward ~ . | action | id | t").nobs == 900

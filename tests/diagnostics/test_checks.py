@@ -100,5 +100,6 @@ def test_a_clock_that_runs_out_within_the_horizon(study):
 
 
 def test_clustering_does_not_hide_a_memory(study):
-    study["reward"] += study.groupby("id").reward.shift().fillna(0)
+    shocks = np.random.default_rng(0).normal(size=len(study) + 1)
+    study["reward"] += shocks[1:] + shocks[:-1]
     assert "markov" in failed_checks(study, FORMULA, policy=1, cov_type="cluster")
