@@ -43,7 +43,10 @@ def plot_diagnostics(record: Record, ax: "Axes | None") -> "Axes":
         "basis_p": Gauge("basis, p", 1e-6, adequacy.BASIS_LEVEL / tested, 1, ".3f"),
         "markov_p": Gauge("Markov, p", 1e-6, markov_level / tested, 1, ".3f"),
     }
-    return gauge_plot(table, gauges, ax=ax)
+    # The basis check also weighs the gain in fit, so it can fail at a larger p-value.
+    doubts = " ".join(note.text for note in record.notes if note.failed and note.check == "basis")
+    failed = [(name, "basis_p") for name in table.index if f"`{name}` (" in doubts]
+    return gauge_plot(table, gauges, failed, ax=ax)
 
 
 def plot_blocks(

@@ -1,8 +1,11 @@
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
 
 import rlinfer as rl
+from rlinfer.diagnostics.notes import Note
 
 plt = pytest.importorskip("matplotlib.pyplot")
 
@@ -84,6 +87,13 @@ def test_diagnostics_mark_what_is_past_a_limit(smooth):
     marked = [line for line in poor.plot_diagnostics().lines if line.get_marker() == "X"]
     assert (1, 1) in [tuple(line.get_xydata()[0].astype(int)) for line in marked]
     assert "X" not in [line.get_marker() for line in smooth.plot_diagnostics().lines]
+
+
+def test_a_failed_basis_check_is_marked_whatever_its_p_value(smooth):
+    doubt = Note("basis", f"Basis: more knots move the value of `{RULE}` (by +0.2).")
+    doubted = replace(smooth, _record=replace(smooth._record, notes=[doubt]))
+    (cross,) = (line for line in doubted.plot_diagnostics().lines if line.get_marker() == "X")
+    assert cross.get_xydata().astype(int).tolist() == [[4, 1]]
 
 
 @pytest.mark.parametrize("versus", [None, "behavior"])

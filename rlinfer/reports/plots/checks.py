@@ -1,6 +1,6 @@
 """Diagnostics beside their limits."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -43,9 +43,16 @@ class Gauge:
 
 
 def gauge_plot(
-    table: pd.DataFrame, gauges: Mapping[str, Gauge], *, ax: "Axes | None" = None
+    table: pd.DataFrame,
+    gauges: Mapping[str, Gauge],
+    failed: Collection[tuple[str, str]],
+    *,
+    ax: "Axes | None" = None,
 ) -> "Axes":
-    """Draw a row for each row of `table`, and a gauge for each column that `gauges` names."""
+    """Draw a row for each row of `table`, and a gauge for each column that `gauges` names.
+
+    A cross marks each value that is past its limit, or whose row and column are in `failed`.
+    """
     names = [literal(name, 22) for name in table.index]
     pitch = 0.33 + 0.13 * max(name.count("\n") + 1 for name in names)
     ax = one_axes(ax, 8.6, min(1.3 + pitch * len(table), 60))
@@ -58,7 +65,7 @@ def gauge_plot(
                 ax.text(left + 0.66, row, "none", _ABSENT)
                 continue
             place = left + gauge.place(value)
-            past = place < limit
+            past = place < limit or (table.index[row], column) in failed
             ax.plot(place, row + 0.12, **Style(0).point | (_ALARM if past else {}))
             look = {"size": "small", "ha": "center", "weight": "bold" if past else "normal"}
             ax.text(place, row - 0.08, gauge.text(value), look)
