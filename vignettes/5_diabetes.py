@@ -86,10 +86,12 @@ ax.set_ylabel("reward")
 #
 # `analyze` learns a rule for each patient and evaluates it sequentially, as in
 # [Learning a policy](3_learning_a_policy.md). It reports optimal − behavior, from the patient's
-# first state at 8:00 and at 14:00.
+# first state at 8:00 and at 14:00. Its default basis is the paper's, an additive one for eight
+# weeks of data. Half a year bears the automatic sieve, so we name the plain variables.
 
 # %% tags=["may-warn"]
-findings = rl.diabetes.analyze(decisions, gammas=[0.3, 0.5], progress=False)
+state = "glucose + carbs + basal"
+findings = rl.diabetes.analyze(decisions, gammas=[0.3, 0.5], state=state, progress=False)
 findings.table.drop(columns=["nobs", "std_error", "p_value"]).round(2)
 
 # %%
@@ -102,19 +104,18 @@ panels = findings.plot()
 #
 # `warnings` names any check that a row failed, and `findings.summary()` explains each. Expect some
 # here: a single state of a single patient is a lot to ask. "thin data" and "extrapolation" say
-# that few of the patient's intervals resemble the start, and "basis" that the paper's additive
-# model is too stiff there. Take such a row as a hint and no more.
+# that few of the patient's intervals resemble the start, and "basis" that the model may be
+# too stiff there. Take such a row as a hint and no more.
 #
 # ## Looking at the rule
 #
 # The table of decisions is an ordinary input to `rl.fit`. These simulated patients share one
-# physiology, so we may pool them, which gives rows enough for the automatic sieve. Real ones may
-# not, and the Markov check looks for that.
+# physiology, so we may pool them. Real ones may not, and the Markov check looks for that.
 
 # %% tags=["may-warn"]
 pooled = rl.fit(
     decisions.table,
-    "reward ~ glucose + carbs + basal | bolus | patient | time",
+    f"reward ~ {state} | bolus | patient | time",
     policy=["behavior", "optimal"],
     reference="pooled",
 )

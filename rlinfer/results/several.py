@@ -44,7 +44,7 @@ def side_by_side(
     >>> data = rl.environments.scenario("A").simulate(n=40, horizon=40, seed=0)
     >>> model = rl.ValueModel(data, "reward ~ x1 + x2 | action | id | t")
     >>> fits = {f"gamma {g}": model.fit(policy=["behavior", 1], gamma=g) for g in (0.3, 0.7)}
-    >>> side_by_side(fits).tables[0].columns
+    >>> rl.side_by_side(fits).tables[0].columns
     ['policy', 'gamma 0.3', 'gamma 0.7']
     """
     records = _records(fits)

@@ -6,7 +6,6 @@ import pytest
 from statsmodels.iolib.summary2 import summary_col
 
 import rlinfer as rl
-from rlinfer.results import side_by_side
 
 FORMULA = "reward ~ x1 + x2 | action | id | t"
 
@@ -43,7 +42,7 @@ def test_maketables(fits):
 
 
 def test_side_by_side_aligns_policies_by_name(fits):
-    values, differences, settings = side_by_side(fits).tables
+    values, differences, settings = rl.side_by_side(fits).tables
     assert [row[0] for row in values.rows[::3]] == ["behavior", "always 1", "always 0"]
     assert [cell.value for cell in values.rows[3][1:]] == [
         f.params["always 1"] for f in fits.values()
@@ -54,7 +53,7 @@ def test_side_by_side_aligns_policies_by_name(fits):
 
 
 def test_its_csv_has_one_number_in_each_cell(fits):
-    lines = side_by_side(fits, alpha=0.1).as_csv().splitlines()
+    lines = rl.side_by_side(fits, alpha=0.1).as_csv().splitlines()
     start = next(number for number, line in enumerate(lines) if line.startswith("fit,"))
     table = pd.read_csv(io.StringIO("\n".join(lines[start : start + 6])))
     np.testing.assert_allclose(table[["conf_low", "conf_high"]][2:], fits["long"].conf_int(0.1))
@@ -63,7 +62,7 @@ def test_its_csv_has_one_number_in_each_cell(fits):
 def test_a_failed_check_is_cited_in_its_fits_heading(fits, data):
     with pytest.warns(rl.RLInferWarning, match="Markov"):
         poor = rl.fit(data, "reward ~ x1 | action | id | t", policy=["behavior", 1])
-    summary = side_by_side([fits["short"], poor], versus="always 1")
+    summary = rl.side_by_side([fits["short"], poor], versus="always 1")
     assert summary.tables[0].columns == ["policy", "(1)", "(2) [3]"]
     assert summary.notes[2].startswith("For (2) only. Markov")
     assert summary.tables[1].title == "Differences from always 1"
@@ -76,9 +75,9 @@ def test_side_by_side_refuses_what_it_cannot_show(fits):
         ({1: fits["long"], "1": fits["long"]}, "same"),
     ]:
         with pytest.raises(rl.RLInferError, match=message):
-            side_by_side(bad)
+            rl.side_by_side(bad)
     with pytest.raises(rl.RLInferError, match="No policy here is named `always 0`"):
-        side_by_side(fits, versus="always 0")
+        rl.side_by_side(fits, versus="always 0")
 
 
 @pytest.mark.parametrize(("scale", "shift"), [(1e-12, 0), (1e-4, 0), (1e13, 0), (1, 1e8)])
