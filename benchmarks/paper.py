@@ -30,7 +30,7 @@ def rivals(study):
     """DRL, AIPW and IPW on the same tables, with the true propensities."""
     for env in (A, B):
         known = {0: 0.5, 1: 0.5} if env is A else env.behavior
-        double = {"DRL": rl.DRL(propensity=known, folds=3)}
+        double = {"DRL": rl.DRL(propensity=known, folds=2)}
         weighted = {"AIPW": rl.AIPW(propensity=known, folds=2), "IPW": rl.IPW(propensity=known)}
         for n in (25, 50, 100):
             sizes = {"n": n, "horizon": [30, 50, 70]}

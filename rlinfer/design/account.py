@@ -12,6 +12,15 @@ _NOT_LOST = (USED, LAST, NO_HISTORY, NO_FUTURE)
 
 
 @dataclass(frozen=True)
+class Endings:
+    """Terminal rows: all those `marked`, the `unusable`, and those `trailed` by a lone state."""
+
+    marked: int
+    unusable: int
+    trailed: int
+
+
+@dataclass(frozen=True)
 class Account:
     """The number of rows with each fate. Every row has exactly one."""
 

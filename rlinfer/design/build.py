@@ -4,17 +4,17 @@ from collections import Counter
 from collections.abc import Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from rlinfer.design import limits
-from rlinfer.design.account import Account
+from rlinfer.design.account import Account, Endings
 from rlinfer.design.actions import Actions
 from rlinfer.design.availability import settle_availability
 from rlinfer.design.clock import Clock, choose_clock
-from rlinfer.design.columns import Coding, Survey
+from rlinfer.design.columns import Coding, Survey, Use
 from rlinfer.design.expression import Columns, Expression
 from rlinfer.design.faults import raise_first
 from rlinfer.design.formula import Formula, parse_formula
@@ -24,7 +24,7 @@ from rlinfer.design.names import Names
 from rlinfer.design.partitions import Partitions
 from rlinfer.design.rewriting import Input
 from rlinfer.design.rows import Rows, arrange
-from rlinfer.design.sample import Sample
+from rlinfer.design.sample import Sample, add_up
 from rlinfer.design.states import PROBE_ROWS, States, StateSpace, Variable
 from rlinfer.design.tables import by_subject, is_dask
 from rlinfer.design.times import choose_spelling, try_spellings
@@ -45,6 +45,7 @@ class Design:
     episodes: int
     parts: Partitions[Partition]
     sample: Sample
+    endings: Endings
 
     @property
     def space(self) -> StateSpace:
@@ -112,7 +113,8 @@ def build_design(
     space = _with_levels(space, formula, linked)
     parts = linked.map(partial(_partition, space))
     episodes = sum(found.episodes for found in findings)
-    return Design(formula, layout, clock, account, episodes, parts, Sample(space, parts))
+    endings = add_up(found.endings for found in findings)
+    return Design(formula, layout, clock, account, episodes, parts, Sample(space, parts), endings)
 
 
 def _sorted_rows(
@@ -138,14 +140,13 @@ def _sorted_rows(
     for name in coded:
         both = {name, later.get(name, name)}
         whole = sum((part[column] for part in surveys for column in both), Survey())
-        flag = name in layout.flags
-        codings[name] = Coding(name, "bool") if flag else whole.coding(name, _use(name, formula))
+        codings[name] = whole.coding(name, "flag" if name in layout.flags else _use(name, formula))
     codings |= {name: replace(codings[now], name=name) for now, name in later.items()}
     spelling = choose_spelling(formula.time, trials)
     return frames.map(partial(arrange, formula, codings, spelling)), codings
 
 
-def _use(column: Hashable, formula: Formula) -> Literal["any", "number", "category"]:
+def _use(column: Hashable, formula: Formula) -> Use:
     if formula.reward.is_column and formula.reward.inputs[0].column == column:
         return "number"
     readers = [item for item in formula.variables if column in (key.column for key in item.inputs)]

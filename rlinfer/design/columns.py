@@ -20,6 +20,7 @@ TRUTH = {
     **dict.fromkeys(("true", "t", "yes", "y", "1", "1.0"), 1.0),
     **dict.fromkeys(("false", "f", "no", "n", "0", "0.0"), 0.0),
 }
+Use = Literal["any", "number", "category", "flag"]
 Kind = Literal["float", "int", "bool", "time", "labels"]
 
 
@@ -98,8 +99,15 @@ class Survey:
             other.dtype if self.dtype is None else self.dtype,
         )
 
-    def coding(self, name: Hashable, use: Literal["any", "number", "category"] = "any") -> "Coding":
+    def coding(self, name: Hashable, use: Use = "any") -> "Coding":
         """Decide how the column is read, given how it is to be used."""
+        if use == "flag":
+            others = {
+                word: n for word, n in self.words.items() if word.strip().lower() not in TRUTH
+            }
+            if others:
+                raise not_truth(name, Counter(others))
+            return Coding(name, "bool")
         if "time" in self.kinds:
             return Coding(name, "time", zone=getattr(self.dtype, "tz", None))
         categorical = isinstance(self.dtype, pd.CategoricalDtype) and use != "number"
@@ -115,7 +123,11 @@ class Survey:
                 "Group them, or leave the column out."
             )
         labels = in_order(self.labels, self.dtype.categories if categorical else ())
-        return Coding(name, "labels", labels, self.dtype if categorical else None)
+        if not categorical:
+            return Coding(name, "labels", labels)
+        # On Dask each partition may know only some of the categories.
+        categories = list(dict.fromkeys([*self.dtype.categories, *labels]))
+        return Coding(name, "labels", labels, pd.CategoricalDtype(categories, self.dtype.ordered))
 
 
 def stray_text(name: Hashable, words: Counter[str]) -> RLInferError:

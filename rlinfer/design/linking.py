@@ -46,6 +46,7 @@ class Findings:
     categories: Any
     surveys: Mapping[Expression, Survey]
     episodes: int
+    endings: account.Endings
 
 
 @dataclass(frozen=True)
@@ -135,7 +136,12 @@ class _Linker:
         counts = np.bincount(arrays["action"], minlength=len(labels))
         seen = np.flatnonzero(counts)[: limits.ACTIONS + 1]
         actions = Counter({labels[code]: int(counts[code]) for code in seen})
-        findings = Findings(self.faults, fates, actions, categories, self.surveys, len(first))
+        lone = complete & (action < 0) & self.same_subject & ~self._ahead(self.same_episode)
+        marks = self.terminal, self.terminal & ~used, self.terminal & self._ahead(lone)
+        endings = account.Endings(*(int(np.count_nonzero(mark)) for mark in marks))
+        findings = Findings(
+            self.faults, fates, actions, categories, self.surveys, len(first), endings
+        )
         return Linked(columns, size, arrays, labels, findings)
 
     def _check_cells(self) -> None:

@@ -19,6 +19,7 @@ MOST_LOST = 0.05
 def data_notes(design: Design, basis: Basis | Table, reference: Reference) -> Iterator[Note]:
     if design.clock.doubt:
         yield Note("clock", design.clock.doubt)
+    yield from _ending_notes(design, reference)
     if lost := sum(design.account.losses.values()):
         share = lost / (lost + design.account.used)
         yield Note(
@@ -43,6 +44,25 @@ def data_notes(design: Design, basis: Basis | Table, reference: Reference) -> It
             'basis assumes that the missing ones do not matter. With many variables, method="drl" '
             "and a tree-based regressor assume less.",
             failed=False,
+        )
+
+
+def _ending_notes(design: Design, reference: Reference) -> Iterator[Note]:
+    endings, column = design.endings, design.layout.terminal
+    marked = f"of the {counted(endings.marked, 'row')} where `{column}` is true"
+    if endings.unusable > endings.marked / 2:
+        yield Note(
+            "endings",
+            f"Endings: {endings.unusable:,} {marked} lack a state, an action or a reward, so those "
+            "endings were lost. Mark the row whose action and reward are the last, not the state "
+            "that follows it.",
+        )
+    if endings.trailed > endings.marked / 2 and reference.sampled:
+        yield Note(
+            "endings",
+            f"Endings: a row with no action follows {endings.trailed:,} {marked}, and was taken as "
+            "the first state of a new episode. If it is the state in which the process ended, "
+            "remove it.",
         )
 
 

@@ -103,3 +103,11 @@ def test_clustering_does_not_hide_a_memory(study):
     shocks = np.random.default_rng(0).normal(size=len(study) + 1)
     study["reward"] += shocks[1:] + shocks[:-1]
     assert "markov" in failed_checks(study, FORMULA, policy=1, cov_type="cluster")
+
+
+def test_endings_that_are_marked_in_the_wrong_way(study):
+    options = {"policy": 1, "terminal": "done", "checks": False}
+    assert "endings" in failed_checks(study.assign(done=study.t == 40), FORMULA, **options)
+    study["done"] = study.t == 39
+    assert "endings" in failed_checks(study, FORMULA, **options)
+    assert "endings" not in failed_checks(study[study.t < 40], FORMULA, **options)
