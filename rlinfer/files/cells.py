@@ -61,10 +61,11 @@ class Cells:
 
     def spread(self, values: pd.Series) -> pd.Series:
         """Give each row the value of its distinct cell."""
-        if values.dtype == bool and (self.codes < 0).any():
+        has_missing = bool((self.codes < 0).any())
+        if values.dtype == bool and has_missing:
             values = values.astype("boolean")
-        taken = values.array.take(self.codes, allow_fill=True)
-        return pd.Series(taken, index=self.lines, name=self.name)
+        taken = values.array.take(self.codes, allow_fill=has_missing)
+        return pd.Series(taken, index=self.lines, name=self.name, copy=False)
 
 
 def spelled(value: object) -> str:

@@ -72,13 +72,14 @@ def _scanned(
         breaks = leads = newline | (raw == ord(separator))
         if in_quotes or text.find(b'"', first, last) >= 0:
             quote = raw == _QUOTE
-            quoted = _running_parity(quote) ^ in_quotes
+            quoted = ~_running_parity(quote) if in_quotes else _running_parity(quote)
             # A quotation mark may only open a field, close it, or double another.
             leads = breaks | quote
-            opening, closing = (quote & quoted)[1:], (quote & ~quoted)[:-1]
-            if (opening & ~leads[:-1]).any() or (closing & ~leads[1:]).any():
+            # Between booleans, a > b is a & ~b in one pass.
+            opening, closing = (quote & quoted)[1:], (quote > quoted)[:-1]
+            if (opening > leads[:-1]).any() or (closing > leads[1:]).any():
                 return None
-            breaks, in_quotes = breaks & ~quoted, bool(quoted[-1])
+            breaks, in_quotes = breaks > quoted, bool(quoted[-1])
             leads = breaks | quote
         ends = np.flatnonzero(breaks)
         row_ends = ends[width - 1 - fields_before :: width]
@@ -92,6 +93,10 @@ def _scanned(
         suspects = _zero_padded(raw, leads)
         if thousands:
             suspects |= _misgrouped(raw, thousands) & ~breaks
+        for column in np.flatnonzero(fragile):
+            # Placing a suspect is slow, so those of a column that is already known are passed over.
+            starts = ends[:-1][(column - fields_before - 1) % width :: width] + 1
+            suspects[starts + (raw[starts] == _QUOTE)] = False
         if suspects.any():
             fragile[(fields_before + np.searchsorted(ends, np.flatnonzero(suspects))) % width] = (
                 True

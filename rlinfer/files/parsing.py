@@ -49,7 +49,7 @@ def parse_rows(
         if plan.kinds[index] == "date":
             return bool(values.dtype.kind == "M" and values.dt.tz is None)
         if values.dtype.kind == "f":
-            exact = not (values.max() >= 2**53 or values.min() <= -(2**53))
+            exact = not (abs(values.to_numpy()) >= 2**53).any()
             return exact and (presumed or index in plan.showing)
         return plan.kinds[index] != "number" or values.dtype.kind == "i"
 

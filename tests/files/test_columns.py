@@ -182,6 +182,12 @@ def test_quoted_cells_survive_in_any_piece(read, monkeypatch, cells, quoting):
     assert read(output.getvalue()).to_numpy().tolist() == expected
 
 
+def test_each_column_of_codes_is_found_in_whichever_piece_it_first_shows(read, monkeypatch):
+    monkeypatch.setattr(fields, "_PIECE", 30)
+    table = read("a,b,c\n" + '01,1,2\n"02",1,2\n' * 10 + ',07,2\n"",1,"08"\n')
+    assert table.iloc[-2:, 1:].to_numpy().tolist() == [["07", "2"], ["1", "08"]]
+
+
 def test_a_stray_quotation_mark_does_not_join_rows(read):
     assert read('id,size\n1,5" disk\n2,3" disk\n')["size"].tolist() == ['5" disk', '3" disk']
 
