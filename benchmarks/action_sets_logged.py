@@ -71,6 +71,9 @@ def dosing(tables):
     visits = [truth.mdp.initial]
     for _ in range(29):
         visits.append(visits[-1] @ truth.mdp.transitions.mean(axis=1))
+    # A miss is a step function of the state, so its rate needs a finer grid than a value does.
+    fine = {"x": np.arange(-4.9995, 5, 0.001)}
+    density = np.mean(visits, axis=0)[truth.number(fine)]
     settings = [("verifier", truth.verifier, alpha) for alpha in ALPHAS]
     settings.append(("reward model", RewardModel(truth.epsilon), 0.1))
     for seed, (name, target, alpha) in enumerate(settings * tables):
@@ -87,7 +90,8 @@ def dosing(tables):
         exact = {key: truth.mdp.value(p) for key, p in policies.items()} | {"behavior": behavior}
         found = measure(truth, results, states, policies, data)
         if name == "verifier":
-            rate = np.mean(visits, axis=0) @ ~truth.verifier(states, results.predict(states, "raw"))
+            missed = ~truth.verifier(fine, results.predict(fine, "raw"))
+            rate = np.average(missed, weights=density)
             low, high = results.tidy().loc[("miss_rate", "raw"), ["conf_low", "conf_high"]]
             found["covers miss rate"] = float(low <= rate <= high)
         yield {"target": name, "alpha": alpha, **found, **intervals(results.values, exact)}
@@ -116,7 +120,7 @@ def sepsis(tables):
 
 def main(problem, tables=None):
     warnings.simplefilter("ignore", rl.RLInferWarning)
-    study, default = {"dosing": (dosing, 150), "sepsis": (sepsis, 10)}[problem]
+    study, default = {"dosing": (dosing, 75), "sepsis": (sepsis, 10)}[problem]
     rows = pd.DataFrame(study(int(tables or default)))
     groups = rows.groupby(["target", "alpha"])
     table = groups.mean().assign(intervals=groups.size())
