@@ -123,8 +123,9 @@ def health_notes(healths: Mapping[str, Health]) -> Iterator[Note]:
         yield Note(
             "range",
             f"Range: the rewards allow values from {low:.4g} to {high:.4g}, which excludes "
-            f"{naming(failing, lambda h: f'{h.value:.4g}')}. Use a reference within the data; if "
-            "it is, the equation is nearly singular and needs a smaller basis or a `ridge` of 0.01.",
+            f"{naming(failing, lambda h: f'{h.value:.4g}')}. Either the reference is far from "
+            "the data, or the equation is nearly singular: use a nearer reference, a smaller "
+            "basis, or a `ridge` such as 0.01.",
         )
 
 

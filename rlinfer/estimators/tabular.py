@@ -215,7 +215,9 @@ class _System:
             solved: Floats = (self.inverse.T if transposed else self.inverse) @ columns
             return solved
         matrix = self.matrix.T if transposed else self.matrix
-        solutions = [lgmres(matrix, column, rtol=1e-12, maxiter=5_000) for column in columns.T]
+        solutions = [
+            lgmres(matrix, column, rtol=1e-12, atol=0, maxiter=5_000) for column in columns.T
+        ]
         if any(failed for _, failed in solutions):
             raise RLInferError(
                 "The equation over this many discrete states could not be solved accurately. "

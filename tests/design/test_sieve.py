@@ -28,7 +28,8 @@ def fitted_exactly(table, state, function):
     formula = f"y ~ {state} | action | id"
     results = quiet_fit(table.assign(y=function(table)), formula, policy=True, terminal="done")
     new = table.head(200).apply(lambda column: column * 1.3 if column.dtype == float else column)
-    return np.allclose(results.predict(new).estimate, function(new), atol=2e-3)
+    with rl.errors.silenced():
+        return np.allclose(results.predict(new).estimate, function(new), atol=2e-3)
 
 
 @pytest.mark.parametrize(("size", "functions"), [(750, 16), (7_000, 36), (200_000, 144)])

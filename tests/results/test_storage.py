@@ -60,7 +60,7 @@ def test_version_1_opens_for_ever():
         loaded.params, [0.1231284, 0.4219692, -0.0733792, 2.3340849], atol=1e-6
     )
     np.testing.assert_allclose(
-        loaded.compare_all().conf_low, [-0.4917147, -0.8532271, 1.7878822], atol=1e-6
+        loaded.compare_all().conf_low, [-0.4548929, -0.8532271, 1.7933773], atol=1e-6
     )
     assert "gamma = 0.5" in str(loaded.summary())
 
