@@ -96,7 +96,8 @@ def selected(study):
 def ridge(study):
     """A nearly singular equation: 36 cubic B-splines for each action, in B at 10 x 30."""
     formula = "reward ~ te(x1, x2, df=6, kind='bspline') | action | id | t"
-    methods = {f"ridge {size:g}": {"ridge": size} for size in (0, 0.001, 0.01, 0.1)}
+    methods = {f"ridge {size:g}": {"ridge": size} for size in (0, 0.01, 0.1, 1)}
+    methods["none, automatic basis"] = {"formula": B.formula}
     options = {"n": 10, "formula": formula, "reference": {"x1": 0.5, "x2": 0.5}, "gamma": 0.9}
     show = ["replications", "failed", "coverage", "length", "bias", "mse", "alarm_rate"]
     yield study(B, POLICY, 300, show, methods=methods, **options)

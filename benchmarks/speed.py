@@ -110,6 +110,14 @@ def prediction():
         print(f"  peak memory: {peak_megabytes(lambda: results.predict(states)):.0f} MB")
 
 
+def selection():
+    table = ENV.simulate(50, 50)
+    report(
+        "select_basis at 50 x 50",
+        seconds(lambda: rl.select_basis(table, ENV.formula, policy=QUADRANT), 1),
+    )
+
+
 def importing():
     def children():
         usage = resource.getrusage(resource.RUSAGE_CHILDREN)
@@ -125,7 +133,7 @@ def importing():
 
 
 if __name__ == "__main__":
-    every = [study, million, ten_million, default_call, shapes, prediction, importing]
+    every = [study, million, ten_million, default_call, shapes, prediction, selection, importing]
     parts = {part.__name__: part for part in every}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", help=f"of {', '.join(parts)}; by default all")

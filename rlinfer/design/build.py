@@ -1,5 +1,6 @@
 """Building a design: each partition reports, the whole table is judged, and so on in turn."""
 
+import datetime
 from collections import Counter
 from collections.abc import Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -232,6 +233,11 @@ def _variable(
         raise RLInferError(
             f"The state variable `{item.text}` holds datetimes. Turn it into a number, such as "
             f"the hour, I({item.text}.dt.hour), or leave it out."
+        )
+    if coding.labels and isinstance(coding.labels[0], datetime.timedelta | complex):
+        raise RLInferError(
+            f"The state variable `{item.text}` holds values such as {shown(coding.labels[0])}. "
+            f"Turn it into a real number, as I({item.text}.dt.total_seconds()) does a duration."
         )
     return Variable(item, coding, None)
 

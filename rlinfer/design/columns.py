@@ -108,6 +108,8 @@ class Survey:
             if others:
                 raise not_truth(name, Counter(others))
             return Coding(name, "bool")
+        if "time" in self.kinds and use == "number":
+            raise RLInferError(f"`{name}` should hold numbers but holds datetimes. Convert it.")
         if "time" in self.kinds:
             return Coding(name, "time", zone=getattr(self.dtype, "tz", None))
         categorical = isinstance(self.dtype, pd.CategoricalDtype) and use != "number"

@@ -124,8 +124,8 @@ def health_notes(healths: Mapping[str, Health]) -> Iterator[Note]:
             "range",
             f"Range: the rewards allow values from {low:.4g} to {high:.4g}, which excludes "
             f"{naming(failing, lambda h: f'{h.value:.4g}')}. Either the reference is far from "
-            "the data, or the equation is nearly singular: use a nearer reference, a smaller "
-            "basis, or a `ridge` such as 0.01.",
+            "the data, or the equation is nearly singular: use a nearer reference or a smaller "
+            "basis, and failing those a `ridge`.",
         )
 
 

@@ -24,7 +24,8 @@ class FQI:
     regressor : scikit-learn regressor, optional
         Cloned for each action. By default the regression is on the formula's sieve.
     max_iter : int, optional
-        By default, twice the steps that the discount needs to reach `tolerance`, plus 20.
+        By default, twice the steps that the discount needs to reach `tolerance`, plus 20; at
+        most 3,000.
     tolerance : float
         The change in the values, in standard deviations of the reward, at which to stop.
 

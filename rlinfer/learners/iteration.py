@@ -15,6 +15,7 @@ from rlinfer.learners.q_function import QFunction
 from rlinfer.learners.regressions import Regression, TableRegression
 
 _MEMORY = 4
+_MOST_STEPS = 3_000
 # Given Q at some states, from this estimate and from the other one, returns V at those states.
 Backup = Callable[[Floats, Floats], Floats]
 
@@ -52,7 +53,8 @@ class Iteration:
         history = deque([np.concatenate(ahead)], maxlen=_MEMORY + 1)
         models: list[Any] = []
         converged, first_move = False, math.inf
-        for step in range(1, (self.max_iter or 2 * self._steps_to(self.tolerance) + 20) + 1):
+        most = self.max_iter or min(2 * self._steps_to(self.tolerance) + 20, _MOST_STEPS)
+        for step in range(1, most + 1):
             models = [
                 fit(fold.reward + gamma * fold.continues * values[at])
                 for fit, fold, values, at in zip(fitters, folds, ahead, positions, strict=True)

@@ -83,7 +83,8 @@ class _Fit:
         usable = [name for name, health in healths.items() if health.is_supported]
         if len(request.names) == 1 and not usable:
             raise RLInferError(unsupported(healths))
-        evidence = self._evidence(usable) if options.checks else {}
+        varying = [name for name in usable if healths[name].has_variation]
+        evidence = self._evidence(varying) if options.checks else {}
         tick()
         record = Record(
             inference=inference,

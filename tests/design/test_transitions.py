@@ -129,6 +129,8 @@ def spoil(column, value, rows=(4, 8)):
         (spoil("id", np.nan), {"step": "irregular"}, "2 rows with no `id`"),
         (lambda d: d.assign(action=d.x1), {}, "looks continuous"),
         (lambda d: d.assign(x1=START), {}, "holds datetimes"),
+        (lambda d: d.assign(reward=START), {}, "holds datetimes"),
+        (lambda d: d.assign(x1=pd.to_timedelta(d.x1, "s")), {}, "total_seconds"),
         (
             lambda d: d.assign(t=d.t.map(lambda t: f"{t % 12 + 1}/{t // 12 + 1}/2024")),
             {},
