@@ -125,7 +125,7 @@ def test_results_are_immutable(results):
     before = results.params.copy()
     changed = results.params
     changed[:] = 0
-    results.diagnostics.drop(columns="support", inplace=True)
+    results.diagnostics.pop("support")
     pd.testing.assert_series_equal(results.params, before)
     assert "support" in results.diagnostics
     with pytest.raises(dataclasses.FrozenInstanceError):
