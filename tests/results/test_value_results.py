@@ -24,6 +24,12 @@ def test_a_difference_uses_the_covariance(results):
     )
 
 
+def test_the_statsmodels_members_agree(results):
+    pd.testing.assert_series_equal(results.tvalues, results.params / results.bse)
+    ends = results.conf_int(alpha=results.pvalues["a"]).loc["a"]
+    assert ends.abs().min() == pytest.approx(0, abs=1e-8)
+
+
 def test_tests_and_intervals_agree(results):
     low = results.compare("a", "behaviour", alpha=0.1).conf_low
     assert results.compare("a", "behavior", margin=low).p_value == pytest.approx(0.1)
