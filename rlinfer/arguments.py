@@ -1,8 +1,8 @@
 """Checks of scalar arguments, so that every function refuses them in the same words."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from numbers import Integral, Real
-from typing import Literal
+from typing import Any, Literal
 
 from rlinfer.errors import RLInferError, listed, shown
 
@@ -38,3 +38,9 @@ def one_of(name: str, value: object, choices: Collection[str]) -> str:
         if isinstance(value, str) and value.lower() == choice.lower():
             return choice
     raise RLInferError(f"`{name}` must be one of {listed(choices, 20)}, not {shown(value)}.")
+
+
+def as_list(values: Any) -> list[Any]:
+    """Return one value, or several, as a list."""
+    several = isinstance(values, Iterable) and not isinstance(values, str)
+    return list(values) if several else [values]

@@ -9,10 +9,11 @@ import rlinfer as rl
 from rlinfer.cli.wording import Wording, literal
 from rlinfer.design.names import check_size, split_outside_brackets
 from rlinfer.errors import RLInferError, shown
+from rlinfer.policies import BEHAVIOR, OPTIMAL
 
 _NAMED = re.compile(r"\s*([^=<>!()`'\"]*[^=<>!()`'\"\s])\s*=(?!=)(.*)", re.DOTALL)
 _CALL = re.compile(r"(?:rl\.)?(\w+)\s*\((.*)\)", re.DOTALL)
-_KEYWORDS = ("behavior", "behaviour", "optimal")
+_KEYWORDS = (*BEHAVIOR, OPTIMAL)
 
 
 def named_policies(texts: Iterable[str], wording: Wording, action: str) -> dict[str, Any]:

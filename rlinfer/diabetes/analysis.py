@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from rlinfer.arguments import number_in, whole_number
+from rlinfer.arguments import as_list, number_in, whole_number
 from rlinfer.design.formula import parse_formula
 from rlinfer.design.names import Names
 from rlinfer.diabetes.decisions import INTERVAL, STATE, Trajectories, minute_of_day, trajectories
@@ -136,8 +136,7 @@ def analyze(
 
 
 def _several(name: str, values: Any) -> list[Any]:
-    many = isinstance(values, Iterable) and not isinstance(values, str)
-    if not (distinct := list(dict.fromkeys(values)) if many else [values]):
+    if not (distinct := list(dict.fromkeys(as_list(values)))):
         raise RLInferError(f"`{name}` is empty. Give at least one.")
     return distinct
 

@@ -12,7 +12,7 @@ from rlinfer.arrays import Array, Floats
 from rlinfer.diabetes.intervals import glycemic_index
 from rlinfer.environments.acting import Columns
 from rlinfer.environments.environment import Environment, Truth
-from rlinfer.policies import OPTIMAL
+from rlinfer.policies.reading import is_optimal
 
 _USUAL_GLUCOSE, _NOISE, _BOLUS_EFFECT = 160.0, 0.2, 0.3
 _BASAL_MEMORY, _BASAL_NOISE = 0.8, 0.12
@@ -91,7 +91,7 @@ class GlucoseSimulator(Environment):
         self, policy: Any = "behavior", gamma: float = 0.5, reference: Any = None, **options: Any
     ) -> Truth:
         """Return a policy's value by simulation. "optimal" stands for `optimal_policy`."""
-        if getattr(policy, "__name__", policy) == OPTIMAL and not callable(policy):
+        if is_optimal(policy):
             policy = self.optimal_policy(gamma)
         return super().value(policy, gamma, reference, **options)
 

@@ -16,7 +16,8 @@ from rlinfer.design.names import quoted
 from rlinfer.design.tables import as_frame
 from rlinfer.environments.acting import Actor, Columns, as_columns, bind_policy
 from rlinfer.errors import RLInferError, listed
-from rlinfer.policies import BEHAVIOR, OPTIMAL
+from rlinfer.policies import BEHAVIOR
+from rlinfer.policies.reading import is_optimal
 
 _RESERVED = ("id", "t", "action", "reward", "terminal", "propensity")
 
@@ -202,7 +203,7 @@ class Environment:
             if behavior is None:
                 return lambda states: np.full((len(next(iter(states.values()))), count), 1 / count)
             return behavior if callable(behavior) else self._actor(behavior)
-        if getattr(policy, "__name__", policy) == OPTIMAL and not callable(policy):
+        if is_optimal(policy):
             if self.optimal is None:
                 raise RLInferError(
                     f"The optimal policy of {self.name} is not known. Give it to the Environment "

@@ -10,7 +10,7 @@ from rlinfer.arguments import number_in, whole_number
 from rlinfer.arrays import Array, Floats
 from rlinfer.environments.acting import Actor, Columns
 from rlinfer.environments.environment import Environment, Truth
-from rlinfer.policies import OPTIMAL
+from rlinfer.policies.reading import is_optimal
 
 _SLOPE, _NOISE, _REACH = 0.75, 0.5, 6.0
 # Where a policy is averaged within a cell of the grid: no two points share a row or a column.
@@ -42,8 +42,7 @@ class LinearScenario(Environment):
     ) -> Truth:
         """Return a policy's value by quadrature; its error is the change from a coarser grid."""
         gamma = number_in("gamma", gamma, 0, 1, "[)")
-        is_optimal = getattr(policy, "__name__", policy) == OPTIMAL and not callable(policy)
-        act = None if is_optimal else self._actor(policy)
+        act = None if is_optimal(policy) else self._actor(policy)
         given = None if reference is None else self._given(reference)
         fine, coarse = (self._integrate(act, gamma, given, cells) for cells in (200, 130))
         return Truth(fine, abs(fine - coarse))

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from rlinfer.arguments import one_of, whole_number
+from rlinfer.arguments import as_list, one_of, whole_number
 from rlinfer.errors import RLInferError, nearest, shown
 from rlinfer.files import source, stored
 from rlinfer.files.delimited import read_delimited
@@ -169,6 +169,4 @@ def _checked_date_format(date_format: str | None) -> str | None:
 
 
 def _texts(values: object) -> list[str]:
-    if isinstance(values, Iterable) and not isinstance(values, str):
-        return list(dict.fromkeys(map(str, values)))
-    return [str(values)]
+    return list(dict.fromkeys(map(str, as_list(values))))

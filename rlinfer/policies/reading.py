@@ -28,6 +28,11 @@ class Bindable(Protocol):
     def bind(self, name: str, reader: "Reader") -> Policy: ...
 
 
+def is_optimal(policy: Any) -> bool:
+    """Whether `policy` is "optimal" or an `Optimal`, and not a function of that name."""
+    return not callable(policy) and getattr(policy, "__name__", policy) == OPTIMAL
+
+
 def named(policies: Any, actions: Actions) -> dict[str, Any]:
     """Return one policy, a list or a dict as a dict from name to policy."""
     if isinstance(policies, Mapping):

@@ -4,11 +4,10 @@ import itertools
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
-from rlinfer.arguments import number_in, one_of, whole_number
+from rlinfer.arguments import as_list, number_in, one_of, whole_number
 from rlinfer.errors import RLInferError, counted, shown
 from rlinfer.recsys.response import ResponseModel
 
@@ -122,9 +121,3 @@ def paper_configurations(data_set: str) -> list[Configuration]:
     """
     tables = _PAPER[one_of("data_set", data_set, _PAPER)]
     return [each for (reward, pair), sizes in tables.items() for each in grid(reward, pair, sizes)]
-
-
-def as_list(values: Any) -> list[Any]:
-    """Return one value, or several, as a list."""
-    several = isinstance(values, Iterable) and not isinstance(values, str)
-    return list(values) if several else [values]

@@ -8,10 +8,9 @@ from pathlib import Path
 
 import pandas as pd
 
-from rlinfer.arguments import one_of
+from rlinfer.arguments import as_list, one_of
 from rlinfer.errors import RLInferError, counted, listed
 from rlinfer.files import read_table
-from rlinfer.recsys.configuration import as_list
 from rlinfer.recsys.log import InteractionLog, check_columns, read_log, refuse_rows
 
 _RATINGS_FILES = ("ratings.csv", "ratings.dat", "u.data")

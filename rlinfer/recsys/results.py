@@ -8,9 +8,8 @@ import numpy as np
 import pandas as pd
 from scipy.special import stdtrit
 
-from rlinfer.arguments import number_in, one_of
+from rlinfer.arguments import as_list, number_in, one_of
 from rlinfer.errors import RLInferError, listed
-from rlinfer.recsys.configuration import as_list
 from rlinfer.recsys.radar import draw_radar
 from rlinfer.recsys.report import PROBLEM, study_summary
 from rlinfer.recsys.settings import LEARNERS, Settings

@@ -12,7 +12,7 @@ from rlinfer.files.atomic import write_atomically
 from rlinfer.recsys.trial import Measures, Trial
 
 FORMAT = 1
-"""Part of every file's name. Raise it when a change to the code alters what a trial measures."""
+"""Part of every file's name. A new format must still find and read the runs of the older ones."""
 
 
 class Store:

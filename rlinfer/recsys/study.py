@@ -7,11 +7,11 @@ from typing import Any
 
 import pandas as pd
 
-from rlinfer.arguments import one_of, whole_number
+from rlinfer.arguments import as_list, one_of, whole_number
 from rlinfer.errors import RLInferError, shown, warn
 from rlinfer.extras import require
 from rlinfer.progress import Progress, progress_bar
-from rlinfer.recsys.configuration import Configuration, as_list
+from rlinfer.recsys.configuration import Configuration
 from rlinfer.recsys.response import ResponseModel
 from rlinfer.recsys.results import StudyResults
 from rlinfer.recsys.settings import AGENTS, Settings

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from rlinfer.arguments import number_in, whole_number
+from rlinfer.arguments import as_list, number_in, whole_number
 from rlinfer.design.actions import Actions
 from rlinfer.environments import Environment
 from rlinfer.errors import RLInferError, counted, listed, shown
@@ -224,8 +224,7 @@ def true_values(
 
 
 def _sizes(name: str, sizes: Any) -> list[int]:
-    many = list(sizes) if isinstance(sizes, Iterable) and not isinstance(sizes, str) else [sizes]
-    return [whole_number(name, size) for size in dict.fromkeys(many or [None])]
+    return [whole_number(name, size) for size in dict.fromkeys(as_list(sizes) or [None])]
 
 
 def _methods(methods: Any) -> dict[str, Any]:

@@ -65,9 +65,6 @@ class WithinSets(Policy):
         return build_sets(self.q_values(states), threshold, self.cap, states.available())
 
     def propose(self, states: States) -> Floats:
-        return states.remembered(self, lambda: self._select(states))
-
-    def _select(self, states: States) -> Floats:
         served = self.sets(states).served
         try:
             shares = np.array(self.selector(self.q_values(states).copy(), served.copy()), float)
