@@ -9,10 +9,10 @@ import pandas as pd
 
 from rlinfer.arguments import number_in, whole_number
 from rlinfer.arrays import Bools
-from rlinfer.design.actions import Actions
-from rlinfer.design.columns import Coding
-from rlinfer.design.formula import formula_parts
-from rlinfer.design.tables import as_frame
+from rlinfer.design.formula.roles import formula_parts
+from rlinfer.design.table.actions import Actions
+from rlinfer.design.table.coding import Coding
+from rlinfer.design.table.frames import as_frame
 from rlinfer.environments import Environment, rollout
 from rlinfer.environments.gym import gym_actions
 from rlinfer.errors import RLInferError, counted, silenced

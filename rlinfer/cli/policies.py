@@ -7,7 +7,7 @@ from typing import Any
 
 import rlinfer as rl
 from rlinfer.cli.wording import Wording, literal
-from rlinfer.design.names import check_size, split_outside_brackets
+from rlinfer.design.formula.names import check_size, split_outside_brackets
 from rlinfer.errors import RLInferError, shown
 from rlinfer.policies import BEHAVIOR, OPTIMAL
 

@@ -13,8 +13,8 @@ import pandas as pd
 from rlinfer.cli import policies
 from rlinfer.cli.output import check_destinations
 from rlinfer.cli.wording import Wording, literal
-from rlinfer.design.formula import formula_parts
-from rlinfer.design.names import split_outside_brackets
+from rlinfer.design.formula.names import split_outside_brackets
+from rlinfer.design.formula.roles import formula_parts
 from rlinfer.errors import RLInferError, shown
 from rlinfer.files import read_table
 from rlinfer.files.spelling import name_key, spelling_of

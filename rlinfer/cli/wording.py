@@ -8,7 +8,7 @@ from typing import Any
 
 import pandas as pd
 
-from rlinfer.design.formula import formula_parts
+from rlinfer.design.formula.roles import formula_parts
 from rlinfer.errors import shown
 from rlinfer.files.labels import truth_of
 from rlinfer.files.spelling import folded, spelling_of

@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 
 from rlinfer.arguments import as_list, number_in, whole_number
-from rlinfer.design.formula import parse_formula
-from rlinfer.design.names import Names
+from rlinfer.design.formula.names import Names
+from rlinfer.design.formula.roles import parse_formula
 from rlinfer.diabetes.decisions import INTERVAL, STATE, Trajectories, minute_of_day, trajectories
 from rlinfer.diabetes.findings import COLUMNS, Findings
 from rlinfer.errors import RLInferError, counted, listed, silenced, warn

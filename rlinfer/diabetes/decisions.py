@@ -32,7 +32,7 @@ _UNKNOWN = {
 
 
 @dataclass(frozen=True)
-class Settings:
+class DecisionOptions:
     """How events become decisions. The durations are in minutes."""
 
     interval: float
@@ -61,7 +61,7 @@ class Trajectories:
     table: pd.DataFrame
     report: pd.DataFrame
     records: pd.DataFrame
-    settings: Settings
+    settings: DecisionOptions
 
     def facts(self) -> list[tuple[str, str]]:
         """Describe the state, action and reward in words."""
@@ -158,7 +158,7 @@ def trajectories(
     0        1    170.0   45.0    0.8   4.0      1   -3.29
     1        1    170.0    0.0    0.8   NaN   <NA>     NaN
     """
-    settings = Settings(
+    settings = DecisionOptions(
         interval=_minutes("interval", interval),
         origin=minute_of_day("origin", origin),
         decay=number_in("decay", decay, 0, 1, "(]"),
@@ -198,7 +198,7 @@ def _minutes(name: str, duration: str | datetime.timedelta) -> float:
     return minutes
 
 
-def _rows(events: pd.DataFrame, settings: Settings, tally: Tally) -> pd.DataFrame:
+def _rows(events: pd.DataFrame, settings: DecisionOptions, tally: Tally) -> pd.DataFrame:
     """Make one patient's rows, from usable events in order of time."""
     zero = pd.Timestamp("2000-01-01").as_unit("us") + settings.origin * _MINUTE.as_unit("us")
     events = events.assign(**{name: (events[name] - zero) / _MINUTE for name in ("time", "end")})
@@ -240,7 +240,9 @@ def _rows(events: pd.DataFrame, settings: Settings, tally: Tally) -> pd.DataFram
     )[COLUMNS]
 
 
-def _by_interval(events: pd.DataFrame, starts: np.ndarray, settings: Settings) -> pd.DataFrame:
+def _by_interval(
+    events: pd.DataFrame, starts: np.ndarray, settings: DecisionOptions
+) -> pd.DataFrame:
     """Say what each interval held, with NaN where its log was not kept."""
     logs = events["kind"].map(_LOGS)
     glucose, bolus, meal, basal = (events[logs == log] for log in dict.fromkeys(_LOGS.values()))

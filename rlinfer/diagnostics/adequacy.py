@@ -7,11 +7,11 @@ import numpy as np
 from scipy import special
 
 from rlinfer.arrays import Floats
-from rlinfer.design.sample import Sample, add_up
-from rlinfer.design.sieve import Basis, Table
-from rlinfer.design.sieve.richer import richer_basis
-from rlinfer.design.states import States
-from rlinfer.design.transitions import Transitions
+from rlinfer.design.basis import Basis, Cells
+from rlinfer.design.basis.richer import richer_basis
+from rlinfer.design.table.sample import Sample, add_up
+from rlinfer.design.table.states import States
+from rlinfer.design.table.transitions import Transitions
 from rlinfer.diagnostics.markov import Scores, markov_scores
 from rlinfer.diagnostics.notes import Note, naming
 from rlinfer.estimators.bellman import solve
@@ -77,7 +77,7 @@ def gather_evidence(
 
 def _on_one_basis(
     sample: Sample,
-    basis: Basis | Table,
+    basis: Basis | Cells,
     estimates: Sequence[SieveEstimate],
     settings: Evaluator,
     unit: float,
@@ -86,12 +86,12 @@ def _on_one_basis(
     rows = sample.gather()
     part = Sample.of(rows)
 
-    def refit(on: Basis | Table) -> list[SieveEstimate]:
+    def refit(on: Basis | Cells) -> list[SieveEstimate]:
         solutions = solve(part, on, policies, settings.gamma, settings.ridge)
         return average(solutions, settings.reference)
 
     if len(rows) < len(sample):
-        basis = Table.of(basis.variables, part) or basis if isinstance(basis, Table) else basis
+        basis = Cells.of(basis.variables, part) or basis if isinstance(basis, Cells) else basis
         estimates = refit(basis)
     effects: Floats = np.zeros((len(estimates), 4))
     if isinstance(basis, Basis) and (richer := richer_basis(basis, part)) != basis:

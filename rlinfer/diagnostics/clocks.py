@@ -5,8 +5,8 @@ from functools import partial
 
 import numpy as np
 
-from rlinfer.design.sample import Sample
-from rlinfer.design.states import States, Variable
+from rlinfer.design.table.sample import Sample
+from rlinfer.design.table.states import States, Variable
 from rlinfer.diagnostics.notes import Note
 from rlinfer.estimators.reference import Reference
 

@@ -5,10 +5,10 @@ from collections.abc import Iterator
 import numpy as np
 
 from rlinfer.arrays import Ints
-from rlinfer.design.build import Design
-from rlinfer.design.sieve import Basis, Table
-from rlinfer.design.sieve.basis import describe
-from rlinfer.design.states import States
+from rlinfer.design.basis import Basis, Cells
+from rlinfer.design.basis.sizing import describe
+from rlinfer.design.table.build import Design
+from rlinfer.design.table.states import States
 from rlinfer.diagnostics.notes import Note
 from rlinfer.errors import counted
 from rlinfer.estimators.reference import Reference
@@ -16,7 +16,7 @@ from rlinfer.estimators.reference import Reference
 MOST_LOST = 0.05
 
 
-def data_notes(design: Design, basis: Basis | Table, reference: Reference) -> Iterator[Note]:
+def data_notes(design: Design, basis: Basis | Cells, reference: Reference) -> Iterator[Note]:
     if design.clock.doubt:
         yield Note("clock", design.clock.doubt)
     yield from _ending_notes(design, reference)
@@ -30,7 +30,7 @@ def data_notes(design: Design, basis: Basis | Table, reference: Reference) -> It
             "the state, or fill the values in.",
             failed=share > MOST_LOST,
         )
-    if isinstance(basis, Table):
+    if isinstance(basis, Cells):
         return
     in_data = sum(design.parts.collect(lambda part: beyond_fences(basis, part.states)))
     yield from fence_notes(basis, in_data, "the data")
@@ -66,7 +66,7 @@ def _ending_notes(design: Design, reference: Reference) -> Iterator[Note]:
         )
 
 
-def smaller_basis_note(name: str, basis: Basis | Table) -> Note:
+def smaller_basis_note(name: str, basis: Basis | Cells) -> Note:
     return Note(
         "basis",
         f"A few extreme states made the equation of `{name}` nearly singular, so it was solved on "

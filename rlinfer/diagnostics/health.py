@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from rlinfer.design.sample import Census
+from rlinfer.design.table.sample import Census
 from rlinfer.diagnostics.notes import Note, naming
 from rlinfer.estimators.covariance import Covariance, WeightSums
 from rlinfer.estimators.estimate import Estimate

@@ -6,7 +6,7 @@ import numpy as np
 from scipy import special
 
 from rlinfer.arrays import Floats
-from rlinfer.design.transitions import Transitions
+from rlinfer.design.table.transitions import Transitions
 from rlinfer.estimators.solution import Solution
 
 _MOST_INDICATORS = 10

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from rlinfer.design.sample import Sample
+from rlinfer.design.table.sample import Sample
 from rlinfer.diagnostics.notes import Note
 from rlinfer.estimators.methods import AIPW, DRL, Method
 

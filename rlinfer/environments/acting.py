@@ -7,12 +7,12 @@ import numpy as np
 import pandas as pd
 
 from rlinfer.arrays import Array, Floats
-from rlinfer.design.actions import Actions
-from rlinfer.design.columns import Coding, Survey
-from rlinfer.design.expression import caller_variables
-from rlinfer.design.names import Names
-from rlinfer.design.rewriting import Input
-from rlinfer.design.states import States, StateSpace
+from rlinfer.design.formula.expression import caller_variables
+from rlinfer.design.formula.names import Names
+from rlinfer.design.formula.rewriting import Input
+from rlinfer.design.table.actions import Actions
+from rlinfer.design.table.coding import Coding, Survey
+from rlinfer.design.table.states import States, StateSpace
 from rlinfer.errors import RLInferError
 from rlinfer.policies import Reader
 from rlinfer.policies.reading import name_of

@@ -11,9 +11,9 @@ import pandas as pd
 
 from rlinfer.arguments import number_in, whole_number
 from rlinfer.arrays import Array, Bools, Floats, Ints
-from rlinfer.design.actions import Actions
-from rlinfer.design.names import quoted
-from rlinfer.design.tables import as_frame
+from rlinfer.design.formula.names import quoted
+from rlinfer.design.table.actions import Actions
+from rlinfer.design.table.frames import as_frame
 from rlinfer.environments.acting import Actor, Columns, as_columns, bind_policy
 from rlinfer.errors import RLInferError, listed
 from rlinfer.policies import BEHAVIOR

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from rlinfer.arguments import whole_number
-from rlinfer.design.actions import Actions
+from rlinfer.design.table.actions import Actions
 from rlinfer.environments.acting import bind_policy
 from rlinfer.errors import RLInferError, shown
 from rlinfer.extras import require

@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 
-from rlinfer.design.sample import Sample
-from rlinfer.design.sieve import Basis, Table
-from rlinfer.design.sieve.basis import smaller_basis
-from rlinfer.design.states import StateSpace
+from rlinfer.design.basis import Basis, Cells
+from rlinfer.design.basis.sizing import smaller_basis
+from rlinfer.design.table.sample import Sample
+from rlinfer.design.table.states import StateSpace
 from rlinfer.estimators.dense import solve_on_sieve
 from rlinfer.estimators.solution import Solution, Weigh
 from rlinfer.estimators.tabular import solve_on_table
@@ -14,7 +14,7 @@ from rlinfer.policies import Policy
 
 def solve(
     sample: Sample,
-    basis: Basis | Table,
+    basis: Basis | Cells,
     policies: Sequence[Policy | None],
     gamma: float,
     ridge: float = 0.0,
@@ -26,7 +26,7 @@ def solve(
     """
     if not policies:
         return []
-    if isinstance(basis, Table):
+    if isinstance(basis, Cells):
         if all(policy is None or _reads_cells_only(policy, sample.space) for policy in policies):
             return solve_on_table(sample, basis, policies, gamma, ridge, weigh)
         basis = Basis.from_table(basis, len(sample.space.actions))

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from rlinfer.arrays import Floats
-from rlinfer.design.partitions import Partitions
-from rlinfer.design.sample import Sample, Sums, add_up
-from rlinfer.design.transitions import Partition, Transitions
+from rlinfer.design.table.partitions import Partitions
+from rlinfer.design.table.sample import Sample, Sums, add_up
+from rlinfer.design.table.transitions import Partition, Transitions
 from rlinfer.estimators.estimate import Estimate
 from rlinfer.estimators.reference import Reference
 

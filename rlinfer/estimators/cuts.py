@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 
 from rlinfer.arrays import Array, Bools, Ints
-from rlinfer.design.rewriting import Input
-from rlinfer.design.sample import Sample, add_up
-from rlinfer.design.transitions import Transitions, hash_ids
+from rlinfer.design.formula.rewriting import Input
+from rlinfer.design.table.sample import Sample, add_up
+from rlinfer.design.table.transitions import Transitions, hash_ids
 from rlinfer.errors import RLInferError, counted
 
 _ENOUGH_SUBJECTS = 8

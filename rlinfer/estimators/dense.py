@@ -8,11 +8,11 @@ import numpy as np
 from scipy.linalg import block_diag
 
 from rlinfer.arrays import Floats
-from rlinfer.design.sample import Sample
-from rlinfer.design.sieve import Basis
-from rlinfer.design.sieve.span import Span
-from rlinfer.design.states import States
-from rlinfer.design.transitions import Transitions
+from rlinfer.design.basis import Basis
+from rlinfer.design.basis.span import Span
+from rlinfer.design.table.sample import Sample
+from rlinfer.design.table.states import States
+from rlinfer.design.table.transitions import Transitions
 from rlinfer.estimators.equation import ENDING, ONE, REWARD, STRANDED, Choices, Equation, Moments
 from rlinfer.estimators.solution import Loadings, Solution, Weigh
 from rlinfer.policies import Policy

@@ -8,10 +8,10 @@ from itertools import accumulate, pairwise
 import numpy as np
 
 from rlinfer.arrays import Bools, Floats, Ints
-from rlinfer.design.sieve import Basis, Sieve
-from rlinfer.design.sieve.span import Span
-from rlinfer.design.states import States
-from rlinfer.design.transitions import Transitions
+from rlinfer.design.basis import Basis, Sieve
+from rlinfer.design.basis.span import Span
+from rlinfer.design.table.states import States
+from rlinfer.design.table.transitions import Transitions
 from rlinfer.estimators.solution import Weigh
 from rlinfer.policies import Policy
 

@@ -7,8 +7,8 @@ from typing import Any, Protocol
 import numpy as np
 
 from rlinfer.arrays import Bools, Floats
-from rlinfer.design.states import States
-from rlinfer.design.transitions import Transitions
+from rlinfer.design.table.states import States
+from rlinfer.design.table.transitions import Transitions
 from rlinfer.estimators.reference import Reference
 from rlinfer.estimators.solution import Loadings, Solution
 

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from rlinfer.arrays import Floats, Ints
-from rlinfer.design.sample import Sample
-from rlinfer.design.states import CHUNK
-from rlinfer.design.transitions import Transitions
+from rlinfer.design.table.sample import Sample
+from rlinfer.design.table.states import CHUNK
+from rlinfer.design.table.transitions import Transitions
 from rlinfer.estimators.covariance import satterthwaite, sum_influence
 from rlinfer.estimators.dense import SieveSolution
 from rlinfer.estimators.estimate import Piece, joint_terms

@@ -11,11 +11,11 @@ from scipy import special
 
 from rlinfer.arguments import number_in
 from rlinfer.arrays import Floats
-from rlinfer.design.rewriting import Input
-from rlinfer.design.sieve import Basis, Table
-from rlinfer.design.sieve.span import Span
-from rlinfer.design.states import States
-from rlinfer.design.transitions import Transitions
+from rlinfer.design.basis import Basis, Cells
+from rlinfer.design.basis.span import Span
+from rlinfer.design.formula.rewriting import Input
+from rlinfer.design.table.states import States
+from rlinfer.design.table.transitions import Transitions
 from rlinfer.errors import RLInferError, counted, shown
 from rlinfer.extras import require
 from rlinfer.learners.regressions import regressor_inputs, seeded_clone
@@ -81,12 +81,12 @@ def checked(propensity: Propensity, rows: Transitions) -> Floats:
     return values
 
 
-def estimated(basis: Basis | Table, rows: Transitions) -> Floats:
+def estimated(basis: Basis | Cells, rows: Transitions) -> Floats:
     """Fit the behaviour: its shares in each cell, or a multinomial logit on the sieve."""
     from scipy.optimize import minimize
 
     actions = len(rows.states.space.actions)
-    if isinstance(basis, Table):
+    if isinstance(basis, Cells):
         cells = basis.cells(rows.states)[rows.current]
         pairs = cells * actions + rows.action
         shares: Floats = np.bincount(pairs)[pairs] / np.bincount(cells)[cells]

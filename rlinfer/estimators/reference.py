@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from rlinfer.design.build import Design
-from rlinfer.design.partitions import Partitions
-from rlinfer.design.rewriting import Input
-from rlinfer.design.sample import Sums, add_up
-from rlinfer.design.states import States
-from rlinfer.design.transitions import Partition
+from rlinfer.design.formula.rewriting import Input
+from rlinfer.design.table.build import Design
+from rlinfer.design.table.partitions import Partitions
+from rlinfer.design.table.sample import Sums, add_up
+from rlinfer.design.table.states import States
+from rlinfer.design.table.transitions import Partition
 from rlinfer.errors import RLInferError, counted, shown
 
 

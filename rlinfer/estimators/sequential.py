@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from rlinfer.arrays import Bools, Floats
-from rlinfer.design.sample import Sample
-from rlinfer.design.sieve import Basis, Table
-from rlinfer.design.transitions import Transitions
+from rlinfer.design.basis import Basis, Cells
+from rlinfer.design.table.sample import Sample
+from rlinfer.design.table.transitions import Transitions
 from rlinfer.estimators.bellman import solve
 from rlinfer.estimators.covariance import Covariance, WeightSums, covariance_of
 from rlinfer.estimators.cuts import Cut
@@ -37,14 +37,14 @@ class Evaluation:
 class Evaluator:
     """The sieve estimator with one call's settings, for use on blocks."""
 
-    build: Callable[[Sample], Basis | Table]
+    build: Callable[[Sample], Basis | Cells]
     reference: Reference
     gamma: float
     ridge: float
     cov_type: str
 
     def __call__(
-        self, sample: Sample, policies: Sequence[Policy | None], basis: Basis | Table | None = None
+        self, sample: Sample, policies: Sequence[Policy | None], basis: Basis | Cells | None = None
     ) -> Evaluation:
         basis = self.build(sample) if basis is None else basis
         estimates = average(solve(sample, basis, policies, self.gamma, self.ridge), self.reference)

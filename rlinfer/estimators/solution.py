@@ -10,9 +10,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from rlinfer.arrays import Floats
-from rlinfer.design.sieve import Basis, Table
-from rlinfer.design.states import States
-from rlinfer.design.transitions import Transitions
+from rlinfer.design.basis import Basis, Cells
+from rlinfer.design.table.states import States
+from rlinfer.design.table.transitions import Transitions
 from rlinfer.policies import Policy
 
 # Gives each transition a weight in the equation's sums, as when a density ratio is fitted.
@@ -38,7 +38,7 @@ class Solution(ABC):
     a supported loading times `reach` is the share of the policy's future that has data.
     """
 
-    basis: Basis | Table
+    basis: Basis | Cells
     policy: Policy | None
     gamma: float
     beta: Floats

@@ -16,10 +16,10 @@ from scipy import sparse
 from scipy.sparse.linalg import lgmres
 
 from rlinfer.arrays import Floats, Ints
-from rlinfer.design.sample import Sample
-from rlinfer.design.sieve import Table
-from rlinfer.design.states import States
-from rlinfer.design.transitions import Transitions
+from rlinfer.design.basis import Cells
+from rlinfer.design.table.sample import Sample
+from rlinfer.design.table.states import States
+from rlinfer.design.table.transitions import Transitions
 from rlinfer.errors import RLInferError
 from rlinfer.estimators.solution import Loadings, Solution, Weigh
 from rlinfer.policies import Policy
@@ -40,7 +40,7 @@ class Counts:
 
 def solve_on_table(
     sample: Sample,
-    table: Table,
+    table: Cells,
     policies: Sequence[Policy | None],
     gamma: float,
     ridge: float,
@@ -60,17 +60,17 @@ def solve_on_table(
     return solutions
 
 
-def _examples(table: Table, part: Transitions) -> States:
+def _examples(table: Cells, part: Transitions) -> States:
     first = np.unique(table.cells(part.states)[part.current], return_index=True)[1]
     return part.states.take(part.current[first])
 
 
-def _keys(table: Table, blocks: int, chunk: Transitions) -> Ints:
+def _keys(table: Cells, blocks: int, chunk: Transitions) -> Ints:
     keys: Ints = table.cells(chunk.states)[chunk.current] * blocks + chunk.action % blocks
     return keys
 
 
-def _count(sample: Sample, table: Table, blocks: int, weigh: Weigh | None) -> Counts:
+def _count(sample: Sample, table: Cells, blocks: int, weigh: Weigh | None) -> Counts:
     def tally(part: Transitions) -> Any:
         """One sparse row for each pair: its next states, then its count and its total reward."""
         keys, ahead = _keys(table, blocks, part), table.cells(part.states)[part.following]
@@ -90,7 +90,7 @@ def _count(sample: Sample, table: Table, blocks: int, weigh: Weigh | None) -> Co
 class TableSolution(Solution):
     def __init__(
         self,
-        table: Table,
+        table: Cells,
         counts: Counts,
         policy: Policy | None,
         shares: Floats,

@@ -8,12 +8,12 @@ from typing import Any, Protocol
 import numpy as np
 
 from rlinfer.arrays import Bools, Floats, Ints
-from rlinfer.design.build import Design
-from rlinfer.design.partitions import DaskPartitions
-from rlinfer.design.sample import Sample
-from rlinfer.design.sieve import Basis, Table, build_basis
-from rlinfer.design.states import States
-from rlinfer.design.transitions import Transitions
+from rlinfer.design.basis import Basis, Cells, build_basis
+from rlinfer.design.table.build import Design
+from rlinfer.design.table.partitions import DaskPartitions
+from rlinfer.design.table.sample import Sample
+from rlinfer.design.table.states import States
+from rlinfer.design.table.transitions import Transitions
 from rlinfer.errors import RLInferError, counted
 from rlinfer.estimators import propensities
 from rlinfer.estimators.bellman import solve
@@ -51,7 +51,7 @@ class WeightedEstimate:
 @dataclass(frozen=True)
 class Weighting:
     design: Design
-    basis: Basis | Table
+    basis: Basis | Cells
     settings: Evaluator
     method: Method
     propensity: propensities.Propensity | None

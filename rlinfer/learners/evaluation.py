@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from rlinfer.arrays import Floats
-from rlinfer.design.states import States
-from rlinfer.design.transitions import Transitions
+from rlinfer.design.table.states import States
+from rlinfer.design.table.transitions import Transitions
 from rlinfer.learners.iteration import Backup, Iteration
 from rlinfer.learners.q_function import QFunction
 from rlinfer.learners.regressions import UserRegression
@@ -18,7 +18,7 @@ _TOLERANCE = 0.02
 
 
 @dataclass(frozen=True)
-class FittedCritic:
+class RegressedQ:
     """Q for a policy. An action that had no data takes the `prior` value."""
 
     policy: Policy
@@ -44,11 +44,11 @@ class FittedCritic:
 
 def evaluate_with_regressor(
     policy: Policy, rows: Transitions, regressor: Any, gamma: float, seed: int
-) -> FittedCritic:
+) -> RegressedQ:
     def backup_at(states: States) -> Backup:
         shares = policy.probabilities(states)
         return lambda own, _: np.where(shares > 0, shares * own, 0.0).sum(axis=1)
 
     iteration = Iteration(UserRegression(regressor, seed), gamma, _TOLERANCE, None)
     prior = rows.reward.mean() / (1 - gamma * rows.continues.mean())
-    return FittedCritic(policy, iteration.run([rows], backup_at), gamma, float(prior))
+    return RegressedQ(policy, iteration.run([rows], backup_at), gamma, float(prior))

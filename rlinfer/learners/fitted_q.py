@@ -7,9 +7,9 @@ import numpy as np
 
 from rlinfer.arguments import number_in, whole_number
 from rlinfer.arrays import Floats
-from rlinfer.design.sieve import Basis, Table
-from rlinfer.design.states import States
-from rlinfer.design.transitions import Transitions
+from rlinfer.design.basis import Basis, Cells
+from rlinfer.design.table.states import States
+from rlinfer.design.table.transitions import Transitions
 from rlinfer.learners.iteration import Backup, Iteration
 from rlinfer.learners.q_function import QFunction, best_actions
 from rlinfer.learners.regressions import check_regressor, regression_for
@@ -49,7 +49,7 @@ class FQI:
         if self.max_iter is not None:
             whole_number("max_iter", self.max_iter)
 
-    def learn(self, rows: Transitions, basis: Basis | Table, gamma: float, seed: int) -> QFunction:
+    def learn(self, rows: Transitions, basis: Basis | Cells, gamma: float, seed: int) -> QFunction:
         regression = regression_for(basis, self.regressor, seed)
         iteration = Iteration(regression, gamma, self.tolerance, self.max_iter)
         return iteration.run(self._folds(rows, gamma, seed), _greedy_backup)

@@ -7,9 +7,9 @@ import numpy as np
 
 from rlinfer.arguments import whole_number
 from rlinfer.arrays import Floats, Ints
-from rlinfer.design.sieve import Basis, Table
-from rlinfer.design.sieve.span import Span
-from rlinfer.design.transitions import Transitions
+from rlinfer.design.basis import Basis, Cells
+from rlinfer.design.basis.span import Span
+from rlinfer.design.table.transitions import Transitions
 from rlinfer.learners.fitted_q import FQI
 from rlinfer.learners.q_function import QFunction, best_actions
 from rlinfer.learners.regressions import SieveRegression
@@ -38,10 +38,10 @@ class GGQ:
     def __post_init__(self) -> None:
         whole_number("max_iter", self.max_iter)
 
-    def learn(self, rows: Transitions, basis: Basis | Table, gamma: float, seed: int) -> QFunction:
+    def learn(self, rows: Transitions, basis: Basis | Cells, gamma: float, seed: int) -> QFunction:
         from scipy.optimize import least_squares
 
-        if isinstance(basis, Table):
+        if isinstance(basis, Cells):
             # On a table the error is zero exactly at the fixed point of Q-iteration.
             return FQI().learn(rows, basis, gamma, seed)
         error = _ProjectedError(rows, basis, gamma)

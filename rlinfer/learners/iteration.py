@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from rlinfer.arrays import Floats, Ints
-from rlinfer.design.states import States
-from rlinfer.design.transitions import Transitions
+from rlinfer.design.table.states import States
+from rlinfer.design.table.transitions import Transitions
 from rlinfer.learners.q_function import QFunction
-from rlinfer.learners.regressions import Regression, TableRegression
+from rlinfer.learners.regressions import CellRegression, Regression
 
 _MEMORY = 4
 _MOST_STEPS = 3_000
@@ -81,7 +81,7 @@ class Iteration:
 
     def _next_states(self, fold: Transitions) -> tuple[States, Ints]:
         """Return the states at which V is needed, and the position of each X′ among them."""
-        if not isinstance(self.regression, TableRegression):
+        if not isinstance(self.regression, CellRegression):
             return fold.states, fold.following
         cells = self.regression.table.cells(fold.states)
         _, first, position = np.unique(cells, return_index=True, return_inverse=True)

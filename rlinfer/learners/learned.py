@@ -7,11 +7,11 @@ import numpy as np
 import pandas as pd
 
 from rlinfer.arrays import Array, Floats
-from rlinfer.design.actions import Actions
-from rlinfer.design.rewriting import Input
-from rlinfer.design.sample import Sample
-from rlinfer.design.states import States, StateSpace
-from rlinfer.design.transitions import Transitions
+from rlinfer.design.formula.rewriting import Input
+from rlinfer.design.table.actions import Actions
+from rlinfer.design.table.sample import Sample
+from rlinfer.design.table.states import States, StateSpace
+from rlinfer.design.table.transitions import Transitions
 from rlinfer.errors import RLInferError
 from rlinfer.learners.q_function import Greedy
 from rlinfer.policies import Policy, Reader

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from rlinfer.arrays import Bools, Floats, Ints
-from rlinfer.design.rewriting import Input
-from rlinfer.design.states import States, StateSpace
+from rlinfer.design.formula.rewriting import Input
+from rlinfer.design.table.states import States, StateSpace
 from rlinfer.learners.regressions import Regression
 from rlinfer.policies.base import Policy, certain
 

@@ -10,10 +10,10 @@ from typing import Any, Protocol
 import numpy as np
 
 from rlinfer.arrays import Array, Floats, Ints
-from rlinfer.design.sieve import Basis, Table
-from rlinfer.design.sieve.span import Span
-from rlinfer.design.states import States
-from rlinfer.design.transitions import Transitions
+from rlinfer.design.basis import Basis, Cells
+from rlinfer.design.basis.span import Span
+from rlinfer.design.table.states import States
+from rlinfer.design.table.transitions import Transitions
 from rlinfer.errors import RLInferError
 from rlinfer.extras import require
 
@@ -29,11 +29,11 @@ class Regression(Protocol):
         """Return the function from a fitted model to its predictions at `states`."""
 
 
-def regression_for(basis: Basis | Table, regressor: Any, seed: int) -> Regression:
+def regression_for(basis: Basis | Cells, regressor: Any, seed: int) -> Regression:
     """Return the regression on `basis`, or with the scikit-learn `regressor` if there is one."""
     if regressor is not None:
         return UserRegression(regressor, seed)
-    return TableRegression(basis) if isinstance(basis, Table) else SieveRegression(basis)
+    return CellRegression(basis) if isinstance(basis, Cells) else SieveRegression(basis)
 
 
 @dataclass(frozen=True)
@@ -67,8 +67,8 @@ class SieveRegression:
 
 
 @dataclass(frozen=True)
-class TableRegression:
-    table: Table
+class CellRegression:
+    table: Cells
 
     def fitter(self, rows: Transitions) -> Fit:
         actions = len(rows.states.space.actions)

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from rlinfer.design.build import Design
-from rlinfer.design.sample import Sample
-from rlinfer.design.sieve import Basis, Table, build_basis
-from rlinfer.design.transitions import Transitions
+from rlinfer.design.basis import Basis, Cells, build_basis
+from rlinfer.design.table.build import Design
+from rlinfer.design.table.sample import Sample
+from rlinfer.design.table.transitions import Transitions
 from rlinfer.errors import RLInferError, counted, listed, shown
 from rlinfer.learners.fitted_q import FQI, DoubleFQI
 from rlinfer.learners.gradient import GGQ
@@ -50,7 +50,7 @@ class Trained:
     policy: Policy
     converged: bool
     sample: Sample
-    basis: Basis | Table
+    basis: Basis | Cells
 
 
 @dataclass(frozen=True)

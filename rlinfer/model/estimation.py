@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from rlinfer.design.build import Design
-from rlinfer.design.sieve import Basis, build_basis
+from rlinfer.design.basis import Basis, build_basis
+from rlinfer.design.table.build import Design
 from rlinfer.diagnostics.adequacy import Evidence, adequacy_notes, gather_evidence
 from rlinfer.diagnostics.clocks import clock_notes
 from rlinfer.diagnostics.data import data_notes, smaller_basis_note

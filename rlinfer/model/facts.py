@@ -2,9 +2,9 @@
 
 from collections.abc import Mapping
 
-from rlinfer.design.build import Design
-from rlinfer.design.sieve import Basis, Table
-from rlinfer.design.sieve.basis import describe
+from rlinfer.design.basis import Basis, Cells
+from rlinfer.design.basis.sizing import describe
+from rlinfer.design.table.build import Design
 from rlinfer.errors import counted
 from rlinfer.estimators.reference import Reference
 from rlinfer.model.learning import Learning
@@ -19,7 +19,7 @@ _COVARIANCES = {
 
 def header(
     design: Design,
-    basis: Basis | Table,
+    basis: Basis | Cells,
     reference: Reference,
     options: Options,
     learnings: Mapping[str, Learning],

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from rlinfer.design.rewriting import Input
-from rlinfer.design.sample import Sample
+from rlinfer.design.formula.rewriting import Input
+from rlinfer.design.table.sample import Sample
 from rlinfer.diagnostics.health import Health
 from rlinfer.diagnostics.notes import Note
 from rlinfer.errors import counted

@@ -5,11 +5,11 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
-from rlinfer.design.build import Design
-from rlinfer.design.partitions import DaskPartitions
-from rlinfer.design.rewriting import Input
-from rlinfer.design.states import States
-from rlinfer.design.transitions import Transitions
+from rlinfer.design.formula.rewriting import Input
+from rlinfer.design.table.build import Design
+from rlinfer.design.table.partitions import DaskPartitions
+from rlinfer.design.table.states import States
+from rlinfer.design.table.transitions import Transitions
 from rlinfer.diagnostics.notes import Note
 from rlinfer.errors import RLInferError, listed
 from rlinfer.estimators.methods import Method

@@ -5,12 +5,12 @@ from collections.abc import Hashable, Mapping
 from typing import Any
 
 from rlinfer.arguments import number_in, whole_number
-from rlinfer.design.build import Design, build_design
-from rlinfer.design.expression import caller_variables
-from rlinfer.design.layout import Layout
-from rlinfer.design.names import Names
-from rlinfer.design.sieve import EXPONENT
-from rlinfer.design.tables import as_table
+from rlinfer.design.basis import EXPONENT
+from rlinfer.design.formula.expression import caller_variables
+from rlinfer.design.formula.names import Names
+from rlinfer.design.table.build import Design, build_design
+from rlinfer.design.table.frames import as_table
+from rlinfer.design.table.layout import Layout
 from rlinfer.errors import warn
 from rlinfer.learners import LearnedPolicy, Trainer
 from rlinfer.learners.training import NOT_CONVERGED, as_learner

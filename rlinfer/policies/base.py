@@ -6,8 +6,8 @@ from collections.abc import Callable
 import numpy as np
 
 from rlinfer.arrays import Floats, Ints
-from rlinfer.design.rewriting import Input
-from rlinfer.design.states import States
+from rlinfer.design.formula.rewriting import Input
+from rlinfer.design.table.states import States
 from rlinfer.errors import RLInferError, counted
 
 

@@ -8,11 +8,11 @@ import numpy as np
 import pandas as pd
 
 from rlinfer.arrays import Floats
-from rlinfer.design.actions import Actions
-from rlinfer.design.build import check_compared_text
-from rlinfer.design.expression import Expression, is_row_wise
-from rlinfer.design.rewriting import Input
-from rlinfer.design.states import States
+from rlinfer.design.formula.expression import Expression, is_row_wise
+from rlinfer.design.formula.rewriting import Input
+from rlinfer.design.table.actions import Actions
+from rlinfer.design.table.build import check_compared_text
+from rlinfer.design.table.states import States
 from rlinfer.errors import RLInferError, counted, listed
 from rlinfer.policies.base import Policy, certain
 

@@ -8,10 +8,10 @@ from typing import Any, Protocol, runtime_checkable
 import numpy as np
 import pandas as pd
 
-from rlinfer.design.actions import Actions
-from rlinfer.design.expression import Expression
-from rlinfer.design.names import Names
-from rlinfer.design.rewriting import Input
+from rlinfer.design.formula.expression import Expression
+from rlinfer.design.formula.names import Names
+from rlinfer.design.formula.rewriting import Input
+from rlinfer.design.table.actions import Actions
 from rlinfer.errors import RLInferError, listed, shown
 from rlinfer.policies.base import Policy
 from rlinfer.policies.kinds import TRUTH_VALUES, Called, Computed, Constant, Mixture

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator, Sequence
 from functools import partial
 
-from rlinfer.reports.layout import Panel, panels
+from rlinfer.reports.alignment import Panel, panels
 from rlinfer.reports.numbers import Number
 from rlinfer.reports.table import Cell, Facts, Table, split_code
 from rlinfer.reports.tex import FALLBACK, escape, measure

@@ -4,7 +4,7 @@ import unicodedata
 from collections.abc import Iterator, Sequence
 from itertools import zip_longest
 
-from rlinfer.reports.layout import GAP, Panel, panels, span
+from rlinfer.reports.alignment import GAP, Panel, panels, span
 from rlinfer.reports.table import Cell, Facts, Table, printable
 
 WIDTH = 88

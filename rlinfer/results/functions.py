@@ -10,9 +10,9 @@ from scipy import sparse
 
 from rlinfer.arguments import number_in
 from rlinfer.arrays import Ints
-from rlinfer.design.sample import Sample
-from rlinfer.design.sieve import Basis, Table
-from rlinfer.design.states import States
+from rlinfer.design.basis import Basis, Cells
+from rlinfer.design.table.sample import Sample
+from rlinfer.design.table.states import States
 from rlinfer.diagnostics.data import beyond_fences, fence_notes
 from rlinfer.diagnostics.health import FULL_SUPPORT, LEAST_DF, LEAST_SUPPORT
 from rlinfer.diagnostics.notes import SMOOTH_BEHAVIOR
@@ -35,7 +35,7 @@ class Functions:
     """Each policy's `pieces`, once for each ordering, or else the reason why it has none."""
 
     sample: Sample
-    basis: Basis | Table
+    basis: Basis | Cells
     settings: Evaluator
     pieces: Mapping[str, Sequence[Pieces] | str]
     learned: Mapping[str, LearnedPolicy]

@@ -10,7 +10,7 @@ from scipy import special
 from statsmodels.stats.contrast import ContrastResults
 
 from rlinfer.arrays import Floats
-from rlinfer.design.names import check_size
+from rlinfer.design.formula.names import check_size
 from rlinfer.errors import RLInferError, listed, shown
 from rlinfer.policies import BEHAVIOR
 from rlinfer.results.inference import Inference

@@ -8,9 +8,9 @@ from scipy import special
 from rlinfer.diagnostics import adequacy, health
 from rlinfer.errors import RLInferError
 from rlinfer.reports import forest_plot
-from rlinfer.reports.plots.checks import Gauge, gauge_plot
+from rlinfer.reports.plots.gauges import Gauge, gauge_plot
 from rlinfer.results.record import Record
-from rlinfer.results.summary import estimates
+from rlinfer.results.tabulation import estimates
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -8,7 +8,7 @@ from rlinfer.errors import RLInferError, counted, shown
 from rlinfer.reports import Cell, Number, Summary, Table
 from rlinfer.results.inference import Comparison
 from rlinfer.results.record import Record
-from rlinfer.results.summary import estimates, rounded
+from rlinfer.results.tabulation import estimates, rounded
 from rlinfer.results.value_results import ValueResults
 
 _TIDY_COLUMNS = ["fit", "policy", "estimate", "std_error", "conf_low", "conf_high"]

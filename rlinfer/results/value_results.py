@@ -18,7 +18,7 @@ from rlinfer.results.functions import Functions
 from rlinfer.results.inference import Comparison
 from rlinfer.results.record import Record
 from rlinfer.results.storage import read_record, write_record
-from rlinfer.results.summary import adjusted, summarise
+from rlinfer.results.tabulation import adjusted, summarise
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

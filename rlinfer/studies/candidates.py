@@ -3,8 +3,8 @@
 from itertools import combinations
 from math import prod
 
-from rlinfer.design.build import Design
-from rlinfer.design.formula import formula_parts
+from rlinfer.design.formula.roles import formula_parts
+from rlinfer.design.table.build import Design
 from rlinfer.errors import RLInferError
 
 _ROWS_FOR_A_FUNCTION = 10

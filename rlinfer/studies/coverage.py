@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from rlinfer.arguments import as_list, number_in, whole_number
-from rlinfer.design.actions import Actions
+from rlinfer.design.table.actions import Actions
 from rlinfer.environments import Environment
 from rlinfer.errors import RLInferError, counted, listed, shown
 from rlinfer.estimators.methods import as_method

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from rlinfer.arrays import Floats
-from rlinfer.design.build import Design
-from rlinfer.design.sample import Sample
-from rlinfer.design.sieve import build_basis
-from rlinfer.design.transitions import Transitions
+from rlinfer.design.basis import build_basis
+from rlinfer.design.table.build import Design
+from rlinfer.design.table.sample import Sample
+from rlinfer.design.table.transitions import Transitions
 from rlinfer.estimators.bellman import solve
 from rlinfer.estimators.cuts import folds_of
 from rlinfer.estimators.reference import Reference

@@ -9,7 +9,7 @@ import pandas as pd
 from scipy import special
 
 from rlinfer.arguments import number_in, whole_number
-from rlinfer.design.actions import Actions
+from rlinfer.design.table.actions import Actions
 from rlinfer.environments import Environment
 from rlinfer.errors import RLInferError
 from rlinfer.policies import named

@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 
 from rlinfer.arguments import number_in, one_of, whole_number
-from rlinfer.design.build import Design
-from rlinfer.design.sieve import Basis, build_basis
-from rlinfer.design.tables import is_dask
+from rlinfer.design.basis import Basis, build_basis
+from rlinfer.design.table.build import Design
+from rlinfer.design.table.frames import is_dask
 from rlinfer.errors import RLInferError, counted, listed, warn
 from rlinfer.estimators.reference import read_reference
 from rlinfer.model import ValueModel

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from rlinfer.arrays import Array, Bools, Floats, Ints
-from rlinfer.design.states import States, StateSpace
-from rlinfer.design.transitions import Transitions
+from rlinfer.design.table.states import States, StateSpace
+from rlinfer.design.table.transitions import Transitions
 from rlinfer.extras import require
 from rlinfer.policies import Policy
 

@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 
 import rlinfer as rl
-from rlinfer.design.sieve import Table, build_basis
+from rlinfer.design.basis import Cells, build_basis
 from tests.shared import failed_checks, quiet_fit
 
 
@@ -96,7 +96,7 @@ def test_discrete_states_get_a_table_unless_it_would_be_empty():
     def coin(rng, size):
         return rng.integers(2, size=size)
 
-    assert isinstance(basis_of(table_of(1_000, a=coin, b=coin, c=coin)), Table)
-    assert isinstance(basis_of(table_of(1_000, a=coin, b=coin), "C(a) * C(b)"), Table)
+    assert isinstance(basis_of(table_of(1_000, a=coin, b=coin, c=coin)), Cells)
+    assert isinstance(basis_of(table_of(1_000, a=coin, b=coin), "C(a) * C(b)"), Cells)
     assert len(basis_of(table_of(1_000, a=coin, b=coin), "C(a) + C(b)").pooled) == 3
     assert len(basis_of(table_of(4_000, **dict.fromkeys("abcdefghijkl", coin))).pooled) == 79

@@ -108,7 +108,7 @@ def test_the_size_of_a_chunk_changes_nothing(awkward, cov_type, monkeypatch):
 
     whole = fit()
     for module in ("states", "transitions"):
-        monkeypatch.setattr(f"rlinfer.design.{module}.CHUNK", 97)
+        monkeypatch.setattr(f"rlinfer.design.table.{module}.CHUNK", 97)
     chunked = fit()
     assert_same(whole, chunked, 1e-9)
     pd.testing.assert_frame_equal(whole.diagnostics, chunked.diagnostics, rtol=1e-6)

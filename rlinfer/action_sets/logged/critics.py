@@ -8,10 +8,10 @@ import numpy as np
 import pandas as pd
 
 from rlinfer.arrays import Floats
-from rlinfer.design.actions import Actions
-from rlinfer.design.expression import is_row_wise
-from rlinfer.design.sample import Sample
-from rlinfer.design.states import States
+from rlinfer.design.formula.expression import is_row_wise
+from rlinfer.design.table.actions import Actions
+from rlinfer.design.table.sample import Sample
+from rlinfer.design.table.states import States
 from rlinfer.errors import RLInferError, counted, listed, shown
 from rlinfer.learners import FQI, GGQ, LearnedPolicy, QFunction, Trainer
 from rlinfer.learners.q_function import Greedy

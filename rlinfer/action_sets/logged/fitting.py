@@ -6,12 +6,12 @@ from dataclasses import replace
 from typing import Any
 
 from rlinfer.action_sets.logged.policy import read_selector
+from rlinfer.action_sets.logged.procedure import Procedure, SetOptions
 from rlinfer.action_sets.logged.results import ActionSetResults
-from rlinfer.action_sets.logged.study import Settings, Study
 from rlinfer.arguments import number_in, whole_number
-from rlinfer.design.layout import Layout
-from rlinfer.design.sieve import EXPONENT
-from rlinfer.design.tables import as_frame, as_table
+from rlinfer.design.basis import EXPONENT
+from rlinfer.design.table.frames import as_frame, as_table
+from rlinfer.design.table.layout import Layout
 from rlinfer.errors import warn
 from rlinfer.model.options import Options
 from rlinfer.progress import Progress, progress_bar
@@ -86,7 +86,7 @@ def fit_action_sets(
     )
     if threshold_step is not None:
         threshold_step = number_in("threshold_step", threshold_step, 0, math.inf)
-    settings = Settings(
+    settings = SetOptions(
         target,
         number_in("alpha", alpha, 0, 1),
         None if cap is None else whole_number("cap", cap),
@@ -97,7 +97,7 @@ def fit_action_sets(
     layout = Layout(terminal, available, next_state, step, max_gap, missing)
     with progress_bar(progress, "Action sets", 3, "part") as bar:
         table = as_frame(as_table(data), "data")
-        study = Study(table, formula, layout, settings, replace(options, progress=False))
+        study = Procedure(table, formula, layout, settings, replace(options, progress=False))
         results = study.run(bar.update)
     for note in results._notes:
         if note.failed:

@@ -6,11 +6,11 @@ import numpy as np
 import pandas as pd
 
 from rlinfer.arrays import Ints
-from rlinfer.design.build import Design
-from rlinfer.design.partitions import Partitions
-from rlinfer.design.sample import Sample
-from rlinfer.design.times import choose_spelling, read_times, try_spellings
-from rlinfer.design.transitions import Partition, Transitions
+from rlinfer.design.table.build import Design
+from rlinfer.design.table.partitions import Partitions
+from rlinfer.design.table.sample import Sample
+from rlinfer.design.table.times import choose_spelling, read_times, try_spellings
+from rlinfer.design.table.transitions import Partition, Transitions
 from rlinfer.errors import RLInferError, counted
 from rlinfer.estimators.cuts import Cut, cuts_to_try
 

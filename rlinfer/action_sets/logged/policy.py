@@ -12,8 +12,8 @@ from rlinfer.action_sets.logged.critics import FittedCritic
 from rlinfer.action_sets.selectors import named_selector
 from rlinfer.action_sets.sets import ActionSets, build_sets
 from rlinfer.arrays import Bools, Floats
-from rlinfer.design.rewriting import Input
-from rlinfer.design.states import States, StateSpace
+from rlinfer.design.formula.rewriting import Input
+from rlinfer.design.table.states import States, StateSpace
 from rlinfer.errors import RLInferError, shown
 from rlinfer.learners import LearnedPolicy
 from rlinfer.policies import Policy

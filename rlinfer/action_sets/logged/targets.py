@@ -13,9 +13,9 @@ import pandas as pd
 from rlinfer.action_sets.misses import checked_hits
 from rlinfer.arguments import number_in
 from rlinfer.arrays import Bools, Floats, Ints
-from rlinfer.design.actions import Actions
-from rlinfer.design.names import Names
-from rlinfer.design.transitions import Transitions
+from rlinfer.design.formula.names import Names
+from rlinfer.design.table.actions import Actions
+from rlinfer.design.table.transitions import Transitions
 from rlinfer.errors import RLInferError, counted, listed, shown
 from rlinfer.learners.regressions import check_regressor
 

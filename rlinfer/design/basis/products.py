@@ -9,8 +9,8 @@ from math import prod
 import numpy as np
 
 from rlinfer.arrays import Floats
-from rlinfer.design.sieve.marginals import Indicators, Marginal
-from rlinfer.design.states import States
+from rlinfer.design.basis.marginals import Indicators, Marginal
+from rlinfer.design.table.states import States
 
 Product = tuple[Marginal, ...]
 

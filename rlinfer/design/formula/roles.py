@@ -4,10 +4,10 @@ from collections.abc import Callable, Collection, Hashable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-from rlinfer.design.expression import Expression
-from rlinfer.design.names import Names, check_size, split_outside_brackets
-from rlinfer.design.rewriting import Input
-from rlinfer.design.terms import Term, parse_terms
+from rlinfer.design.formula.expression import Expression
+from rlinfer.design.formula.names import Names, check_size, split_outside_brackets
+from rlinfer.design.formula.rewriting import Input
+from rlinfer.design.formula.terms import Term, parse_terms
 from rlinfer.errors import RLInferError, shown
 
 

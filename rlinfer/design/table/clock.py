@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from rlinfer.arrays import Bools, Floats
-from rlinfer.design.times import Times
+from rlinfer.design.table.times import Times
 from rlinfer.errors import RLInferError, shown
 
 _SECOND = 1e6

@@ -12,7 +12,7 @@ from pandas.api import types
 from pandas.tseries.api import guess_datetime_format
 
 from rlinfer.arrays import Array, Bools
-from rlinfer.design.columns import as_number, distinct
+from rlinfer.design.table.coding import as_number, distinct
 from rlinfer.errors import RLInferError, counted, shown
 
 _DAY_FIRST, _MONTH_FIRST = "day first", "month first"

@@ -6,10 +6,10 @@ from functools import cached_property
 import numpy as np
 
 from rlinfer.arrays import Floats, Ints
-from rlinfer.design.sieve.marginals import Indicators, Line, Spline
-from rlinfer.design.sieve.scales import Scale
-from rlinfer.design.states import Variable
-from rlinfer.design.transitions import Transitions
+from rlinfer.design.basis.marginals import Indicators, Line, Spline
+from rlinfer.design.basis.scales import Scale
+from rlinfer.design.table.states import Variable
+from rlinfer.design.table.transitions import Transitions
 
 _POINT_MASS = 0.2
 

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 from rlinfer.arrays import Ints
-from rlinfer.design.actions import Actions
-from rlinfer.design.linking import Linked
-from rlinfer.design.partitions import Partitions
-from rlinfer.design.rewriting import Input
-from rlinfer.design.sample import add_up
+from rlinfer.design.formula.rewriting import Input
+from rlinfer.design.table.actions import Actions
+from rlinfer.design.table.linking import Linked
+from rlinfer.design.table.partitions import Partitions
+from rlinfer.design.table.sample import add_up
 from rlinfer.errors import RLInferError, counted, shown
 
 

@@ -9,11 +9,11 @@ import numpy as np
 import pandas as pd
 
 from rlinfer.arrays import Array, Bools, Floats, Ints
-from rlinfer.design.clock import count_steps
-from rlinfer.design.columns import Coding, distinct
-from rlinfer.design.faults import Fault
-from rlinfer.design.formula import Formula
-from rlinfer.design.times import Times, read_times
+from rlinfer.design.formula.roles import Formula
+from rlinfer.design.table.clock import count_steps
+from rlinfer.design.table.coding import Coding, distinct
+from rlinfer.design.table.faults import Fault
+from rlinfer.design.table.times import Times, read_times
 
 
 @dataclass(frozen=True)

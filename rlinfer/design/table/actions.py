@@ -11,7 +11,7 @@ import pandas as pd
 
 from rlinfer.arrays import Array, Ints
 from rlinfer.design import limits
-from rlinfer.design.columns import as_number, distinct, in_order, stray_text
+from rlinfer.design.table.coding import as_number, distinct, in_order, stray_text
 from rlinfer.errors import RLInferError, counted, listed, shown
 
 _MOST_FRACTIONAL_LABELS = 25

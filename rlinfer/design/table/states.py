@@ -8,11 +8,11 @@ import numpy as np
 import pandas as pd
 
 from rlinfer.arrays import Array, Bools, Floats
-from rlinfer.design.actions import Actions
-from rlinfer.design.columns import UNSEEN, Coding
-from rlinfer.design.expression import Expression
-from rlinfer.design.rewriting import Input
-from rlinfer.design.tables import as_frame
+from rlinfer.design.formula.expression import Expression
+from rlinfer.design.formula.rewriting import Input
+from rlinfer.design.table.actions import Actions
+from rlinfer.design.table.coding import UNSEEN, Coding
+from rlinfer.design.table.frames import as_frame
 from rlinfer.errors import RLInferError, counted, listed, shown
 
 CHUNK = 8_192

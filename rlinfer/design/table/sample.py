@@ -8,9 +8,9 @@ from typing import Any, TypeVar
 import numpy as np
 
 from rlinfer.arrays import Bools, Ints
-from rlinfer.design.partitions import Partitions
-from rlinfer.design.states import StateSpace
-from rlinfer.design.transitions import Transitions
+from rlinfer.design.table.partitions import Partitions
+from rlinfer.design.table.states import StateSpace
+from rlinfer.design.table.transitions import Transitions
 
 GATHERED = 50_000
 # Whole runs are gathered, so that the Markov check sees each transition's recent past.

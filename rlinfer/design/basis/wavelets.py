@@ -6,9 +6,9 @@ from functools import lru_cache
 import numpy as np
 
 from rlinfer.arrays import Floats
-from rlinfer.design.sieve.marginals import OUTER_KNOT
-from rlinfer.design.sieve.scales import Scale, quantiles
-from rlinfer.design.states import States, Variable
+from rlinfer.design.basis.marginals import OUTER_KNOT
+from rlinfer.design.basis.scales import Scale, quantiles
+from rlinfer.design.table.states import States, Variable
 from rlinfer.extras import require
 
 

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from rlinfer.design import limits
-from rlinfer.design.names import Names
+from rlinfer.design.formula.names import Names
 from rlinfer.errors import RLInferError, nearest
 
 

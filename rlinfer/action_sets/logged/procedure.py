@@ -18,12 +18,12 @@ from rlinfer.action_sets.misses import capacity_note
 from rlinfer.action_sets.selectors import GreedySelector
 from rlinfer.action_sets.sets import gap_scores
 from rlinfer.arrays import Floats, Ints
-from rlinfer.design.build import build_design
-from rlinfer.design.expression import caller_variables
-from rlinfer.design.layout import Layout
-from rlinfer.design.names import Names
-from rlinfer.design.rewriting import Input
-from rlinfer.design.sample import Sample
+from rlinfer.design.formula.expression import caller_variables
+from rlinfer.design.formula.names import Names
+from rlinfer.design.formula.rewriting import Input
+from rlinfer.design.table.build import build_design
+from rlinfer.design.table.layout import Layout
+from rlinfer.design.table.sample import Sample
 from rlinfer.diagnostics.notes import Note
 from rlinfer.errors import RLInferError
 from rlinfer.estimators.methods import IPW
@@ -38,7 +38,7 @@ from rlinfer.results import ValueResults
 
 
 @dataclass(frozen=True)
-class Settings:
+class SetOptions:
     """The arguments that `fit` does not have."""
 
     target: Any
@@ -50,7 +50,7 @@ class Settings:
     step: float | None
 
 
-class Study:
+class Procedure:
     """A table, read and cut into its three parts."""
 
     def __init__(
@@ -58,7 +58,7 @@ class Study:
         table: pd.DataFrame,
         formula: str,
         layout: Layout,
-        settings: Settings,
+        settings: SetOptions,
         options: Options,
     ) -> None:
         self.table, self.settings, self.options = table, settings, options

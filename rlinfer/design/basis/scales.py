@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from rlinfer.arrays import Bools, Floats
-from rlinfer.design.states import States, Variable
+from rlinfer.design.table.states import States, Variable
 
 _VERY_SKEWED = 4.0
 

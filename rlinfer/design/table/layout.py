@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from rlinfer.arguments import one_of
-from rlinfer.design.formula import Formula
-from rlinfer.design.names import Names
+from rlinfer.design.formula.names import Names
+from rlinfer.design.formula.roles import Formula
 from rlinfer.errors import RLInferError, listed, shown
 
 

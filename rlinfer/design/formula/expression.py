@@ -14,8 +14,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from rlinfer.design.names import Names, check_size, quoted
-from rlinfer.design.rewriting import BUILT_IN, Input, Rewriter
+from rlinfer.design.formula.names import Names, check_size, quoted
+from rlinfer.design.formula.rewriting import BUILT_IN, Input, Rewriter
 from rlinfer.errors import RLInferError, shown
 
 Columns = Mapping[Input, pd.Series]

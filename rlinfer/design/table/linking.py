@@ -9,15 +9,16 @@ import numpy as np
 import pandas as pd
 
 from rlinfer.arrays import Bools, Floats, Ints
-from rlinfer.design import account, limits
-from rlinfer.design.actions import Actions
-from rlinfer.design.clock import Clock
-from rlinfer.design.columns import Coding, Survey, distinct
-from rlinfer.design.expression import Expression
-from rlinfer.design.faults import Fault
-from rlinfer.design.formula import Formula
-from rlinfer.design.rewriting import Input
-from rlinfer.design.rows import Rows
+from rlinfer.design import limits
+from rlinfer.design.formula.expression import Expression
+from rlinfer.design.formula.rewriting import Input
+from rlinfer.design.formula.roles import Formula
+from rlinfer.design.table import account
+from rlinfer.design.table.actions import Actions
+from rlinfer.design.table.clock import Clock
+from rlinfer.design.table.coding import Coding, Survey, distinct
+from rlinfer.design.table.faults import Fault
+from rlinfer.design.table.rows import Rows
 
 _CORRECT = "Correct those cells, or make them missing."
 
@@ -37,7 +38,7 @@ class Plan:
 
 
 @dataclass(frozen=True)
-class Findings:
+class Inventory:
     """What a partition reports, so that the table as a whole can be judged."""
 
     faults: list[Fault | None]
@@ -57,7 +58,7 @@ class Linked:
     size: int
     arrays: dict[str, Any]
     labels: list[Any]
-    findings: Findings
+    inventory: Inventory
 
     def __sizeof__(self) -> int:
         arrays = (*self.columns.values(), *self.arrays.values())
@@ -139,10 +140,10 @@ class _Linker:
         lone = complete & (action < 0) & self.same_subject & ~self._ahead(self.same_episode)
         marks = self.terminal, self.terminal & ~used, self.terminal & self._ahead(lone)
         endings = account.Endings(*(int(np.count_nonzero(mark)) for mark in marks))
-        findings = Findings(
+        inventory = Inventory(
             self.faults, fates, actions, categories, self.surveys, len(first), endings
         )
-        return Linked(columns, size, arrays, labels, findings)
+        return Linked(columns, size, arrays, labels, inventory)
 
     def _check_cells(self) -> None:
         for name, values in self.rows.columns.items():

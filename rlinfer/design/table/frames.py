@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from rlinfer.design.partitions import DaskPartitions, Partitions
+from rlinfer.design.table.partitions import DaskPartitions, Partitions
 from rlinfer.errors import RLInferError
 from rlinfer.extras import require
 

@@ -10,9 +10,9 @@ import numpy as np
 import pandas as pd
 
 from rlinfer.arrays import Bools
-from rlinfer.design.sieve.marginals import Indicators, Marginal
-from rlinfer.design.sieve.products import Product, all_products, size_of
-from rlinfer.design.sieve.profile import Profile
+from rlinfer.design.basis.marginals import Indicators, Marginal
+from rlinfer.design.basis.products import Product, all_products, size_of
+from rlinfer.design.basis.profile import Profile
 
 MOST_DF = 16
 ROWS_FOR_A_FUNCTION = 12

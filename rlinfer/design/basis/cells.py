@@ -9,13 +9,13 @@ import numpy as np
 
 from rlinfer.arrays import Floats, Ints
 from rlinfer.design import limits
-from rlinfer.design.sample import Sample
-from rlinfer.design.states import States, Variable
-from rlinfer.design.transitions import Transitions
+from rlinfer.design.table.sample import Sample
+from rlinfer.design.table.states import States, Variable
+from rlinfer.design.table.transitions import Transitions
 
 
 @dataclass(frozen=True, eq=False)
-class Table:
+class Cells:
     """The cells in which an action was taken, as sorted `keys`.
 
     It is also a marginal of all its variables at once, for the rare policy that needs a dense one.
@@ -25,7 +25,7 @@ class Table:
     keys: Ints
 
     @classmethod
-    def of(cls, variables: Sequence[Variable], sample: Sample) -> "Table | None":
+    def of(cls, variables: Sequence[Variable], sample: Sample) -> "Cells | None":
         """Find the cells that occur, or return None if they are too many."""
         if prod(len(variable.levels or ()) for variable in variables) >= 2**62:
             return None

@@ -11,8 +11,8 @@ from formulaic.transforms import TRANSFORMS
 from scipy.interpolate import BSpline, CubicSpline, PPoly
 
 from rlinfer.arrays import Floats
-from rlinfer.design.sieve.scales import Scale, quantiles
-from rlinfer.design.states import States, Variable
+from rlinfer.design.basis.scales import Scale, quantiles
+from rlinfer.design.table.states import States, Variable
 from rlinfer.errors import RLInferError
 
 # Beyond the outer knots a natural spline is straight, which steadies it where data are sparse.

@@ -6,13 +6,13 @@ from itertools import chain, product
 from math import prod
 
 from rlinfer.design import limits
-from rlinfer.design.expression import Expression
-from rlinfer.design.sieve.marginals import Borrowed, Line, Marginal, Spline
-from rlinfer.design.sieve.products import Product, all_products
-from rlinfer.design.sieve.profile import Profile
-from rlinfer.design.sieve.scales import Scale
-from rlinfer.design.sieve.wavelets import Wavelet
-from rlinfer.design.terms import BORROWED, Factor, Term
+from rlinfer.design.basis.marginals import Borrowed, Line, Marginal, Spline
+from rlinfer.design.basis.products import Product, all_products
+from rlinfer.design.basis.profile import Profile
+from rlinfer.design.basis.scales import Scale
+from rlinfer.design.basis.wavelets import Wavelet
+from rlinfer.design.formula.expression import Expression
+from rlinfer.design.formula.terms import BORROWED, Factor, Term
 from rlinfer.errors import RLInferError
 
 

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from rlinfer.arrays import Array, Bools, Floats, Ints
-from rlinfer.design.states import CHUNK, States
+from rlinfer.design.table.states import CHUNK, States
 
 _BY_ROW = ("action", "reward", "continues", "subject", "position", "joined", "row")
 

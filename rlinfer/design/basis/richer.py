@@ -5,12 +5,12 @@ from dataclasses import replace
 from itertools import combinations
 
 from rlinfer.design import limits
-from rlinfer.design.expression import Expression
-from rlinfer.design.sample import Sample
-from rlinfer.design.sieve.basis import Basis, profiles_of
-from rlinfer.design.sieve.marginals import Indicators, Line, Marginal, Spline
-from rlinfer.design.sieve.products import Product, Sieve, size_of
-from rlinfer.design.sieve.profile import Profile
+from rlinfer.design.basis.marginals import Indicators, Line, Marginal, Spline
+from rlinfer.design.basis.products import Product, Sieve, size_of
+from rlinfer.design.basis.profile import Profile
+from rlinfer.design.basis.sizing import Basis, profiles_of
+from rlinfer.design.formula.expression import Expression
+from rlinfer.design.table.sample import Sample
 
 _ROWS_FOR_A_FUNCTION = 5
 _MOST_ADDED = 250

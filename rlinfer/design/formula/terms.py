@@ -11,9 +11,9 @@ from formulaic.parser.types import ASTNode
 
 from rlinfer.arguments import one_of, whole_number
 from rlinfer.design import limits
-from rlinfer.design.expression import Expression, parse_tree
-from rlinfer.design.names import Names
-from rlinfer.design.rewriting import BUILT_IN
+from rlinfer.design.formula.expression import Expression, parse_tree
+from rlinfer.design.formula.names import Names
+from rlinfer.design.formula.rewriting import BUILT_IN
 from rlinfer.errors import RLInferError, listed, shown
 
 BORROWED = ("bs", "cr", "cc", "poly")

@@ -6,16 +6,16 @@ import numpy as np
 
 from rlinfer.arrays import Bools
 from rlinfer.design import limits
-from rlinfer.design.expression import Expression
-from rlinfer.design.formula import Formula
-from rlinfer.design.sample import Sample
-from rlinfer.design.sieve.automatic import ROWS_FOR_A_FUNCTION, Choice, Planner
-from rlinfer.design.sieve.cells import Table
-from rlinfer.design.sieve.marginals import Indicators
-from rlinfer.design.sieve.products import Sieve
-from rlinfer.design.sieve.profile import Profile
-from rlinfer.design.sieve.scales import Scale
-from rlinfer.design.sieve.written import too_large, written_products
+from rlinfer.design.basis.automatic import ROWS_FOR_A_FUNCTION, Choice, Planner
+from rlinfer.design.basis.cells import Cells
+from rlinfer.design.basis.marginals import Indicators
+from rlinfer.design.basis.products import Sieve
+from rlinfer.design.basis.profile import Profile
+from rlinfer.design.basis.scales import Scale
+from rlinfer.design.basis.wrapped import too_large, written_products
+from rlinfer.design.formula.expression import Expression
+from rlinfer.design.formula.roles import Formula
+from rlinfer.design.table.sample import Sample
 from rlinfer.errors import counted
 
 EXPONENT = 3 / 7
@@ -40,7 +40,7 @@ class Basis:
     formula: Formula | None = field(default=None, compare=False)
 
     @classmethod
-    def from_table(cls, table: Table, actions: int) -> "Basis":
+    def from_table(cls, table: Cells, actions: int) -> "Basis":
         sieve = Sieve.of([(table,)] if table.variables else [])
         return cls((sieve,) * actions, sieve, describe(table)).within_limits()
 
@@ -53,7 +53,7 @@ class Basis:
         return self
 
 
-def describe(basis: Basis | Table) -> str:
+def describe(basis: Basis | Cells) -> str:
     if isinstance(basis, Basis):
         return basis.description
     return (
@@ -67,7 +67,7 @@ def profiles_of(sample: Sample) -> dict[Expression, Profile]:
     return {key: Profile(item, rows, complete) for key, item in sample.space.variables.items()}
 
 
-def build_basis(formula: Formula, sample: Sample, exponent: float = EXPONENT) -> Basis | Table:
+def build_basis(formula: Formula, sample: Sample, exponent: float = EXPONENT) -> Basis | Cells:
     """Learn knots and levels from `sample` alone, with a budget of N ** `exponent`."""
     table = _table(formula, sample)
     if table is not None:
@@ -86,7 +86,7 @@ def smaller_basis(basis: Basis, sample: Sample) -> Basis | None:
     return smaller if max(map(len, smaller.by_action)) < size else None
 
 
-def _table(formula: Formula, sample: Sample) -> Table | None:
+def _table(formula: Formula, sample: Sample) -> Cells | None:
     """Return the table of cells, if the state is discrete and the formula asks for all of them."""
     variables = sample.space.variables
     for key, variable in variables.items():
@@ -99,7 +99,7 @@ def _table(formula: Formula, sample: Sample) -> Table | None:
     )
     if not written and len(formula.plain) < len(variables):
         return None
-    table = Table.of(list(variables.values()), sample)
+    table = Cells.of(list(variables.values()), sample)
     if table is None or written or len(variables) < 3:
         return table
     # Many discrete variables leave most cells all but empty; pairwise products then do better.

@@ -11,25 +11,25 @@ import numpy as np
 import pandas as pd
 
 from rlinfer.design import limits
-from rlinfer.design.account import Account, Endings
-from rlinfer.design.actions import Actions
-from rlinfer.design.availability import settle_availability
-from rlinfer.design.clock import Clock, choose_clock
-from rlinfer.design.columns import Coding, Survey, Use
-from rlinfer.design.expression import Columns, Expression
-from rlinfer.design.faults import raise_first
-from rlinfer.design.formula import Formula, parse_formula
-from rlinfer.design.layout import Layout
-from rlinfer.design.linking import Linked, Plan, link
-from rlinfer.design.names import Names
-from rlinfer.design.partitions import Partitions
-from rlinfer.design.rewriting import Input
-from rlinfer.design.rows import Rows, arrange
-from rlinfer.design.sample import Sample, add_up
-from rlinfer.design.states import PROBE_ROWS, States, StateSpace, Variable
-from rlinfer.design.tables import by_subject, is_dask
-from rlinfer.design.times import choose_spelling, try_spellings
-from rlinfer.design.transitions import Partition
+from rlinfer.design.formula.expression import Columns, Expression
+from rlinfer.design.formula.names import Names
+from rlinfer.design.formula.rewriting import Input
+from rlinfer.design.formula.roles import Formula, parse_formula
+from rlinfer.design.table.account import Account, Endings
+from rlinfer.design.table.actions import Actions
+from rlinfer.design.table.availability import settle_availability
+from rlinfer.design.table.clock import Clock, choose_clock
+from rlinfer.design.table.coding import Coding, Survey, Use
+from rlinfer.design.table.faults import raise_first
+from rlinfer.design.table.frames import by_subject, is_dask
+from rlinfer.design.table.layout import Layout
+from rlinfer.design.table.linking import Linked, Plan, link
+from rlinfer.design.table.partitions import Partitions
+from rlinfer.design.table.rows import Rows, arrange
+from rlinfer.design.table.sample import Sample, add_up
+from rlinfer.design.table.states import PROBE_ROWS, States, StateSpace, Variable
+from rlinfer.design.table.times import choose_spelling, try_spellings
+from rlinfer.design.table.transitions import Partition
 from rlinfer.errors import RLInferError, counted, listed, shown
 
 MOST_DISCRETE_VALUES = 5
@@ -89,9 +89,9 @@ def build_design(
     )
     linked = rows.map(partial(link, plan))
     del rows
-    findings = linked.collect(lambda part: part.findings)
-    raise_first(found.faults for found in findings)
-    fates = {fate: sum(found.fates[fate] for found in findings) for fate in findings[0].fates}
+    inventories = linked.collect(lambda part: part.inventory)
+    raise_first(found.faults for found in inventories)
+    fates = {fate: sum(found.fates[fate] for found in inventories) for fate in inventories[0].fates}
     account = Account({fate: count for fate, count in (fates | unplaced).items() if count})
     if not account.used:
         raise RLInferError(
@@ -99,13 +99,13 @@ def build_design(
             f"Each needs two rows of one `{formula.id}`, one step apart; check the id, the time "
             "and `step`, or use `next_state` or `terminal` if a row holds a whole transition."
         )
-    counts = sum((found.actions for found in findings), Counter[Any]())
-    actions = Actions.of(formula.action.text, counts, findings[0].categories)
+    counts = sum((found.actions for found in inventories), Counter[Any]())
+    actions = Actions.of(formula.action.text, counts, inventories[0].categories)
     space = StateSpace(
         codings={key: replace(codings[key.column], name=key.name) for key in carried},
         inputs=formula.state_inputs,
         variables={
-            item: _variable(item, codings, [found.surveys for found in findings])
+            item: _variable(item, codings, [found.surveys for found in inventories])
             for item in formula.variables
         },
         actions=actions,
@@ -113,8 +113,8 @@ def build_design(
     )
     space = _with_levels(space, formula, linked)
     parts = linked.map(partial(_partition, space))
-    episodes = sum(found.episodes for found in findings)
-    endings = add_up(found.endings for found in findings)
+    episodes = sum(found.episodes for found in inventories)
+    endings = add_up(found.endings for found in inventories)
     return Design(formula, layout, clock, account, episodes, parts, Sample(space, parts), endings)
 
 

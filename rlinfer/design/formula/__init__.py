@@ -1,0 +1,1 @@
+"""The formula: its names, expressions and terms, and the roles that it gives to columns."""

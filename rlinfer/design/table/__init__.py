@@ -1,0 +1,1 @@
+"""The table: checked, coded, joined into transitions and held in partitions."""
