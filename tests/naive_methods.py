@@ -1,0 +1,146 @@
+"""DRL, IPW, AIPW, SAVE and the learners, written row by row. They share no code with rlinfer.
+
+All use the features (1, x1, x2) for each of two actions. A policy gives a row's probabilities.
+"""
+
+from collections import namedtuple
+
+import numpy as np
+
+from tests.naive import naive_fit
+
+Step = namedtuple("Step", "id row action reward after")
+LINEAR = "reward ~ linear(x1) + linear(x2) | action | id | t"
+
+
+def phi(row):
+    return np.array([1.0, row["x1"], row["x2"]])
+
+
+def xi(step):
+    return np.kron(np.eye(2)[step.action], phi(step.row))
+
+
+def steps_of(data):
+    rows = data.sort_values(["id", "t"]).to_dict("records")
+    return [
+        Step(row["id"], row, int(row["action"]), row["reward"], after)
+        for row, after in zip(rows, rows[1:], strict=False)
+        if row["id"] == after["id"]
+    ]
+
+
+def first_rows(data):
+    return data.sort_values(["id", "t"]).groupby("id").head(1).to_dict("records")
+
+
+def folds(steps, count, seed):
+    """Yield each fold's steps, and the others."""
+    ids = sorted({step.id for step in steps})
+    fold = dict(zip(ids, np.random.default_rng(seed).permutation(len(ids)) % count, strict=True))
+    for k in range(count):
+        yield [s for s in steps if fold[s.id] == k], [s for s in steps if fold[s.id] != k]
+
+
+class Critic:
+    def __init__(self, steps, policy, gamma):
+        self.policy, self.gamma = policy, gamma
+        matrix = sum(np.outer(xi(s), xi(s) - gamma * self.loading(s.after)) for s in steps)
+        self.beta = np.linalg.solve(matrix, sum(xi(s) * s.reward for s in steps))
+
+    def loading(self, row):
+        return np.kron(self.policy(row), phi(row))
+
+    def value(self, row):
+        return self.loading(row) @ self.beta
+
+    def residual(self, step):
+        return step.reward + self.gamma * self.value(step.after) - xi(step) @ self.beta
+
+
+def drl(data, policy, gamma, count, seed=0):
+    """Return the value and its variance, from the first states and with logged propensities."""
+    steps, starts = steps_of(data), first_rows(data)
+    corrections, values = [], np.zeros(len(starts))
+
+    def ratio(step):
+        return policy(step.row)[step.action] / step.row["propensity"]
+
+    for held, training in folds(steps, count, seed):
+        critic = Critic(training, policy, gamma)
+        matrix = sum(
+            ratio(s) * np.outer(phi(s.row), phi(s.row) - gamma * phi(s.after)) for s in training
+        )
+        occupancy = np.linalg.solve(matrix.T, np.mean([phi(row) for row in starts], axis=0))
+        scale = len(training) / len(steps)
+        corrections += [
+            scale * (phi(s.row) @ occupancy) * ratio(s) * critic.residual(s) for s in held
+        ]
+        values += len(held) / len(steps) * np.array([critic.value(row) for row in starts])
+    variance = np.sum(np.square(corrections)) + values.var(ddof=1) / len(starts)
+    return values.mean() + sum(corrections), variance
+
+
+def importance_weighting(data, policy, gamma, count=None, seed=0):
+    """Return each subject's term of IPW, or of AIPW if there is a `count` of folds."""
+    steps, terms = steps_of(data), {}
+    for held, training in folds(steps, count, seed) if count else [(steps, None)]:
+        critic = training and Critic(training, policy, gamma)
+        for step in held:
+            if step.id not in terms:
+                terms[step.id], weight = critic.value(step.row) if critic else 0.0, 1 / gamma
+            weight *= gamma * policy(step.row)[step.action] / step.row["propensity"]
+            terms[step.id] += weight * (critic.residual(step) if critic else step.reward)
+    return np.array(list(terms.values()))
+
+
+def regress(steps, targets):
+    """Return each action's least-squares coefficients, as rows."""
+    return np.linalg.lstsq(np.array([xi(s) for s in steps]), targets, rcond=None)[0].reshape(2, -1)
+
+
+def fitted_q(halves, gamma, iterations):
+    """Iterate from the mean reward's value. With two halves, each values the other's choice."""
+    rewards = [step.reward for half in halves for step in half]
+    ahead = [np.full(len(half), np.mean(rewards) / (1 - gamma)) for half in halves]
+    for _ in range(iterations):
+        fits = [
+            regress(half, [s.reward for s in half] + gamma * values)
+            for half, values in zip(halves, ahead, strict=True)
+        ]
+        ahead = [
+            np.array([(other @ phi(s.after))[np.argmax(own @ phi(s.after))] for s in half])
+            for half, own, other in zip(halves, fits, fits[::-1], strict=True)
+        ]
+    return np.mean(fits, axis=0)
+
+
+def random_halves(steps, seed=0):
+    """Shuffle each action's steps, and deal them out in turn."""
+    draws = np.random.default_rng(seed).random(len(steps))
+    order = sorted(range(len(steps)), key=lambda i: (steps[i].action, draws[i]))
+    return [[steps[i] for i in order[half::2]] for half in (0, 1)]
+
+
+def projected_error(steps, coefficients, gamma):
+    """The objective of greedy gradient Q-learning."""
+    total = sum(
+        xi(s) * (s.reward + gamma * max(coefficients @ phi(s.after)) - xi(s) @ coefficients.ravel())
+        for s in steps
+    )
+    return total @ np.linalg.solve(sum(np.outer(xi(s), xi(s)) for s in steps), total)
+
+
+def save(data, blocks, learn, gamma, reference, weights):
+    """Return SAVE's value and variance. `blocks` lists each block's ids."""
+    values, variances, shares = [], [], []
+    for k in range(1, len(blocks)):
+        earlier, own = data[data.id.isin(np.concatenate(blocks[:k]))], data[data.id.isin(blocks[k])]
+        policy = learn(earlier)
+        fit, past = (naive_fit(t, phi, policy, gamma, reference=reference) for t in (own, earlier))
+        source = past if weights == "past" else fit
+        values.append(fit.value)
+        variances.append(fit.variance("HC2"))
+        shares.append(len(fit.by_row) / np.sqrt(len(source.by_row) * source.variance("HC2")))
+    shares = np.array(shares) / sum(shares)
+    return shares @ values, shares**2 @ variances
