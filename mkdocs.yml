@@ -68,6 +68,7 @@ nav:
       - Checks: checks.md
       - Simulation studies: studies.md
       - On-policy evaluation: online.md
+      - Your own estimator or learner: extending.md
   - Action sets:
       - Action sets: action-sets.md
       - Finite MDPs: finite-mdps.md

@@ -13,11 +13,14 @@ from rlinfer.action_sets import (
     fit_action_sets,
 )
 from rlinfer.errors import RLInferError, RLInferWarning
-from rlinfer.estimators.methods import AIPW, DRL, IPW
+from rlinfer.estimators.drl import DRL
+from rlinfer.estimators.estimand import Estimand
+from rlinfer.estimators.estimate import Estimate, Estimator
+from rlinfer.estimators.importance import AIPW, IPW
 from rlinfer.estimators.optimal import Optimal
 from rlinfer.files import read_table
 from rlinfer.finite import FiniteMDP
-from rlinfer.learners import FQI, GGQ, DoubleFQI, LearnedPolicy
+from rlinfer.learners import FQI, GGQ, DoubleFQI, LearnedPolicy, Learner
 from rlinfer.model import ValueModel, fit
 from rlinfer.online import OnlineEvaluation
 from rlinfer.policies import always, epsilon_greedy, randomized, rule
@@ -39,8 +42,12 @@ __all__ = [
     "ActionSetResults",
     "Comparison",
     "DoubleFQI",
+    "Estimand",
+    "Estimate",
+    "Estimator",
     "FiniteMDP",
     "LearnedPolicy",
+    "Learner",
     "OnlineEvaluation",
     "Optimal",
     "RLInferError",

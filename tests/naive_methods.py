@@ -4,6 +4,7 @@ All use the features (1, x1, x2) for each of two actions. A policy gives a row's
 """
 
 from collections import namedtuple
+from itertools import pairwise
 
 import numpy as np
 
@@ -25,7 +26,7 @@ def steps_of(data):
     rows = data.sort_values(["id", "t"]).to_dict("records")
     return [
         Step(row["id"], row, int(row["action"]), row["reward"], after)
-        for row, after in zip(rows, rows[1:], strict=False)
+        for row, after in pairwise(rows)
         if row["id"] == after["id"]
     ]
 

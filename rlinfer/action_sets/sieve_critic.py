@@ -13,11 +13,11 @@ from rlinfer.arrays import Array, Floats
 from rlinfer.design.basis import Basis, Cells, build_basis
 from rlinfer.design.basis.span import Span
 from rlinfer.design.formula.expression import caller_variables
+from rlinfer.design.horizons import value_range
 from rlinfer.design.table.build import Design, build_design
 from rlinfer.design.table.frames import as_frame
 from rlinfer.design.table.layout import Layout
 from rlinfer.errors import RLInferError, shown
-from rlinfer.learners.iteration import value_range
 
 
 class SieveCritic:
@@ -62,7 +62,7 @@ class SieveCritic:
         design = _design_of_states(terms, states)
         basis = build_basis(design.formula, design.sample)
         self._space = design.space
-        self._sieve = (Basis.from_table(basis, 1) if isinstance(basis, Cells) else basis).pooled
+        self._sieve = (Basis.from_cells(basis, 1) if isinstance(basis, Cells) else basis).pooled
         # Features that are orthonormal over the typical states make a unit ridge one transition.
         features = self._sieve.features(design.sample.gather().states)
         self._whitening = Span.of(features @ features.T / features.shape[1]).basis

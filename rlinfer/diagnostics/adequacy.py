@@ -7,21 +7,20 @@ import numpy as np
 from scipy import special
 
 from rlinfer.arrays import Floats
-from rlinfer.design.basis import Basis, Cells
+from rlinfer.design import Basis, Cells, Sample, States, Transitions, add_up
 from rlinfer.design.basis.richer import richer_basis
-from rlinfer.design.table.sample import Sample, add_up
-from rlinfer.design.table.states import States
-from rlinfer.design.table.transitions import Transitions
 from rlinfer.diagnostics.markov import Scores, markov_scores
-from rlinfer.diagnostics.notes import Note, naming
-from rlinfer.estimators.bellman import solve
-from rlinfer.estimators.estimate import SieveEstimate, average
-from rlinfer.estimators.sequential import Evaluator
+from rlinfer.estimators.estimand import Estimand
+from rlinfer.estimators.estimate import Estimate, Fit
+from rlinfer.estimators.sandwich import LEAST_UNEXPLAINED
+from rlinfer.estimators.sieve_estimator import SieveEstimator
+from rlinfer.finding import Finding
 
 # The chance of a false alarm in one call, shared among its policies.
 BASIS_LEVEL, SUBJECT_LEVEL, MEMORY_LEVEL = 0.025, 0.01, 0.015
 # A change that is small beside the standard error costs no coverage, however significant.
 _LEAST_CHANGE = 0.5
+# A change that comes with a clearly better fit needs only to be unlikely, not significant.
 _SUGGESTIVE = 0.4
 
 
@@ -38,12 +37,8 @@ class Evidence:
     gain_variance: float
     scores: Scores
 
-    @classmethod
-    def combine(cls, blocks: Sequence["Evidence"], shares: Sequence[float]) -> "Evidence":
-        return add_up(
-            replace(block, change=share * block.change, variance=share**2 * block.variance)
-            for block, share in zip(blocks, shares, strict=True)
-        )
+    def scaled(self, factor: float) -> "Evidence":
+        return replace(self, change=factor * self.change, variance=factor**2 * self.variance)
 
     @property
     def basis_p(self) -> float:
@@ -63,113 +58,90 @@ class Evidence:
 
 
 def gather_evidence(
-    sample: Sample, estimates: Sequence[SieveEstimate], settings: Evaluator, unit: float
-) -> list[Evidence]:
-    """Check estimates that were fitted on `sample`; on a large one, refit them on a part of it."""
-    bases = {id(item.solution.basis): item.solution.basis for item in estimates}
-    found: dict[int, Evidence] = {}
-    for basis in bases.values():
-        chosen = [i for i, item in enumerate(estimates) if item.solution.basis is basis]
-        evidence = _on_one_basis(sample, basis, [estimates[i] for i in chosen], settings, unit)
-        found.update(zip(chosen, evidence, strict=True))
-    return [found[index] for index in range(len(estimates))]
+    estimates: Mapping[str, Estimate], sample: Sample, sieve: SieveEstimator, clustered: bool
+) -> dict[str, Evidence]:
+    """Check every sieve that the estimates rest on. Those on one sample and basis share passes."""
+    census = sample.census
+    unit = (census.highest_reward - census.lowest_reward) or census.unit
+    together: dict[tuple[Sample, int], list[Fit]] = {}
+    for fit in (fit for estimate in estimates.values() for fit in estimate.fits):
+        together.setdefault((fit.sample, id(fit.basis)), []).append(fit)
+    found = {
+        id(fit): evidence.scaled(fit.scale)
+        for fits in together.values()
+        for fit, evidence in zip(fits, _of_fits(fits, sieve, unit, clustered), strict=True)
+    }
+    checked = {name: item.fits for name, item in estimates.items() if item.fits}
+    return {name: add_up(found[id(fit)] for fit in fits) for name, fits in checked.items()}
 
 
-def _on_one_basis(
-    sample: Sample,
-    basis: Basis | Cells,
-    estimates: Sequence[SieveEstimate],
-    settings: Evaluator,
-    unit: float,
+def _of_fits(
+    fits: Sequence[Fit], sieve: SieveEstimator, unit: float, clustered: bool
 ) -> list[Evidence]:
-    policies = [estimate.solution.policy for estimate in estimates]
-    rows = sample.gather()
+    """On a large sample, refit on a part of it."""
+    sample, basis, keys = fits[0].sample, fits[0].basis, [fit.estimand for fit in fits]
+    rows, plain = sample.gather(), {fit.estimand: fit.estimate for fit in fits}
     part = Sample.of(rows)
-
-    def refit(on: Basis | Cells) -> list[SieveEstimate]:
-        solutions = solve(part, on, policies, settings.gamma, settings.ridge)
-        return average(solutions, settings.reference)
-
     if len(rows) < len(sample):
         basis = Cells.of(basis.variables, part) or basis if isinstance(basis, Cells) else basis
-        estimates = refit(basis)
-    effects: Floats = np.zeros((len(estimates), 4))
+        plain = sieve.on_basis(part, keys, basis)
+    effects: Floats = np.zeros((len(keys), 4))
     if isinstance(basis, Basis) and (richer := richer_basis(basis, part)) != basis:
-        effects = _compare(estimates, refit(richer), part, settings, unit)
-    clustered = settings.cov_type == "cluster"
-    scores = (markov_scores(estimate.solution, rows, unit, clustered) for estimate in estimates)
+        effects = _compare(plain, sieve.on_basis(part, keys, richer), part, unit)
+    solutions = (plain[key].summands[0].source.solution for key in keys)
+    scores = (markov_scores(solution, rows, unit, clustered) for solution in solutions)
     return list(map(Evidence, *effects.T, scores))
 
 
 def _compare(
-    plain: Sequence[SieveEstimate],
-    rich: Sequence[SieveEstimate],
-    part: Sample,
-    settings: Evaluator,
-    unit: float,
+    plain: Mapping[Estimand, Estimate], rich: Mapping[Estimand, Estimate], part: Sample, unit: float
 ) -> Floats:
     """Return each policy's change, its variance Σ((w₂ − w₁)e₂)², the gain and its variance."""
-    pairs = list(zip(plain, rich, strict=True))
 
-    def of_pair(chunk: Transitions, pair: Sequence[SieveEstimate]) -> list[float]:
-        weights = [item.solution.instrumented(chunk, item.duals[0])[:, 0] for item in pair]
-        residuals = np.array([item.solution.residuals(chunk) for item in pair])
-        unexplained = np.clip([1 - item.solution.leverage(chunk) for item in pair], 0.05, None)
+    def of_rows(chunk: Transitions, key: Estimand) -> list[float]:
+        both = [each[key].summands[0].source.contribution(chunk) for each in (plain, rich)]
+        residuals, weights = np.array([c.residual for c in both]), [c.weight[:, 0] for c in both]
+        unexplained = np.maximum([1 - c.leverage() for c in both], LEAST_UNEXPLAINED)
         variance = np.sum(np.square((weights[1] - weights[0]) * residuals[1]) / unexplained[1])
         before, after = np.square(residuals / unit / unexplained.clip(min=0.7))
         return [variance, np.sum(before - after), np.sum(np.square(before - after))]
 
-    def of_starts(states: States) -> Floats:
-        return np.array(
-            [np.sum((b.deviations(states) - a.deviations(states)) ** 2) for a, b in pairs]
-        )
+    def of_starts(key: Estimand) -> float:
+        def squares(states: States) -> float:
+            return float(np.sum((rich[key] - plain[key]).deviations(states) ** 2))
 
-    sums = part.total(lambda chunk: np.array([of_pair(chunk, pair) for pair in pairs]))
-    if settings.reference.sampled:
-        sums[:, 0] += settings.reference.total(of_starts) / settings.reference.size**2
-    return np.column_stack([[second.value - first.value for first, second in pairs], sums])
+        return key.reference.total(squares) / key.reference.size**2 if key.reference.sampled else 0
+
+    sums = part.total(lambda chunk: np.array([of_rows(chunk, key) for key in plain]))
+    sums[:, 0] += list(map(of_starts, plain))
+    return np.column_stack([[rich[key].value - plain[key].value for key in plain], sums])
 
 
-def adequacy_notes(
+def adequacy_findings(
     evidence: Mapping[str, Evidence], std_errors: Mapping[str, float], clustered: bool
-) -> Iterator[Note]:
-    """Yield one note for each of these checks that some policy fails."""
+) -> Iterator[Finding]:
     policies = len(evidence)
-    if failing := {
-        name: found
+    coarse = [
+        Finding("basis", name, found.change)
         for name, found in evidence.items()
         if found.doubts_basis(std_errors[name], BASIS_LEVEL / policies)
-    }:
-        moves = naming(failing, lambda found: f"by {found.change:+.3g}")
-        yield Note(
-            "basis",
-            f"Basis: more knots and products move the value of {moves}, so the basis is too "
-            "coarse and the interval may miss. Raise `df`, add te() of the variables that act "
-            "together, or see rl.select_basis.",
-        )
-    first = " A coarse basis can cause this too, so mend that first." * bool(failing)
-    tests = {name: found.scores.p_values() for name, found in evidence.items()}
-    if failing_p := {name: p for name, (p, _) in tests.items() if p < SUBJECT_LEVEL / policies}:
-        remedy = (
-            "The clustered standard errors allow for that, but not for any bias from it; baseline "
-            "covariates in the state would."
-            if clustered
-            else 'Use cov_type="cluster", and add baseline covariates to the state.'
-        )
-        yield Note(
-            "markov",
-            f"Markov check: subjects differ in lasting ways that the state does not hold, under "
-            f"{naming(failing_p, _p)}. {remedy}{first}",
-            failed=not clustered,
-        )
-    if failing_p := {name: p for name, (_, p) in tests.items() if p < MEMORY_LEVEL / policies}:
-        yield Note(
-            "markov",
-            f"Markov check: the previous step predicts what the state does not, under "
-            f"{naming(failing_p, _p)}, so the value may be biased. Add lag() of the state, action "
-            f"or reward to the state.{first}",
-        )
+    ]
+    yield from coarse
+    first = " A coarse basis can cause this too, so mend that first." * bool(coarse)
+    differ = (
+        "The clustered standard errors allow for that, but not for any bias from it; baseline "
+        "covariates in the state would."
+        if clustered
+        else 'Use cov_type="cluster", and add baseline covariates to the state.'
+    )
+    for name, found in evidence.items():
+        if (p := found.scores.p_values()[0]) < SUBJECT_LEVEL / policies:
+            yield Finding("subjects differ", name, p, differ + first, _p(p), not clustered)
+    for name, found in evidence.items():
+        if (p := found.scores.p_values()[1]) < MEMORY_LEVEL / policies:
+            remedy = "Add lag() of the state, action or reward to the state."
+            yield Finding("memory", name, p, remedy + first, _p(p))
 
 
-def _p(value: float) -> str:
-    return "p < 0.001" if value < 0.001 else f"p = {value:.3f}"
+def _p(value: float) -> dict[str, str]:
+    return {"p": "p < 0.001" if value < 0.001 else f"p = {value:.3f}"}

@@ -5,16 +5,16 @@ from functools import partial
 
 import numpy as np
 
-from rlinfer.design.table.sample import Sample
+from rlinfer.design import Sample
 from rlinfer.design.table.states import States, Variable
-from rlinfer.diagnostics.notes import Note
 from rlinfer.estimators.reference import Reference
+from rlinfer.finding import Finding
 
 # The discounted weight beyond the data, times how far beyond it lies relative to their range.
 _MOST_BEYOND = 0.005
 
 
-def clock_notes(sample: Sample, reference: Reference, gamma: float) -> Iterator[Note]:
+def clock_findings(sample: Sample, reference: Reference, gamma: float) -> Iterator[Finding]:
     rows = sample.gather()
     for variable in sample.space.variables.values():
         if variable.levels is not None or not rows.continues.any():
@@ -30,12 +30,8 @@ def clock_notes(sample: Sample, reference: Reference, gamma: float) -> Iterator[
             weight = partial(_weight_beyond, variable, sign, last, pace, gamma)
             share = reference.total(weight) / reference.size
             if share * pace / (1 - gamma) > _MOST_BEYOND * np.ptp(here):
-                yield Note(
-                    "extrapolation",
-                    f"Extrapolation: `{variable.name}` only {verb}, and about {share:.0%} of the "
-                    "discounted future lies beyond its last value in the data. Take it out of "
-                    "the state, lower `gamma`, or mark the end of the study as `terminal`.",
-                )
+                facts = {"variable": variable.name, "verb": verb}
+                yield Finding("clock in the state", None, share, facts=facts)
 
 
 def _weight_beyond(

@@ -5,74 +5,35 @@ from collections.abc import Iterator
 import numpy as np
 
 from rlinfer.arrays import Ints
-from rlinfer.design.basis import Basis, Cells
-from rlinfer.design.basis.sizing import describe
-from rlinfer.design.table.build import Design
-from rlinfer.design.table.states import States
-from rlinfer.diagnostics.notes import Note
+from rlinfer.design import Basis, Cells, Design, States
 from rlinfer.errors import counted
 from rlinfer.estimators.reference import Reference
+from rlinfer.finding import Finding
 
+# Losing fewer than this share of the transitions seldom moves a value by a standard error.
 MOST_LOST = 0.05
 
 
-def data_notes(design: Design, basis: Basis | Cells, reference: Reference) -> Iterator[Note]:
+def data_findings(design: Design, basis: Basis | Cells, reference: Reference) -> Iterator[Finding]:
     if design.clock.doubt:
-        yield Note("clock", design.clock.doubt)
-    yield from _ending_notes(design, reference)
+        yield Finding("clock", facts={"text": design.clock.doubt})
+    endings = design.endings
+    facts = {"marked": counted(endings.marked, "row"), "column": design.layout.terminal}
+    if endings.unusable > endings.marked / 2:
+        yield Finding("unusable endings", None, endings.unusable, facts=facts)
+    if endings.trailed > endings.marked / 2 and reference.sampled:
+        yield Finding("trailed endings", None, endings.trailed, facts=facts)
     if lost := sum(design.account.losses.values()):
-        share = lost / (lost + design.account.used)
-        yield Note(
-            "lost rows",
-            f"Lost rows: {counted(lost, 'transition')} ({share:.1%}) had a missing value or a gap. "
-            "Dropping them is valid only if, given the state and action, being observed is "
-            "unrelated to the reward and the next state. If it may be related, add its cause to "
-            "the state, or fill the values in.",
-            failed=share > MOST_LOST,
-        )
+        share, facts = lost / (lost + design.account.used), {"rows": counted(lost, "transition")}
+        yield Finding("lost rows", None, share, facts=facts, failed=share > MOST_LOST)
     if isinstance(basis, Cells):
         return
-    in_data = sum(design.parts.collect(lambda part: beyond_fences(basis, part.states)))
-    yield from fence_notes(basis, in_data, "the data")
-    if not np.any(in_data):
-        in_reference = reference.total(lambda states: beyond_fences(basis, states))
-        yield from fence_notes(basis, in_reference, "the reference")
+    held, where = sum(design.parts.collect(lambda p: beyond_fences(basis, p.states))), "the data"
+    if not np.any(held):
+        held, where = reference.total(lambda x: beyond_fences(basis, x)), "the reference"
+    yield from fence_findings(basis, held, where)
     if basis.lacks_pairs:
-        yield Note(
-            "basis",
-            "The data are too few for every pairwise product of the state variables, so the "
-            'basis assumes that the missing ones do not matter. With many variables, method="drl" '
-            "and a tree-based regressor assume less.",
-            failed=False,
-        )
-
-
-def _ending_notes(design: Design, reference: Reference) -> Iterator[Note]:
-    endings, column = design.endings, design.layout.terminal
-    marked = f"of the {counted(endings.marked, 'row')} where `{column}` is true"
-    if endings.unusable > endings.marked / 2:
-        yield Note(
-            "endings",
-            f"Endings: {endings.unusable:,} {marked} lack a state, an action or a reward, so those "
-            "endings were lost. Mark the row whose action and reward are the last, not the state "
-            "that follows it.",
-        )
-    if endings.trailed > endings.marked / 2 and reference.sampled:
-        yield Note(
-            "endings",
-            f"Endings: a row with no action follows {endings.trailed:,} {marked}, and was taken as "
-            "the first state of a new episode. If it is the state in which the process ended, "
-            "remove it.",
-        )
-
-
-def smaller_basis_note(name: str, basis: Basis | Cells) -> Note:
-    return Note(
-        "basis",
-        f"A few extreme states made the equation of `{name}` nearly singular, so it was solved on "
-        f"a smaller basis: {describe(basis)}.",
-        failed=False,
-    )
+        yield Finding("missing products", failed=False)
 
 
 def beyond_fences(basis: Basis, states: States) -> Ints:
@@ -80,13 +41,9 @@ def beyond_fences(basis: Basis, states: States) -> Ints:
     return np.array([np.count_nonzero(scale.held(states)) for scale in basis.scales], dtype=int)
 
 
-def fence_notes(basis: Basis, counts: object, where: str) -> Iterator[Note]:
+def fence_findings(basis: Basis, counts: object, where: str) -> Iterator[Finding]:
     for scale, count in zip(basis.scales, np.asarray(counts), strict=True):
         if count:
-            yield Note(
-                "outliers",
-                f"Outliers: `{scale.variable.name}` lies far outside its bulk in "
-                f"{counted(int(count), 'state')} of {where}, and was held between "
-                f"{scale.fences[0]:.4g} and {scale.fences[1]:.4g}. If those are codes such as 999, "
-                "make them missing; if they are real, transform the variable.",
-            )
+            (low, high), states = scale.fences, counted(int(count), "state")
+            facts = {"variable": scale.variable.name, "states": states, "where": where}
+            yield Finding("outliers", facts=facts | {"low": low, "high": high})

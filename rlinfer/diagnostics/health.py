@@ -1,18 +1,20 @@
 """The checks that need only an estimate and its weights: support, extrapolation, size, range."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
-from rlinfer.design.table.sample import Census
-from rlinfer.diagnostics.notes import Note, naming
-from rlinfer.estimators.covariance import Covariance, WeightSums
-from rlinfer.estimators.estimate import Estimate
-from rlinfer.learners.iteration import value_range
+from rlinfer.estimators.covariance import ROUNDING
+from rlinfer.estimators.estimand import Estimand
+from rlinfer.estimators.sandwich import Joint
+from rlinfer.finding import Finding
 
+# Below the first the stand-ins' bias can show; below the second the value is mostly theirs.
 FULL_SUPPORT, LEAST_SUPPORT = 0.995, 0.9
+# An average of the data has an index of 1, and healthy fits stay below 1.2.
 MOST_EXTRAPOLATION = 2.0
+# With fewer observations than these, t is no guide to a skewed estimate.
 LEAST_EFFECTIVE_SIZE, LEAST_DF = 30, 10
 # A block of SAVE is one of several, so it is given up only well past the point of a warning.
 _HOPELESS_EXTRAPOLATION, _HOPELESS_SIZE = 4.0, 8
@@ -29,24 +31,18 @@ class Health:
     allowed: tuple[float, float]
 
     @classmethod
-    def of(
-        cls,
-        column: int,
-        estimate: Estimate,
-        covariance: Covariance,
-        sums: WeightSums,
-        census: Census,
-        gamma: float,
-    ) -> "Health":
-        """Read off the estimate that is at `column` of a joint covariance."""
+    def of(cls, joint: Joint, estimand: Estimand, column: int = 0) -> "Health":
+        """Read off the estimate that is at `column` of some joint ones."""
+        estimate, covariance = joint.estimates[column], joint.covariance
+        absolute, squared, extrapolation = joint.weights[:, column]
         return cls(
             estimate.value,
             float(np.sqrt(covariance.matrix[column, column])),
             estimate.support,
-            float(sums.extrapolation[column]),
-            float(sums.effective_size[column]),
-            covariance.degrees_of_freedom(np.eye(len(sums.absolute))[column]),
-            value_range(census.lowest_reward, census.highest_reward, gamma, census.has_terminal),
+            extrapolation,
+            absolute**2 / max(squared, np.finfo(float).tiny),
+            covariance.degrees_of_freedom(np.eye(len(joint.estimates))[column]),
+            estimand.horizon.allowed(joint.sample.census),
         )
 
     @property
@@ -54,91 +50,44 @@ class Health:
         return self.support >= LEAST_SUPPORT
 
     @property
-    def is_in_range(self) -> bool:
-        low, high = self.allowed
-        return bool(low - self._rounding <= self.value <= high + self._rounding)
-
-    @property
     def has_variation(self) -> bool:
-        return self.std_error > self._rounding / 1_000
+        return self.std_error > ROUNDING * max(map(abs, self.allowed))
 
     @property
-    def flaw(self) -> str | None:
-        """Why a block with this health cannot be used, if so."""
-        if not self.is_supported:
-            return f"has data for only {max(self.support, 0):.0%} of what the policy does"
+    def excess(self) -> float:
+        """How far the value lies outside what the rewards allow, beyond rounding."""
         low, high = self.allowed
-        # A true value near a bound is often estimated just past it, which is only noise.
-        excess = max(low - self.value, self.value - high) - self._rounding
-        if not excess <= min(3 * self.std_error, high - low):
-            return f"gives {self.value:.4g}, which the rewards do not allow"
-        if not self.extrapolation <= _HOPELESS_EXTRAPOLATION:
-            return f"must extrapolate far (index {self.extrapolation:.1f})"
-        if self.effective_n < _HOPELESS_SIZE:
-            return f"rests on about {self.effective_n:.0f} transitions"
-        return None
+        return max(low - self.value, self.value - high) - 1e-9 * max(abs(low), abs(high))
 
-    @property
-    def _rounding(self) -> float:
-        return 1e-9 * max(map(abs, self.allowed))
-
-
-def unsupported(healths: Mapping[str, Health]) -> str:
-    return (
-        f"Support: there is no estimate for {naming(healths, _support)}, since the data cover "
-        f"under {LEAST_SUPPORT:.0%} of the states and actions to come. Choose a policy nearer to "
-        "what was done, use a coarser state, or declare impossible actions with `available`."
-    )
+    def findings(self, name: str) -> Iterator[Finding]:
+        if not self.is_supported:
+            yield Finding("no support", name, max(self.support, 0), facts={"least": LEAST_SUPPORT})
+            return
+        if self.support < FULL_SUPPORT:
+            yield Finding("support", name, self.support)
+        if self.extrapolation > MOST_EXTRAPOLATION:
+            yield Finding(
+                "extrapolation", name, self.extrapolation, "", {"most": MOST_EXTRAPOLATION}
+            )
+        if not self.has_variation:
+            yield Finding("no variation", name)
+        elif self.effective_n < LEAST_EFFECTIVE_SIZE or self.df < LEAST_DF:
+            yield Finding("thin data", name, self.effective_n, facts={"df": self.df})
+        if not self.excess <= 0:
+            low, high = self.allowed
+            yield Finding("range", name, self.value, facts={"low": low, "high": high})
 
 
-def health_notes(healths: Mapping[str, Health]) -> Iterator[Note]:
-    """Yield one note for each check that some policy fails."""
-    if failing := {name: h for name, h in healths.items() if not h.is_supported}:
-        yield Note("support", unsupported(failing))
-    healths = {name: health for name, health in healths.items() if health.is_supported}
-    if failing := {name: h for name, h in healths.items() if h.support < FULL_SUPPORT}:
-        yield Note(
-            "support",
-            f"Support: some states and actions to come have no data under "
-            f"{naming(failing, _support)}. The actions observed there stand in for them, which "
-            "biases the value. Collect more data, or use a coarser state.",
-        )
-    if failing := {name: h for name, h in healths.items() if h.extrapolation > MOST_EXTRAPOLATION}:
-        yield Note(
-            "extrapolation",
-            f"Extrapolation: the index is above {MOST_EXTRAPOLATION:g} for "
-            f"{naming(failing, lambda h: f'{h.extrapolation:.1f}')}, so the value rests on the "
-            "shape of the basis where there are few data. Choose a policy or a reference nearer "
-            "to the data, lower `gamma`, or take any clock out of the state.",
-        )
-    if failing := {name: h for name, h in healths.items() if _is_thin(h)}:
-        yield Note(
-            "thin data",
-            f"Thin data: few observations carry {naming(failing, _size)}, and the interval may "
-            "be too short. Collect more subjects or times, simplify the state, or give a fixed "
-            "`reference` if the subjects are few.",
-        )
-    if failing := {name: h for name, h in healths.items() if not h.is_in_range}:
-        low, high = next(iter(failing.values())).allowed
-        yield Note(
-            "range",
-            f"Range: the rewards allow values from {low:.4g} to {high:.4g}, which excludes "
-            f"{naming(failing, lambda h: f'{h.value:.4g}')}. Either the reference is far from "
-            "the data, or the equation is nearly singular: use a nearer reference or a smaller "
-            "basis, and failing those a `ridge`.",
-        )
-
-
-def _is_thin(health: Health) -> bool:
-    few = health.effective_n < LEAST_EFFECTIVE_SIZE or health.df < LEAST_DF
-    return few or not health.has_variation
-
-
-def _support(health: Health) -> str:
-    return f"support {max(health.support, 0):.3f}"
-
-
-def _size(health: Health) -> str:
-    if not health.has_variation:
-        return "its residuals do not vary at all"
-    return f"effective size {health.effective_n:,.0f}, {health.df:,.0f} degrees of freedom"
+def flaw_of(block: Joint, estimand: Estimand) -> str | None:
+    """Say why a block of SAVE cannot be used, if so."""
+    health = Health.of(block, estimand)
+    if not health.is_supported:
+        return f"has data for only {max(health.support, 0):.0%} of what the policy does"
+    # A true value near a bound is often estimated just past it, which is only noise.
+    if not health.excess <= min(3 * health.std_error, np.ptp(health.allowed)):
+        return f"gives {health.value:.4g}, which the rewards do not allow"
+    if not health.extrapolation <= _HOPELESS_EXTRAPOLATION:
+        return f"must extrapolate far (index {health.extrapolation:.1f})"
+    if health.effective_n < _HOPELESS_SIZE:
+        return f"rests on about {health.effective_n:.0f} transitions"
+    return None

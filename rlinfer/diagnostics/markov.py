@@ -6,8 +6,8 @@ import numpy as np
 from scipy import special
 
 from rlinfer.arrays import Floats
-from rlinfer.design.table.transitions import Transitions
-from rlinfer.estimators.solution import Solution
+from rlinfer.design import Transitions
+from rlinfer.estimators.sieve import Solution
 
 _MOST_INDICATORS = 10
 _MOST_GROUPS = 3
@@ -60,10 +60,11 @@ def markov_scores(solution: Solution, rows: Transitions, unit: float, clustered:
     chunks = list(rows.chunks())
     residuals = np.concatenate([solution.residuals(chunk) for chunk in chunks]) / unit
     residuals[np.abs(residuals) < 1e-9] = 0.0
-    past = _past(rows, residuals, solution.policy is not None, clustered)
-    pieces = np.split(past, np.cumsum([len(chunk) for chunk in chunks])[:-1])
-    dual = solution.dual(sum(map(solution.gradient, chunks, pieces)))
-    adjusted = past - np.vstack([solution.instrumented(chunk, dual) for chunk in chunks])
+    equation = solution.equation
+    past = _past(rows, residuals, equation.features.policy.is_stated, clustered)
+    pieces = zip(chunks, np.split(past, np.cumsum(list(map(len, chunks)))[:-1]), strict=True)
+    d = solution.S.solve_transposed(sum(equation.D(chunk).T @ z for chunk, z in pieces))
+    adjusted = past - np.vstack([equation.Z(chunk) @ d for chunk in chunks])
     influence, variance = adjusted * residuals[:, None], np.mean(np.square(residuals))
     return Scores(
         total=residuals @ adjusted,

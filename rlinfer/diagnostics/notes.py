@@ -1,36 +1,52 @@
-"""The notes of a summary."""
+"""The notes of a summary, each made from the findings of one cause."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import TypeVar
 
-Finding = TypeVar("Finding")
+from rlinfer.diagnostics.wording import WORDING
+from rlinfer.errors import warn
+from rlinfer.finding import Finding
 
 
 @dataclass(frozen=True)
 class Note:
-    """A note from the `check` of that name. A failed check is also raised as a warning."""
+    """A note from the `check` of that name, about some `policies` or the whole fit."""
 
     check: str
     text: str
     failed: bool = True
+    policies: tuple[str, ...] = ()
 
 
-def naming(findings: Mapping[str, Finding], detail: Callable[[Finding], str]) -> str:
-    """List policies with what was found for each: "`a` (0.97) and `b` (0.95)"."""
-    items = [f"`{name}` ({detail(found)})" for name, found in findings.items()]
-    return " and ".join(filter(None, [", ".join(items[:-1]), items[-1]]))
+def notes_of(findings: Iterable[Finding]) -> list[Note]:
+    """Put findings into words, failures first. What is found of several policies is said once."""
+    alike: dict[tuple[str, str, bool], dict[str | None, Finding]] = {}
+    for finding in findings:
+        sentence = _filled(WORDING[finding.cause].sentence, finding)
+        alike.setdefault((finding.cause, sentence, finding.failed), {})[finding.policy] = finding
+    notes = []
+    for (cause, sentence, failed), group in alike.items():
+        wording = WORDING[cause]
+        each = [f"`{name}`" + _filled(wording.detail, found) for name, found in group.items()]
+        named = " and ".join(filter(None, [", ".join(each[:-1]), each[-1]]))
+        policies = tuple(name for name in group if name is not None)
+        notes.append(Note(wording.check, sentence.replace(_POLICIES, named), failed, policies))
+    return sorted(notes, key=lambda note: not note.failed)
 
 
-ASSUMPTION = Note(
-    "assumption",
-    "The estimates assume that the state holds everything that affects both the action and what "
-    "follows, with the same dynamics for all subjects and times. The data cannot confirm this.",
-    failed=False,
-)
-SMOOTH_BEHAVIOR = Note(
-    "behavior",
-    "At a single state the behavior's value needs a behavior that is smooth in the state. If a "
-    "protocol with a threshold chose the actions, pass that protocol as a policy instead.",
-    failed=False,
-)
+def text_of(*findings: Finding) -> str:
+    return " ".join(note.text for note in notes_of(findings))
+
+
+def warn_of(notes: Iterable[Note]) -> None:
+    for note in notes:
+        if note.failed:
+            warn(note.text)
+
+
+_POLICIES = "\0"
+
+
+def _filled(template: str, finding: Finding) -> str:
+    known = {"policies": _POLICIES, "statistic": finding.statistic, "remedy": finding.remedy}
+    return template.format(**known, **finding.facts)

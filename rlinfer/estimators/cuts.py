@@ -8,8 +8,7 @@ import numpy as np
 import pandas as pd
 
 from rlinfer.arrays import Array, Bools, Ints
-from rlinfer.design.formula.rewriting import Input
-from rlinfer.design.table.sample import Sample, add_up
+from rlinfer.design import Input, Sample, add_up
 from rlinfer.design.table.transitions import Transitions, hash_ids
 from rlinfer.errors import RLInferError, counted
 
@@ -24,6 +23,11 @@ class Cut:
     label: Callable[[Transitions], Ints]
     count: int
     by: str
+
+    @property
+    def by_subjects(self) -> bool:
+        """Whether another order of the subjects would give other blocks."""
+        return self.by in ("subject", "subject and time")
 
     def rows(self, first: int, last: int) -> Callable[[Transitions], Bools]:
         """Return the function that picks blocks `first` to `last`."""

@@ -1,178 +1,148 @@
-"""One policy's Bellman equation on a sieve, and its sums over a chunk of transitions."""
+"""A policy's Bellman equation on any basis: its moments G, C and b, and the rows behind them."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import accumulate, pairwise
+from typing import Any
 
 import numpy as np
 
-from rlinfer.arrays import Bools, Floats, Ints
-from rlinfer.design.basis import Basis, Sieve
-from rlinfer.design.basis.span import Span
-from rlinfer.design.table.states import States
-from rlinfer.design.table.transitions import Transitions
-from rlinfer.estimators.solution import Weigh
+from rlinfer.arrays import Floats
+from rlinfer.design import Basis, Cells, Sample, States, StateSpace, Transitions
+from rlinfer.estimators.cell_features import CellFeatures
+from rlinfer.estimators.features import Features
+from rlinfer.estimators.matrices import Cross, Operator, System, last_column
+from rlinfer.estimators.spline_features import SplineFeatures
 from rlinfer.policies import Policy
 
-# Above this share of a group's rows, picking them out costs more than multiplying the rest by zero.
-_MOSTLY = 0.5
-
-
-@dataclass(frozen=True, eq=False)
-class Group:
-    """The `rows` of a chunk that have one action, with the features `here` and `ahead`."""
-
-    rows: Ints
-    here: Floats
-    ahead: Mapping[Sieve, Floats]
-
-    @cached_property
-    def gram(self) -> Floats:
-        return self.here @ self.here.T
-
 
 @dataclass(frozen=True)
-class Link:
-    """The `rows` of a group whose X′ loads on one `block`, with their weights and features."""
+class Loadings:
+    """Columns u, dense or sparse, that give estimates uᵀβ.
 
-    block: slice
-    rows: Ints | slice
-    weight: Floats
-    here: Floats
-    ahead: Floats
-
-
-@dataclass(frozen=True)
-class Choices:
-    """A policy's probabilities, split by whether the data can tell what follows.
-
-    What falls on an action without data is `moved` to the state's other actions. A state that
-    has none is `stranded`, and takes the mean of Q over all the transitions.
+    In `supported`, whatever falls on a state and action without data is left out. In `full`
+    it is moved to those with data.
     """
 
-    supported: Floats
-    moved: Floats | None = None
-    stranded: Floats | None = None
-
-    @property
-    def full(self) -> Floats:
-        return self.supported if self.moved is None else self.supported + self.moved
+    full: Any
+    supported: Any
 
 
 @dataclass(frozen=True)
 class Moments:
-    """Σξξᵀ by block; Σξ·g·U(X′)ᵀ in its two parts; and Σξ times each of four scalars."""
+    """G, A and b, with ΣZ, ΣZ(1 − g) and the total weight. Those of separate rows add up."""
 
-    grams: list[Floats]
-    supported: Floats
-    moved: Floats | None
-    scalars: Floats
+    G: Any
+    A: Any
+    b: Floats
+    ones: Floats
+    endings: Floats
+    weight: float
+
+    @classmethod
+    def of(cls, features: Features, chunk: Transitions) -> "Moments":
+        weight = chunk.weight * np.ones(len(chunk))
+        columns = np.column_stack([chunk.rewards, np.ones(len(chunk)), 1 - chunk.discount])
+        sums = features.xi(chunk).T @ (weight[:, None] * columns)
+        G, A = features.gram(chunk, chunk.weight), features.cross(chunk, weight * chunk.discount)
+        return cls(G, A, sums[:, :-2], sums[:, -2], sums[:, -1], weight.sum())
 
 
-REWARD, ONE, ENDING, STRANDED = range(4)
-
-
-@dataclass(frozen=True, eq=False)
 class Equation:
-    """The equation of `policy`, or of the behaviour. `spans` are unknown until after a pass."""
+    """`ridge` adds Nλ·Cov(ξ) to S, which leaves the constant alone where λI would not."""
 
-    basis: Basis
-    policy: Policy | None
-    gamma: float
-    spans: tuple[Span, ...] | None = None
+    def __init__(self, features: Features, moments: Moments, ridge: float = 0.0) -> None:
+        self.features, self.moments = features, moments
+        self.Pi, self.Pi_supported = features.Pi(moments.ones / moments.weight), features.Pi(None)
+        self.G, self.C, self.b = moments.G, Cross(moments.A, self.Pi), moments.b
+        if ridge:
+            # Nλ·Cov(ξ) is λG less λ·ΣZ times the mean of ξ, which is the last row of Π.
+            self.G = (1 + ridge) * moments.G
+            self.C = Cross(moments.A + last_column(ridge * moments.ones, moments.A), self.Pi)
+
+    def U(self, states: States) -> Operator:
+        F, Pi = self.features.F(states), self.Pi
+        return Operator(lambda beta: F @ (Pi @ beta), lambda z: Pi.T @ (F.T @ z))
+
+    def Z(self, chunk: Transitions) -> Operator:
+        xi, weight = self.features.xi(chunk), np.reshape(chunk.weight, (-1, 1))
+        return Operator(lambda d: weight * (xi @ d), lambda z: xi.T @ (weight * z))
+
+    def D(self, chunk: Transitions) -> Operator:
+        xi, ahead = self.features.xi(chunk), self.ahead(chunk)
+        return Operator(lambda beta: xi @ beta - ahead @ beta, lambda z: xi.T @ z - ahead.T @ z)
+
+    def ahead(self, chunk: Transitions) -> Operator:
+        """Return g·U(X′) for each transition."""
+        U, g = self.U(chunk.states), chunk.discount[:, None]
+
+        def transposed_times(z: Floats) -> Floats:
+            by_state = np.zeros((len(chunk.states), z.shape[1]))
+            by_state[chunk.following[chunk.continues]] = (g * z)[chunk.continues]
+            return U.T @ by_state
+
+        return Operator(lambda beta: g * (U @ beta)[chunk.following], transposed_times)
+
+    def leverage(self, S: System, chunk: Transitions) -> Floats:
+        return chunk.weight * self.features.leverage(S, chunk)
+
+    def loadings(self, states: States, action: int | None = None) -> Loadings:
+        """Return U(x) for each state, or ξ(x, `action`)."""
+        if action is None:
+            return self._loadings(self.features.F_columns(states))
+        return Loadings(xi := self.features.xi_columns(states, action), xi)
+
+    def total_loading(self, states: States) -> Loadings:
+        return self._loadings(self.features.F(states).T @ np.ones((len(states), 1)))
+
+    def support(self, u: Loadings) -> Floats:
+        """Return the share of the policy's discounted future that has data, for each column."""
+        return np.asarray(u.supported.T @ self._support_coefficients)
+
+    def _loadings(self, F: Any) -> Loadings:
+        return Loadings(self.Pi.T @ F, self.Pi_supported.T @ F)
 
     @cached_property
-    def sieves(self) -> tuple[Sieve, ...]:
-        """The sieve of each block."""
-        return (self.basis.pooled,) if self.policy is None else self.basis.by_action
-
-    @cached_property
-    def blocks(self) -> list[slice]:
-        return [slice(*ends) for ends in pairwise(accumulate(map(len, self.sieves), initial=0))]
-
-    @property
-    def size(self) -> int:
-        return int(self.blocks[-1].stop)
-
-    def covered(self, states: States) -> Bools | None:
-        """Whether each block has data for each state, or None if that is so everywhere."""
-        if not self.sieves[0].known and all(span.is_full for span in self.spans or ()):
-            return None
-        features = [sieve.features(states) for sieve in self.sieves]
-        if self.spans is None:
-            return np.column_stack([values[0] != 0 for values in features])
-        return np.column_stack(list(map(Span.covers, self.spans, features)))
-
-    def choices(self, states: States) -> Choices:
-        return states.remembered(self, lambda: self._choices(states))
-
-    def _choices(self, states: States) -> Choices:
-        policy = self.policy
-        shares = np.ones((len(states), 1)) if policy is None else policy.probabilities(states)
-        covered = self.covered(states)
-        if covered is None or not (lost := (shares * ~covered).sum(axis=1)).any():
-            return Choices(shares)
-        if policy is not None and (available := states.available()) is not None:
-            covered = covered & available
-        options = covered.sum(axis=1)
-        moved = covered * (lost / np.maximum(options, 1))[:, None]
-        return Choices(shares * covered, moved, lost * (options == 0))
-
-    def groups(self, chunk: Transitions) -> Iterator[tuple[int, Group]]:
-        """Yield each action's block and rows. Equations on the same sieves share the groups."""
-        actions = len(self.basis.by_action)
-        sieves = self.sieves * actions if self.policy is None else self.sieves
-        groups = chunk.states.remembered(sieves, lambda: _groups(sieves, chunk))
-        return ((0 if self.policy is None else action, group) for action, group in groups.items())
-
-    def ahead(self, group: Group, weights: Floats) -> Iterator[Link]:
-        """Yield each block that X′ loads on, given its `weights` on all the blocks."""
-        for block, sieve, column in zip(self.blocks, self.sieves, weights.T, strict=True):
-            count = np.count_nonzero(column)
-            if count > _MOSTLY * len(column):
-                yield Link(block, slice(None), column, group.here, group.ahead[sieve])
-            elif count:
-                rows = np.flatnonzero(column)
-                here, ahead = (f.take(rows, axis=1) for f in (group.here, group.ahead[sieve]))
-                yield Link(block, rows, column[rows], here, ahead)
-
-    def moments(self, chunk: Transitions, weigh: Weigh | None) -> Moments:
-        choices, discount = self.choices(chunk.states), self.gamma * chunk.continues
-        stranded = 0.0 if choices.stranded is None else choices.stranded[chunk.following]
-        by_row = np.column_stack(
-            [chunk.reward, np.ones(len(chunk)), 1 - discount, discount * stranded]
-        )
-        weight = np.ones(len(chunk)) if weigh is None else weigh(chunk)
-        grams: list[Floats] = [np.zeros((len(sieve), len(sieve))) for sieve in self.sieves]
-        scalars = np.zeros((self.size, 4))
-        for block, group in self.groups(chunk):
-            here = group.here if weigh is None else group.here * weight[group.rows]
-            grams[block] += group.gram if weigh is None else here @ group.here.T
-            scalars[self.blocks[block]] += here @ by_row[group.rows]
-
-        def cross(shares: Floats) -> Floats:
-            total = np.zeros((self.size, self.size))
-            weights = shares[chunk.following] * (weight * discount)[:, None]
-            for block, group in self.groups(chunk):
-                for link in self.ahead(group, weights[group.rows]):
-                    total[self.blocks[block], link.block] += (
-                        link.here * link.weight
-                    ) @ link.ahead.T
-            return total
-
-        moved = None if choices.moved is None else cross(choices.moved)
-        return Moments(grams, cross(choices.supported), moved, scalars)
+    def _support_coefficients(self) -> Floats:
+        """The reward 1 − g is worth 1, less whatever leaks to where there are no data."""
+        moments, one = self.moments, self.features.constant
+        if not (moments.A @ (self.Pi @ one - self.Pi_supported @ one)).any():
+            return one
+        S: System = moments.G - Cross(moments.A, self.Pi_supported)
+        return S.solve(moments.endings)
 
 
-def _groups(sieves: tuple[Sieve, ...], chunk: Transitions) -> dict[int, Group]:
-    features = {sieve: sieve.features(chunk.states) for sieve in dict.fromkeys(sieves)}
-    groups = {}
-    for action, sieve in enumerate(sieves):
-        rows = np.flatnonzero(chunk.action == action)
-        if len(rows):
-            ahead = {
-                s: values.take(chunk.following[rows], axis=1) for s, values in features.items()
-            }
-            groups[action] = Group(rows, features[sieve].take(chunk.current[rows], axis=1), ahead)
-    return groups
+def equations(
+    sample: Sample, basis: Basis | Cells, policies: Sequence[Policy], ridge: float = 0.0
+) -> list[Equation]:
+    """Sum every policy's moments in one pass, or two if some state lacks an action's data."""
+
+    def one_pass(each: list[Features]) -> dict[Features, Moments]:
+        sums = sample.total(lambda chunk: [Moments.of(features, chunk) for features in each])
+        return dict(zip(each, sums, strict=True))
+
+    first = _features(sample, basis, policies)
+    moments = one_pass(first)
+    final = [features.knowing(moments[features].G) for features in first]
+    if again := [features for features in final if features not in moments]:
+        moments |= one_pass(again)
+    return [Equation(features, moments[features], ridge) for features in final]
+
+
+def _features(sample: Sample, basis: Basis | Cells, policies: Sequence[Policy]) -> list[Features]:
+    if isinstance(basis, Basis):
+        return [SplineFeatures(basis, policy) for policy in policies]
+    by_cell = [policy for policy in policies if _reads_cells_only(policy, sample.space)]
+    found = dict(zip(by_cell, CellFeatures.of(basis, sample, by_cell), strict=True))
+    actions = len(sample.space.actions)
+    return [found.get(p) or SplineFeatures(Basis.from_cells(basis, actions), p) for p in policies]
+
+
+def _reads_cells_only(policy: Policy, space: StateSpace) -> bool:
+    """Whether a state's cell settles all that the policy reads."""
+    settled = {item.inputs[0] for item in space.variables if item.is_column}
+    return all(
+        getattr(part, "space", None) is space
+        or settled.issuperset(space.inputs if part.inputs is None else part.inputs)
+        for part in policy.parts
+    )

@@ -1,131 +1,179 @@
-"""An estimate is a value and its influence."""
+"""An estimate is a value and its influence. Estimates add and scale."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import Any, Protocol
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 
-from rlinfer.arrays import Bools, Floats
-from rlinfer.design.table.states import States
-from rlinfer.design.table.transitions import Transitions
-from rlinfer.estimators.reference import Reference
-from rlinfer.estimators.solution import Loadings, Solution
+from rlinfer.arrays import Bools, Floats, Ints
+from rlinfer.design import Basis, Cells, Sample, States, Transitions
+from rlinfer.errors import RLInferError
+from rlinfer.estimators.estimand import Estimand
+from rlinfer.finding import Finding
 
-_LEAST_UNEXPLAINED = 0.05
+Selector = Callable[[Transitions], Bools]
 
 
 @dataclass(frozen=True)
-class Terms:
-    """Each transition's weight w and influence ψ, with a column for each estimate."""
+class Contribution:
+    """Each transition's `influence` ψ and `weight` w, with a column for each estimate.
 
-    weights: Floats
+    `residual` is there if ψ is the one product w·e. The leverage is computed only on demand.
+    """
+
     influence: Floats
+    weight: Floats
+    residual: Floats | None = None
+    leverage: Callable[[], Floats | float] = float
 
 
-class Estimate(Protocol):
-    """What every estimator returns. Standard errors and tests are computed from this alone."""
+class Source(Protocol):
+    """Where a part of an estimate's error comes from."""
 
-    @property
-    def value(self) -> float: ...
-
-    @property
-    def support(self) -> float:
-        """The share of the policy's discounted future that the data cover."""
-
-    def terms(self, chunk: Transitions, cov_type: str) -> Terms: ...
+    def contribution(self, chunk: Transitions) -> Contribution: ...
 
     def deviations(self, starts: States) -> Floats:
-        """Return how far each starting state moves the estimate, times their number."""
+        """Return each starting state's value, less the mean over the reference."""
 
 
 @dataclass(frozen=True)
-class Piece:
-    """A solution, its `share` in a value function, and the `rows` it was fitted on (or all).
+class Summand:
+    """A source times a `scale`, fitted on all the transitions or on the `rows` picked.
 
     `subjects` is set if those are some of the subjects, whose residuals then sum to about zero.
     """
 
-    solution: Solution
-    share: float = 1.0
-    rows: Callable[[Transitions], Bools] | None = None
+    source: Any
+    scale: float = 1.0
+    rows: Selector | None = None
     subjects: int | None = None
-
-    def terms(self, chunk: Transitions, dual: Floats, cov_type: str) -> Terms:
-        if self.rows is None:
-            return self._own_terms(chunk, dual, cov_type)
-        weights, influence = np.zeros((2, len(chunk), dual.shape[1]))
-        if (rows := self.rows(chunk)).any():
-            own = self._own_terms(chunk.take(rows), dual, cov_type)
-            weights[rows], influence[rows] = own.weights, own.influence
-        return Terms(weights, influence)
-
-    def _own_terms(self, chunk: Transitions, dual: Floats, cov_type: str) -> Terms:
-        weights = self.share * self.solution.instrumented(chunk, dual)
-        residuals = self.solution.residuals(chunk)
-        if cov_type == "HC2":
-            residuals /= np.sqrt(np.maximum(1 - self.solution.leverage(chunk), _LEAST_UNEXPLAINED))
-        elif cov_type == "cluster" and self.subjects is not None:
-            residuals *= np.sqrt(self.subjects / max(self.subjects - 1, 1))
-        return Terms(weights, weights * residuals[:, None])
-
-
-def joint_terms(
-    pieces: Sequence[Piece], duals: Sequence[Floats], chunk: Transitions, cov_type: str
-) -> Terms:
-    each = [piece.terms(chunk, dual, cov_type) for piece, dual in zip(pieces, duals, strict=True)]
-    if len(each) == 1:
-        return each[0]
-    weights: Any = sum(terms.weights for terms in each)
-    influence: Any = sum(terms.influence for terms in each)
-    return Terms(weights, influence)
 
 
 @dataclass(frozen=True)
-class SieveEstimate:
-    """A weighted sum of solved value functions, averaged over a reference."""
+class Fit:
+    """A solved sieve that an estimate rests on, for the checks that refit it."""
 
-    pieces: tuple[Piece, ...]
-    duals: tuple[Floats, ...]
+    estimand: Estimand
+    estimate: "Estimate"
+    sample: Sample
+    basis: Basis | Cells
+    scale: float = 1.0
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """What an `Estimator` returns. Standard errors and tests are computed from this alone.
+
+    `support` is the share of the policy's future that the data cover. An estimate with no
+    `summands` has no value, and its `findings` say why.
+
+    Examples
+    --------
+    >>> (2 * Estimate(3.0) - Estimate(1.0)).value
+    5.0
+    """
+
     value: float
-    support: float
+    summands: tuple[Summand, ...] = ()
+    support: float = 1.0
+    fits: tuple[Fit, ...] = ()
+    findings: tuple[Finding, ...] = ()
 
     @classmethod
-    def combine(cls, parts: Sequence["SieveEstimate"], pieces: Sequence[Piece]) -> "SieveEstimate":
-        """Join estimates of one piece each, giving them the shares and rows of `pieces`."""
-        shares = np.array([piece.share for piece in pieces])
-        value = shares @ [part.value for part in parts]
-        support = np.average([part.support for part in parts], weights=np.abs(shares))
-        return cls(tuple(pieces), tuple(part.duals[0] for part in parts), value, support)
+    def of_rows(
+        cls,
+        value: float,
+        rows: Transitions,
+        influence: Floats,
+        weight: Floats | None = None,
+        deviations: Callable[[States], Floats] | None = None,
+    ) -> "Estimate":
+        """Build from each of `rows`' influence, whose sum is the estimate's error.
+
+        `weight` gives the effective size. If the value is a mean over the reference's states,
+        `deviations` gives each state's term less that mean.
+        """
+        weight = np.full(len(rows), np.nan) if weight is None else weight
+        if np.shape(influence) != (len(rows),) or np.shape(weight) != (len(rows),):
+            raise RLInferError(
+                f"`influence` and `weight` need one number for each of the {len(rows):,} rows."
+            )
+        if len(np.unique(rows.row)) < len(rows):
+            raise RLInferError("This estimator needs the table in memory. Call .compute() on it.")
+        order = np.argsort(rows.row)
+        numbers = np.column_stack([influence, weight])[order]
+        return cls(float(value), (Summand(_Listed(rows.row[order], numbers, deviations)),))
 
     @property
-    def solution(self) -> Solution:
-        """The solution of a fixed policy, which has one piece."""
-        (piece,) = self.pieces
-        return piece.solution
-
-    def terms(self, chunk: Transitions, cov_type: str) -> Terms:
-        return joint_terms(self.pieces, self.duals, chunk, cov_type)
+    def versions(self) -> Sequence["Estimate"]:
+        """Itself, once for each random ordering of the data that it was repeated on."""
+        return [self] * bool(self.summands)
 
     def deviations(self, starts: States) -> Floats:
-        values: Any = sum(piece.share * piece.solution.values(starts) for piece in self.pieces)
-        deviations: Floats = values - self.value
-        return deviations
+        each = (item.scale * item.source.deviations(starts) for item in self.summands)
+        return np.asarray(sum(each, np.zeros(len(starts))))
 
+    def on(self, rows: Selector | None, subjects: int | None) -> "Estimate":
+        """Place an estimate that was made on some of the transitions among all of them."""
+        summands = (replace(item, rows=rows, subjects=subjects) for item in self.summands)
+        return replace(self, summands=tuple(summands))
 
-def average(solutions: Sequence[Solution], reference: Reference) -> list[SieveEstimate]:
-    """Average each solution's value function over the reference, in one pass."""
-    if not solutions:
-        return []
-    totals: list[Loadings] = reference.total(
-        lambda states: [solution.total_loading(states) for solution in solutions]
-    )
-    return [
-        SieveEstimate(
-            pieces=(Piece(solution),),
-            duals=(solution.dual(total.full / reference.size),),
-            value=float(total.full[0] @ solution.beta) / reference.size,
-            support=float(total.supported[0] @ solution.reach) / reference.size,
+    def __mul__(self, factor: float) -> "Estimate":
+        def scaled(items: Sequence[Any]) -> tuple[Any, ...]:
+            return tuple(replace(item, scale=factor * item.scale) for item in items)
+
+        summands, fits = scaled(self.summands), scaled(self.fits)
+        return Estimate(factor * self.value, summands, self.support, fits, self.findings)
+
+    __rmul__ = __mul__
+
+    def __add__(self, other: "Estimate") -> "Estimate":
+        sizes = [sum(abs(s.scale) for s in each.summands) or 1e-300 for each in (self, other)]
+        return Estimate(
+            self.value + other.value,
+            self.summands + other.summands,
+            float(np.average([self.support, other.support], weights=sizes)),
+            self.fits + other.fits,
+            self.findings + other.findings,
         )
-        for solution, total in zip(solutions, totals, strict=True)
-    ]
+
+    def __sub__(self, other: "Estimate") -> "Estimate":
+        return self + -1 * other
+
+
+@runtime_checkable
+class Estimator(Protocol):
+    """Anything that `fit` takes as its `method`. The manual's page on extending has an example."""
+
+    def estimate(self, sample: Sample, estimands: Sequence[Estimand]) -> list[Estimate]:
+        """Return an estimate of each estimand, from transitions that carry their discount."""
+
+
+def contributions(
+    summands: Sequence[Summand], chunk: Transitions
+) -> Iterator[tuple[Summand, Bools | slice, Contribution]]:
+    """Yield each summand that has rows in a chunk, with those rows and their contribution."""
+    for summand in summands:
+        if summand.rows is None:
+            yield summand, slice(None), summand.source.contribution(chunk)
+        elif (rows := summand.rows(chunk)).any():
+            own = chunk.remembered(summand.rows, lambda rows=rows: chunk.take(rows))  # type: ignore[misc]
+            yield summand, rows, summand.source.contribution(own)
+
+
+@dataclass(frozen=True)
+class _Listed:
+    """Influences and weights, by the sorted numbers of their rows in the input table."""
+
+    rows: Ints
+    numbers: Floats
+    at_starts: Callable[[States], Floats] | None
+
+    def contribution(self, chunk: Transitions) -> Contribution:
+        at = np.searchsorted(self.rows, chunk.row).clip(max=len(self.rows) - 1)
+        numbers = np.where((self.rows[at] == chunk.row)[:, None], self.numbers[at], 0.0)
+        return Contribution(numbers[:, :1], numbers[:, 1:])
+
+    def deviations(self, starts: States) -> Floats:
+        return np.zeros(len(starts)) if self.at_starts is None else self.at_starts(starts)

@@ -1,24 +1,23 @@
 """Many estimates from one value function, such as its value at each of a million states."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from rlinfer.arrays import Floats, Ints
-from rlinfer.design.table.sample import Sample
+from rlinfer.design import Cells, Sample
 from rlinfer.design.table.states import CHUNK
-from rlinfer.design.table.transitions import Transitions
-from rlinfer.estimators.covariance import satterthwaite, sum_influence
-from rlinfer.estimators.dense import SieveSolution
-from rlinfer.estimators.estimate import Piece, joint_terms
-from rlinfer.estimators.solution import Loadings
+from rlinfer.estimators.covariance import ROUNDING, satterthwaite
+from rlinfer.estimators.equation import Loadings
+from rlinfer.estimators.estimate import Summand
+from rlinfer.estimators.sandwich import Sandwich, Spread, spread_of
+from rlinfer.estimators.sieve import Solution
 
 _BATCH = 512
 _PROBES = 128
 _MOST_EXACT_WORK = 20_000_000
-Loader = Callable[[Ints], list[Loadings]]
+Loader = Callable[[Solution, Ints], Loadings]
 
 
 @dataclass(frozen=True)
@@ -29,78 +28,58 @@ class Pointwise:
     support: Floats
 
 
+def on_cells(summands: Sequence[Summand]) -> bool:
+    return any(isinstance(s.source.solution.equation.features.basis, Cells) for s in summands)
+
+
 def pointwise(
-    pieces: Sequence[Piece], sample: Sample, cov_type: str, count: int, load: Loader
+    summands: Sequence[Summand], sample: Sample, sandwich: Sandwich, count: int, load: Loader
 ) -> Pointwise:
-    """Infer `count` linear functionals; `load` gives each piece's loadings for some of them.
+    """Infer `count` linear functionals; `load` gives a solution's loadings for some of them.
 
     Exact degrees of freedom take work for every pair of a transition and a functional. Where
     that is too much they are computed at a few, and interpolated along the standard error.
     """
-    on_sieves = all(isinstance(piece.solution, SieveSolution) for piece in pieces)
-    exact = not on_sieves or count <= _PROBES or count * len(sample) <= _MOST_EXACT_WORK
-    spread = _Spread(pieces, sample, cov_type)
-    covariance = None if exact else spread.of_coefficients()
+    solutions: list[Solution] = [summand.source.solution for summand in summands]
+
+    def spread(columns: Sequence[Floats], summarise: Callable[[Floats], Floats]) -> Spread:
+        triples = zip(summands, solutions, columns, strict=True)
+        moved = [replace(summand, source=fit.functional(u)) for summand, fit, u in triples]
+        return spread_of([moved], sample, sandwich, summarise)
+
+    def exactly(columns: Sequence[Floats]) -> tuple[Floats, Floats]:
+        found = spread(columns, _even_powers)
+        df = satterthwaite(found.rows, found.units, found.count, found.inflation)
+        return found.rows[0] + found.inflation * found.units[0], df
+
+    exact = on_cells(summands) or count <= _PROBES or count * len(sample) <= _MOST_EXACT_WORK
+    if not exact:
+        ends = np.cumsum([len(solution.beta) for solution in solutions])
+        found = spread(np.split(np.eye(ends[-1]), ends[:-1]), lambda psi: psi.T @ psi)
+        covariance = found.rows + found.inflation * found.units
     estimate, variance, df, support = np.zeros((4, count))
     for start in range(0, count, step := _BATCH if exact else CHUNK):
         chosen = np.arange(start, min(start + step, count))
-        loadings = load(chosen)
-        pairs = list(zip(pieces, loadings, strict=True))
-        estimate[chosen] = sum(p.share * (u.full @ p.solution.beta) for p, u in pairs)
-        support[chosen] = np.min([u.supported @ p.solution.reach for p, u in pairs], axis=0)
-        if covariance is None:
-            variance[chosen], df[chosen] = spread.of_functionals(loadings)
+        pairs = [(solution, load(solution, chosen)) for solution in solutions]
+        values = [u.full.T @ solution.beta for solution, u in pairs]
+        estimate[chosen] = np.array([summand.scale for summand in summands]) @ values
+        support[chosen] = np.min([solution.equation.support(u) for solution, u in pairs], axis=0)
+        columns = [u.full for _, u in pairs]
+        if exact:
+            variance[chosen], df[chosen] = exactly(columns)
         else:
-            stacked = np.hstack([u.full for u in loadings])
-            variance[chosen] = np.einsum("ij,ij->i", stacked @ covariance, stacked).clip(min=0)
+            stacked = np.vstack(columns)
+            variance[chosen] = np.einsum("ij,ij->j", covariance @ stacked, stacked).clip(min=0)
     if not exact:
         probes = np.argsort(variance)[np.linspace(0, count - 1, _PROBES).astype(int)]
-        noise = 1 / spread.of_functionals(load(probes))[1]
+        noise = 1 / exactly([load(solution, probes).full for solution in solutions])[1]
         df = 1 / np.maximum(np.interp(variance, variance[probes], noise), 1e-12)
+    unit = sample.census.unit
+    variance[variance <= (ROUNDING * unit) ** 2] = 0.0
+    estimate[(variance == 0) & (np.abs(estimate) <= 1_000 * ROUNDING * unit)] = 0.0
     return Pointwise(estimate, np.sqrt(variance), df, support)
-
-
-@dataclass(frozen=True)
-class _Spread:
-    pieces: Sequence[Piece]
-    sample: Sample
-    cov_type: str
-
-    @property
-    def _inflation(self) -> float:
-        subjects = self.sample.census.subjects
-        return subjects / (subjects - 1) if self.cov_type == "cluster" else 1.0
-
-    def of_functionals(self, loadings: list[Loadings]) -> tuple[Floats, Floats]:
-        duals = [p.solution.dual(u.full) for p, u in zip(self.pieces, loadings, strict=True)]
-        rows, units = self._sum(duals, _even_powers)
-        nothing = np.zeros((2, duals[0].shape[1]))
-        rows, units = (nothing if sums is None else sums for sums in (rows, units))
-        df = satterthwaite(rows, units, self.sample.census.subjects, self._inflation)
-        return rows[0] + self._inflation * units[0], df
-
-    def of_coefficients(self) -> Floats:
-        """Return the covariance of all the pieces' coefficients, each times its share."""
-        sizes = [len(piece.solution.beta) for piece in self.pieces]
-        identity = np.split(np.eye(sum(sizes)), np.cumsum(sizes)[:-1], axis=1)
-        duals = [p.solution.dual(rows) for p, rows in zip(self.pieces, identity, strict=True)]
-        rows, units = self._sum(duals, _cross_products)
-        covariance: Floats = rows if units is None else self._inflation * units
-        return covariance
-
-    def _sum(self, duals: list[Floats], summarise: Callable[[Floats], Floats]) -> tuple[Any, Any]:
-        pieces, cov_type = self.pieces, self.cov_type
-
-        def influence(chunk: Transitions) -> tuple[Floats, None]:
-            return joint_terms(pieces, duals, chunk, cov_type).influence, None
-
-        return sum_influence(self.sample.parts, influence, summarise, cov_type == "cluster")[:2]
 
 
 def _even_powers(influence: Floats) -> Floats:
     squared = np.square(influence)
     return np.array([squared.sum(axis=0), np.einsum("ij,ij->j", squared, squared)])
-
-
-def _cross_products(influence: Floats) -> Floats:
-    return influence.T @ influence

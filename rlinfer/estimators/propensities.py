@@ -11,11 +11,8 @@ from scipy import special
 
 from rlinfer.arguments import number_in
 from rlinfer.arrays import Floats
-from rlinfer.design.basis import Basis, Cells
+from rlinfer.design import Basis, Cells, Input, States, Transitions
 from rlinfer.design.basis.span import Span
-from rlinfer.design.formula.rewriting import Input
-from rlinfer.design.table.states import States
-from rlinfer.design.table.transitions import Transitions
 from rlinfer.errors import RLInferError, counted, shown
 from rlinfer.extras import require
 from rlinfer.learners.regressions import regressor_inputs, seeded_clone

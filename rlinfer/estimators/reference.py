@@ -7,16 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from rlinfer.design.formula.rewriting import Input
-from rlinfer.design.table.build import Design
+from rlinfer.design import Design, Input, Partition, States
 from rlinfer.design.table.partitions import Partitions
 from rlinfer.design.table.sample import Sums, add_up
-from rlinfer.design.table.states import States
-from rlinfer.design.table.transitions import Partition
 from rlinfer.errors import RLInferError, counted, shown
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Reference:
     """`size` states. If they are `sampled`, their sampling error belongs in the interval."""
 

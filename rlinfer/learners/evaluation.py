@@ -23,7 +23,6 @@ class RegressedQ:
 
     policy: Policy
     q_function: QFunction
-    gamma: float
     prior: float
 
     def values(self, states: States) -> Floats:
@@ -31,7 +30,7 @@ class RegressedQ:
         return values
 
     def residuals(self, chunk: Transitions) -> Floats:
-        ahead = self.gamma * chunk.continues * self.values(chunk.states)[chunk.following]
+        ahead = chunk.discount * self.values(chunk.states)[chunk.following]
         residuals: Floats = (
             chunk.reward + ahead - self._q(chunk.states)[chunk.current, chunk.action]
         )
@@ -50,5 +49,5 @@ def evaluate_with_regressor(
         return lambda own, _: np.where(shares > 0, shares * own, 0.0).sum(axis=1)
 
     iteration = Iteration(UserRegression(regressor, seed), gamma, _TOLERANCE, None)
-    prior = rows.reward.mean() / (1 - gamma * rows.continues.mean())
-    return RegressedQ(policy, iteration.run([rows], backup_at), gamma, float(prior))
+    prior = rows.reward.mean() / (1 - rows.discount.mean())
+    return RegressedQ(policy, iteration.run([rows], backup_at), float(prior))

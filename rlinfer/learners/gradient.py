@@ -44,7 +44,7 @@ class GGQ:
         if isinstance(basis, Cells):
             # On a table the error is zero exactly at the fixed point of Q-iteration.
             return FQI().learn(rows, basis, gamma, seed)
-        error = _ProjectedError(rows, basis, gamma)
+        error = _ProjectedError(rows, basis)
         found = least_squares(error.residuals, error.start, error.jacobian, max_nfev=self.max_iter)
         return QFunction(error.regression, [error.model(found.x)], found.success, 1e-9 * error.unit)
 
@@ -52,9 +52,9 @@ class GGQ:
 class _ProjectedError:
     """The error in coordinates θ in which each action's Gram matrix is the identity."""
 
-    def __init__(self, rows: Transitions, basis: Basis, gamma: float) -> None:
+    def __init__(self, rows: Transitions, basis: Basis) -> None:
         self.rows, self.regression = rows, SieveRegression(basis)
-        self.discount, self.available = gamma * rows.continues, rows.states.available()
+        self.discount, self.available = rows.discount, rows.states.available()
         self.unit = float(rows.reward.std()) or 1.0
         self.prior = rows.reward.mean() / (1 - self.discount.mean())
         self.predict = self.regression.predictor(rows.states)

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from rlinfer.arrays import Floats, Ints
+from rlinfer.design.horizons import value_range
 from rlinfer.design.table.states import States
 from rlinfer.design.table.transitions import Transitions
 from rlinfer.learners.q_function import QFunction
@@ -18,12 +19,6 @@ _MEMORY = 4
 _MOST_STEPS = 3_000
 # Given Q at some states, from this estimate and from the other one, returns V at those states.
 Backup = Callable[[Floats, Floats], Floats]
-
-
-def value_range(lowest: float, highest: float, gamma: float, can_end: bool) -> tuple[float, float]:
-    """Return the values that rewards from `lowest` to `highest` allow."""
-    low, high = lowest / (1 - gamma), highest / (1 - gamma)
-    return (min(low, lowest), max(high, highest)) if can_end else (low, high)
 
 
 @dataclass(frozen=True)
@@ -42,7 +37,7 @@ class Iteration:
         can_end = not all(fold.continues.all() for fold in folds)
         low, high = value_range(rewards.min(), rewards.max(), gamma, can_end)
         # Starting from the mean's value makes every iterate shift with the rewards.
-        prior = rewards.mean() / (1 - gamma * np.mean([fold.continues.mean() for fold in folds]))
+        prior = rewards.mean() / (1 - np.mean([fold.discount.mean() for fold in folds]))
         unit = float(rewards.std()) or 1.0
         fitters = [regression.fitter(fold) for fold in folds]
         tables, positions = zip(*map(self._next_states, folds), strict=True)
@@ -56,7 +51,7 @@ class Iteration:
         most = self.max_iter or min(2 * self._steps_to(self.tolerance) + 20, _MOST_STEPS)
         for step in range(1, most + 1):
             models = [
-                fit(fold.reward + gamma * fold.continues * values[at])
+                fit(fold.reward + fold.discount * values[at])
                 for fit, fold, values, at in zip(fitters, folds, ahead, positions, strict=True)
             ]
             if converged := gamma == 0:

@@ -2,12 +2,13 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 import pandas as pd
 
 from rlinfer.design.basis import Basis, Cells, build_basis
+from rlinfer.design.horizons import Horizon
 from rlinfer.design.table.build import Design
 from rlinfer.design.table.sample import Sample
 from rlinfer.design.table.transitions import Transitions
@@ -15,7 +16,7 @@ from rlinfer.errors import RLInferError, counted, listed, shown
 from rlinfer.learners.fitted_q import FQI, DoubleFQI
 from rlinfer.learners.gradient import GGQ
 from rlinfer.learners.learned import Fingerprint, LearnedPolicy
-from rlinfer.learners.q_function import Greedy
+from rlinfer.learners.q_function import Greedy, QFunction
 from rlinfer.policies import OPTIMAL, Policy, Reader
 
 LEARNERS: dict[str, type[FQI | GGQ]] = {"double_fqi": DoubleFQI, "fqi": FQI, "ggq": GGQ}
@@ -23,23 +24,69 @@ NOT_CONVERGED = "Raise its `max_iter`, lower `gamma` or use a smaller basis."
 MOST_ROWS = 150_000
 # Choosing well needs less detail than valuing well, and a smaller basis has less regret.
 _EXPONENT = 1 / 3
-Learner = FQI | GGQ | Callable[[pd.DataFrame], Any]
 
 
-def as_learner(learner: Any) -> Learner:
-    """Read the `learner` argument."""
+@runtime_checkable
+class Learner(Protocol):
+    """Anything that `Optimal` takes as its `learner`. The manual's page on extending has one."""
+
+    def learn(self, rows: Transitions, basis: Basis | Cells, gamma: float, seed: int) -> Any:
+        """Return a policy, in any form that `fit` takes, from these transitions alone."""
+
+
+@dataclass(frozen=True)
+class _FromTable:
+    """A function from a table of transitions to a policy."""
+
+    function: Callable[[pd.DataFrame], Any]
+    design: Design
+
+    @property
+    def title(self) -> str:
+        return f"`{getattr(self.function, '__name__', type(self.function).__name__)}`"
+
+    def learn(self, rows: Transitions, basis: Basis | Cells, gamma: float, seed: int) -> Any:
+        table = self._table(rows)
+        try:
+            return self.function(table)
+        except Exception as error:
+            raise RLInferError(
+                f"The learner {self.title} failed ({type(error).__name__}: {error}). It is called "
+                f"with a table of transitions, whose columns are {listed(table.columns, 30)}."
+            ) from error
+
+    def _table(self, rows: Transitions) -> pd.DataFrame:
+        formula, terminal = self.design.formula, self.design.layout.terminal
+        now = rows.here.frame()
+        later = rows.states.take(rows.following).frame().add_prefix("next_")
+        keys = {formula.id: rows.ids[rows.subject]}
+        if formula.time is not None:
+            keys[formula.time] = rows.position.astype(np.int64)
+        events = {
+            formula.action.text: self.design.space.actions.decode(rows.action),
+            formula.reward.text: rows.reward,
+        }
+        if terminal is not None:
+            events[terminal] = ~rows.continues  # type: ignore[index]
+        return pd.DataFrame({**dict(later), **keys, **dict(now), **events}).pipe(
+            lambda table: table[list(dict.fromkeys([*keys, *now, *events, *later]))]
+        )
+
+
+def as_learner(learner: Any) -> Any:
+    """Read the `learner` argument, as a `Learner` or a function of a table."""
     if isinstance(learner, str) and learner in LEARNERS:
         return LEARNERS[learner]()
-    if isinstance(learner, FQI | GGQ):
+    if isinstance(learner, Learner) and not isinstance(learner, type):
         return learner
     if hasattr(learner, "fit") and hasattr(learner, "predict"):
         return DoubleFQI(learner)
     if callable(learner) and not isinstance(learner, type):
-        return learner  # type: ignore[no-any-return]
+        return learner
     raise RLInferError(
         f"`learner` must be one of {listed(LEARNERS)}; rl.FQI(...), rl.DoubleFQI(...) or "
-        "rl.GGQ(...); a scikit-learn regressor; or a function from a table to a policy. It is "
-        f"{shown(learner)}."
+        "rl.GGQ(...); a scikit-learn regressor; a function from a table to a policy; or an "
+        f"object that meets rl.Learner. It is {shown(learner)}."
     )
 
 
@@ -55,45 +102,39 @@ class Trained:
 
 @dataclass(frozen=True)
 class Trainer:
-    learner: Learner
+    learner: Any
     design: Design
     reader: Reader
-    gamma: float
+    horizon: Horizon
     seed: int
 
     @property
     def title(self) -> str:
-        learner = self.learner
-        if not isinstance(learner, FQI | GGQ):
-            return f"`{getattr(learner, '__name__', type(learner).__name__)}`"
+        learner = self._learner
+        title = getattr(learner, "title", f"`{type(learner).__name__}`")
         regressor = getattr(learner, "regressor", None)
-        return learner.title + ("" if regressor is None else f" with {type(regressor).__name__}")
+        return title + ("" if regressor is None else f" with {type(regressor).__name__}")
 
     def train(self, sample: Sample) -> Trained:
         """Learn from `sample` alone: knots, levels and the basis's size as well as Q."""
-        rows = sample.gather(MOST_ROWS)
-        sample = Sample.of(rows)
-        basis = build_basis(self.design.formula, sample, _EXPONENT)
-        if not isinstance(self.learner, FQI | GGQ):
-            return Trained(self._ask_user(self.learner, rows), True, sample, basis)
-        q_function = self.learner.learn(rows, basis, self.gamma, self.seed)
-        policy = Greedy(OPTIMAL, sample.space, q_function)
-        return Trained(policy, q_function.converged, sample, basis)
+        sample = self.horizon.discounting(Sample.of(sample.gather(MOST_ROWS)))
+        rows, basis = sample.gather(MOST_ROWS), build_basis(self.design.formula, sample, _EXPONENT)
+        found = self._learner.learn(rows, basis, self.horizon.gamma, self.seed)
+        if isinstance(found, QFunction):
+            return Trained(Greedy(OPTIMAL, sample.space, found), found.converged, sample, basis)
+        return Trained(self._read(found, rows), True, sample, basis)
+
+    @property
+    def _learner(self) -> Learner:
+        learner = self.learner
+        return learner if isinstance(learner, Learner) else _FromTable(learner, self.design)
 
     def publish(self, trained: Trained) -> LearnedPolicy:
         rows = trained.sample.gather(MOST_ROWS)
         description = f"{self.title} on {counted(len(rows), 'transition')}"
         return LearnedPolicy(trained.policy, self.design.space, Fingerprint.of(rows), description)
 
-    def _ask_user(self, learner: Callable[[pd.DataFrame], Any], rows: Transitions) -> Policy:
-        table = self._table(rows)
-        try:
-            written = learner(table)
-        except Exception as error:
-            raise RLInferError(
-                f"The learner {self.title} failed ({type(error).__name__}: {error}). It is called "
-                f"with a table of transitions, whose columns are {listed(table.columns, 30)}."
-            ) from error
+    def _read(self, written: Any, rows: Transitions) -> Policy:
         policy = self.reader.read(f"learned by {self.title.strip('`')}", written)
         state = set(self.design.space.inputs)
         for key in (key for key in policy.named_inputs if key not in state):
@@ -102,20 +143,3 @@ class Trainer:
                 "Add it to the formula."
             )
         return policy.settled(rows.states.probe(), lambda: rows.states)
-
-    def _table(self, rows: Transitions) -> pd.DataFrame:
-        formula, terminal = self.design.formula, self.design.layout.terminal
-        now = rows.states.take(rows.current).frame()
-        later = rows.states.take(rows.following).frame().add_prefix("next_")
-        keys = {formula.id: rows.ids[rows.subject]}
-        if formula.time is not None:
-            keys[formula.time] = rows.position.astype(np.int64)
-        events = {
-            formula.action.text: self.design.space.actions.decode(rows.action),
-            formula.reward.text: rows.reward,
-        }
-        if terminal is not None:
-            events[terminal] = ~rows.continues  # type: ignore[index]
-        return pd.DataFrame({**dict(later), **keys, **dict(now), **events}).pipe(
-            lambda table: table[list(dict.fromkeys([*keys, *now, *events, *later]))]
-        )

@@ -1,20 +1,33 @@
-"""The header of a fit's summary."""
+"""What a fit's record says beside its estimates: the header, and the tables of its checks."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
 
-from rlinfer.design.basis import Basis, Cells
+import numpy as np
+import pandas as pd
+
+from rlinfer.design import Basis, Cells, Design
 from rlinfer.design.basis.sizing import describe
-from rlinfer.design.table.build import Design
+from rlinfer.diagnostics.adequacy import Evidence
+from rlinfer.diagnostics.health import Health
 from rlinfer.errors import counted
 from rlinfer.estimators.reference import Reference
-from rlinfer.model.learning import Learning
+from rlinfer.estimators.save import Learned
 from rlinfer.model.options import Options
 
-_COVARIANCES = {
-    "HC2": "HC2 (sandwich, corrected for leverage)",
-    "HC0": "HC0 (sandwich)",
-    "cluster": "clustered by subject",
-}
+_BLOCK_COLUMNS = [
+    *("policy", "ordering", "block", "trained_on", "nobs", "subjects", "estimate", "std_error"),
+    *("weight", "support", "effective_n", "extrapolation"),
+]
+
+
+@dataclass(frozen=True)
+class Scope:
+    """For a fit to a part of the table: what follows its counts, and how the table was cut."""
+
+    remark: str = ""
+    transitions: str = ""
 
 
 def header(
@@ -22,14 +35,10 @@ def header(
     basis: Basis | Cells,
     reference: Reference,
     options: Options,
-    learnings: Mapping[str, Learning],
+    learned: Mapping[str, Learned],
+    scope: Scope,
 ) -> list[tuple[str, str]]:
-    formula, space, census, gamma = (
-        design.formula,
-        design.space,
-        design.sample.census,
-        options.gamma,
-    )
+    formula, space, census = design.formula, design.space, design.sample.census
     counts = [
         f"{label} ({n:,})" for label, n in zip(space.actions.labels, census.actions, strict=True)
     ]
@@ -37,27 +46,54 @@ def header(
     if space.availability:
         actions += f"; limited by {', '.join(map(str, design.layout.availability_columns))}"
     episodes = f", in {counted(design.episodes, 'episode')}" * (design.layout.terminal is not None)
-    total = "discounted sum of" if gamma else "next"
+    total = options.horizon.total_of(formula.reward.text)
     start = "in" if reference.size == 1 else "from"
     facts = [
         ("Formula", formula.text),
         (
             "Estimand",
-            f"expected {total} {formula.reward.text}, starting {start} {reference.description}",
+            f"expected {total}, starting {start} {reference.description}",
         ),
-        ("Discount", f"gamma = {gamma:g} (horizon 1/(1 - gamma) = {1 / (1 - gamma):.4g})"),
-        ("Subjects", f"{census.subjects:,}{episodes}"),
-        ("Transitions", f"{design.account.used:,}"),
+        ("Discount", options.horizon.description),
+        ("Subjects", f"{census.subjects:,}{episodes}{scope.remark}"),
+        ("Transitions", scope.transitions or f"{design.account.used:,}"),
         ("Rows", str(design.account)),
         ("Clock", design.clock.description),
         ("State", ", ".join(variable.name for variable in space.variables.values()) or "none"),
-        ("Actions", actions),
+        ("Actions", actions + scope.remark),
         ("Basis", describe(basis) + f"; ridge {options.ridge:g}" * (options.ridge > 0)),
     ]
     if options.method is not None:
         facts.append(("Method", f"{options.method.description}, for the fixed policies"))
     facts += [
-        ("Learner", f"{name}: " * (len(learnings) > 1) + learning.description)
-        for name, learning in learnings.items()
+        ("Learner", f"{name}: " * (len(learned) > 1) + item.description)
+        for name, item in learned.items()
     ]
-    return [*facts, ("Covariance", f"{_COVARIANCES[options.cov_type]}; t intervals")]
+    return [*facts, ("Covariance", f"{options.sandwich.description}; t intervals")]
+
+
+def diagnostics_table(
+    names: Sequence[str], healths: Mapping[str, Health], evidence: Mapping[str, Evidence]
+) -> pd.DataFrame:
+    sources: dict[str, Any] = dict.fromkeys(
+        ("support", "effective_n", "extrapolation", "df"), healths
+    )
+    sources |= dict.fromkeys(("basis_p", "markov_p"), evidence)
+    rows = [
+        [getattr(source.get(name), column, np.nan) for column, source in sources.items()]
+        for name in names
+    ]
+    return pd.DataFrame(np.array(rows), pd.Index(names, name="policy"), list(sources))
+
+
+def blocks_table(learned: Mapping[str, Learned]) -> pd.DataFrame | None:
+    rows = []
+    for name, estimate in learned.items():
+        for number, ordering in enumerate(estimate.orderings, 1):
+            for block, share in zip(ordering.blocks, ordering.shares, strict=True):
+                health, sample = Health.of(block.found, block.estimand), block.found.sample
+                where = name, number, block.number, block.trained_on, len(sample)
+                found = sample.census.subjects, health.value, health.std_error, share
+                checked = health.support, health.effective_n, health.extrapolation
+                rows.append([*where, *found, *checked])
+    return pd.DataFrame(rows, columns=_BLOCK_COLUMNS) if learned else None

@@ -5,17 +5,21 @@ from dataclasses import dataclass
 from typing import Any
 
 from rlinfer.arguments import number_in, one_of, whole_number
+from rlinfer.design import Discounted, Horizon
 from rlinfer.errors import RLInferError, shown
-from rlinfer.estimators.covariance import COV_TYPES
-from rlinfer.estimators.methods import IPW, Method, as_method
+from rlinfer.estimators.drl import DRL
+from rlinfer.estimators.estimate import Estimator
+from rlinfer.estimators.importance import AIPW, IPW
+from rlinfer.estimators.methods import Method, UsersMethod
+from rlinfer.estimators.sandwich import SANDWICHES, Sandwich
 from rlinfer.progress import Progress
 
 
 @dataclass(frozen=True)
 class Options:
-    gamma: float
+    horizon: Horizon
     reference: Any
-    cov_type: str
+    sandwich: Sandwich
     ridge: float
     method: Method | None
     checks: bool
@@ -38,12 +42,11 @@ class Options:
     ) -> "Options":
         if checks not in (True, False):
             raise RLInferError(f"`checks` must be True or False, not {shown(checks)}.")
-        method, cov_type = as_method(method), one_of("cov_type", cov_type, COV_TYPES)
+        method, cov_type = as_method(method), one_of("cov_type", cov_type, SANDWICHES)
         return cls(
-            gamma=number_in("gamma", gamma, 0, 1, "[)"),
+            horizon=Discounted(gamma),
             reference=reference,
-            # An importance weight is a product along a trajectory, so a subject is one term.
-            cov_type="cluster" if isinstance(method, IPW) else cov_type,
+            sandwich=SANDWICHES["cluster" if method and method._needs_clustering else cov_type],
             ridge=number_in("ridge", ridge, 0, math.inf, "[)"),
             method=method,
             checks=checks,
@@ -51,3 +54,16 @@ class Options:
             seed=whole_number("seed", seed, 0),
             progress=progress,
         )
+
+
+def as_method(method: Any) -> Method | None:
+    """Read the `method` argument; None stands for the sieve."""
+    known: dict[str, Method | None] = {"sieve": None, "drl": DRL(), "ipw": IPW(), "aipw": AIPW()}
+    if isinstance(method, str) and method.lower() in known:
+        return known[method.lower()]
+    if isinstance(method, Estimator) and not isinstance(method, type):
+        return method if isinstance(method, Method) else UsersMethod(method)
+    raise RLInferError(
+        '`method` must be "sieve", "drl", "ipw" or "aipw"; rl.DRL(...), rl.IPW(...) or '
+        f"rl.AIPW(...); or an object that meets rl.Estimator. It is {shown(method)}."
+    )

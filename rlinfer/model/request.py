@@ -5,18 +5,16 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
-from rlinfer.design.formula.rewriting import Input
-from rlinfer.design.table.build import Design
+from rlinfer.design import Design, Input, States, Transitions
 from rlinfer.design.table.partitions import DaskPartitions
-from rlinfer.design.table.states import States
-from rlinfer.design.table.transitions import Transitions
-from rlinfer.diagnostics.notes import Note
 from rlinfer.errors import RLInferError, listed
 from rlinfer.estimators.methods import Method
 from rlinfer.estimators.optimal import Optimal
-from rlinfer.estimators.propensities import Propensity, read_propensity
+from rlinfer.estimators.propensities import Propensity
+from rlinfer.finding import Finding
 from rlinfer.learners.learned import Transferred
-from rlinfer.policies import BEHAVIOR, OPTIMAL, Policy, Reader, always, named
+from rlinfer.policies import BEHAVIOR, OPTIMAL, Behavior, Policy, Reader, always, named
+from rlinfer.policies.base import Unlearned
 
 MOST_CONSTANT_POLICIES = 10
 MOST_POLICIES = 200
@@ -24,19 +22,17 @@ MOST_POLICIES = 200
 
 @dataclass(frozen=True)
 class Request:
-    """`fixed` holds None for the behaviour. `names` has every policy, in the user's order."""
+    """Every policy, in the user's order, and the options of those that are to be `learned`."""
 
-    names: tuple[str, ...]
-    fixed: Mapping[str, Policy | None]
+    policies: Mapping[str, Policy]
     learned: Mapping[str, Optimal]
     propensity: Propensity | None
-    remarks: tuple[Note, ...] = ()
+    findings: tuple[Finding, ...] = ()
 
     @property
     def policy_inputs(self) -> list[Input]:
         """The columns that the policies name."""
-        policies = (policy for policy in self.fixed.values() if policy is not None)
-        return list(dict.fromkeys(key for policy in policies for key in policy.named_inputs))
+        return list(dict.fromkeys(key for p in self.policies.values() for key in p.named_inputs))
 
     @property
     def inputs(self) -> list[Input]:
@@ -56,36 +52,24 @@ class Request:
     def settled(self, design: Design) -> "Request":
         """Check the policies against the data, and note what is doubtful about them."""
         probe = design.sample.gather().states.probe()
-        fixed = {
-            name: policy and policy.settled(probe, partial(_all_states, design, name))
-            for name, policy in self.fixed.items()
+        policies = {
+            name: policy.settled(probe, partial(_all_states, design, name))
+            for name, policy in self.policies.items()
         }
-        return replace(self, fixed=fixed, remarks=(*self.remarks, *self._doubts(design)))
+        return replace(self, policies=policies, findings=(*self.findings, *self._doubts(design)))
 
-    def _doubts(self, design: Design) -> Iterator[Note]:
-        for name, policy in self.fixed.items():
-            if policy is None:
-                continue
+    def _doubts(self, design: Design) -> Iterator[Finding]:
+        for name, policy in self.policies.items():
             if outside := [k.name for k in policy.named_inputs if k not in design.space.inputs]:
-                yield Note(
-                    "policy",
-                    f"The policy `{name}` reads {listed(outside)}, which the state does not hold. "
-                    "Its value is right only if that says nothing of what follows, given the "
-                    "state. Add it to the formula.",
-                )
+                yield Finding("outside the state", name, facts={"columns": listed(outside)})
             learned = (part for part in policy.parts if isinstance(part, Transferred))
             if any(part.fingerprint.occurs_in(design.sample) for part in learned):
-                yield Note(
-                    "policy",
-                    f"The policy `{name}` was learned from these same data, so its value is too "
-                    'high and its interval invalid. Use policy="optimal", which evaluates each '
-                    "learned policy on data that it has not seen.",
-                )
+                yield Finding("own data", name)
 
 
 def read_request(policies: Any, reader: Reader, design: Design, method: Method | None) -> Request:
     """Read the `policy` argument, and the method's propensities."""
-    propensity = None if method is None else read_propensity(method.propensity, reader)
+    propensity = None if method is None else method._propensity(reader)
     if policies is None:
         return _default_request(reader, design, propensity)
     written = named(policies, reader.actions)
@@ -94,42 +78,40 @@ def read_request(policies: Any, reader: Reader, design: Design, method: Method |
             f"There are {len(written):,} policies; the limit for one call is {MOST_POLICIES}. "
             "Fit them in groups with rl.ValueModel."
         )
-    fixed: dict[str, Policy | None] = {}
+    bound: dict[str, Policy] = {}
     learned = {}
     for name, policy in written.items():
         keyword = reader.keyword(policy)
         if isinstance(policy, Optimal) or keyword == OPTIMAL:
-            learned[name] = Optimal() if keyword else policy
+            bound[name], learned[name] = Unlearned(), Optimal() if keyword else policy
             if isinstance(blocks := learned[name].blocks, str):
                 reader.names.find(blocks, "`blocks`")
         else:
-            fixed[name] = None if keyword else reader.read(name, policy)
-    if method is not None and all(policy is None for policy in fixed.values()):
+            bound[name] = Behavior() if keyword else reader.read(name, policy)
+    if method is not None and not any(policy.is_stated for policy in bound.values()):
         raise RLInferError(
-            f"{type(method).__name__} estimates fixed policies, and there is none among "
+            "This `method` estimates fixed policies, and there is none among "
             f'{listed(written)}. Add one, or leave `method` out: "behavior" and "optimal" always '
             "use the sieve."
         )
-    return Request(tuple(written), fixed, learned, propensity)
+    return Request(bound, learned, propensity)
 
 
 def _default_request(reader: Reader, design: Design, propensity: Propensity | None) -> Request:
     labels = reader.actions.labels
-    fixed: dict[str, Policy | None] = {BEHAVIOR[0]: None}
-    remarks = []
+    bound: dict[str, Policy] = {BEHAVIOR[0]: Behavior()}
+    findings = []
     if len(labels) <= MOST_CONSTANT_POLICIES:
         for name, written in named([always(label) for label in labels], reader.actions).items():
             policy = reader.read(name, written)
             if _is_always_defined(policy, design):
-                fixed[name] = policy
+                bound[name] = policy
             else:
-                text = (
-                    f"`{name}` is left out: where that action is unavailable, it does not say "
-                    "which of the others to take. Write it as an rl.rule that does."
-                )
-                remarks.append(Note("policy", text, failed=False))
+                findings.append(Finding("left out", name, failed=False))
     learned = {OPTIMAL: Optimal()} if len(labels) > 1 else {}
-    return Request((*fixed, *learned), fixed, learned, propensity, tuple(remarks))
+    return Request(
+        bound | dict.fromkeys(learned, Unlearned()), learned, propensity, tuple(findings)
+    )
 
 
 def _is_always_defined(policy: Policy, design: Design) -> bool:

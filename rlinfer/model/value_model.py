@@ -4,13 +4,17 @@ import inspect
 from collections.abc import Hashable, Mapping
 from typing import Any
 
-from rlinfer.arguments import number_in, whole_number
+import pandas as pd
+
+from rlinfer.arguments import whole_number
+from rlinfer.design import Discounted
 from rlinfer.design.basis import EXPONENT
 from rlinfer.design.formula.expression import caller_variables
 from rlinfer.design.formula.names import Names
 from rlinfer.design.table.build import Design, build_design
 from rlinfer.design.table.frames import as_table
 from rlinfer.design.table.layout import Layout
+from rlinfer.diagnostics.notes import warn_of
 from rlinfer.errors import warn
 from rlinfer.learners import LearnedPolicy, Trainer
 from rlinfer.learners.training import NOT_CONVERGED, as_learner
@@ -51,7 +55,7 @@ class ValueModel:
         missing: str = "drop",
     ) -> None:
         self.formula = formula
-        self._table = as_table(data)
+        self._table = self._kept(as_table(data))
         self._layout = Layout(terminal, available, next_state, step, max_gap, missing)
         self._context = caller_variables()
         self._design = self._build()
@@ -95,17 +99,15 @@ class ValueModel:
         if request.needs_rebuilding(design):
             design = self._build(request.inputs, request.reserved)
         results = estimate(design, request.settled(design), reader, options)
-        for note in results._record.notes:
-            if note.failed:
-                warn(note.text)
+        warn_of(results._record.notes)
         return results
 
     def learn(
         self, learner: Any = "double_fqi", *, gamma: float = 0.5, seed: int = 0
     ) -> LearnedPolicy:
         """Learn a policy from all the data, without evaluating it. `learner` is as in `Optimal`."""
-        gamma, seed = number_in("gamma", gamma, 0, 1, "[)"), whole_number("seed", seed, 0)
-        trainer = Trainer(as_learner(learner), self._design, self._reader(), gamma, seed)
+        horizon, seed = Discounted(gamma), whole_number("seed", seed, 0)
+        trainer = Trainer(as_learner(learner), self._design, self._reader(), horizon, seed)
         trained = trainer.train(self._design.sample)
         if not trained.converged:
             warn(f"The learner did not converge. {NOT_CONVERGED}")
@@ -122,6 +124,10 @@ class ValueModel:
         context = {k: v for k, v in self._context.items() if k in used and not inspect.ismodule(v)}
         return vars(self) | {"_context": context}
 
+    def _kept(self, table: Any) -> Any:
+        """Copy the table, as a later fit may read more of it. pandas 3 copies only on a write."""
+        return table.copy(deep=pd.__version__ < "3") if isinstance(table, pd.DataFrame) else table
+
     def _build(self, *carry_and_reserve: Any) -> Design:
         return build_design(
             self._table, self.formula, self._layout, self._context, *carry_and_reserve
@@ -130,6 +136,11 @@ class ValueModel:
     def _reader(self) -> Reader:
         space, context = self._design.space, self._context | caller_variables()
         return Reader(Names(self._table.columns), space.inputs, space.actions, context)
+
+
+class _FittedOnce(ValueModel):
+    def _kept(self, table: Any) -> Any:
+        return table
 
 
 def fit(
@@ -190,7 +201,7 @@ def fit(
         HC0 is the paper's, and HC2 corrects it for leverage. "cluster" is by subject.
     ridge : float
         A penalty on the variation of Q, for a nearly singular equation.
-    method : {"sieve", "drl", "ipw", "aipw"}, `DRL`, `IPW` or `AIPW`
+    method : {"sieve", "drl", "ipw", "aipw"}, `DRL`, `IPW`, `AIPW` or `Estimator`
         The estimator for fixed policies.
     checks : bool
         Whether to run the basis and Markov checks, which refit the model. The others always run.
@@ -215,7 +226,7 @@ def fit(
     >>> results.compare("x1 > 0", "behavior").conf_low > 0
     True
     """
-    model = ValueModel(
+    model = _FittedOnce(
         data,
         formula,
         terminal=terminal,

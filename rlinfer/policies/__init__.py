@@ -1,12 +1,13 @@
 """Whatever a user calls a policy, turned into action probabilities."""
 
-from rlinfer.policies.base import Policy
+from rlinfer.policies.base import Behavior, Policy
 from rlinfer.policies.reading import BEHAVIOR, OPTIMAL, Reader, named
 from rlinfer.policies.written import always, epsilon_greedy, randomized, rule
 
 __all__ = [
     "BEHAVIOR",
     "OPTIMAL",
+    "Behavior",
     "Policy",
     "Reader",
     "always",

@@ -2,10 +2,11 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from typing import ClassVar
 
 import numpy as np
 
-from rlinfer.arrays import Floats, Ints
+from rlinfer.arrays import Bools, Floats, Ints
 from rlinfer.design.formula.rewriting import Input
 from rlinfer.design.table.states import States
 from rlinfer.errors import RLInferError, counted
@@ -15,6 +16,8 @@ class Policy(ABC):
     """A map from states to probabilities of the actions. `name` is for messages."""
 
     name: str
+    # False where the data, and not the user, say what is done.
+    is_stated: ClassVar[bool] = True
 
     @abstractmethod
     def propose(self, states: States) -> Floats:
@@ -43,6 +46,15 @@ class Policy(ABC):
         """Return the probabilities, renormalised over the available actions."""
         return states.remembered(self, lambda: self._within_availability(states))
 
+    def options(self, actions: Ints) -> Ints:
+        """Return the column of `probabilities` that stands for each action."""
+        return actions
+
+    def allowed(self, states: States) -> Bools | bool:
+        """Whether each of those options is open in each state."""
+        available = states.available()
+        return True if available is None else available
+
     def _within_availability(self, states: States) -> Floats:
         proposed, available = self.propose(states), states.available()
         if available is None:
@@ -60,6 +72,35 @@ class Policy(ABC):
         allowed[stuck] = available[stuck]
         renormalised: Floats = allowed / allowed.sum(axis=1, keepdims=True)
         return renormalised
+
+
+class Behavior(Policy):
+    """Whatever chose the actions in the data. Its one option is to do as was done."""
+
+    name = "behavior"
+    is_stated = False
+
+    def propose(self, states: States) -> Floats:
+        return np.ones((len(states), 1))
+
+    def probabilities(self, states: States) -> Floats:
+        return self.propose(states)
+
+    def options(self, actions: Ints) -> Ints:
+        return np.zeros_like(actions)
+
+    def allowed(self, states: States) -> bool:
+        return True
+
+
+class Unlearned(Policy):
+    """The place of a policy that is yet to be learned."""
+
+    name = "optimal"
+    is_stated = False
+
+    def propose(self, states: States) -> Floats:
+        raise RLInferError("This policy has not been learned yet.")
 
 
 def certain(codes: Ints, actions: int) -> Floats:

@@ -36,7 +36,7 @@ def is_optimal(policy: Any) -> bool:
 def named(policies: Any, actions: Actions) -> dict[str, Any]:
     """Return one policy, a list or a dict as a dict from name to policy."""
     if isinstance(policies, Mapping):
-        if len(policies) > 1 and all(isinstance(p, float) and 0 < p < 1 for p in policies.values()):
+        if _are_probabilities(policies, actions):
             raise RLInferError(
                 f"`policy` as a dict maps names to policies. For the probabilities "
                 f"{shown(policies)}, write rl.randomized({{...}})."
@@ -58,6 +58,14 @@ def named(policies: Any, actions: Actions) -> dict[str, Any]:
         numbered = (f"{name} ({copy})" for copy in range(2, len(pairs) + 2))
         found[next(n for n in (name, *numbered) if n not in found)] = policy
     return found
+
+
+def _are_probabilities(policies: Mapping[Any, Any], actions: Actions) -> bool:
+    """Fractions are labels if the actions have them, unless their keys are labels too."""
+    if len(policies) < 2 or not all(isinstance(p, float) and 0 < p < 1 for p in policies.values()):
+        return False
+    names, values = ([actions.find(x) for x in each] for each in (policies, policies.values()))
+    return None in values or None not in names
 
 
 def name_of(policy: Any) -> str:

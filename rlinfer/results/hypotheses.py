@@ -1,7 +1,8 @@
 """Linear hypotheses about the values, read and reported as statsmodels does."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from statsmodels.stats.contrast import ContrastResults
 from rlinfer.arrays import Floats
 from rlinfer.design.formula.names import check_size
 from rlinfer.errors import RLInferError, listed, shown
+from rlinfer.estimators.covariance import ROUNDING
 from rlinfer.policies import BEHAVIOR
 from rlinfer.results.inference import Inference
 
@@ -40,7 +42,7 @@ def wald_test(inference: Inference, matrix: Floats, nulls: Floats, use_f: bool) 
     for rows in inference.by_ordering(matrix):
         covariance = rows @ inference.covariance.matrix @ rows.T
         scale = np.sqrt(np.square(rows) @ np.diag(inference.covariance.matrix))
-        scale[scale == 0] = 1.0
+        scale[scale <= ROUNDING * np.abs(rows) @ inference.sizes] = np.inf
         variances, directions = np.linalg.eigh(covariance / scale / scale[:, None])
         kept = variances > 1e-11
         rank = int(kept.sum())
@@ -62,13 +64,17 @@ def wald_test(inference: Inference, matrix: Floats, nulls: Floats, use_f: bool) 
 
 
 def read_hypotheses(hypotheses: Any, inference: Inference) -> tuple[Floats, Floats]:
-    """Return R and q of Rθ = q from text, a list of texts, a matrix or a pair (R, q)."""
+    """Return R and q of Rθ = q from text, a list of texts, a dict, a matrix or a pair (R, q)."""
     names = inference.names
     if isinstance(hypotheses, str):
         hypotheses = [hypotheses]
     try:
+        if isinstance(hypotheses, Mapping):
+            keys = (key if isinstance(key, str) else f"`{names[key]}`" for key in hypotheses)
+            pairs = zip(keys, hypotheses.values(), strict=True)
+            hypotheses = [f"{key} = {np.format_float_positional(value)}" for key, value in pairs]
         if isinstance(hypotheses, Sequence) and all(isinstance(text, str) for text in hypotheses):
-            hypotheses = ", ".join(_aliased(text, inference) for text in hypotheses)
+            hypotheses = _unchained(", ".join(_aliased(text, inference) for text in hypotheses))
         aliases = [f"policy_{index}" for index in range(len(names))]
         found = LinearConstraints.from_spec(hypotheses, variable_names=aliases)
         matrix = np.atleast_2d(np.array(found.constraint_matrix, dtype=float))
@@ -82,6 +88,15 @@ def read_hypotheses(hypotheses: Any, inference: Inference) -> tuple[Floats, Floa
             f'"a - b = 0", with commas between several, using the names {listed(names, 20)}.'
         ) from error
     return matrix, np.array(found.constraint_values, dtype=float).reshape(len(matrix))
+
+
+def _unchained(text: str) -> str:
+    """Write a = b = c as two constraints, as statsmodels reads it; formulaic would make it one.
+
+    The brackets let a side begin with a minus sign.
+    """
+    chains = ([f"({side})" for side in constraint.split("=")] for constraint in text.split(","))
+    return ",".join(",".join(map("=".join, pairwise(sides))) or sides[0] for sides in chains)
 
 
 def _aliased(text: str, inference: Inference) -> str:

@@ -10,7 +10,7 @@ from scipy import special
 from rlinfer.arguments import number_in, one_of
 from rlinfer.arrays import Floats, Ints
 from rlinfer.errors import RLInferError, nearest
-from rlinfer.estimators.covariance import Covariance
+from rlinfer.estimators.covariance import ROUNDING, Covariance
 from rlinfer.policies import BEHAVIOR
 
 ALTERNATIVES = {
@@ -146,12 +146,19 @@ class Inference:
         matrix: Floats = np.median([padded[np.ix_(row, row)] for row in self.columns], axis=0)
         return matrix
 
+    @property
+    def sizes(self) -> Floats:
+        """The size of the numbers behind each value, which its rounding error is a share of."""
+        return np.asarray(np.maximum(np.abs(self.values), self.covariance.unit))
+
     def _moments(self, contrast: Floats) -> tuple[float, float, float]:
         matrix = self.covariance.matrix
         estimate, variance = contrast @ self.values, contrast @ matrix @ contrast
-        # Two policies that act alike differ by rounding alone, which must not look significant.
-        if variance <= 1e-13 * (contrast**2 @ np.diag(matrix)):
-            negligible = abs(estimate) <= 1e-9 * (np.abs(contrast) @ np.abs(self.values))
+        size = np.abs(contrast) @ self.sizes
+        # Two policies that act alike, or any two if the reward is constant, differ by rounding
+        # alone, which must not look significant.
+        if variance <= max(1e-13 * (contrast**2 @ np.diag(matrix)), (ROUNDING * size) ** 2):
+            negligible = abs(estimate) <= 1e-9 * size
             return 0.0 if negligible else float(estimate), 0.0, np.inf
         return (
             float(estimate),

@@ -44,8 +44,11 @@ def plot_diagnostics(record: Record, ax: "Axes | None") -> "Axes":
         "markov_p": Gauge("Markov, p", 1e-6, markov_level / tested, 1, ".3f"),
     }
     # The basis check also weighs the gain in fit, so it can fail at a larger p-value.
-    doubts = " ".join(note.text for note in record.notes if note.failed and note.check == "basis")
-    failed = [(name, "basis_p") for name in table.index if f"`{name}` (" in doubts]
+    doubts = [note for note in record.notes if note.failed and note.check == "basis"]
+    # Files of the first release do not name the policies, so the most doubtful one is marked.
+    failed = [
+        (n, "basis_p") for note in doubts for n in note.policies or [table["basis_p"].idxmin()]
+    ]
     return gauge_plot(table, gauges, failed, ax=ax)
 
 

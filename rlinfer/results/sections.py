@@ -8,11 +8,9 @@ import numpy as np
 import pandas as pd
 
 from rlinfer.arrays import Array, Bools, Floats
-from rlinfer.design.formula.rewriting import Input
-from rlinfer.design.table.sample import Sample
-from rlinfer.design.table.states import States
+from rlinfer.design import Input, Sample, States
 from rlinfer.errors import RLInferError, nearest, shown
-from rlinfer.reports.plots.canvas import Axis
+from rlinfer.reports.plots.canvas import Grid
 
 # An axis leaves out this share of the states at each end, where there is little to go on.
 _TAIL = 0.01
@@ -65,12 +63,12 @@ class Observed:
         labels = self.states.space.codings[key].kind in ("labels", "bool")
         return whole or labels or len(np.unique(self._coded(name))) <= 5
 
-    def scale(self, name: Hashable, points: int) -> Axis:
+    def scale(self, name: Hashable, points: int) -> Grid:
         """Return a column's levels, or about `points` values across its bulk."""
         key, coded = self.keys[name], self._coded(name)
         coding, seen = self.states.space.codings[key], np.unique(coded)
         if self.is_discrete(name):
-            return Axis(name, coding.decode(seen), discrete=True)
+            return Grid(name, coding.decode(seen), discrete=True)
         low, high = np.quantile(coded, [_TAIL, 1 - _TAIL])
         if low == high:
             low, high = seen[0], seen[-1]
@@ -78,7 +76,7 @@ class Observed:
         if coding.kind == "int" or self._with_levels(key):
             # Values in between might be impossible, or belong to no level.
             grid = seen[np.unique(np.searchsorted(seen, grid))]
-        return Axis(name, coding.decode(grid), discrete=False)
+        return Grid(name, coding.decode(grid), discrete=False)
 
     def typical(self, name: Hashable) -> Any:
         """Return the median or the commonest level, or "true" for a flag of availability."""
@@ -120,7 +118,7 @@ class Observed:
         return [v.expression for v in variables if v.levels and key in v.expression.inputs]
 
 
-def section(scales: Sequence[Axis], held: Mapping[Hashable, Any]) -> pd.DataFrame:
+def section(scales: Sequence[Grid], held: Mapping[Hashable, Any]) -> pd.DataFrame:
     """Return the table of states on a grid, with the first scale running fastest."""
     positions = np.meshgrid(*(np.arange(len(scale.values)) for scale in scales))
     varying = {

@@ -1,8 +1,6 @@
 """The plots of a fit along its state, which need the transitions."""
 
-import warnings
-from collections.abc import Hashable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import product
 from typing import TYPE_CHECKING, Any
@@ -11,28 +9,31 @@ import numpy as np
 import pandas as pd
 from pandas.api.types import is_list_like
 
-from rlinfer.errors import RLInferError, RLInferWarning, shown, warn
+from rlinfer.diagnostics.notes import notes_of, warn_of
+from rlinfer.errors import RLInferError, shown
+from rlinfer.finding import Finding
 from rlinfer.policies import Policy
 from rlinfer.reports.plots.canvas import caption
 from rlinfer.reports.plots.curves import curve_plot
 from rlinfer.reports.plots.maps import add_observations, region_plot, step_plot, surface_plot
-from rlinfer.results.functions import Functions
 from rlinfer.results.plots import terms_of
 from rlinfer.results.record import Record
 from rlinfer.results.sections import Observed, describe, section
+from rlinfer.results.value_functions import ValueFunctions
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 _CURVE_POINTS, _SURFACE_POINTS, _POLICY_POINTS = 100, 36, 200
 _MOST_CURVES = 16
+_GRID = "the plot's grid"
 
 
 @dataclass(frozen=True)
 class Quantity:
     """What `plot_value` draws: values, differences from `versus`, or with `q` the Q-function."""
 
-    functions: Functions
+    functions: ValueFunctions
     versus: str | None
     q: bool
     action: Any
@@ -50,8 +51,8 @@ class Quantity:
 
     def policies(self) -> list[str]:
         """Those that have this quantity: the learned ones first, and the behavior last."""
-        pieces, learned = self.functions.pieces, self.functions.learned
-        names = [n for n in pieces if n != self.versus and not isinstance(pieces[n], str)]
+        summands, learned = self.functions.summands, self.functions.learned
+        names = [n for n in summands if n != self.versus and not isinstance(summands[n], str)]
         fixed = [name for name in names if name not in learned and _rules(self.functions, [name])]
         ranked = fixed if self.q else [*(n for n in names if n in learned), *fixed, *names]
         if not ranked:
@@ -61,16 +62,22 @@ class Quantity:
             )
         return list(dict.fromkeys(ranked))
 
-    def tables(self, policy: str, states: pd.DataFrame) -> Iterator[tuple[str, pd.DataFrame]]:
-        """Yield the intervals at these states, once for each action that is asked for."""
+    def tables(
+        self, policy: str, states: pd.DataFrame
+    ) -> tuple[dict[str, pd.DataFrame], list[Finding]]:
+        """Return the intervals at these states for each action asked for, and any doubts."""
         if not self.q:
-            yield "", self.functions.predict(states, policy, self.versus, self.alpha)
-            return
+            table, findings = self.functions.predict(
+                states, policy, self.versus, self.alpha, "at", _GRID
+            )
+            return {"": table}, findings
         actions = self.functions.sample.space.actions
-        table = self.functions.q_values(states, policy, self.alpha)
+        table = self.functions.q_values(states, policy, self.alpha, "at")
         asked = actions.labels if self.action is None else [self.action]
-        for code in (actions.code(label, "`action`") for label in asked):
-            yield f"{actions.name} = {actions.labels[code]}", table.iloc[code :: len(actions)]
+        codes = (actions.code(label, "`action`") for label in asked)
+        return {
+            f"{actions.name} = {actions.labels[c]}": table[c :: len(actions)] for c in codes
+        }, []
 
 
 def plot_value(
@@ -106,12 +113,14 @@ def plot_value(
 
     grid = section(scales, held)
     drawn = grid[observed.surrounds(grid[names])] if is_surface else grid
-    tables = {}
-    with _speaking_of_the_plot():
-        for policy, setting in product(policies, settings):
-            for action, table in wanted.tables(policy, pd.DataFrame({**drawn, **setting})):
-                parts = [policy * (len(policies) > 1), action, describe(setting)]
-                tables[", ".join(filter(None, parts))] = table.reindex(grid.index)
+    tables, findings = {}, []
+    for policy, setting in product(policies, settings):
+        by_action, doubts = wanted.tables(policy, pd.DataFrame({**drawn, **setting}))
+        findings += doubts
+        for action, table in by_action.items():
+            parts = [policy * (len(policies) > 1), action, describe(setting)]
+            tables[", ".join(filter(None, parts))] = table.reindex(grid.index)
+    warn_of(notes_of(findings))
     if all(table["estimate"].isna().all() for table in tables.values()):
         raise RLInferError("The data support no estimate at these states. Choose others with `at`.")
 
@@ -135,7 +144,7 @@ def plot_value(
 
 
 def plot_policy(
-    functions: Functions,
+    functions: ValueFunctions,
     x: Any,
     y: Any,
     name: str | None,
@@ -165,28 +174,8 @@ def plot_policy(
     return _titled(ax, name + ", learned on all the data" * (name in functions.learned), held)
 
 
-@contextmanager
-def _speaking_of_the_plot() -> Iterator[None]:
-    """Pass on each of prediction's complaints once, without naming an argument that plots lack."""
-
-    def reworded(message: object) -> str:
-        return str(message).replace("`newdata`", "the plot's grid")
-
-    try:
-        with warnings.catch_warnings(record=True) as caught:
-            warnings.simplefilter("always", RLInferWarning)
-            yield
-    except RLInferError as error:
-        raise RLInferError(reworded(error)) from error
-    for message, category in dict.fromkeys((reworded(w.message), w.category) for w in caught):
-        if category is RLInferWarning:
-            warn(message)
-        else:
-            warnings.warn(message, category, stacklevel=1)
-
-
-def _one_rule(functions: Functions, name: str | None) -> tuple[str, Policy]:
-    for candidate in [*functions.learned, *functions.pieces] if name is None else [name]:
+def _one_rule(functions: ValueFunctions, name: str | None) -> tuple[str, Policy]:
+    for candidate in [*functions.learned, *functions.summands] if name is None else [name]:
         if candidate in functions.learned:
             return candidate, functions.learned[candidate]._policy
         for rule in _rules(functions, [candidate]):
@@ -197,14 +186,12 @@ def _one_rule(functions: Functions, name: str | None) -> tuple[str, Policy]:
     )
 
 
-def _rules(functions: Functions, names: Sequence[str]) -> list[Policy]:
+def _rules(functions: ValueFunctions, names: Sequence[str]) -> list[Policy]:
     """Return the rules that were evaluated under these names. The behavior has none."""
-    found = (functions.pieces[name] for name in names)
-    pieces = (piece for each in found if not isinstance(each, str) for piece in each[0])
-    return [piece.solution.policy for piece in pieces if piece.solution.policy is not None]
+    return [policy for policy in functions.policies(*names) if policy.is_stated]
 
 
-def _observed(functions: Functions, rules: Sequence[Policy]) -> Observed:
+def _observed(functions: ValueFunctions, rules: Sequence[Policy]) -> Observed:
     return Observed.of(functions.sample, [key for rule in rules for key in rule.named_inputs])
 
 

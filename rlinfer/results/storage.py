@@ -115,10 +115,15 @@ def _record(document: Mapping[str, Any]) -> Record:
         **{name: kind(document[name]) for name, kind in _SCALARS.items()},
         baseline=document["baseline"],
         facts=[(str(label), str(value)) for label, value in document["facts"]],
-        notes=[Note(str(n["check"]), str(n["text"]), bool(n["failed"])) for n in document["notes"]],
+        notes=list(map(_note, document["notes"])),
         diagnostics=pd.DataFrame(diagnostics, pd.Index(names, name="policy")),
         blocks=blocks,
     )
+
+
+def _note(stored: Mapping[str, Any]) -> Note:
+    policies = tuple(map(str, stored.get("policies", ())))
+    return Note(str(stored["check"]), str(stored["text"]), bool(stored["failed"]), policies)
 
 
 def _numbers(cells: Any, shape: int | tuple[int, int]) -> Floats:

@@ -10,15 +10,16 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from rlinfer.arguments import one_of
+from rlinfer.diagnostics.notes import notes_of, warn_of
 from rlinfer.errors import RLInferError, listed
 from rlinfer.learners import LearnedPolicy
 from rlinfer.reports import Summary
 from rlinfer.results import plots, state_plots
-from rlinfer.results.functions import Functions
 from rlinfer.results.inference import Comparison
 from rlinfer.results.record import Record
 from rlinfer.results.storage import read_record, write_record
 from rlinfer.results.tabulation import adjusted, summarise
+from rlinfer.results.value_functions import ValueFunctions
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -47,7 +48,7 @@ class ValueResults:
     """
 
     _record: Record
-    _functions: Functions | None = None
+    _functions: ValueFunctions | None = None
 
     @property
     def params(self) -> pd.Series:
@@ -104,7 +105,7 @@ class ValueResults:
     @property
     def notes(self) -> pd.DataFrame:
         """The summary's notes: the `check`, its `text`, and whether it `failed`."""
-        return pd.DataFrame(map(vars, self._record.notes))
+        return pd.DataFrame(map(vars, self._record.notes), columns=["check", "text", "failed"])
 
     @property
     def blocks(self) -> pd.DataFrame:
@@ -188,8 +189,9 @@ class ValueResults:
     def t_test(self, r_matrix: Any) -> Any:
         """Test linear hypotheses one by one, such as ``"optimal - behavior = 0"``.
 
-        Names match literally, longest first, or in backticks. A matrix, or a pair (R, q), also
-        serves. The result is statsmodels' ``ContrastResults``.
+        Names match literally, longest first, or in backticks. ``a = b = c`` is two hypotheses. A
+        dict from name to value, a matrix, or a pair (R, q) also serves. The result is
+        statsmodels' ``ContrastResults``.
         """
         from rlinfer.results.hypotheses import TTest, read_hypotheses
 
@@ -206,6 +208,10 @@ class ValueResults:
         inference = self._record.inference
         return wald_test(inference, *read_hypotheses(r_matrix, inference), use_f)
 
+    def f_test(self, r_matrix: Any) -> Any:
+        """Test linear hypotheses jointly by F, as `wald_test` does by default."""
+        return self.wald_test(r_matrix)
+
     def predict(
         self,
         newdata: Any,
@@ -219,8 +225,12 @@ class ValueResults:
         `policy` may be left out if there is only one, or only one besides the behavior. A lag
         is supplied as a column named ``lag(x)``.
         """
-        other = self._optional(versus)
-        return self._live("Prediction").predict(newdata, self._chosen(policy), other, alpha)
+        names = self._chosen(policy), self._optional(versus)
+        table, findings = self._live("Prediction").predict(
+            newdata, *names, alpha, "newdata", "`newdata`"
+        )
+        warn_of(notes_of(findings))
+        return table
 
     def q_values(
         self, newdata: Any, policy: str | None = None, *, alpha: float = 0.05
@@ -229,10 +239,15 @@ class ValueResults:
 
         An action that is unavailable in a state, or has no data there, gets NaN.
         """
-        return self._live("The Q-function").q_values(newdata, self._chosen(policy), alpha)
+        return self._live("The Q-function").q_values(
+            newdata, self._chosen(policy), alpha, "newdata"
+        )
 
     def coefficients(self, policy: str | None = None, *, alpha: float = 0.05) -> pd.DataFrame:
-        """Return a fixed policy's sieve coefficients, by `action` and `term`, with intervals."""
+        """Return a fixed policy's sieve coefficients, by `action` and `term`, with intervals.
+
+        A coefficient that the data do not identify is NaN.
+        """
         return self._live("The coefficients").coefficients(self._chosen(policy), alpha)
 
     def summary(self, alpha: float = 0.05) -> Summary:
@@ -320,10 +335,12 @@ class ValueResults:
         return f"<ValueResults of {listed(self._record.inference.names)}; see .summary()>"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        for name, pieces in self._functions.pieces.items() if self._functions else ():
+        functions = self._functions
+        for name in functions.estimands if functions else ():
             try:
-                if not isinstance(pieces, str):
-                    pickle.dumps([piece.solution.policy for piece in pieces[0]])
+                pickle.dumps(
+                    functions and (functions.policies(name), functions.estimands[name].policy)
+                )
             except Exception as error:
                 raise _UnpicklableError(
                     f"The policy `{name}` cannot be pickled ({error}). Write it as an expression "
@@ -360,7 +377,7 @@ class ValueResults:
             f"There are several policies. Name one as `policy`: {listed(names, 20)}."
         )
 
-    def _live(self, what: str) -> Functions:
+    def _live(self, what: str) -> ValueFunctions:
         if self._functions is None:
             raise _NotThereError(
                 f"{what} needs the transitions, which a saved file does not hold. Fit again, or "

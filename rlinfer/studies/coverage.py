@@ -12,7 +12,7 @@ from rlinfer.arguments import as_list, number_in, whole_number
 from rlinfer.design.table.actions import Actions
 from rlinfer.environments import Environment
 from rlinfer.errors import RLInferError, counted, listed, shown
-from rlinfer.estimators.methods import as_method
+from rlinfer.model.options import as_method
 from rlinfer.policies import named
 from rlinfer.progress import Progress, progress_bar
 from rlinfer.reports import Summary, Table, count, decimals_for, fixed

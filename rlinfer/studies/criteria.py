@@ -9,14 +9,18 @@ import numpy as np
 
 from rlinfer.arrays import Floats
 from rlinfer.design.basis import build_basis
+from rlinfer.design.horizons import Discounted
 from rlinfer.design.table.build import Design
 from rlinfer.design.table.sample import Sample
 from rlinfer.design.table.transitions import Transitions
-from rlinfer.estimators.bellman import solve
 from rlinfer.estimators.cuts import folds_of
+from rlinfer.estimators.equation import equations
+from rlinfer.estimators.estimand import Estimand
 from rlinfer.estimators.reference import Reference
-from rlinfer.estimators.sequential import Evaluator
-from rlinfer.policies import Policy
+from rlinfer.estimators.sandwich import HC2, Joint
+from rlinfer.estimators.sieve import Solution
+from rlinfer.estimators.sieve_estimator import SieveEstimator
+from rlinfer.policies import Behavior, Policy
 from rlinfer.results.inference import infer
 from rlinfer.studies.world import Step, World
 
@@ -31,8 +35,8 @@ class Contest:
     """Candidate designs of one table, which differ only in their formula's state."""
 
     designs: Sequence[Design]
-    policy: Policy | None
-    gamma: float
+    policy: Policy
+    horizon: Discounted
     seed: int
     tick: Callable[[], Any]
 
@@ -43,13 +47,13 @@ class Contest:
         points = np.vstack(reference.parts.collect(lambda p: world.matrix(reference.select(p))))
         points = points[rng.permutation(len(points))[:_MOST_REFERENCE_STATES]]
         truth = self._truth(world, rng, points)
-        evaluators = [self._evaluator(world, design, points) for design in self.designs]
+        estimands = [self._estimand(world, design, points) for design in self.designs]
         found = []
         for study in self._studies(world, rng, replications):
             found.append(
                 [
                     self._interval(world, study, *pair)
-                    for pair in zip(self.designs, evaluators, strict=True)
+                    for pair in zip(self.designs, estimands, strict=True)
                 ]
             )
             self.tick()
@@ -65,7 +69,7 @@ class Contest:
 
         All are given the same V, their median, or each would be scored on a target of its own.
         """
-        tables = [design.sample.gather() for design in self.designs]
+        tables = [self.horizon.discounting(design.sample).gather() for design in self.designs]
         errors = np.zeros((len(tables), len(tables[0])))
         for held in folds_of(tables[0], FOLDS, self.seed):
             ahead, here = np.stack(
@@ -85,32 +89,25 @@ class Contest:
 
     def _held_out(self, design: Design, rows: Transitions, held: Any) -> Floats:
         training = Sample.of(rows.take(~held))
-        solution = solve(
-            training, build_basis(design.formula, training), [self.policy], self.gamma
-        )[0]
+        (equation,) = equations(training, build_basis(design.formula, training), [self.policy])
+        beta = Solution(equation).beta
         parts = [
-            [
-                self.gamma * chunk.continues * solution.values(chunk.states)[chunk.following],
-                solution.instrumented(chunk, solution.beta[:, None])[:, 0],
-            ]
+            [equation.ahead(chunk) @ beta, equation.features.xi(chunk) @ beta]
             for chunk in rows.take(held).chunks()
         ]
         return np.hstack(parts)
 
     def _truth(self, world: World, rng: np.random.Generator, points: Floats) -> float:
-        horizon = math.ceil(math.log(2e-4) / math.log(self.gamma)) if self.gamma else 1
+        gamma = self.horizon.gamma
+        horizon = math.ceil(math.log(2e-4) / math.log(gamma)) if gamma else 1
         episodes = min(_TRUTH_STEPS // horizon, 40 * len(self.designs[0].sample))
         starts = np.tile(points, (max(episodes // len(points), 1), 1))
         steps = enumerate(world.run(rng, starts, self.policy, horizon))
-        return float(
-            sum(self.gamma**time * step.reward.sum() for time, step in steps) / len(starts)
-        )
+        return float(sum(gamma**time * step.reward.sum() for time, step in steps) / len(starts))
 
-    def _evaluator(self, world: World, design: Design, points: Floats) -> Evaluator:
+    def _estimand(self, world: World, design: Design, points: Floats) -> Estimand:
         reference = Reference.fixed(world.states(points, design.space), "")
-        return Evaluator(
-            lambda rows: build_basis(design.formula, rows), reference, self.gamma, 0.0, "HC2"
-        )
+        return Estimand(self.policy.name, self.policy, self.horizon, reference)
 
     def _studies(self, world: World, rng: np.random.Generator, count: int) -> Iterator[Step]:
         """Yield studies like the real one, each as one long step sorted by episode and time."""
@@ -121,7 +118,7 @@ class Contest:
             horizon = int(np.bincount(np.cumsum(~design.sample.gather().follows)).max())
         at_once = max(_ROWS_AT_ONCE // len(design.sample), 1)
         for studies in np.diff([*range(0, count, at_once), count]):
-            steps = list(world.run(rng, rng.choice(starts, studies * size), None, horizon))
+            steps = list(world.run(rng, rng.choice(starts, studies * size), Behavior(), horizon))
             fields = [
                 np.concatenate(field)
                 for field in zip(*(vars(s).values() for s in steps), strict=True)
@@ -133,7 +130,7 @@ class Contest:
                 yield Step(*(field[rows] for field in fields))
 
     def _interval(
-        self, world: World, study: Step, design: Design, evaluate: Evaluator
+        self, world: World, study: Step, design: Design, estimand: Estimand
     ) -> list[float]:
         size = len(study.action)
         pairs = np.stack([study.here, study.ahead], axis=1).reshape(2 * size, -1)
@@ -153,7 +150,8 @@ class Contest:
             position > 0,
             index,
         )
-        found = evaluate(Sample.of(rows), [self.policy])
+        sample = self.horizon.discounting(Sample.of(rows))
+        found = Joint.of(SieveEstimator(design.formula).estimate(sample, [estimand]), sample, HC2())
         moments = (
             found.estimates[0].value,
             np.sqrt(found.covariance.matrix[0, 0]),

@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from rlinfer.arguments import number_in, one_of, whole_number
+from rlinfer.arguments import one_of, whole_number
 from rlinfer.design.basis import Basis, build_basis
+from rlinfer.design.horizons import Discounted
 from rlinfer.design.table.build import Design
 from rlinfer.design.table.frames import is_dask
 from rlinfer.errors import RLInferError, counted, listed, warn
@@ -102,7 +103,7 @@ def select_basis(
     >>> chosen.formula
     'reward ~ te(x1, x2, df=2) | action | id | t'
     """
-    method, gamma = one_of("method", method, _EXPLANATIONS), number_in("gamma", gamma, 0, 1, "[)")
+    method, horizon = one_of("method", method, _EXPLANATIONS), Discounted(gamma)
     steps = FOLDS if method == "cv" else whole_number("replications", replications)
     if is_dask(data):
         raise RLInferError("select_basis needs the table in memory. Give it some of the subjects.")
@@ -115,7 +116,7 @@ def select_basis(
         if set(design.space.inputs) != set(model._design.space.inputs):
             raise RLInferError(f"The candidate `{state}` must use the same columns as the formula.")
     with progress_bar(progress, "Choosing a basis", steps, "round") as bar:
-        contest = Contest(designs, bound, gamma, whole_number("seed", seed, 0), bar.update)
+        contest = Contest(designs, bound, horizon, whole_number("seed", seed, 0), bar.update)
         if method == "cv":
             scores = contest.by_cross_validation()
             best = scores["cv_error"].argmin()
@@ -129,15 +130,15 @@ def select_basis(
     return BasisSelection(formulas[best], table, method, facts)
 
 
-def _one_fixed_policy(model: ValueModel, policy: Any) -> tuple[str, Policy | None]:
+def _one_fixed_policy(model: ValueModel, policy: Any) -> tuple[str, Policy]:
     design = model._design
     request = read_request(policy, model._reader(), design, None)
-    if len(request.names) > 1 or request.learned or request.needs_rebuilding(design):
+    if len(request.policies) > 1 or request.learned or request.needs_rebuilding(design):
         raise RLInferError(
             'select_basis needs one fixed policy that reads only the state, or "behavior"; it was '
-            f"given {listed(request.names)}. For a learned one, pass results.learned_policy."
+            f"given {listed(request.policies)}. For a learned one, pass results.learned_policy."
         )
-    return next(iter(request.settled(design).fixed.items()))
+    return next(iter(request.settled(design).policies.items()))
 
 
 def _states(design: Design, candidates: Sequence[int | str] | None) -> list[str]:

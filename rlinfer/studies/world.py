@@ -61,9 +61,9 @@ class World:
         return States(space or self.space, columns, len(matrix))
 
     def run(
-        self, rng: np.random.Generator, here: Floats, policy: Policy | None, horizon: int
+        self, rng: np.random.Generator, here: Floats, policy: Policy, horizon: int
     ) -> Iterator[Step]:
-        """Follow `policy`, or the behaviour, from each row of `here`."""
+        """Follow `policy` from each row of `here`."""
         episodes = np.arange(len(here))
         for _ in range(horizon):
             action = _draw(rng, self._shares(here, policy))
@@ -76,9 +76,9 @@ class World:
             if not len(here):
                 return
 
-    def _shares(self, here: Floats, policy: Policy | None) -> Floats:
+    def _shares(self, here: Floats, policy: Policy) -> Floats:
         states = self.states(here)
-        if policy is not None:
+        if policy.is_stated:
             return policy.probabilities(states)
         shares = np.full((len(here), len(self.space.actions)), 1e-9)
         shares[:, self._behavior.classes_] += self._behavior.predict_proba(here)

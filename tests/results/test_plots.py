@@ -90,7 +90,7 @@ def test_diagnostics_mark_what_is_past_a_limit(smooth):
 
 
 def test_a_failed_basis_check_is_marked_whatever_its_p_value(smooth):
-    doubt = Note("basis", f"Basis: more knots move the value of `{RULE}` (by +0.2).")
+    doubt = Note("basis", "The basis is too coarse.", policies=(RULE,))
     doubted = replace(smooth, _record=replace(smooth._record, notes=[doubt]))
     (cross,) = (line for line in doubted.plot_diagnostics().lines if line.get_marker() == "X")
     assert cross.get_xydata().astype(int).tolist() == [[4, 1]]
@@ -161,7 +161,7 @@ def test_lags_transforms_whole_numbers_and_awkward_names(data):
         ("plot_value", {"at": {"x2": range(40)}}, "40 curves"),
         ("plot_value", {"x": "x1", "y": "x2", "q": True}, "one `action`"),
         ("plot_value", {"q": True, "versus": "behavior"}, "not Q-functions"),
-        ("plot_value", {"at": {"x2": np.nan}}, "missing in 100 rows of the plot's grid"),
+        ("plot_value", {"at": {"x2": np.nan}}, "missing in 100 rows of `at`"),
         ("plot_value", {"action": 7}, "never takes"),
         ("plot_policy", {"policy": "behavior"}, "no rule to draw"),
         ("plot_policy", {"x": "x1", "at": {"x2": [0, 1]}}, "one value"),

@@ -144,3 +144,48 @@ def test_what_is_not_there_says_why(results):
     with pytest.raises(rl.RLInferError, match="Did you mean `behavior`"):
         results.compare("a", "behavoir")
     assert not hasattr(results, "learned_policy")
+
+
+def test_chains_dicts_and_f_test_read_as_in_statsmodels(data):
+    results = quiet_fit(data, FORMULA, policy={"a": 0, "b": 1, "c": "behavior"})
+    listed = results.wald_test(([[1, -1, 0], [0, 1, -1]], [0, 0]))
+    assert results.f_test("a = b = c").fvalue == pytest.approx(listed.statistic)
+    np.testing.assert_allclose(
+        results.t_test("a = b = 0.5").tvalue[1], results.t_test("b = 0.5").tvalue
+    )
+    expected = (results.params[["a", "c"]] - [-1e-7, 2]) / results.bse[["a", "c"]]
+    for given in ({"a": -1e-7, "c": 2}, {0: -1e-7, 2: 2}):
+        np.testing.assert_allclose(results.t_test(given).tvalue, expected)
+
+
+def test_a_coefficient_that_the_data_do_not_identify_is_nan(data):
+    data["rare"] = (data.action == 0) & (data.index % 9 == 0)
+    formula = "reward ~ linear(x1) + C(rare) | action | id | t"
+    table = quiet_fit(data, formula, policy=0).coefficients().set_index(["action", "term"])
+    assert table.isna().all(axis=1).tolist() == [False] * 5 + [True]
+    assert table.iloc[:5].notna().all(axis=None)
+
+
+@pytest.mark.parametrize("constant", [0.1, -1e6 / 3])
+def test_rounding_noise_is_never_significant(data, constant):
+    results = quiet_fit(data.assign(reward=constant), FORMULA)
+    assert results.compare_all().p_value.isna().all()
+    assert np.isnan(results.wald_test("always 0 = always 1").pvalue)
+    assert (results.predict(data.head(), "always 0", versus="always 1") == 0).all(axis=None)
+    assert results.coefficients("always 1").query("term != 'Intercept'").p_value.isna().all()
+
+
+def test_a_model_does_not_see_later_changes_to_its_table(data):
+    model = rl.ValueModel(data, FORMULA)
+    before = model.fit(1).params.item()
+    data.loc[:, "reward"] += 100
+    with rl.errors.silenced():
+        assert model.fit([1, "t > 5"]).params.iloc[0] == pytest.approx(before)
+
+
+def test_fractions_that_are_labels_can_be_named(data):
+    data["action"] = 0.25 + data.action / 2
+    named = quiet_fit(data, FORMULA, policy={"low": 0.25, "high": 0.75})
+    assert named.params.tolist() == quiet_fit(data, FORMULA, policy=[0.25, 0.75]).params.tolist()
+    with pytest.raises(rl.RLInferError, match="randomized"):
+        rl.fit(data, FORMULA, policy={0.25: 0.25, 0.75: 0.75})

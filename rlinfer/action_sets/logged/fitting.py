@@ -12,7 +12,7 @@ from rlinfer.arguments import number_in, whole_number
 from rlinfer.design.basis import EXPONENT
 from rlinfer.design.table.frames import as_frame, as_table
 from rlinfer.design.table.layout import Layout
-from rlinfer.errors import warn
+from rlinfer.diagnostics.notes import warn_of
 from rlinfer.model.options import Options
 from rlinfer.progress import Progress, progress_bar
 
@@ -99,7 +99,5 @@ def fit_action_sets(
         table = as_frame(as_table(data), "data")
         study = Procedure(table, formula, layout, settings, replace(options, progress=False))
         results = study.run(bar.update)
-    for note in results._notes:
-        if note.failed:
-            warn(note.text)
+    warn_of(results._notes)
     return results

@@ -21,19 +21,20 @@ from rlinfer.arrays import Floats, Ints
 from rlinfer.design.formula.expression import caller_variables
 from rlinfer.design.formula.names import Names
 from rlinfer.design.formula.rewriting import Input
+from rlinfer.design.horizons import Discounted, Horizon
 from rlinfer.design.table.build import build_design
 from rlinfer.design.table.layout import Layout
 from rlinfer.design.table.sample import Sample
 from rlinfer.diagnostics.notes import Note
 from rlinfer.errors import RLInferError
-from rlinfer.estimators.methods import IPW
-from rlinfer.estimators.propensities import read_propensity
+from rlinfer.estimators.importance import IPW
 from rlinfer.learners import FQI, GGQ, Trainer
 from rlinfer.learners.learned import Fingerprint
 from rlinfer.model.estimation import estimate
+from rlinfer.model.facts import Scope
 from rlinfer.model.options import Options
 from rlinfer.model.request import Request
-from rlinfer.policies import Policy, Reader
+from rlinfer.policies import Behavior, Policy, Reader
 from rlinfer.results import ValueResults
 
 
@@ -69,20 +70,18 @@ class Procedure:
         design = build_design(table, formula, layout, context, (), reserved)
         self.reader = Reader(names, design.space.inputs, design.space.actions, context)
         method = options.method
-        self.propensity = (
-            None if method is None else read_propensity(method.propensity, self.reader)
-        )
+        self.propensity = None if method is None else method._propensity(self.reader)
         if self.propensity is not None:
             reserved += self.propensity.columns
             carried = [*self.propensity.inputs, *map(Input, self.propensity.columns)]
             design = build_design(table, formula, layout, context, carried, reserved)
-        self.design, self.parts = design, Parts.of(design, options.cov_type == "cluster")
+        self.design, self.parts = design, Parts.of(design, options.sandwich.is_clustered)
         if isinstance(method, IPW) and self.parts.by != "subject":
             raise RLInferError(
                 f"{type(method).__name__} needs whole trajectories, and with so few subjects the "
                 'table is cut by time. Use method="sieve" or "drl".'
             )
-        self.states = self.parts.rows.states.take(self.parts.rows.current)
+        self.states = self.parts.rows.here
 
     def run(self, tick: Callable[[], Any]) -> ActionSetResults:
         settings, parts, rows = self.settings, self.parts, self.parts.rows
@@ -90,7 +89,7 @@ class Procedure:
         if self.learner is None:
             critic = given_critic(settings.critic, parts.held_out.sample)
         else:
-            critic = self._learn(self.learner, self.options.gamma)
+            critic = self._learn(self.learner, self.options.horizon)
         estimates, available = critic.estimates(self.states), self.states.available()
         scores = gap_scores(critic.filled(estimates), available)
         judge, target = self._judge(estimates)
@@ -133,9 +132,9 @@ class Procedure:
             _notes=sorted(remarks, key=lambda note: not note.failed),
         )
 
-    def _learn(self, learner: FQI | GGQ, gamma: float) -> FittedCritic:
+    def _learn(self, learner: FQI | GGQ, horizon: Horizon) -> FittedCritic:
         first = Sample.of(self.parts.rows.take(np.flatnonzero(self.parts.block == 0)))
-        trainer = Trainer(learner, self.design, self.reader, gamma, self.options.seed)
+        trainer = Trainer(learner, self.design, self.reader, horizon, self.options.seed)
         return learn_critic(trainer, first)
 
     def _judge(self, q_values: Floats) -> tuple[targets.Judge, str]:
@@ -147,9 +146,9 @@ class Procedure:
         if not isinstance(target, targets.RewardModel):
             name = getattr(target, "__name__", type(target).__name__)
             return targets.judge_by_function(target, self.table, rows), f"the verifier `{name}`"
-        predictions = self._learn(FQI(target.regressor), 0.0).estimates(self.states)
+        predictions = self._learn(FQI(target.regressor), Discounted(0)).estimates(self.states)
         regressor = getattr(self.learner, "regressor", None)
-        no_future = self.options.gamma == 0 or not rows.continues.any()
+        no_future = self.options.horizon.gamma == 0 or not rows.continues.any()
         same_model = self.learner is not None and repr(regressor) == repr(target.regressor)
         if (no_future and same_model) or _same_gaps(q_values, predictions):
             raise RLInferError(
@@ -168,24 +167,19 @@ class Procedure:
 
     def _values(self, pruned: WithinSets) -> ValueResults:
         """Estimate the four policies' values on the third part."""
-        policies: dict[str, Policy | None] = {
+        policies: dict[str, Policy] = {
             "pruned": pruned,
             "greedy": replace(pruned, name="greedy", selector=GreedySelector().probabilities),
             "unpruned": replace(pruned, name="unpruned", threshold=math.inf, cap=None),
-            "behavior": None,
+            "behavior": Behavior(),
         }
-        request = Request(tuple(policies), policies, {}, self.propensity)
-        values = estimate(self.parts.held_out, request, self.reader, self.options)
-        # The design keeps the whole table's account of its rows, of which a third were used here.
-        sizes, facts = self.parts.sizes, dict(values._record.facts)
-        facts["Subjects"] += " (held out)"
-        facts["Transitions"] = (
+        sizes, request = self.parts.sizes, Request(policies, {}, self.propensity)
+        cut = (
             f"{sizes[0]:,} to learn, {sizes[1]:,} to calibrate, {sizes[2]:,} held out; cut by "
             f"{self.parts.by}"
         )
-        facts["Actions"] += " (held out)"
-        record = replace(values._record, nobs=sizes[2], facts=list(facts.items()))
-        return replace(values, _record=record)
+        scope = Scope(" (held out)", cut)
+        return estimate(self.parts.held_out, request, self.reader, self.options, scope)
 
     def _facts(self, critic: FittedCritic, target: str, threshold: float) -> list[tuple[str, str]]:
         settings = self.settings

@@ -40,7 +40,7 @@ class Basis:
     formula: Formula | None = field(default=None, compare=False)
 
     @classmethod
-    def from_table(cls, table: Cells, actions: int) -> "Basis":
+    def from_cells(cls, table: Cells, actions: int) -> "Basis":
         sieve = Sieve.of([(table,)] if table.variables else [])
         return cls((sieve,) * actions, sieve, describe(table)).within_limits()
 

@@ -32,12 +32,17 @@ class Span:
     def is_full(self) -> bool:
         return not self.null.shape[1]
 
+    def holds(self, features: Floats) -> Bools:
+        """Whether each column of `features` lies in the span."""
+        outside = np.square(self.null.T @ features).sum(axis=0)
+        return np.asarray(outside <= _OUTSIDE**2 * (np.square(self.scale) @ np.square(features)))
+
     def covers(self, features: Floats) -> Bools:
         """Whether the data determine a fitted value at each column of `features`."""
         known: Bools = features[0] != 0
-        if self.is_full:
-            return known
-        outside = np.square(self.null.T @ features).sum(axis=0)
-        length = np.square(self.scale) @ np.square(features)
-        covered: Bools = known & (outside <= _OUTSIDE**2 * length)
-        return covered
+        return known if self.is_full else known & self.holds(features)
+
+    def rows_at(self, features: Floats) -> Floats:
+        """Return how many rows a fitted value is as precise as: for indicators, their count."""
+        variance = np.square(self.basis.T @ features).sum(axis=0)
+        return np.asarray(self.covers(features) / np.where(variance > 0, variance, np.inf))

@@ -18,6 +18,10 @@ class Partitions(Generic[Part]):
         """Transform each part, and keep the result where the part is."""
         return Partitions([function(part) for part in self.parts])
 
+    def view(self, function: Callable[[Part], Result]) -> "Partitions[Result]":
+        """Like `map`, for a change so slight that no worker should hold a copy for it."""
+        return self.map(function)
+
     def collect(self, function: Callable[[Part], Result]) -> list[Result]:
         """Bring back a small summary of each part."""
         return [function(part) for part in self.parts]
@@ -25,7 +29,12 @@ class Partitions(Generic[Part]):
 
 @dataclass(frozen=True)
 class DaskPartitions(Partitions[Part]):
-    """Parts held by Dask's workers, as delayed objects."""
+    """Parts held by Dask's workers, as delayed objects, and the `views` to apply to each."""
+
+    views: tuple[Callable[[Any], Any], ...] = ()
+
+    def view(self, function: Callable[[Part], Result]) -> "Partitions[Result]":
+        return DaskPartitions(self.parts, (*self.views, function))
 
     def map(self, function: Callable[[Part], Result]) -> "Partitions[Result]":
         import dask
@@ -41,13 +50,15 @@ class DaskPartitions(Partitions[Part]):
         import dask
 
         # One opaque node for the function: Dask would otherwise copy it into every task.
-        shared = dask.delayed(_Opaque(function), pure=False, traverse=False)
+        shared = dask.delayed(_Opaque(*self.views, function), pure=False, traverse=False)
         return [dask.delayed(_Opaque.apply, pure=False)(shared, part) for part in self.parts]
 
 
 class _Opaque:
-    def __init__(self, function: Callable[[Any], Any]) -> None:
-        self.function = function
+    def __init__(self, *functions: Callable[[Any], Any]) -> None:
+        self.functions = functions
 
     def apply(self, part: Any) -> Any:
-        return self.function(part)
+        for function in self.functions:
+            part = function(part)
+        return part

@@ -1,7 +1,7 @@
 """A set of transitions of any size, and the passes that can be made over it."""
 
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, fields, is_dataclass
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from dataclasses import dataclass, fields, is_dataclass, replace
 from functools import cached_property, partial
 from typing import Any, TypeVar
 
@@ -49,6 +49,11 @@ class Census:
     highest_reward: float
     has_terminal: bool
 
+    @property
+    def unit(self) -> float:
+        """The size of the largest reward, or 1 if all are zero."""
+        return max(abs(self.highest_reward), abs(self.lowest_reward)) or 1.0
+
     @classmethod
     def of(cls, part: Transitions) -> "Census":
         return cls(
@@ -92,6 +97,21 @@ class Sample:
         """Make one pass, adding up what `function` gives for each chunk."""
         return add_up(self.parts.collect(partial(_total, function)))
 
+    def carrying(self, **shared: Any) -> "Sample":
+        """Return the sample with fields that are the same for every transition, as `gamma` is."""
+        return Sample(self.space, self.parts.view(partial(replace, **shared)))
+
+    def remembered(self, key: Hashable, compute: Callable[[], Sums]) -> Sums:
+        """Compute something once for the sample, such as its basis."""
+        if key not in self._memory:
+            self._memory[key] = compute()
+        known: Sums = self._memory[key]
+        return known
+
+    @cached_property
+    def _memory(self) -> dict[Hashable, Any]:
+        return {}
+
     def where(self, keep: Callable[[Transitions], Bools]) -> "Sample":
         return Sample(self.space, self.parts.map(lambda part: part.take(keep(part))))
 
@@ -100,13 +120,7 @@ class Sample:
 
         The choice is by a hash of id and time, so partitions and row order do not affect it.
         """
-        if about == GATHERED:
-            return self._gathered
-        return self._gather(about)
-
-    @cached_property
-    def _gathered(self) -> Transitions:
-        return self._gather(GATHERED)
+        return self.remembered(min(about, len(self)), partial(self._gather, about))
 
     def _gather(self, about: int) -> Transitions:
         if len(self) <= about:

@@ -1,9 +1,9 @@
 """Transitions (X, A, Y, X′), in the order of subject and then time."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -11,7 +11,11 @@ import pandas as pd
 from rlinfer.arrays import Array, Bools, Floats, Ints
 from rlinfer.design.table.states import CHUNK, States
 
-_BY_ROW = ("action", "reward", "continues", "subject", "position", "joined", "row")
+_BY_ROW = (
+    *("action", "reward", "continues", "subject", "position", "joined", "row"),
+    *("gamma", "weight", "outcomes"),
+)
+Value = TypeVar("Value")
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,6 +33,9 @@ class Transitions:
     position, joined, row
         The row's number within its subject; whether it came one step after the row before,
         in the same episode; and its number in the input table, if that is in memory.
+    gamma, weight, outcomes
+        The discount over each step; its weight in every sum; and further rewards, as columns.
+        A single number stands for the same on every row.
     """
 
     states: States
@@ -42,6 +49,9 @@ class Transitions:
     position: Ints
     joined: Bools
     row: Ints
+    gamma: Floats | float = field(default=1.0, kw_only=True)
+    weight: Floats | float = field(default=1.0, kw_only=True)
+    outcomes: Floats | None = field(default=None, kw_only=True)
 
     def __len__(self) -> int:
         return len(self.current)
@@ -50,6 +60,30 @@ class Transitions:
         """Dask reads this to decide what to spill to disk."""
         arrays = (*vars(self).values(), *self.states.columns.values())
         return sum(array.nbytes for array in arrays if isinstance(array, np.ndarray))
+
+    @property
+    def discount(self) -> Floats:
+        """g, which is γ, or 0 on a terminal row."""
+        return np.asarray(self.gamma * self.continues)
+
+    @property
+    def rewards(self) -> Floats:
+        """The reward and any further outcomes, as columns."""
+        reward = self.reward[:, None]
+        return reward if self.outcomes is None else np.hstack([reward, self.outcomes])
+
+    @property
+    def here(self) -> States:
+        """Each transition's X."""
+        return self.states.take(self.current)
+
+    def remembered(self, key: Hashable, compute: Callable[[], Value]) -> Value:
+        """Compute something once for a chunk, so that policies and passes can share it."""
+        return self.states.remembered((self._identity, key), compute)
+
+    @cached_property
+    def _identity(self) -> object:
+        return object()
 
     def take(self, rows: Array) -> "Transitions":
         """Return some transitions, with no state but theirs."""
@@ -85,8 +119,10 @@ class Transitions:
             return parts[0]
         ids = np.unique(np.concatenate([part.ids for part in parts]))
         starts = np.cumsum([0, *(len(part.states) for part in parts[:-1])])
+        each = {name: [getattr(part, name) for part in parts] for name in _BY_ROW}
         columns: dict[str, Any] = {
-            name: np.concatenate([getattr(p, name) for p in parts]) for name in _BY_ROW
+            name: np.concatenate(values) if np.ndim(values[0]) else values[0]
+            for name, values in each.items()
         }
         columns["subject"] = np.concatenate([np.searchsorted(ids, p.ids)[p.subject] for p in parts])
         current, following = (
@@ -99,7 +135,7 @@ class Transitions:
         moved = np.zeros(starts[-1] + len(parts[-1].states), dtype=np.intp)
         moved[needed] = np.arange(len(needed))
         states = States.concatenate([part.states for part in parts]).take(needed)
-        columns = {name: values[order] for name, values in columns.items()}
+        columns = {name: _picked(values, order) for name, values in columns.items()}
         return Transitions(states, moved[current], moved[following], ids, **columns)
 
     def without_absent_subjects(self) -> "Transitions":
@@ -125,7 +161,7 @@ class Transitions:
         return hashes
 
     def _rows(self, rows: Array | slice) -> dict[str, Any]:
-        return {name: getattr(self, name)[rows] for name in _BY_ROW}
+        return {name: _picked(getattr(self, name), rows) for name in _BY_ROW}
 
 
 @dataclass(frozen=True, eq=False)
@@ -143,6 +179,10 @@ class Partition(Transitions):
     @cached_property
     def start_states(self) -> States:
         return self.states.take(self.starts)
+
+
+def _picked(values: Any, rows: Array | slice) -> Any:
+    return values[rows] if isinstance(values, np.ndarray) else values
 
 
 def hash_ids(ids: Array) -> Array:

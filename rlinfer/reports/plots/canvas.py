@@ -58,7 +58,7 @@ class Style:
 
 
 @dataclass(frozen=True)
-class Axis:
+class Grid:
     """The values of a variable along an axis. Those of a discrete one stand at 0, 1, 2 and on."""
 
     name: object

@@ -6,14 +6,14 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from rlinfer.reports.plots.canvas import GUIDE, Axis, Style, add_legend, one_axes
+from rlinfer.reports.plots.canvas import GUIDE, Grid, Style, add_legend, one_axes
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 
 def curve_plot(
-    x: Axis,
+    x: Grid,
     curves: Mapping[str, pd.DataFrame],
     *,
     reference: float | None = None,

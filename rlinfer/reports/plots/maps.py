@@ -7,14 +7,14 @@ import numpy as np
 import pandas as pd
 
 from rlinfer.arrays import Array, Floats, Ints
-from rlinfer.reports.plots.canvas import Axis, Style, add_legend, one_axes
+from rlinfer.reports.plots.canvas import Grid, Style, add_legend, one_axes
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 
 def surface_plot(
-    x: Axis, y: Axis, table: pd.DataFrame, label: str, *, signed: bool, ax: "Axes | None" = None
+    x: Grid, y: Grid, table: pd.DataFrame, label: str, *, signed: bool, ax: "Axes | None" = None
 ) -> "Axes":
     """Shade the `estimate`, with contours of the interval's half-width.
 
@@ -54,8 +54,8 @@ def surface_plot(
 
 
 def region_plot(
-    x: Axis,
-    y: Axis,
+    x: Grid,
+    y: Grid,
     codes: Ints,
     names: Sequence[object],
     legend: str,
@@ -82,7 +82,7 @@ def region_plot(
 
 
 def step_plot(
-    x: Axis, codes: Ints, names: Sequence[object], label: str, *, ax: "Axes | None" = None
+    x: Grid, codes: Ints, names: Sequence[object], label: str, *, ax: "Axes | None" = None
 ) -> "Axes":
     """Draw which of `names` holds along one variable."""
     ax = one_axes(ax, 6.4, min(1.8 + 0.35 * len(names), 12))
@@ -90,7 +90,7 @@ def step_plot(
     look = style.point if x.discrete else {**style.line, "drawstyle": "steps-mid", "linewidth": 2}
     ax.plot(x.places, codes, **look)
     x.mark(ax.xaxis)
-    Axis(label, pd.Series(names, dtype=object), discrete=True).mark(ax.yaxis)
+    Grid(label, pd.Series(names, dtype=object), discrete=True).mark(ax.yaxis)
     return ax
 
 
@@ -105,7 +105,7 @@ def add_observations(ax: "Axes", x: Array, y: Array | None = None) -> None:
     ax.set(**limits)
 
 
-def _cells(scale: Axis) -> tuple[Floats, Ints]:
+def _cells(scale: Grid) -> tuple[Floats, Ints]:
     """Return places to draw at, and the position that each shows. A level fills its whole cell."""
     positions = np.arange(len(scale.values))
     if not scale.discrete:

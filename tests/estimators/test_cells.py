@@ -41,7 +41,7 @@ def test_agrees_with_a_naive_implementation(table, cov_type, ridge, policy, by_r
 
 def test_a_table_too_large_to_invert_gives_the_same_answer(table, monkeypatch):
     small = quiet_fit(table, FORMULA, policy="cell > 1", gamma=0.9, cov_type="HC0")
-    monkeypatch.setattr("rlinfer.estimators.tabular.MOST_INVERTED", 0)
+    monkeypatch.setattr("rlinfer.estimators.matrices.MOST_INVERTED", 0)
     assert_same(small, quiet_fit(table, FORMULA, policy="cell > 1", gamma=0.9, cov_type="HC0"))
 
 
@@ -89,3 +89,22 @@ def test_icu_sepsis(outside_data):
     tied = mdp.optimal_sets(1e-9)
     best = mdp.as_policy(tied / tied.sum(axis=1, keepdims=True))
     assert "support" in failed_checks(*arguments, policy=best, checks=False, **options)
+
+
+@pytest.mark.parametrize("policy", [2, "t * 0 + 2"])
+def test_the_actions_that_stand_in_are_weighted_by_their_rows(policy):
+    # Action 2 was never taken in b, where action 1 has a quarter of the rows.
+    rows = [("a", 0, 0.0), ("a", 1, 0.0), ("a", 2, 5.0), *[("b", 0, 1.0)] * 3, ("b", 1, 9.0)] * 20
+    table = pd.DataFrame(rows, columns=["cell", "action", "reward"])
+    table = table.assign(id=table.index, t=0, terminal=True)
+    reference = pd.DataFrame({"cell": ["a"] * 19 + ["b"], "t": 0})
+    results = quiet_fit(table, FORMULA, policy=policy, terminal="terminal", reference=reference)
+    assert results.params.item() == pytest.approx(0.95 * 5 + 0.05 * (0.75 * 1 + 0.25 * 9))
+
+
+def test_a_policy_does_not_depend_on_the_others_in_the_call(table):
+    table["cell"] = "c" + (table.index % 400).astype(str)
+    alone, beside = (
+        quiet_fit(table, FORMULA, policy=p) for p in ("behavior", ["behavior", "t > 5"])
+    )
+    assert alone.tidy().iloc[0].tolist() == pytest.approx(beside.tidy().iloc[0].tolist(), rel=1e-12)

@@ -20,7 +20,7 @@ def q_on_each_block(table, optimal):
     results = quiet_fit(table, FORMULA, policy=optimal, reference=PROBES)
     functions = results._functions
     states = functions.sample.space.read(PROBES, "probes")
-    return [piece.solution.policy.q_function(states) for piece in functions.pieces["optimal"][0]]
+    return [policy.q_function(states) for policy in functions.policies("optimal")]
 
 
 @pytest.mark.parametrize("learner", ["double_fqi", "fqi", "ggq"])

@@ -1,0 +1,144 @@
+"""The matrices of a Bellman equation, each stored so that its products and inverse are quick."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Protocol
+
+import numpy as np
+from scipy import sparse
+from scipy.linalg import block_diag
+from scipy.sparse.linalg import lgmres
+
+from rlinfer.arrays import Floats
+from rlinfer.design.basis.span import Span
+from rlinfer.errors import RLInferError
+
+# Past this many states, a discrete state's system is solved by iteration and not inverted.
+MOST_INVERTED = 2_500
+
+
+@dataclass(frozen=True)
+class Operator:
+    """A matrix that is known only by what it, and its transpose, do to columns."""
+
+    times: Callable[[Any], Any]
+    transposed_times: Callable[[Any], Any]
+
+    def __matmul__(self, other: Any) -> Floats:
+        product: Floats = self.times(other[:, None])[:, 0] if other.ndim == 1 else self.times(other)
+        return product
+
+    @property
+    def T(self) -> "Operator":
+        return Operator(self.transposed_times, self.times)
+
+
+@dataclass(frozen=True)
+class Cross:
+    """C as the product AΠ: A sums what the next states hold, and Π turns that into U(X′)."""
+
+    A: Any
+    Pi: Any
+
+
+class System(Protocol):
+    """S = G − C, ready to be solved for a vector or for columns."""
+
+    def solve(self, b: Floats) -> Floats: ...
+
+    def solve_transposed(self, u: Any) -> Floats: ...
+
+
+@dataclass(frozen=True)
+class BlockGram:
+    """A Gram matrix with a dense block for each action."""
+
+    blocks: list[Floats]
+
+    @cached_property
+    def spans(self) -> tuple[Span, ...]:
+        return tuple(map(Span.of, self.blocks))
+
+    def __rmul__(self, factor: float) -> "BlockGram":
+        return BlockGram([factor * block for block in self.blocks])
+
+    def __sub__(self, C: Cross) -> "DenseSystem":
+        span = block_diag(*(span.basis for span in self.spans))
+        return DenseSystem(block_diag(*self.blocks) - (C.Pi.T @ C.A.T).T, span, C.Pi)
+
+
+@dataclass(frozen=True)
+class DiagonalGram:
+    """The Gram matrix of indicators, which holds their `counts`."""
+
+    counts: Floats
+
+    def __rmul__(self, factor: float) -> "DiagonalGram":
+        return DiagonalGram(factor * self.counts)
+
+    def __sub__(self, C: Cross) -> "SparseSystem":
+        return SparseSystem(self.counts, C)
+
+
+class DenseSystem:
+    """S inverted on the span of the data, so that terms may overlap."""
+
+    def __init__(self, S: Floats, span: Floats, Pi: Any) -> None:
+        reduced = span.T @ S @ span
+        try:
+            inverse = np.linalg.inv(reduced)
+        except np.linalg.LinAlgError:
+            inverse = np.linalg.pinv(reduced)
+        self.inverse: Floats = span @ inverse @ span.T
+        self.Pi = Pi
+
+    def solve(self, b: Floats) -> Floats:
+        return self.inverse @ b
+
+    def solve_transposed(self, u: Any) -> Floats:
+        return np.asarray(self.inverse.T @ u)
+
+    @cached_property
+    def onward(self) -> Floats:
+        """ΠS⁻¹."""
+        return np.asarray(self.Pi @ self.inverse)
+
+
+class SparseSystem:
+    """S = diag(n) − AΠ has a row for each state and action, but M = I − Π·diag(1/n)·A has one
+    for each state alone. So S⁻¹ comes from M⁻¹, by Woodbury's identity."""
+
+    def __init__(self, counts: Floats, C: Cross) -> None:
+        self.scale, self.Pi = sparse.diags_array(1 / counts), C.Pi
+        self.step = (self.scale @ C.A).tocsr()
+        self.M = sparse.eye_array(C.Pi.shape[0], format="csr") - C.Pi @ self.step
+        self.inverse = np.linalg.inv(self.M.toarray()) if self.M.shape[0] <= MOST_INVERTED else None
+
+    def solve(self, b: Floats) -> Floats:
+        means = self.scale @ b
+        return np.asarray(means + self.step @ self._solve(self.Pi @ means, transposed=False))
+
+    def solve_transposed(self, u: Any) -> Floats:
+        u = u.toarray() if sparse.issparse(u) else u
+        return np.asarray(self.scale @ (u + self.Pi.T @ self._solve(self.step.T @ u, True)))
+
+    def _solve(self, columns: Floats, transposed: bool) -> Floats:
+        if self.inverse is not None:
+            return np.asarray((self.inverse.T if transposed else self.inverse) @ columns)
+        if columns.ndim == 2:
+            return np.column_stack([self._solve(column, transposed) for column in columns.T])
+        M = self.M.T if transposed else self.M
+        solved, failed = lgmres(M, columns, rtol=1e-12, atol=0, maxiter=5_000)
+        if failed:
+            raise RLInferError(
+                "The equation over this many discrete states could not be solved accurately. "
+                "Lower `gamma`, or group the states."
+            )
+        return np.asarray(solved)
+
+
+def last_column(values: Floats, like: Any) -> Any:
+    """Return a matrix of the shape and kind of `like`, that is zero but for its last column."""
+    where = np.arange(len(values)), np.full(len(values), like.shape[1] - 1)
+    return sparse.csr_array((values, where), like.shape)

@@ -1,0 +1,200 @@
+"""SAVE: learn on the earlier blocks, evaluate on the next, and combine."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import reduce
+from operator import add, mul, sub
+from typing import Any
+
+import numpy as np
+
+from rlinfer.arrays import Floats
+from rlinfer.design import Basis, Cells, Input, Sample
+from rlinfer.estimators.cuts import Cut, column_cut, cuts_to_try, paper_cut
+from rlinfer.estimators.estimand import Estimand
+from rlinfer.estimators.estimate import Estimate, Selector
+from rlinfer.estimators.optimal import Optimal
+from rlinfer.estimators.sandwich import HC2, Joint, Sandwich
+from rlinfer.estimators.sieve_estimator import SieveEstimator
+from rlinfer.finding import Finding
+from rlinfer.learners import LearnedPolicy, Trainer
+
+MOST_BLOCKS = 4
+ROWS_FOR_A_BLOCK = 700
+LEAST_ROWS_IN_A_BLOCK = 100
+
+
+@dataclass(frozen=True)
+class Block:
+    """One evaluation block: its `number` from 1, its `rows`, and what was `found` on it."""
+
+    number: int
+    rows: Selector
+    subjects: int | None
+    estimand: Estimand
+    trained_on: int
+    converged: bool
+    found: Joint
+    sigma: float
+
+
+@dataclass(frozen=True)
+class Ordering:
+    """The sound blocks of one cut."""
+
+    cut: Cut
+    blocks: Sequence[Block]
+
+    @property
+    def shares(self) -> Floats:
+        """Weights proportional to Nₖ/σₖ; or to Nₖ, if some σₖ is nothing but rounding."""
+        sizes = np.array([len(block.found.sample) for block in self.blocks], dtype=float)
+        sigmas = np.array([block.sigma for block in self.blocks])
+        if np.isfinite(sigmas).all() and sigmas.min() > 1e-9 * sigmas.max():
+            sizes /= sigmas
+        return np.asarray(sizes / sizes.sum())
+
+    @property
+    def estimate(self) -> Estimate:
+        placed = [b.found.estimates[0].on(b.rows, b.subjects) for b in self.blocks]
+        return _weighted_sum(placed, self.shares)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Learned(Estimate):
+    """SAVE's estimate, which is that of the first ordering, and the `policy` from all the data."""
+
+    orderings: Sequence[Ordering]
+    policy: LearnedPolicy
+    learner: str
+
+    @property
+    def versions(self) -> Sequence[Estimate]:
+        return [ordering.estimate for ordering in self.orderings]
+
+    @property
+    def description(self) -> str:
+        if not self.orderings:
+            return self.learner
+        cut, repeats = self.orderings[0].cut, len(self.orderings)
+        medians = f"; medians over {repeats} orderings" if repeats > 1 else ""
+        return f"{self.learner}, evaluated in turn on {cut.count} blocks by {cut.by}{medians}"
+
+
+@dataclass(frozen=True)
+class BlockEvaluator:
+    """The sieve on one block, as if the reference were fixed."""
+
+    sieve: SieveEstimator
+    sandwich: Sandwich
+
+    def __call__(
+        self, sample: Sample, estimands: Sequence[Estimand], basis: Basis | Cells | None = None
+    ) -> Joint:
+        # A block may hold too few subjects for a clustered σ to be a steady weight.
+        sandwich = HC2() if self.sandwich.is_clustered else self.sandwich
+        return Joint.of(self.sieve.estimate(sample, estimands, basis), sample, sandwich)
+
+    def difference(
+        self, sample: Sample, blocks: Mapping[Any, Estimand], other: Estimand, floor: float
+    ) -> tuple[Estimate, float]:
+        """The paper's difference: both values on each block, weighted by Nₖ/max(σₖ, `floor`).
+
+        `blocks` maps each block's rows and subjects to what was learned for it. Also returns the
+        variance that the floor adds to that of the influences.
+        """
+        found = [self(sample.where(rows), [own, other]) for (rows, _), own in blocks.items()]
+        sizes = np.array([len(joint.sample) for joint in found])
+        sigmas = np.array([joint.sigma((1.0, -1.0)) for joint in found])
+        floored = np.maximum(sigmas, floor)
+        shares = sizes / floored / (sizes / floored).sum()
+        differences = [
+            sub(*joint.estimates).on(*at) for joint, at in zip(found, blocks, strict=True)
+        ]
+        added = float(np.sum(shares**2 * (floored**2 - sigmas**2) / sizes))
+        return _weighted_sum(differences, shares), added
+
+
+@dataclass(frozen=True, eq=False)
+class SAVE:
+    """The estimator of a learned policy's value. `flaw` says why a block is unsound, if it is."""
+
+    options: Optimal
+    trainer: Trainer
+    evaluate: BlockEvaluator
+    flaw: Callable[[Joint, Estimand], str | None]
+    tick: Callable[[], Any]
+
+    def estimate(self, sample: Sample, estimands: Sequence[Estimand]) -> list[Estimate]:
+        return [self._estimate(sample, estimand) for estimand in estimands]
+
+    def _estimate(self, sample: Sample, estimand: Estimand) -> Learned:
+        name, repeats = estimand.name, self.options.orderings
+        draws = np.random.default_rng(self.trainer.seed).integers(2**63, size=repeats).tolist()
+        orderings: list[Ordering] = []
+        findings = [Finding("learned", name, failed=False)]
+        for shuffle in draws if repeats > 1 else [None]:
+            found = self._first_sound(sample, estimand, shuffle)
+            if isinstance(found, Finding):
+                orderings, findings = [], [found]
+                break
+            orderings.append(found)
+            if not found.cut.by_subjects:
+                break
+        final = self.trainer.train(sample)
+        if not (final.converged and all(b.converged for each in orderings for b in each.blocks)):
+            findings.append(Finding("not converged", name))
+        first = orderings[0].estimate if orderings else Estimate(np.nan)
+        return Learned(
+            **vars(replace(first, findings=tuple(findings))),
+            orderings=orderings,
+            policy=self.trainer.publish(final),
+            learner=self.trainer.title,
+        )
+
+    def _cuts(self, sample: Sample, shuffle: int | None) -> Iterator[Cut]:
+        blocks, clustered = self.options.blocks, self.evaluate.sandwich.is_clustered
+        if isinstance(blocks, tuple):
+            yield paper_cut(sample, blocks[0], blocks[1], shuffle)
+        elif isinstance(blocks, int):
+            yield from cuts_to_try(sample, [blocks], shuffle, clustered)
+        elif blocks is not None:
+            yield column_cut(sample, Input(blocks))
+        elif len(sample) >= 2 * LEAST_ROWS_IN_A_BLOCK:
+            most = int(np.clip(len(sample) // ROWS_FOR_A_BLOCK, 2, MOST_BLOCKS))
+            yield from cuts_to_try(sample, list(range(most, 1, -1)), shuffle, clustered)
+
+    def _first_sound(
+        self, sample: Sample, estimand: Estimand, shuffle: int | None
+    ) -> Ordering | Finding:
+        failure = Finding("no blocks", estimand.name, len(sample))
+        for cut in (cut for cut in self._cuts(sample, shuffle) if cut.count > 1):
+            blocks = []
+            for index in range(1, cut.count):
+                blocks.append(block := self._block(sample, estimand, cut, index))
+                self.tick()
+                if flaw := self.flaw(block.found, estimand):
+                    facts = {"count": cut.count, "by": cut.by, "number": index + 1, "flaw": flaw}
+                    failure = Finding("unsound blocks", estimand.name, facts=facts)
+                    break
+            else:
+                return Ordering(cut, blocks)
+        return failure
+
+    def _block(self, sample: Sample, estimand: Estimand, cut: Cut, index: int) -> Block:
+        """Evaluate one block. The learner is handed the earlier blocks alone."""
+        earlier, rows = sample.where(cut.rows(0, index - 1)), cut.rows(index, index)
+        trained = self.trainer.train(earlier)
+        fixed = replace(estimand, policy=trained.policy)
+        found = scale = self.evaluate(sample.where(rows), [fixed])
+        if self.options.weights == "past":
+            scale = self.evaluate(trained.sample, [fixed], trained.basis)
+        subjects = found.sample.census.subjects if cut.by == "subject" else None
+        return Block(
+            index + 1, rows, subjects, fixed, len(earlier), trained.converged, found, scale.sigma()
+        )
+
+
+def _weighted_sum(estimates: Sequence[Estimate], shares: Floats) -> Estimate:
+    total: Estimate = reduce(add, map(mul, estimates, shares.tolist()))
+    return replace(total, findings=())

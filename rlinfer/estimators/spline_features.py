@@ -1,0 +1,210 @@
+"""The features of a sieve. Rows are grouped by action, so that no zero is ever multiplied."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
+from itertools import accumulate, pairwise
+from typing import Any
+
+import numpy as np
+
+from rlinfer.arrays import Bools, Floats, Ints
+from rlinfer.design import States, Transitions
+from rlinfer.design.basis import Basis, Sieve
+from rlinfer.design.basis.span import Span
+from rlinfer.estimators.features import Features, Shares
+from rlinfer.estimators.matrices import BlockGram, DenseSystem, Operator
+from rlinfer.policies import Policy
+
+# Above this share of a group's rows, picking them out costs more than multiplying the rest by zero.
+_MOSTLY = 0.5
+_ONE = Sieve(())
+
+
+@dataclass(frozen=True, eq=False)
+class _Group:
+    """The `rows` of a chunk that have one action, and their features `here`."""
+
+    action: int
+    rows: Ints
+    here: Floats
+    ahead: dict[Sieve, Floats] = field(default_factory=dict)
+
+    @cached_property
+    def gram(self) -> Floats:
+        return self.here @ self.here.T
+
+
+@dataclass(frozen=True, eq=False)
+class SplineFeatures(Features):
+    """F(x) holds the supported part of U(x); then the moved part, if the `spans` have gaps."""
+
+    basis: Basis
+    policy: Policy
+    spans: tuple[Span, ...] = ()
+
+    @cached_property
+    def sieves(self) -> tuple[Sieve, ...]:
+        return self.basis.by_action if self.policy.is_stated else (self.basis.pooled,)
+
+    @cached_property
+    def slots(self) -> list[slice]:
+        """Where each option's entries lie: in ξ and the supported part, then in the moved."""
+        sizes = map(len, self.sieves * (2 if self.spans else 1))
+        return [slice(*ends) for ends in pairwise(accumulate(sizes, initial=0))]
+
+    @cached_property
+    def constant(self) -> Floats:  # type: ignore[override]
+        return np.concatenate([np.eye(1, len(sieve))[0] for sieve in self.sieves])
+
+    def knowing(self, G: BlockGram) -> Features:
+        return self if all(span.is_full for span in G.spans) else replace(self, spans=G.spans)
+
+    def identified(self) -> Bools:
+        if not self.spans:
+            return super().identified()
+        return np.concatenate([span.holds(np.eye(len(span.scale))) for span in self.spans])
+
+    def xi(self, chunk: Transitions) -> Operator:
+        groups = [(self.slots[slot], group) for slot, group in self._groups(chunk)]
+
+        def times(columns: Floats) -> Floats:
+            product = np.empty((len(chunk), columns.shape[1]))
+            for slot, group in groups:
+                product[group.rows] = group.here.T @ columns[slot]
+            return product
+
+        def transposed_times(columns: Floats) -> Floats:
+            product = np.zeros((len(self.constant), columns.shape[1]))
+            for slot, group in groups:
+                product[slot] += group.here @ columns[group.rows]
+            return product
+
+        return Operator(times, transposed_times)
+
+    def F(self, states: States) -> Operator:
+        parts = [(at, sieve.features(states), p[:, None]) for at, sieve, p in self._parts(states)]
+
+        def times(columns: Floats) -> Any:
+            return sum(share * (features.T @ columns[at]) for at, features, share in parts)
+
+        def transposed_times(columns: Floats) -> Floats:
+            product = np.zeros((self._width, columns.shape[1]))
+            for at, features, share in parts:
+                product[at] = features @ (share * columns)
+            return product
+
+        return Operator(times, transposed_times)
+
+    def F_columns(self, states: States) -> Floats:
+        columns = np.zeros((self._width, len(states)))
+        for at, sieve, share in self._parts(states):
+            np.multiply(sieve.features(states), share, out=columns[at])
+        return columns
+
+    def xi_columns(self, states: States, action: int) -> Floats:
+        columns = np.zeros((len(self.constant), len(states)))
+        has_data = self._rows(states)[:, action] > 0
+        columns[self.slots[action]] = self.sieves[action].features(states) * has_data
+        return columns
+
+    def gram(self, chunk: Transitions, weight: Floats | float) -> BlockGram:
+        blocks: list[Floats] = [np.zeros((len(sieve), len(sieve))) for sieve in self.sieves]
+        for slot, group in self._groups(chunk):
+            if isinstance(weight, float):
+                blocks[slot] += weight * group.gram
+            else:
+                blocks[slot] += (group.here * weight[group.rows]) @ group.here.T
+        return BlockGram(blocks)
+
+    def cross(self, chunk: Transitions, weight: Floats) -> Floats:
+        A = np.zeros((len(self.constant), self._width))
+        for slot, at, _, share, here, ahead in self._links(chunk, weight):
+            A[slot, at] += (here * share) @ ahead.T
+        return A
+
+    def Pi(self, pooled: Floats | None) -> Operator:
+        given = len(self.constant), bool(self.spans), pooled
+        return Operator(partial(_Pi_times, *given), partial(_Pi_transposed_times, *given))
+
+    def leverage(self, S: DenseSystem, chunk: Transitions) -> Floats:
+        leverage = np.empty(len(chunk))
+        for slot, group in self._groups(chunk):
+            own = S.inverse[self.slots[slot], self.slots[slot]]
+            leverage[group.rows] = np.einsum("ij,ij->j", group.here, own @ group.here)
+        for own, at, rows, share, here, ahead in self._links(chunk, chunk.discount):
+            leverage[rows] -= share * np.einsum("ij,ij->j", ahead, S.onward[at, own] @ here)
+        return leverage
+
+    def names(self) -> list[tuple[int, str]]:
+        return [(slot, name) for slot, sieve in enumerate(self.sieves) for name in sieve.names]
+
+    @property
+    def _width(self) -> int:
+        return int(self.slots[-1].stop) + 1
+
+    def _rows(self, states: States) -> Floats:
+        """Return the effective number of rows that each option has in each state."""
+        features = [sieve.features(states) for sieve in self.sieves]
+        if not self.spans:
+            return np.column_stack([values[0] for values in features])
+        return np.column_stack(list(map(Span.rows_at, self.spans, features)))
+
+    def _parts(self, states: States) -> list[tuple[slice, Sieve, Floats]]:
+        """List the parts of F that are not zero: where each lies, its sieve and its factor."""
+
+        def split() -> list[tuple[slice, Sieve, Floats]]:
+            probabilities = self.policy.probabilities(states)
+            parts = list(zip(self.slots, self.sieves, probabilities.T, strict=False))
+            if self.spans or self.sieves[0].known:
+                shares = Shares.of(probabilities, self._rows(states) * self.policy.allowed(states))
+                factors = np.hstack([shares.supported, shares.moved]).T
+                parts = list(zip(self.slots, self.sieves * 2, factors, strict=False))
+                parts.append((slice(self._width - 1, self._width), _ONE, shares.no_data))
+            return [part for part in parts if part[2].any()]
+
+        return states.remembered(self, split)
+
+    def _groups(self, chunk: Transitions) -> list[tuple[int, _Group]]:
+        """List each action's slot and rows. Policies on the same sieves share the groups."""
+        slots = self.policy.options(np.arange(len(self.basis.by_action)))
+        sieves = tuple(self.sieves[slot] for slot in slots)
+
+        def group() -> list[_Group]:
+            rows = (np.flatnonzero(chunk.action == action) for action in range(len(sieves)))
+            return [
+                _Group(a, at, sieves[a].features(chunk.states).take(chunk.current[at], axis=1))
+                for a, at in enumerate(rows)
+                if len(at)
+            ]
+
+        return [(slots[item.action], item) for item in chunk.remembered(sieves, group)]
+
+    def _links(self, chunk: Transitions, weight: Floats) -> Iterator[tuple[Any, ...]]:
+        """Pair each group with each part of F(X′). Yield where the two lie, the rows that both
+        have, their weights, and their features here and ahead."""
+        for at, sieve, share in self._parts(chunk.states):
+            weights = share[chunk.following] * weight
+            for slot, group in self._groups(chunk):
+                if not (count := np.count_nonzero(own := weights[group.rows])):
+                    continue
+                if sieve not in group.ahead:
+                    following = chunk.following[group.rows]
+                    group.ahead[sieve] = sieve.features(chunk.states).take(following, axis=1)
+                arrays = group.rows, own, group.here, group.ahead[sieve]
+                if count <= _MOSTLY * len(own):
+                    kept = np.flatnonzero(own)
+                    yield self.slots[slot], at, *(array.take(kept, axis=-1) for array in arrays)
+                else:
+                    yield self.slots[slot], at, *arrays
+
+
+def _Pi_times(size: int, has_moved: bool, pooled: Floats | None, beta: Floats) -> Floats:
+    if pooled is None:
+        return np.pad(beta, ((0, size * has_moved + 1), (0, 0)))
+    return np.vstack([beta, *[beta] * has_moved, pooled @ beta])
+
+
+def _Pi_transposed_times(size: int, has_moved: bool, pooled: Floats | None, F: Floats) -> Floats:
+    U = F[:size] + F[size:-1] if has_moved and pooled is not None else F[:size]
+    return U + np.outer(pooled, F[-1]) if pooled is not None and F[-1].any() else U
