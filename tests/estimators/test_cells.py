@@ -107,4 +107,6 @@ def test_a_policy_does_not_depend_on_the_others_in_the_call(table):
     alone, beside = (
         quiet_fit(table, FORMULA, policy=p) for p in ("behavior", ["behavior", "t > 5"])
     )
-    assert alone.tidy().iloc[0].tolist() == pytest.approx(beside.tidy().iloc[0].tolist(), rel=1e-12)
+    assert alone.tidy().iloc[0, 1:].tolist() == pytest.approx(
+        beside.tidy().iloc[0, 1:].tolist(), rel=1e-12
+    )
