@@ -19,6 +19,8 @@ MOST_LOST = 0.05
 def data_notes(design: Design, basis: Basis | Cells, reference: Reference) -> Iterator[Note]:
     if design.clock.doubt:
         yield Note("clock", design.clock.doubt)
+    for check, text in design.doubts:
+        yield Note(check, text)
     yield from _ending_notes(design, reference)
     if lost := sum(design.account.losses.values()):
         share = lost / (lost + design.account.used)

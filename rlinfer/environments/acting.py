@@ -39,7 +39,7 @@ def bind_policy(written: Any, actions: Actions, variables: Sequence[str]) -> Act
     inputs = tuple(map(Input, variables))
     reader = Reader(Names(variables), inputs, actions, caller_variables())
     policy = reader.read(name_of(written), written)
-    for key in (key for key in policy.named_inputs if key.lag):
+    for key in (key for key in policy.named_inputs if not key.is_column):
         raise RLInferError(
             f"A simulator cannot run a policy that reads `{key.name}`. Make it a state variable."
         )

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from rlinfer.arrays import Floats
+from rlinfer.arrays import Bools, Floats
 from rlinfer.design.formula.expression import Expression, is_row_wise
 from rlinfer.design.formula.rewriting import Input
 from rlinfer.design.table.actions import Actions
-from rlinfer.design.table.build import check_compared_text
+from rlinfer.design.table.comparisons import check_comparisons
 from rlinfer.design.table.states import States
 from rlinfer.errors import RLInferError, counted, listed
 from rlinfer.policies.base import Policy, certain
@@ -44,14 +44,13 @@ class Computed(Policy):
         return self.expression.inputs
 
     def settled(self, probe: States, everything: Callable[[], States]) -> Policy:
-        check_compared_text(self.expression, probe.space.codings)
         columns = probe.decoded(self.inputs)
+        check_comparisons(self.expression, probe.space.codings, columns)
         frozen = self.expression.settled(columns, lambda: everything().decoded(self.inputs))
         return replace(self, expression=frozen)
 
     def propose(self, states: States) -> Floats:
-        if not self.expression.handles_missing:
-            refuse_missing(self.name, states, self.inputs)
+        refuse_missing(self.name, self.expression.lacking(states.columns))
         codes = self.actions.encode(states.evaluate(self.expression), f"The policy `{self.name}`")
         return certain(codes, len(self.actions))
 
@@ -79,7 +78,7 @@ class Called(Policy):
         return self
 
     def propose(self, states: States) -> Floats:
-        refuse_missing(self.name, states, self.columns or ())
+        refuse_missing(self.name, {k: np.isnan(states.columns[k]) for k in self.columns or ()})
         return self._apply(states.frame(self.columns))
 
     def _apply(self, frame: pd.DataFrame) -> Floats:
@@ -157,9 +156,9 @@ class Mixture(Policy):
         )
 
 
-def refuse_missing(name: str, states: States, inputs: tuple[Input, ...]) -> None:
-    for key in inputs:
-        if count := int(np.isnan(states.columns[key]).sum()):
+def refuse_missing(name: str, lacking: Mapping[Input, Bools]) -> None:
+    for key, rows in lacking.items():
+        if count := int(rows.sum()):
             raise RLInferError(
                 f"The policy `{name}` reads `{key.name}`, which is missing in "
                 f"{counted(count, 'state')}. Put it in the formula's state, or fill it in."

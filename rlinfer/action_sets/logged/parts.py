@@ -7,6 +7,7 @@ import pandas as pd
 
 from rlinfer.arrays import Ints
 from rlinfer.design.table.build import Design
+from rlinfer.design.table.keys import with_keys
 from rlinfer.design.table.partitions import Partitions
 from rlinfer.design.table.sample import Sample
 from rlinfer.design.table.times import choose_spelling, read_times, try_spellings
@@ -53,6 +54,7 @@ class Parts:
         chosen, name = np.flatnonzero(self.block == block), self.held_out.formula.time
         times = self.rows.position[chosen]
         if name is not None:
+            table = with_keys(table, self.held_out.formula)
             spelling = choose_spelling(name, [try_spellings(table[name])])
             times = read_times(table[name], spelling).ticks[self.rows.row[chosen]]
         return chosen[times.argsort(kind="stable")]

@@ -104,7 +104,7 @@ def judge_by_function(
 ) -> Judge:
     """Ask the user's function, giving it the table's own rows and their lagged states."""
     space = rows.states.space
-    lags = [key for key in space.inputs if key.lag]
+    lags = [key for key in space.inputs if not key.is_column]
 
     def judge(chosen: Ints, sets: Bools) -> Bools:
         frame = table.iloc[rows.row[chosen]].copy()

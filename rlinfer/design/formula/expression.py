@@ -4,18 +4,23 @@ import ast
 import copy
 import importlib
 import inspect
-import re
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field, replace
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
 from types import CodeType, ModuleType
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from rlinfer.design.formula.names import Names, check_size, quoted
-from rlinfer.design.formula.rewriting import BUILT_IN, Input, Rewriter
+from rlinfer.arrays import Bools, Floats
+from rlinfer.design.formula.functions import BUILT_IN
+from rlinfer.design.formula.history import History
+from rlinfer.design.formula.missing import Needs, needs_of
+from rlinfer.design.formula.mixing import Freezer, mixes_rows, refuse_methods_across_rows
+from rlinfer.design.formula.names import Names, check_size, quoted, split_outside_brackets
+from rlinfer.design.formula.rewriting import Input, Rewriter
+from rlinfer.design.formula.syntax import called, input_number, tree_of
 from rlinfer.errors import RLInferError, shown
 
 Columns = Mapping[Input, pd.Series]
@@ -33,6 +38,7 @@ class Expression:
     """An expression whose `source` calls its `inputs` ``_input0``, ``_input1`` and so on.
 
     `text` is for reading, and `written` is the same with backticks where a formula needs them.
+    `frozen` is the source with its summaries replaced by constants, once it has been `settled`.
     """
 
     source: str
@@ -40,6 +46,7 @@ class Expression:
     text: str = field(compare=False)
     written: str = field(compare=False)
     context: Mapping[str, Any] = field(default_factory=dict, compare=False)
+    frozen: str = field(default="", compare=False)
 
     @classmethod
     def of_column(cls, column: Hashable) -> "Expression":
@@ -47,38 +54,74 @@ class Expression:
 
     @classmethod
     def parse(cls, text: str, names: Names, context: Mapping[str, Any], role: str) -> "Expression":
+        """Read an expression, or a combination of several such as ``a:b``."""
         check_size(text, role)
-        return cls.from_tree(parse_tree(names.disguise(text, role), names, role), names, context)
+        pieces = split_outside_brackets(text, ":")
+        trees = [parse_tree(names.disguise(piece, role), names, role) for piece in pieces]
+        if len(trees) == 1:
+            return cls.from_tree(trees[0], names, context)
+        spelt = ":".join(map(ast.unparse, trees))
+        return cls.from_tree(ast.Call(ast.Name("_combined"), [*trees], []), names, context, spelt)
 
     @classmethod
-    def from_tree(cls, tree: ast.expr, names: Names, context: Mapping[str, Any]) -> "Expression":
+    def from_tree(
+        cls, tree: ast.expr, names: Names, context: Mapping[str, Any], spelt: str = ""
+    ) -> "Expression":
         """Build from a tree in which the columns are already aliased."""
-        text = names.restore(ast.unparse(tree))
-        rewriter = Rewriter(names, context, text)
+        spelt = spelt or ast.unparse(tree)
+        text = names.restore(spelt)
+        rewriter = Rewriter(names, context, text, lambda part: cls.from_tree(part, names, context))
         source = ast.unparse(rewriter.rewrite(copy.deepcopy(tree)))
         used = {
             name: _Module(value.__name__) if isinstance(value, ModuleType) else value
             for name, value in rewriter.used.items()
         }
-        return cls(
-            source, tuple(rewriter.inputs), text, names.restore(ast.unparse(tree), quoted), used
-        )
+        return cls(source, tuple(rewriter.inputs), text, names.restore(spelt, quoted), used)
 
     @property
     def is_column(self) -> bool:
         return self.source == "_input0"
 
     @property
-    def handles_missing(self) -> bool:
-        """Whether it says itself what a missing input means."""
-        return bool(re.search(r"\b(fillna|(is|not)(na|null)|isnan|nan_to_num)\(", self.source))
+    def is_combination(self) -> bool:
+        return self.source.startswith("_combined(")
+
+    @property
+    def label_inputs(self) -> tuple[Input, ...]:
+        """The inputs that it passes on unchanged: a bare column, or those of ``a:b``."""
+        if not self.is_combination:
+            return self.inputs if self.is_column else ()
+        numbers = map(input_number, called(tree_of(self.source))[1])
+        return tuple(self.inputs[number] for number in numbers if number is not None)
+
+    @property
+    def required(self) -> tuple[Input, ...]:
+        """The inputs without which it is missing, whatever the others are."""
+        return tuple(self.inputs[number] for number in self._needs.required)
+
+    def lacking(self, columns: Mapping[Input, Floats]) -> dict[Input, Bools]:
+        """Find, for each input, the rows on which the result is missing for want of it."""
+        missing = [np.isnan(columns[key]) for key in self.inputs]
+        unmet = self._needs.unmet(missing)
+        return {self.inputs[number]: missing[number] & unmet for number in self._needs.inputs}
+
+    def with_hindsight(self) -> "Expression":
+        """Let its history terms read all of their own row, as an action or a reward may."""
+
+        def freed(key: Input) -> Input:
+            if not isinstance(term := key.column, History):
+                return key
+            argument = term.argument.with_hindsight()
+            return Input(replace(term, argument=argument, hindsight=True), key.lag)
+
+        return replace(self, inputs=tuple(map(freed, self.inputs)))
 
     def evaluate(self, columns: Columns) -> pd.Series:
         rows = len(columns[self.inputs[0]])
         if self._is_plainly_row_wise and all(c.dtype == float for c in columns.values()):
             # Operators are several times quicker on bare arrays, and give the same.
             columns = {key: column.to_numpy() for key, column in columns.items()}
-        result = self._run(self.source, columns)
+        result = self.run(self.frozen or self.source, columns)
         if np.ndim(result) > 1 or (np.ndim(result) == 1 and len(result) != rows):
             raise RLInferError(
                 f"`{self.text}` gives shape {np.shape(result)} for {rows:,} rows. It must give "
@@ -94,51 +137,66 @@ class Expression:
         A summary such as ``x.mean()`` is frozen at its value over `everything`. Any other
         dependence between rows shows on the `probe` rows, and is refused.
         """
-        if self._is_plainly_row_wise or not len(probe[self.inputs[0]]):
+        if self.frozen or self._is_plainly_row_wise or not len(probe[self.inputs[0]]):
             return self
-        constants: dict[str, Any] = {}
-        run = self._run
+        tree = tree_of(self.source)
+        complete = {n for n, key in enumerate(self.inputs) if not probe[key].hasnans}
+        refuse_methods_across_rows(self.text, tree, complete)
 
-        class Freezer(ast.NodeTransformer):
-            def visit_Call(self, node: ast.Call) -> ast.expr:
-                source = ast.unparse(node)
-                if "_input" in source and np.isscalar(run(source, probe)):
-                    constants[name := f"_frozen{len(constants)}"] = run(source, everything())
-                    return ast.Name(name)
-                self.generic_visit(node)
-                return node
+        def compute(rows: Callable[[], Columns], part: ast.expr, constants: dict[str, Any]) -> Any:
+            so_far = replace(self, context={**self.context, **constants})
+            source = ast.unparse(part)
+            return so_far.run(source, self._known(needs_of(source), rows()))
 
-        source = ast.unparse(Freezer().visit(ast.parse(self.source, mode="eval")))
-        frozen = replace(self, source=source, context={**self.context, **constants})
-        if not is_row_wise(lambda frame: frozen.evaluate(dict(frame.items())), _frame(probe)):
-            raise RLInferError(
-                f"`{self.text}` gives a row a value that depends on other rows, so it would mix "
-                "subjects and could not be applied to new states. Use lag(x) for an earlier "
-                "value, or compute it as a column first."
-            )
+        freezer = Freezer(partial(compute, lambda: probe), partial(compute, lru_cache(everything)))
+        source = ast.unparse(freezer.visit(tree))
+        frozen = replace(self, frozen=source, context={**self.context, **freezer.constants})
+        frozen._check_row_wise(probe)
         return frozen
 
-    def compared_text(self) -> list[tuple[Input, str]]:
-        """List the pieces of text that a column is compared with."""
-        pattern = r"_input(\d+) [=!]= ('[^'\\]*')|_isin\(_input(\d+), (\[[^\]]*\]|\([^)]*\))\)"
-        return [
-            (self.inputs[int(match[1] or match[3])], text)
-            for match in re.finditer(pattern, self.source)
-            for text in re.findall(r"'([^'\\]*)'", match[2] or match[4])
-        ]
+    def _check_row_wise(self, probe: Columns) -> None:
+        def passes(columns: Columns) -> bool:
+            frame = pd.DataFrame(dict(enumerate(columns[key] for key in self.inputs)))
+            return frame.empty or is_row_wise(
+                lambda rows: self.evaluate({k: rows[n] for n, k in enumerate(self.inputs)}), frame
+            )
+
+        if not passes(self._known(self._needs, probe)):
+            raise mixes_rows(self.text)
+        # A function that fills gaps from other rows shows itself only where there are some.
+        gapped = {k: v.mask(np.arange(len(v)) % 2 == 1) for k, v in probe.items() if v.hasnans}
+        try:
+            fills = bool(gapped) and not passes({**probe, **gapped})
+        except RLInferError:
+            return
+        if fills:
+            raise mixes_rows(self.text, "carried(x) for a subject's last value seen")
+
+    def _known(self, needs: Needs, columns: Columns) -> Columns:
+        unmet = needs.unmet([columns[key].isna().to_numpy() for key in self.inputs])
+        if not np.any(unmet):
+            return columns
+        return {key: column[~unmet].reset_index(drop=True) for key, column in columns.items()}
+
+    @property
+    def _needs(self) -> Needs:
+        return needs_of(self.frozen or self.source)
 
     @cached_property
     def _is_plainly_row_wise(self) -> bool:
         """Whether it has only operators, single values and our own element-wise functions."""
-        nodes = ast.walk(ast.parse(self.source, mode="eval"))
-        reaches_in = any(isinstance(node, ast.Attribute | ast.Subscript) for node in nodes)
+        reaches_in = any(
+            isinstance(node, ast.Attribute | ast.Subscript) or called(node)[0] == "_standardized"
+            for node in ast.walk(tree_of(self.source))
+        )
         return not reaches_in and all(map(np.isscalar, self.context.values()))
 
-    def _run(self, source: str, columns: Columns) -> Any:
+    def run(self, source: str, columns: Columns) -> Any:
+        """Compute `source`, which is a part of this expression, on those inputs that it reads."""
         scope = dict(BUILT_IN)
         for name, value in self.context.items():
             scope[name] = importlib.import_module(value.name) if type(value) is _Module else value
-        scope.update({f"_input{index}": columns[key] for index, key in enumerate(self.inputs)})
+        scope.update({f"_input{index}": columns.get(key) for index, key in enumerate(self.inputs)})
         try:
             with np.errstate(all="ignore"):
                 return eval(_compiled(source), scope)
@@ -183,10 +241,6 @@ def is_row_wise(function: Callable[[pd.DataFrame], Any], frame: pd.DataFrame) ->
         if not same:
             return False
     return True
-
-
-def _frame(columns: Columns) -> pd.DataFrame:
-    return pd.DataFrame(dict(columns))
 
 
 @lru_cache(maxsize=1024)

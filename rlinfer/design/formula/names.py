@@ -5,6 +5,7 @@ from collections.abc import Callable, Hashable, Iterable
 from typing import Any
 
 from rlinfer.design import limits
+from rlinfer.design.formula.history import History
 from rlinfer.errors import RLInferError, nearest, shown
 
 _QUOTED = r""""(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'|`[^`]*`"""
@@ -12,6 +13,7 @@ _TOKEN = re.compile(
     rf"(?P<quoted>{_QUOTED})|(?P<number>\.?\d[\w.]*)|(?P<name>\.?[^\W\d][\w.]*)|&&|\|\||\S"
 )
 _ALIAS = re.compile(r"\b_column(\d+)_\b")
+ACCESSORS = ("dt", "cat", "str")
 _RESERVED = {"and", "or", "not", "in", "if", "else", "True", "False", "None"}
 # Python binds & and | tighter than comparisons, and reads ^ as xor. No user means either.
 _OPERATORS = {"&": " and ", "&&": " and ", "|": " or ", "||": " or ", "^": "**"}
@@ -24,8 +26,15 @@ class Names:
         self.columns = list(columns)
         self._position = {str(column): index for index, column in enumerate(self.columns)}
 
+    def __contains__(self, name: object) -> bool:
+        return str(name) in self._position
+
     def find(self, name: object, role: str) -> Hashable:
         """Return the column called `name`, which was given as `role`."""
+        if isinstance(name, History):
+            for key in name.argument.inputs:
+                self.find(key.column, role)
+            return name
         if str(name) not in self._position:
             raise RLInferError(
                 f"The data have no column `{name}`, named in {role}. {nearest(name, self.columns)}"
@@ -67,7 +76,7 @@ class Names:
         for length in range(len(pieces) - called, 0, -1):
             start = ".".join(pieces[:length])
             # Unless a method is called, a longer word is more likely a misspelt column.
-            if start in self._position and (called or word == start or pieces[length] == "dt"):
+            if start in self._position and (called or word == start or pieces[length] in ACCESSORS):
                 return ".".join([self.alias(start), *pieces[length:]])
         return word
 
@@ -77,6 +86,18 @@ def quoted(column: Hashable) -> str:
     name = str(column)
     is_plain = name.replace(".", "_").isidentifier() and name not in _RESERVED
     return name if is_plain else f"`{name}`"
+
+
+def is_only_words(text: str) -> bool:
+    """Whether `text` has no operator or bracket, so that it can only be meant as a name."""
+    words = text.split()
+    plain = all(word.replace("_", "").isalnum() for word in words)
+    return plain and not _RESERVED.intersection(words)
+
+
+def words_in(text: str) -> set[str]:
+    """Return the names that `text` may take from its caller."""
+    return {token[0].split(".")[0] for token in _TOKEN.finditer(text) if token["name"]}
 
 
 def split_outside_brackets(text: str, separator: str) -> list[str]:

@@ -1,70 +1,62 @@
 """Rewriting an expression's syntax tree so that it means, on columns, what its author meant."""
 
 import ast
-from collections.abc import Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass
-from functools import reduce
-from typing import Any
+from numbers import Real
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import pandas as pd
 
 from rlinfer.design import limits
+from rlinfer.design.formula.functions import BUILT_IN, MATHEMATICS
+from rlinfer.design.formula.history import SIGNATURES, History
 from rlinfer.design.formula.names import Names
 from rlinfer.errors import RLInferError, nearest
+
+if TYPE_CHECKING:
+    from rlinfer.design.formula.expression import Expression
+
+# The degrees of freedom that each one's standard deviation gives up; `center` does not divide.
+_STANDARDIZERS = {"center": None, "scale": 1, "standardize": 0}
+_ARITHMETIC_METHODS = ("add", "radd", "sub", "rsub", "subtract", "mul", "multiply")
 
 
 @dataclass(frozen=True)
 class Input:
-    """A column, read `lag` rows earlier in the same trajectory (later if negative)."""
+    """A column or a history term, read `lag` rows earlier in its trajectory (later if negative)."""
 
     column: Hashable
     lag: int = 0
 
     @property
+    def is_column(self) -> bool:
+        """Whether it is a cell of the row itself, so that it needs no other row."""
+        return self.lag == 0 and not isinstance(self.column, History)
+
+    @property
     def name(self) -> Hashable:
         """The column that holds it in a table of states."""
         if self.lag == 0:
-            return self.column
+            return self.column if self.is_column else str(self.column)
         steps = "" if abs(self.lag) == 1 else f", {abs(self.lag)}"
         return f"{'lag' if self.lag > 0 else 'lead'}({self.column}{steps})"
 
 
-def _truth(values: Any) -> Any:
-    array = np.asarray(values)
-    if array.dtype.kind not in "biuf":
-        raise TypeError("and, or and not need conditions, not text")
-    return array != 0
-
-
-BUILT_IN: Mapping[str, Any] = {
-    "np": np,
-    "pd": pd,
-    "TRUE": True,
-    "FALSE": False,
-    "abs": abs,
-    "round": round,
-    **{kind.__name__: kind for kind in (int, float, bool, str)},
-    **{name: getattr(np, name) for name in ("log", "log1p", "log2", "log10", "exp", "sqrt")},
-    "_and": lambda *parts: reduce(np.logical_and, map(_truth, parts)),
-    "_or": lambda *parts: reduce(np.logical_or, map(_truth, parts)),
-    "_not": lambda part: ~_truth(part),
-    "_isin": lambda values, options: pd.Series(values).isin(list(options)),
-    "_where": lambda condition, then, otherwise: np.where(_truth(condition), then, otherwise),
-}
-_SHORTHAND = {
-    "I": "{0}",
-    "center": "({0}) - ({0}).mean()",
-    "scale": "(({0}) - ({0}).mean()) / ({0}).std()",
-    "standardize": "(({0}) - ({0}).mean()) / ({0}).std(ddof=0)",
-}
-
-
 class Rewriter(ast.NodeTransformer):
-    """Makes logic element-wise, moves lags onto the columns, and records what is read."""
+    """Makes logic element-wise, moves lags onto the columns, and records what is read.
 
-    def __init__(self, names: Names, context: Mapping[str, Any], text: str) -> None:
-        self.names, self.context, self.text = names, context, text
+    `read` turns the argument of a history term into an expression of its own.
+    """
+
+    def __init__(
+        self,
+        names: Names,
+        context: Mapping[str, Any],
+        text: str,
+        read: Callable[[ast.expr], "Expression"],
+    ) -> None:
+        self.names, self.context, self.text, self._read = names, context, text, read
         self.inputs: list[Input] = []
         self.used: dict[str, Any] = {}
         self._lag = 0
@@ -81,10 +73,7 @@ class Rewriter(ast.NodeTransformer):
     def visit_Name(self, node: ast.Name) -> ast.expr:
         column = self.names.column(node.id)
         if column is not None:
-            key = Input(column, self._lag)
-            if key not in self.inputs:
-                self.inputs.append(key)
-            return ast.Name(f"_input{self.inputs.index(key)}")
+            return self._input(column)
         value = self.context.get(node.id)
         # A variable that happens to be called `log` or `exp` must not hide the function.
         if node.id in self.context and (node.id not in BUILT_IN or callable(value)):
@@ -105,16 +94,31 @@ class Rewriter(ast.NodeTransformer):
         name = node.func.id if isinstance(node.func, ast.Name) else ""
         if name in ("lag", "lead"):
             return self._shifted(node, 1 if name == "lag" else -1)
-        if name in _SHORTHAND and len(node.args) == 1 and not node.keywords:
-            spelt = _SHORTHAND[name].format(ast.unparse(node.args[0]))
-            return self.rewrite(ast.parse(spelt, mode="eval").body)
+        if name in SIGNATURES and not callable(self.context.get(name)):
+            return self._input(self._history(name, node))
+        if name in ("I", *_STANDARDIZERS) and len(node.args) == 1 and not node.keywords:
+            inner: ast.expr = self.visit(node.args[0])
+            if name == "I":
+                return inner
+            return _call("_standardized", _number(inner), ast.Constant(_STANDARDIZERS[name]))
         if name and name not in self.context and name not in BUILT_IN:
             raise RLInferError(
                 f"`{self.text}` calls `{name}`, which is not a function that can stand there. "
                 "Use NumPy's (np.log), or define it where you call fit. A basis such as te() or "
                 "C() must be a whole term."
             )
-        return self.generic_visit(node)
+        self.generic_visit(node)
+        if (name in MATHEMATICS and name not in self.used) or _is_numpy_arithmetic(node.func):
+            node.args = list(map(_number, node.args))
+        elif isinstance(node.func, ast.Attribute) and node.func.attr in _ARITHMETIC_METHODS:
+            node.func.value = _number(node.func.value)
+        return node
+
+    def visit_BinOp(self, node: ast.BinOp) -> ast.expr:
+        left, right = self.visit(node.left), self.visit(node.right)
+        if isinstance(node.op, ast.Pow):
+            return _call("_power", left, right)
+        return ast.BinOp(_number(left), node.op, _number(right))
 
     def visit_BoolOp(self, node: ast.BoolOp) -> ast.expr:
         return _call(
@@ -124,12 +128,16 @@ class Rewriter(ast.NodeTransformer):
     def visit_UnaryOp(self, node: ast.UnaryOp) -> ast.AST:
         if isinstance(node.op, ast.Not | ast.Invert):
             return _call("_not", self.visit(node.operand))
-        return self.generic_visit(node)
+        return ast.UnaryOp(node.op, _number(self.visit(node.operand)))
 
     def visit_IfExp(self, node: ast.IfExp) -> ast.expr:
         return _call("_where", *map(self.visit, (node.test, node.body, node.orelse)))
 
     def visit_Compare(self, node: ast.Compare) -> ast.expr:
+        # Each middle of a chain is written out twice, so chains within them would multiply.
+        middles = (part for side in node.comparators[:-1] for part in ast.walk(side))
+        if any(isinstance(part, ast.Compare) and len(part.ops) > 1 for part in middles):
+            raise RLInferError(f"`{self.text}` nests chains of comparisons. Join them with `and`.")
         sides = [self.visit(side) for side in (node.left, *node.comparators)]
         tests: list[ast.expr] = []
         for left, operator, right in zip(sides, node.ops, sides[1:], strict=False):
@@ -141,6 +149,33 @@ class Rewriter(ast.NodeTransformer):
             else:
                 tests.append(ast.Compare(left, [operator], [right]))
         return tests[0] if len(tests) == 1 else _call("_and", *tests)
+
+    def _input(self, column: Hashable) -> ast.expr:
+        key = Input(column, self._lag)
+        if key not in self.inputs:
+            self.inputs.append(key)
+        return ast.Name(f"_input{self.inputs.index(key)}")
+
+    def _history(self, kind: str, node: ast.Call) -> History:
+        text, (takes, example) = self.names.restore(ast.unparse(node)), SIGNATURES[kind]
+        given = dict(zip(takes, node.args[1:], strict=False))
+        given |= {str(keyword.arg): keyword.value for keyword in node.keywords}
+        options = {name: constant(value, self.context, text) for name, value in given.items()}
+        rate = options.get("rate", None if "rate" in takes else 1.0)
+        if (
+            len(node.args) + len(node.keywords) != 1 + len(given)
+            or not given.keys() <= set(takes)
+            or not (isinstance(rate, Real) and 0 <= float(rate) <= 1)
+            or not all(map(np.isscalar, options.values()))
+        ):
+            raise RLInferError(f"`{text}` is malformed. Write it as in {example}.")
+        argument = self._read(node.args[0])
+        if any(key.lag < 0 for key in argument.inputs):
+            raise RLInferError(f"`{text}` would look ahead. Take lead() out of it.")
+        constants = {name: value for name, value in argument.context.items() if np.isscalar(value)}
+        start = options.get("start")
+        settings = repr((float(rate), start, constants))
+        return History(kind, argument, settings, False, text, float(rate), start)
 
     def _shifted(self, node: ast.Call, direction: int) -> ast.expr:
         extra = [*node.args[1:], *(keyword.value for keyword in node.keywords)]
@@ -162,6 +197,27 @@ class Rewriter(ast.NodeTransformer):
         where = "" if name == self.text else f", named in `{self.text}`"
         advice = nearest(name, self.names.columns)
         return RLInferError(f"The data have no column `{name}`{where}. {advice}")
+
+
+def constant(node: ast.expr, context: Mapping[str, Any], text: str) -> Any:
+    """Compute an option of the call `text`, such as its `df` or its `rate`."""
+    try:
+        return eval(ast.unparse(node), {**BUILT_IN, **context})
+    except Exception as error:
+        reason = "it reads a column" if "_column" in ast.dump(node) else error
+        raise RLInferError(f"An option of `{text}` is not a constant: {reason}.") from error
+
+
+def _is_numpy_arithmetic(function: ast.expr) -> bool:
+    """Whether it is an element-wise function of NumPy's that takes numbers and gives numbers."""
+    if not isinstance(function, ast.Attribute) or ast.unparse(function.value) != "np":
+        return False
+    found = getattr(np, function.attr, None)
+    return isinstance(found, np.ufunc) and bool({"d->d", "dd->d"} & set(found.types))
+
+
+def _number(node: ast.expr) -> ast.expr:
+    return node if isinstance(node, ast.Constant | ast.BinOp) else _call("_number", node)
 
 
 def _call(function: str, *arguments: ast.expr) -> ast.expr:

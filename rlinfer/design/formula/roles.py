@@ -1,19 +1,25 @@
 """The formula ``reward ~ state | action | id | time``, and the roles it gives to columns."""
 
+import ast
 from collections.abc import Callable, Collection, Hashable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
 from rlinfer.design.formula.expression import Expression
-from rlinfer.design.formula.names import Names, check_size, split_outside_brackets
+from rlinfer.design.formula.history import columns_behind, columns_of_own_row
+from rlinfer.design.formula.names import Names, check_size, is_only_words, split_outside_brackets
 from rlinfer.design.formula.rewriting import Input
+from rlinfer.design.formula.syntax import tree_of
 from rlinfer.design.formula.terms import Term, parse_terms
 from rlinfer.errors import RLInferError, shown
 
 
 @dataclass(frozen=True)
 class Formula:
-    """A parsed formula. `plain` variables get the automatic sieve; `terms` are used as written."""
+    """A parsed formula. `plain` variables get the automatic sieve; `terms` are used as written.
+
+    `id` and `time` name columns. One that is to be computed has its expression in `computed`.
+    """
 
     text: str
     reward: Expression
@@ -22,6 +28,7 @@ class Formula:
     action: Expression
     id: Hashable
     time: Hashable | None
+    computed: tuple[Expression, ...] = ()
 
     @property
     def variables(self) -> tuple[Expression, ...]:
@@ -35,7 +42,34 @@ class Formula:
 
     @property
     def action_is_column(self) -> bool:
-        return self.action.is_column and self.action.inputs[0].lag == 0
+        return self.action.is_column and self.action.inputs[0].is_column
+
+    @property
+    def key_columns(self) -> set[Hashable]:
+        """The columns behind the id and the time."""
+        return {self.id, self.time, *(key.column for item in self.computed for key in item.inputs)}
+
+    @property
+    def outcome_columns(self) -> set[Hashable]:
+        """The columns from which a row's own action and reward are read."""
+        return set(columns_of_own_row((*self.action.inputs, *self.reward.inputs)))
+
+    @property
+    def doubts(self) -> list[tuple[str, str]]:
+        """Question an action written as ``a + b`` or ``a * b``, which is arithmetic there."""
+        names = [str(key.name) for key in self.action.inputs]
+        if len(names) < 2 or self.action.text.startswith("I("):
+            return []
+        tree = tree_of(self.action.source)
+        has_more = any(isinstance(node, ast.Constant | ast.Compare) for node in ast.walk(tree))
+        if has_more or not isinstance(getattr(tree, "op", None), ast.Add | ast.Mult):
+            return []
+        text = (
+            f"The action `{self.action.text}` is arithmetic, so different combinations of "
+            f"treatments can count as one action. Write {':'.join(names)} to make each combination "
+            f"an action, or I({self.action.text}) if the number is what you mean."
+        )
+        return [("actions", text)]
 
     def wrappers(self, variable: Expression) -> set[str]:
         """The ways in which a variable is used; "plain" means by the automatic sieve."""
@@ -85,10 +119,19 @@ def parse_formula(
 ) -> Formula:
     """Parse `text`. Columns in `taken` have other roles, so ``.`` leaves them out."""
     reward_text, state_text, action_text, *keys = formula_parts(text)
-    reward = Expression.parse(reward_text, names, context, "the formula's reward")
-    action = Expression.parse(action_text, names, context, "the formula's action")
-    subject, *time = (names.find(key.strip("`"), "the formula") for key in keys)
-    roles = {*taken, subject, *time, *(key.column for key in reward.inputs + action.inputs)}
+    reward = Expression.parse(reward_text, names, context, "the formula's reward").with_hindsight()
+    action = Expression.parse(action_text, names, context, "the formula's action").with_hindsight()
+    read = [
+        column_or_expression(key, names, context, f"the formula's {role}")
+        for key, role in zip(keys, ("id", "time"), strict=False)
+    ]
+    for item in (item for item in (reward, *read[1:]) if item.is_combination):
+        raise RLInferError(
+            f"`{item.text}` is a combination of labels, which only the action and the id can be. "
+            "The reward and the time need one number, such as day * 5 + beep."
+        )
+    subject, *time = map(column_name, read)
+    roles = {*taken, *columns_behind(k for item in (reward, action, *read) for k in item.inputs)}
     rest = [names.alias(column) for column in names.columns if column not in roles]
     # Bracketed groups keep the parser's recursion shallow, however many columns there are.
     others = " + ".join(f"({' + '.join(rest[at : at + 50])})" for at in range(0, len(rest), 50))
@@ -105,9 +148,30 @@ def parse_formula(
         action=action,
         id=subject,
         time=time[0] if time else None,
+        computed=tuple(item for item in read if not item.is_column),
     )
     _check_roles(formula)
     return formula
+
+
+def column_or_expression(
+    given: Hashable, names: Names, context: Mapping[str, Any], role: str
+) -> Expression:
+    """Read the id, the time or `terminal`: a column's name, or else an expression in one row."""
+    if not isinstance(given, str) or given in names or is_only_words(given):
+        return Expression.of_column(names.find(given, role))
+    item = Expression.parse(given, names, context, role)
+    for key in (key for key in item.inputs if not key.is_column):
+        raise RLInferError(
+            f"`{key.name}` cannot stand in {role}, which itself decides what rows come before and "
+            "after. Compute it as a column first."
+        )
+    return item
+
+
+def column_name(item: Expression) -> Hashable:
+    """Return the name of the column that `item` is, or that it is to be computed as."""
+    return item.inputs[0].column if item.is_column else item.text
 
 
 def _check_roles(formula: Formula) -> None:
@@ -117,7 +181,7 @@ def _check_roles(formula: Formula) -> None:
                 f"The state has `{key.name}`, which is not known when the action is chosen. "
                 "lead() belongs in the reward."
             )
-        if formula.action.is_column and key in formula.action.inputs:
+        if key in formula.action.label_inputs:
             raise RLInferError(
                 f"The action `{key.name}` is also in the state. Each action already has its own "
                 f"coefficients: remove it, or write lag({key.name}) for the previous action."

@@ -13,7 +13,7 @@ from rlinfer.arguments import one_of, whole_number
 from rlinfer.design import limits
 from rlinfer.design.formula.expression import Expression, parse_tree
 from rlinfer.design.formula.names import Names
-from rlinfer.design.formula.rewriting import BUILT_IN
+from rlinfer.design.formula.rewriting import constant
 from rlinfer.errors import RLInferError, listed, shown
 
 BORROWED = ("bs", "cr", "cc", "poly")
@@ -91,20 +91,14 @@ def _read_factor(disguised: str, names: Names, context: Mapping[str, Any]) -> Fa
     if not isinstance(tree, ast.Call) or wrapper not in (*_DEFAULTS, *BORROWED):
         return Factor("", (Expression.from_tree(tree, names, context),), {}, text)
 
-    def constant(node: ast.expr) -> Any:
-        try:
-            return eval(ast.unparse(node), {**BUILT_IN, **context})
-        except Exception as error:
-            raise RLInferError(f"An option of `{text}` is not a constant: {error}.") from error
-
-    options = {str(keyword.arg): constant(keyword.value) for keyword in tree.keywords}
+    options = {str(k.arg): constant(k.value, context, text) for k in tree.keywords}
     variables = tree.args
     if (
         wrapper in (*BORROWED, "s")
         and len(variables) == 2
         and "_column" not in ast.dump(tree.args[1])
     ):
-        options["degree" if wrapper == "poly" else "df"] = constant(variables.pop())
+        options["degree" if wrapper == "poly" else "df"] = constant(variables.pop(), context, text)
     if not variables or (len(variables) > 1 and wrapper not in ("te", "wavelet")):
         raise RLInferError(
             f"`{text}` has {len(variables)} variables. te() and wavelet() take one or more, and "

@@ -1,7 +1,8 @@
 """The actions' labels, and the matching of whatever a user writes against them."""
 
+import difflib
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -11,10 +12,14 @@ import pandas as pd
 
 from rlinfer.arrays import Array, Ints
 from rlinfer.design import limits
+from rlinfer.design.formula.functions import combined_label
 from rlinfer.design.table.coding import as_number, distinct, in_order, stray_text
 from rlinfer.errors import RLInferError, counted, listed, shown
 
 _MOST_FRACTIONAL_LABELS = 25
+_RARE = 2
+# One slip in four letters, as in 'wakl' for 'walk'.
+_NEARLY = 0.75
 
 
 @dataclass(frozen=True)
@@ -37,6 +42,8 @@ class Actions:
                     f"`{name}` holds {shown(label)} as text in {counted(counts[label], 'row')} "
                     "and as a number in others. Give the column one type."
                 )
+        if categories is None and all(isinstance(k, str) and ":" in k for k in counts):
+            categories = sorted(counts, key=_by_parts)
         labels = in_order(counts, () if categories is None else categories)
         whole = all(isinstance(label, float) and label.is_integer() for label in labels)
         return cls(name, tuple(map(int, labels)) if whole else labels)
@@ -45,8 +52,10 @@ class Actions:
         return len(self.labels)
 
     def find(self, label: Any) -> int | None:
-        """Return a label's code, or None if it is not one."""
+        """Return a label's code, or None if it is not one. A tuple may stand for ``"a:b"``."""
         try:
+            if isinstance(label, tuple) and label not in self._codes:
+                label = combined_label(label)
             return self._codes.get(label, self._codes.get(as_number(label)))
         except TypeError:
             return None
@@ -91,6 +100,32 @@ class Actions:
         codes = {s: code for code, label in enumerate(self.labels) for s in spellings(label)}
         codes.pop(None, None)
         return codes | {label: code for code, label in enumerate(self.labels)}
+
+
+def _by_parts(label: str) -> list[tuple[float, str]]:
+    """Order combinations by each part in turn, with numbers by their size."""
+    return [(np.inf if (n := as_number(part)) is None else n, part) for part in label.split(":")]
+
+
+def near_spellings(name: str, counts: Counter[Any]) -> Iterator[tuple[str, str]]:
+    """Question each action that was seen once or twice, and nearly spells a common one."""
+    texts = {label: label.strip().casefold() for label in counts if isinstance(label, str)}
+    common = {text: label for label, text in texts.items() if counts[label] > _RARE}
+    for label in sorted(label for label in texts if counts[label] <= _RARE):
+        # Labels such as "dose 1" and "dose 2" differ by design.
+        digits = _digits(label)
+        rivals = [text for text in common if _digits(text) == digits]
+        for text in difflib.get_close_matches(texts[label], rivals, n=1, cutoff=_NEARLY):
+            yield (
+                "actions",
+                f"The action {shown(label)} was taken in {counted(counts[label], 'transition')}, "
+                f"and nearly spells {shown(common[text])}. If it is a slip, correct `{name}`: it "
+                "counts as an action of its own.",
+            )
+
+
+def _digits(text: str) -> list[str]:
+    return [character for character in text if character.isdigit()]
 
 
 def _refuse_continuous(name: str, counts: Counter[Any]) -> None:

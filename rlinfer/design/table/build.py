@@ -7,37 +7,43 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from rlinfer.design import limits
-from rlinfer.design.formula.expression import Columns, Expression
-from rlinfer.design.formula.names import Names
+from rlinfer.design.formula.expression import Expression
+from rlinfer.design.formula.history import History, columns_behind
+from rlinfer.design.formula.names import Names, words_in
 from rlinfer.design.formula.rewriting import Input
 from rlinfer.design.formula.roles import Formula, parse_formula
 from rlinfer.design.table.account import Account, Endings
-from rlinfer.design.table.actions import Actions
+from rlinfer.design.table.actions import Actions, near_spellings
 from rlinfer.design.table.availability import settle_availability
 from rlinfer.design.table.clock import Clock, choose_clock
-from rlinfer.design.table.coding import Coding, Survey, Use
+from rlinfer.design.table.coding import Coding, Survey
+from rlinfer.design.table.derived import with_ending, with_history
 from rlinfer.design.table.faults import raise_first
-from rlinfer.design.table.frames import by_subject, is_dask
 from rlinfer.design.table.layout import Layout
 from rlinfer.design.table.linking import Linked, Plan, link
 from rlinfer.design.table.partitions import Partitions
-from rlinfer.design.table.rows import Rows, arrange
+from rlinfer.design.table.rows import Rows
 from rlinfer.design.table.sample import Sample, add_up
-from rlinfer.design.table.states import PROBE_ROWS, States, StateSpace, Variable
-from rlinfer.design.table.times import choose_spelling, try_spellings
+from rlinfer.design.table.settling import settled
+from rlinfer.design.table.states import States, StateSpace, Variable
+from rlinfer.design.table.surveying import Coded, sorted_rows
+from rlinfer.design.table.timeline import Timeline
 from rlinfer.design.table.transitions import Partition
-from rlinfer.errors import RLInferError, counted, listed, shown
+from rlinfer.errors import RLInferError, counted, shown
 
 MOST_DISCRETE_VALUES = 5
 
 
 @dataclass(frozen=True, eq=False)
 class Design:
-    """A table as checked transitions, with the account of how it was read."""
+    """A table as checked transitions, with the account of how it was read.
+
+    `doubts` holds the name of a check and the text of its warning, for each doubt about the table.
+    `start_lag` is the number of rows by which ``lag`` moves the starting states.
+    """
 
     formula: Formula
     layout: Layout
@@ -47,10 +53,17 @@ class Design:
     parts: Partitions[Partition]
     sample: Sample
     endings: Endings
+    doubts: tuple[tuple[str, str], ...]
+    start_lag: int
 
     @property
     def space(self) -> StateSpace:
         return self.sample.space
+
+    @property
+    def caller_names(self) -> set[str]:
+        """The names that must be kept of the caller's variables, to read the table again."""
+        return words_in(self.formula.text) | words_in(str(self.layout.terminal))
 
 
 def build_design(
@@ -67,15 +80,16 @@ def build_design(
     being part of them, and ``.`` leaves out those in `reserve`.
     """
     names = Names(table.columns)
-    layout = layout.checked(names)
-    formula = parse_formula(text, names, context, [*layout.taken, *reserve])
+    layout = layout.checked(names, context)
+    taken = [*layout.taken, *(key.column for key in layout.inputs), *reserve]
+    formula = parse_formula(text, names, context, taken)
     formula = formula.with_state(layout.availability_columns)
     layout.check_against(formula)
     carried = tuple(dict.fromkeys((*formula.state_inputs, *carry)))
 
-    rows, codings = _sorted_rows(table, formula, layout, carried)
-    formula = formula.mapped(partial(_settled, rows, codings, is_dask(table)))
-    clock, unplaced = _clock(rows, formula, layout)
+    coded, clock, unplaced = _read(table, formula, layout, carried)
+    codings, doubts = coded.codings, coded.doubts
+    formula = formula.mapped(partial(settled, coded.rows, codings))
     refuse_missing = layout.missing == "raise"
     plan = Plan(
         formula,
@@ -87,8 +101,8 @@ def build_design(
         layout.next_state,
         refuse_missing,
     )
-    linked = rows.map(partial(link, plan))
-    del rows
+    linked = coded.rows.map(partial(link, plan))
+    del coded
     inventories = linked.collect(lambda part: part.inventory)
     raise_first(found.faults for found in inventories)
     fates = {fate: sum(found.fates[fate] for found in inventories) for fate in inventories[0].fates}
@@ -115,86 +129,36 @@ def build_design(
     parts = linked.map(partial(_partition, space))
     episodes = sum(found.episodes for found in inventories)
     endings = add_up(found.endings for found in inventories)
-    return Design(formula, layout, clock, account, episodes, parts, Sample(space, parts), endings)
+    return Design(
+        formula,
+        layout,
+        clock,
+        account,
+        episodes,
+        parts,
+        Sample(space, parts),
+        endings,
+        doubts=(*formula.doubts, *doubts, *near_spellings(formula.action.text, counts)),
+        start_lag=max((key.lag for item in formula.variables for key in item.required), default=0),
+    )
 
 
-def _sorted_rows(
+def _read(
     table: Any, formula: Formula, layout: Layout, carried: Sequence[Input]
-) -> tuple[Partitions[Rows], dict[Hashable, Coding]]:
-    action = formula.action
-    inputs = (
-        *carried,
-        *formula.reward.inputs,
-        *(() if formula.action_is_column else action.inputs),
-    )
-    coded = list(dict.fromkeys((*(key.column for key in inputs), *layout.flags)))
-    later = {now: name for now, name in (layout.next_state or {}).items() if now in coded}
-    keys = [formula.id, action.inputs[0].column, *([] if formula.time is None else [formula.time])]
-    frames = by_subject(table, list(dict.fromkeys((*coded, *later.values(), *keys))), formula.id)
-
-    def survey(frame: pd.DataFrame) -> tuple[dict[Hashable, Survey], Any]:
-        surveys = {name: Survey.of(frame[name]) for name in (*coded, *later.values())}
-        return surveys, None if formula.time is None else try_spellings(frame[formula.time])
-
-    surveys, trials = zip(*frames.collect(survey), strict=True)
-    codings = {}
-    for name in coded:
-        both = {name, later.get(name, name)}
-        whole = sum((part[column] for part in surveys for column in both), Survey())
-        codings[name] = whole.coding(name, "flag" if name in layout.flags else _use(name, formula))
-    codings |= {name: replace(codings[now], name=name) for now, name in later.items()}
-    spelling = choose_spelling(formula.time, trials)
-    return frames.map(partial(arrange, formula, codings, spelling)), codings
-
-
-def _use(column: Hashable, formula: Formula) -> Use:
-    if formula.reward.is_column and formula.reward.inputs[0].column == column:
-        return "number"
-    readers = [item for item in formula.variables if column in (key.column for key in item.inputs)]
-    as_category = all(item.is_column and formula.wrappers(item) == {"C"} for item in readers)
-    is_action = formula.action.is_column and formula.action.inputs[0].column == column
-    return "category" if is_action or (readers and as_category) else "any"
-
-
-def _settled(
-    rows: Partitions[Rows], codings: Mapping[Hashable, Coding], spread_out: bool, item: Expression
-) -> Expression:
-    if item.is_column:
-        return item
-    check_compared_text(item, {key: codings[key.column] for key in item.inputs})
-
-    def columns(most: int | None, part: Rows) -> Columns:
-        values = np.array([part.columns[key.column] for key in item.inputs])
-        known = values[:, np.isfinite(values).all(axis=0)][:, :most]
-        pairs = zip(item.inputs, known, strict=True)
-        return {key: codings[key.column].decode(column) for key, column in pairs}
-
-    def everything() -> Columns:
-        if spread_out:
-            raise summary_on_dask(item)
-        return rows.collect(partial(columns, None))[0]
-
-    probes = rows.collect(partial(columns, PROBE_ROWS))
-    return item.settled(max(probes, key=lambda probe: len(probe[item.inputs[0]])), everything)
-
-
-def summary_on_dask(item: Expression) -> RLInferError:
-    return RLInferError(
-        f"`{item.text}` summarises a whole column, which is not done on a Dask table. Compute "
-        "the number first, and write it into the expression."
-    )
-
-
-def check_compared_text(item: Expression, codings: Mapping[Input, Coding]) -> None:
-    """Refuse a comparison with text that the column never holds, which is always false."""
-    for key, text in item.compared_text():
-        coding = codings[key]
-        if coding.kind != "time" and text not in coding.labels:
-            holds = listed(coding.labels) or "numbers, which are written without quotes"
-            raise RLInferError(
-                f"`{item.text}` compares `{key.name}` with {shown(text)}, which it never equals. "
-                f"It holds {holds}."
-            )
+) -> tuple[Coded, Clock, dict[str, int]]:
+    """Sort and code the rows, settle the clock, and add the columns that are computed from them."""
+    action = () if formula.action_is_column else formula.action.inputs
+    inputs = (*carried, *formula.reward.inputs, *action, *layout.inputs)
+    coded = sorted_rows(table, formula, layout, inputs)
+    clock, unplaced = _clock(coded.rows, formula, layout)
+    if layout.ending is not None:
+        coded = with_ending(coded, layout.ending)
+    line = partial(Timeline, clock=clock, terminal=layout.terminal, next_state=layout.next_state)
+    late = layout.late_columns(formula)
+    for term in dict.fromkeys(columns_behind(inputs)):
+        if isinstance(term, History):
+            coded = with_history(coded, term, line, late, layout.next_state)
+    return coded, clock, unplaced
 
 
 def _clock(

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Hashable, Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from numbers import Number
 from typing import Any, Literal
@@ -190,6 +190,16 @@ class Coding:
         return (
             bool(value) if self.kind == "bool" else int(value) if value % 1 == 0 else float(value)
         )
+
+    def with_label(self, label: Any) -> tuple["Coding", float]:
+        """Return the coding with one more label, which is the lowest in order, and its code."""
+        if label in self.labels:
+            return self, float(self.labels.index(label))
+        dtype = self.categorical
+        if dtype is not None and label not in dtype.categories:
+            dtype = pd.CategoricalDtype([label, *dtype.categories], dtype.ordered)
+        wider = replace(self, labels=(*self.labels, label), categorical=dtype)
+        return wider, float(len(self.labels))
 
     @cached_property
     def _index(self) -> pd.Index:

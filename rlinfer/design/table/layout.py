@@ -1,18 +1,24 @@
 """The arguments that say how a table is laid out, checked against its columns."""
 
 from collections.abc import Hashable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from rlinfer.arguments import one_of
+from rlinfer.design.formula.expression import Expression
+from rlinfer.design.formula.history import columns_of_own_row
 from rlinfer.design.formula.names import Names
-from rlinfer.design.formula.roles import Formula
+from rlinfer.design.formula.rewriting import Input
+from rlinfer.design.formula.roles import Formula, column_name, column_or_expression
 from rlinfer.errors import RLInferError, listed, shown
 
 
 @dataclass(frozen=True)
 class Layout:
-    """See `rlinfer.fit` for the meaning of each field."""
+    """See `rlinfer.fit` for the meaning of each field.
+
+    Once `checked`, `terminal` names a column. If that is to be computed, `ending` says how.
+    """
 
     terminal: Hashable | None = None
     available: Hashable | Mapping[Any, Hashable] | None = None
@@ -20,8 +26,9 @@ class Layout:
     step: Any = "auto"
     max_gap: Any = None
     missing: str = "drop"
+    ending: Expression | None = field(default=None, kw_only=True)
 
-    def checked(self, names: Names) -> "Layout":
+    def checked(self, names: Names, context: Mapping[str, Any]) -> "Layout":
         """Return the layout with every column name resolved."""
 
         def find(name: Any, argument: str) -> Hashable:
@@ -33,6 +40,11 @@ class Layout:
             return names.find(name, f"`{argument}`")
 
         terminal, next_state = self.terminal, self.next_state
+        ending = None
+        if isinstance(terminal, str):
+            ending = column_or_expression(terminal, names, context, "`terminal`")
+        elif terminal is not None:
+            ending = Expression.of_column(find(terminal, "terminal"))
         available: Any = self.available
         if isinstance(available, Mapping):
             available = {label: find(name, "available") for label, name in available.items()}
@@ -49,7 +61,8 @@ class Layout:
             }
         return replace(
             self,
-            terminal=None if terminal is None else find(terminal, "terminal"),
+            terminal=None if ending is None else column_name(ending),
+            ending=None if ending is None or ending.is_column else ending,
             available=available,
             next_state=next_state,
             missing=one_of("missing", self.missing, ("drop", "raise")),
@@ -72,6 +85,22 @@ class Layout:
         later = [name for now, name in (self.next_state or {}).items() if name != now]
         return self.flags + later
 
+    @property
+    def inputs(self) -> list[Input]:
+        """What must be read from the table to know the flags."""
+        if self.ending is None:
+            return list(map(Input, self.flags))
+        return [*map(Input, self.availability_columns), *self.ending.inputs]
+
+    def late_columns(self, formula: Formula) -> set[Hashable]:
+        """Return the columns that are not known until a row's action has been chosen.
+
+        A column that stands in the state is known by then, whatever else reads it.
+        """
+        late = {*formula.outcome_columns, *self.taken, *(key.column for key in self.inputs)}
+        known = (key.column for key in formula.state_inputs if key.is_column)
+        return late.difference(known, formula.key_columns)
+
     def check_against(self, formula: Formula) -> None:
         automatic = isinstance(self.step, str) and self.step in ("auto", "irregular")
         if formula.time is None and (self.max_gap is not None or not automatic):
@@ -79,7 +108,7 @@ class Layout:
                 "`step` and `max_gap` need a time column. Name it last in the formula: "
                 '"reward ~ x | action | id | time".'
             )
-        state = [key.column for key in formula.state_inputs if key.lag == 0]
+        state = [key.column for key in formula.state_inputs if key.is_column]
         for column in self.taken:
             if column in state and column not in self.availability_columns:
                 raise RLInferError(
@@ -87,7 +116,13 @@ class Layout:
                     "Remove it from the formula."
                 )
         if self.next_state is not None:
-            unmapped = [column for column in state if column not in self.next_state]
+            # A history term that reads a late column keeps to earlier rows, and needs no next one.
+            late = self.late_columns(formula)
+            reads = (list(columns_of_own_row([key])) for key in formula.state_inputs)
+            needed = dict.fromkeys(
+                c for columns in reads if late.isdisjoint(columns) for c in columns
+            )
+            unmapped = [column for column in needed if column not in self.next_state]
             if unmapped:
                 raise RLInferError(
                     f"`next_state` gives no next-step column for {listed(unmapped)}. Add each "

@@ -19,6 +19,7 @@ from rlinfer.design.table.clock import Clock
 from rlinfer.design.table.coding import Coding, Survey, distinct
 from rlinfer.design.table.faults import Fault
 from rlinfer.design.table.rows import Rows
+from rlinfer.design.table.timeline import Timeline
 
 _CORRECT = "Correct those cells, or make them missing."
 
@@ -76,31 +77,23 @@ def link(plan: Plan, rows: Rows) -> Linked:
     return _Linker(plan, rows).run()
 
 
-class _Linker:
+class _Linker(Timeline):
     def __init__(self, plan: Plan, rows: Rows) -> None:
-        self.plan, self.rows = plan, rows
+        super().__init__(rows, plan.clock, plan.terminal, plan.next_state)
+        self.plan = plan
         self.faults: list[Fault | None] = []
         self.surveys: dict[Expression, Survey] = {}
-        self.index = np.arange(len(rows), dtype=rows.row.dtype)
-        self.terminal = np.zeros(len(rows), dtype=bool)
-        if plan.terminal is not None:
-            self.terminal = rows.columns[plan.terminal] == 1
-        self.same_subject = self._padded(rows.same_subject)
-        self.same_episode = self.same_subject & ~self._padded(self.terminal[:-1])
-        self.joined = self.same_episode
-        if rows.times is not None and len(rows):
-            self.joined = self.same_episode & self._padded(plan.clock.joins(rows.times))
 
     def run(self) -> Linked:
         plan, rows = self.plan, self.rows
         self._check_cells()
-        now = {key: self._shifted(key) for key in plan.carried}
+        now = {key: self.shifted(key) for key in plan.carried}
         lacking = self._lacking_state(now, np.ones(len(rows), dtype=bool))
         complete = ~_any(lacking, len(rows))
         if plan.next_state is None:
-            lacking_next = {name: self._ahead(mask) for name, mask in lacking.items()}
+            lacking_next = {name: self.ahead(mask) for name, mask in lacking.items()}
         else:
-            later = {key: self._next_value(key) for key in plan.carried}
+            later = {key: self.next_value(key) for key in plan.carried}
             lacking_next = self._lacking_state(later, ~self.terminal)
         reward = self._reward()
         action, labels, categories = self._actions()
@@ -127,7 +120,7 @@ class _Linker:
             "reward": reward[used],
             "continues": continues,
             "subject": rows.subject[used],
-            "position": self._since(~self.same_subject)[used],
+            "position": self.since(~self.same_subject)[used],
             "joined": self.joined[used],
             "row": rows.row[used],
             "starts": first if isinstance(observed, slice) else observed[first],
@@ -137,8 +130,8 @@ class _Linker:
         counts = np.bincount(arrays["action"], minlength=len(labels))
         seen = np.flatnonzero(counts)[: limits.ACTIONS + 1]
         actions = Counter({labels[code]: int(counts[code]) for code in seen})
-        lone = complete & (action < 0) & self.same_subject & ~self._ahead(self.same_episode)
-        marks = self.terminal, self.terminal & ~used, self.terminal & self._ahead(lone)
+        lone = complete & (action < 0) & self.same_subject & ~self.ahead(self.same_episode)
+        marks = self.terminal, self.terminal & ~used, self.terminal & self.ahead(lone)
         endings = account.Endings(*(int(np.count_nonzero(mark)) for mark in marks))
         inventory = Inventory(
             self.faults, fates, actions, categories, self.surveys, len(first), endings
@@ -157,8 +150,10 @@ class _Linker:
     def _lacking_state(self, columns: Mapping[Input, Floats], needed: Bools) -> dict[Input, Bools]:
         """Find the rows that lack each input, and refuse variables that cannot be computed."""
         variables = self.plan.formula.variables
-        required = (key for item in variables if not item.handles_missing for key in item.inputs)
-        lacking = {key: np.isnan(columns[key]) for key in required}
+        lacking: dict[Input, Bools] = {}
+        for variable in variables:
+            for key, rows in variable.lacking(columns).items():
+                lacking[key] = rows | lacking[key] if key in lacking else rows
         complete = needed & ~_any(lacking, len(self.rows))
         for variable in variables:
             if not variable.is_column:
@@ -168,32 +163,19 @@ class _Linker:
         return lacking
 
     def _evaluate(
-        self, item: Expression, columns: Mapping[Input, Floats], rows: Bools
+        self, item: Expression, columns: Mapping[Input, Floats], wanted: Bools | None = None
     ) -> pd.Series:
-        """Compute an expression on `rows`, and leave it missing elsewhere."""
-        codings = self.plan.codings
-        decoded = {key: codings[key.column].decode(columns[key][rows]) for key in item.inputs}
-        result = item.evaluate(decoded) if rows.any() else pd.Series([], dtype=bool)
-        bad = np.zeros(len(rows), dtype=bool)
-        bad[rows] = (result.isna() | result.isin([np.inf, -np.inf])).to_numpy()
-        self._refuse(
-            bad,
-            f"`{item.text}` is infinite or undefined in",
-            "Write it so that it is defined for every value, as np.log(x + 0.5) is at zero.",
-        )
-        if result.dtype == bool:
-            result = result.astype("boolean")
-        return result.set_axis(np.flatnonzero(rows)).reindex(range(len(rows)))
+        result, fault = self.rows.computed(item, self.plan.codings, columns, wanted)
+        self.faults.append(fault)
+        return result
 
     def _computed(self, item: Expression) -> pd.Series:
-        columns = {key: self._shifted(key) for key in item.inputs}
-        lacking = {} if item.handles_missing else {k: np.isnan(v) for k, v in columns.items()}
-        return self._evaluate(item, columns, ~_any(lacking, len(self.rows)))
+        return self._evaluate(item, {key: self.shifted(key) for key in item.inputs})
 
     def _reward(self) -> Floats:
         reward = self.plan.formula.reward
         if reward.is_column:
-            values = self._shifted(reward.inputs[0])
+            values = self.shifted(reward.inputs[0])
         else:
             values = Coding(reward.text, "float").encode(self._computed(reward))
         if any(key.lag < 0 for key in reward.inputs):
@@ -230,17 +212,16 @@ class _Linker:
                 fix = 'Fill them in, or use missing="drop" to lose only those transitions.'
                 self._refuse(settled, f"There is a transition {fate} in", fix)
 
-        last = ~self.terminal & ~self._ahead(self.same_episode)
+        last = ~self.terminal & ~self.ahead(self.same_episode)
         if plan.next_state is None:
             settle(account.LAST, last)
-            settle(account.BEFORE_GAP, ~self.terminal & ~self._ahead(self.joined))
-        lags = [key.lag for key in (*lacking, *formula.reward.inputs, *formula.action.inputs)]
+            settle(account.BEFORE_GAP, ~self.terminal & ~self.ahead(self.joined))
+        expressions = (*formula.variables, formula.reward, formula.action)
+        lags = [0, *(key.lag for item in expressions for key in item.required)]
         if max(lags) > 0:
-            settle(account.NO_HISTORY, self._since(~self.joined) < max(lags))
+            settle(account.NO_HISTORY, self.since(~self.joined) < max(lags))
         if min(lags) < 0:
-            settle(
-                account.NO_FUTURE, self._since(~self._ahead(self.joined)[::-1])[::-1] < -min(lags)
-            )
+            settle(account.NO_FUTURE, self.since(~self.ahead(self.joined)[::-1])[::-1] < -min(lags))
         for key, rows in lacking.items():
             settle(f"with no `{key.name}`", rows, True)
         settle(f"with no `{formula.action.text}`", action < 0, True)
@@ -251,33 +232,6 @@ class _Linker:
             settle(f"with no next `{key.name}`", rows & ~self.terminal, True)
         fates[account.USED] = int(np.count_nonzero(left))
         return left, fates
-
-    def _shifted(self, key: Input) -> Floats:
-        """Return a column `lag` rows earlier, or NaN where that crosses a subject, end or gap."""
-        values = self.rows.columns[key.column]
-        if key.lag == 0:
-            return values
-        run = np.cumsum(~self.joined)
-        source = np.clip(self.index - key.lag, 0, max(len(values) - 1, 0))
-        reached = (run[source] == run) & (self.index - source == key.lag)
-        return np.where(reached, values[source], np.nan)
-
-    def _next_value(self, key: Input) -> Floats:
-        if key.lag > 0:
-            return self._shifted(Input(key.column, key.lag - 1))
-        later = (self.plan.next_state or {}).get(key.column)
-        return np.full(len(self.rows), np.nan) if later is None else self.rows.columns[later]
-
-    def _since(self, starts: Bools) -> Ints:
-        """Count the rows since the latest row that `starts` marks."""
-        latest: Ints = np.maximum.accumulate(self.index * starts)
-        return self.index - latest
-
-    def _padded(self, between: Bools) -> Bools:
-        return np.concatenate([[False], between])[: len(self.rows)]
-
-    def _ahead(self, mask: Bools) -> Bools:
-        return np.append(mask[1:], False)[: len(self.rows)]
 
     def _refuse(self, bad: Bools, problem: str, fix: str, values: Floats | None = None) -> None:
         self.faults.append(self.rows.fault(bad, problem, fix, values))

@@ -2,13 +2,15 @@
 
 from collections import Counter
 from collections.abc import Hashable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from rlinfer.arrays import Array, Bools, Floats, Ints
+from rlinfer.design.formula.expression import Expression
+from rlinfer.design.formula.rewriting import Input
 from rlinfer.design.formula.roles import Formula
 from rlinfer.design.table.clock import count_steps
 from rlinfer.design.table.coding import Coding, distinct
@@ -40,6 +42,36 @@ class Rows:
         """Whether each row but the first has the subject of the row above it."""
         same: Bools = self.subject[1:] == self.subject[:-1]
         return same
+
+    def with_columns(self, columns: Mapping[Hashable, Floats]) -> "Rows":
+        return replace(self, columns={**self.columns, **columns})
+
+    def computed(
+        self,
+        item: Expression,
+        codings: Mapping[Hashable, Coding],
+        columns: Mapping[Input, Floats],
+        wanted: Bools | None = None,
+    ) -> tuple[pd.Series, Fault | None]:
+        """Compute `item` on the `wanted` rows that have its inputs, and leave it missing elsewhere.
+
+        The fault describes the rows on which it is undefined.
+        """
+        rows = np.ones(len(self), dtype=bool) if wanted is None else wanted.copy()
+        for lacking in item.lacking(columns).values():
+            rows &= ~lacking
+        decoded = {key: codings[key.column].decode(columns[key][rows]) for key in item.inputs}
+        result = item.evaluate(decoded) if rows.any() else pd.Series([], dtype=bool)
+        bad = np.zeros(len(rows), dtype=bool)
+        bad[rows] = (result.isna() | result.isin([np.inf, -np.inf])).to_numpy()
+        fault = self.fault(
+            bad,
+            f"`{item.text}` is infinite or undefined in",
+            "Write it so that it is defined for every value, as np.log(x + 0.5) is at zero.",
+        )
+        if result.dtype == bool:
+            result = result.astype("boolean")
+        return result.set_axis(np.flatnonzero(rows)).reindex(range(len(rows))), fault
 
     def step_counts(self) -> Counter[float]:
         if self.times is None:

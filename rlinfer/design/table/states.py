@@ -55,9 +55,9 @@ class StateSpace:
         If `strict`, a level that the data never had is an error.
         """
         columns, given = {}, {}
-        spelt = {str(name).replace("`", "").replace(", ", ","): name for name in frame.columns}
+        spelt = {_unspaced(name): name for name in frame.columns}
         for key in dict.fromkeys((*self.inputs, *others)):
-            name = key.name if key.name in frame else spelt.get(str(key.name).replace(", ", ","))
+            name = key.name if key.name in frame else spelt.get(_unspaced(key.name))
             if name is None:
                 needed = listed(str(key.name) for key in dict.fromkeys((*self.inputs, *others)))
                 raise RLInferError(f"`{argument}` has no column `{key.name}`. It needs {needed}.")
@@ -102,6 +102,12 @@ class StateSpace:
             "most 5 values is discrete unless it is written as linear(x)."
         )
         _refuse(bad, f"`{name}` has a level that the data never had", column, argument, fix)
+
+
+def _unspaced(name: Hashable) -> str:
+    """Spell a term such as ``since(a == 1)`` in one way, however it was spaced and quoted."""
+    text = str(name).replace("`", "")
+    return text.replace(" ", "").replace('"', "'") if "(" in text else text
 
 
 def _refuse(
@@ -183,8 +189,8 @@ class States:
         """Whether each row has every value that its state needs."""
         complete = np.ones(self._size, dtype=bool)
         for expression in self.space.variables:
-            for key in () if expression.handles_missing else expression.inputs:
-                complete &= ~np.isnan(self.columns[key])
+            for lacking in expression.lacking(self.columns).values():
+                complete &= ~lacking
         return complete
 
     def available(self) -> Bools | None:

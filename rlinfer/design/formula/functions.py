@@ -1,0 +1,96 @@
+"""The functions that every expression can call. Those with an underscore stand for operators."""
+
+from collections.abc import Mapping
+from functools import reduce
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from pandas.api import types
+
+MATHEMATICS = ("log", "log1p", "log2", "log10", "exp", "sqrt")
+
+
+def combined_label(parts: Any) -> str:
+    """Spell a combination of labels, as in ``"walk:1"``."""
+
+    def spelt(part: Any) -> str:
+        if isinstance(part, str):
+            return repr(part) if ":" in part or part[:1] in "'\"" else part
+        is_whole = isinstance(part, float | np.floating) and float(part).is_integer()
+        return str(int(part) if is_whole or isinstance(part, bool | np.bool_) else part)
+
+    return ":".join(map(spelt, parts))
+
+
+def _combined(*parts: Any) -> pd.Series:
+    size = max(len(part) for part in parts if np.ndim(part))
+    columns = [pd.Series(part if np.ndim(part) else [part] * size) for part in parts]
+    codes = np.zeros(size, dtype=np.int64)
+    for column in columns:
+        own, values = pd.factorize(column, use_na_sentinel=False)
+        codes = pd.factorize(codes * len(values) + own)[0]
+    first = np.unique(codes, return_index=True)[1]
+    labels = map(combined_label, zip(*(c.iloc[first].tolist() for c in columns), strict=True))
+    return pd.Series(np.array(list(labels), dtype=object)[codes])
+
+
+def _truth(values: Any) -> Any:
+    array = np.asarray(values)
+    if array.dtype.kind not in "biuf":
+        raise TypeError("and, or and not need conditions, not text")
+    return array != 0
+
+
+def _number(values: Any) -> Any:
+    """Count true as 1. NumPy would add booleans as `or`, and small integers would wrap around."""
+    dtype = getattr(values, "dtype", None)
+    if dtype is None or not (dtype.kind == "b" or (dtype.kind in "iu" and _is_narrow(dtype))):
+        return values
+    return values.astype(np.int64 if isinstance(dtype, np.dtype) else "Int64")
+
+
+def _is_narrow(dtype: Any) -> bool:
+    return bool(getattr(dtype, "itemsize", 8) < 8)
+
+
+def _power(base: Any, exponent: Any) -> Any:
+    """Raise in floating point, since whole numbers overflow and refuse a negative power."""
+    return (_number(base) * 1.0) ** _number(exponent)
+
+
+def _isin(values: Any, options: Any) -> Any:
+    found = pd.Series(values).isin(list(options) if types.is_list_like(options) else [options])
+    return found.to_numpy()
+
+
+def location_and_scale(values: Any, ddof: int | None) -> tuple[Any, Any]:
+    """Return the mean, and the standard deviation unless `ddof` is None."""
+    column = pd.Series(values)
+    return column.mean(), None if ddof is None else column.std(ddof=ddof)
+
+
+def _standardized(values: Any, ddof: int | None, frozen: tuple[Any, Any] | None = None) -> Any:
+    location, scale = frozen or location_and_scale(values, ddof)
+    return values - location if scale is None else (values - location) / scale
+
+
+BUILT_IN: Mapping[str, Any] = {
+    "np": np,
+    "pd": pd,
+    "TRUE": True,
+    "FALSE": False,
+    "abs": abs,
+    "round": round,
+    **{kind.__name__: kind for kind in (int, float, bool, str)},
+    **{name: getattr(np, name) for name in MATHEMATICS},
+    "_and": lambda *parts: reduce(np.logical_and, map(_truth, parts)),
+    "_or": lambda *parts: reduce(np.logical_or, map(_truth, parts)),
+    "_not": lambda part: ~_truth(part),
+    "_where": lambda condition, then, otherwise: np.where(_truth(condition), then, otherwise),
+    "_isin": _isin,
+    "_number": _number,
+    "_power": _power,
+    "_combined": _combined,
+    "_standardized": _standardized,
+}

@@ -1,0 +1,66 @@
+"""The id and the time, where the formula computes them from other columns."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from rlinfer.design.formula.expression import Columns, Expression
+from rlinfer.design.formula.roles import Formula
+from rlinfer.design.table.coding import as_number, distinct
+from rlinfer.design.table.frames import is_dask
+from rlinfer.design.table.settling import summary_on_dask
+from rlinfer.design.table.states import PROBE_ROWS
+
+
+def with_keys(table: Any, formula: Formula) -> Any:
+    """Add a column for each computed key. It is read from the cells, so large ids stay exact."""
+    for item in formula.computed:
+        table = with_key(table, item, is_time=item.text == formula.time)
+    return table
+
+
+def with_key(table: Any, item: Expression, is_time: bool) -> Any:
+    """Add the column that `item` computes, under the name of its text."""
+    source = table[[key.column for key in item.inputs]]
+    head = source.head(PROBE_ROWS, npartitions=-1) if is_dask(table) else source.head(PROBE_ROWS)
+
+    def everything() -> Columns:
+        if is_dask(table):
+            raise summary_on_dask(item)
+        return _cells(item, is_time, source)
+
+    compute = partial(_computed, item.settled(_cells(item, is_time, head), everything), is_time)
+    if is_dask(table):
+        return table.map_partitions(
+            compute, meta=table._meta.assign(**compute(head)[[item.text]][:0])
+        )
+    return compute(table)
+
+
+def _computed(item: Expression, is_time: bool, frame: pd.DataFrame) -> pd.DataFrame:
+    cells = _cells(item, is_time, frame)
+    marks = {key: np.where(column.isna(), np.nan, 0.0) for key, column in cells.items()}
+    known = ~np.any([np.zeros(len(frame), bool), *item.lacking(marks).values()], axis=0)
+    result = item.evaluate({k: column[known].reset_index(drop=True) for k, column in cells.items()})
+    if result.dtype.kind in "biu":
+        result = result.convert_dtypes()
+    spread = result.set_axis(np.flatnonzero(known)).reindex(range(len(frame)))
+    return frame.assign(**{item.text: spread.array})
+
+
+def _cells(item: Expression, is_time: bool, frame: pd.DataFrame) -> Columns:
+    return {key: _plain(frame[key.column].reset_index(drop=True), is_time) for key in item.inputs}
+
+
+def _plain(column: pd.Series, is_time: bool) -> pd.Series:
+    """Make blank text missing. In a time, numbers that are held as text are numbers."""
+    if column.dtype.kind not in "OSU" or isinstance(column.dtype, pd.PeriodDtype):
+        return column.astype(float) if column.dtype.kind == "f" else column
+    codes, values = distinct(column)
+    numbers: Sequence[Any] = [as_number(value) for value in values]
+    if is_time and values and None not in numbers:
+        return pd.Series(np.array([*numbers, np.nan])[codes]).convert_dtypes()
+    return column.mask(codes < 0)

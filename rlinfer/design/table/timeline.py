@@ -1,0 +1,84 @@
+"""Sorted rows cut into episodes and unbroken runs, along which earlier values are looked up."""
+
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from rlinfer.arrays import Bools, Floats, Ints
+from rlinfer.design.formula.rewriting import Input
+from rlinfer.design.table.clock import Clock
+from rlinfer.design.table.rows import Rows
+
+
+@dataclass(frozen=True)
+class Following:
+    """The column that holds a history term's next value, in a table of whole transitions."""
+
+    column: Hashable
+
+    def __str__(self) -> str:
+        return f"next {self.column}"
+
+
+class Timeline:
+    """One partition's rows. Each mask says how a row stands to the row above it."""
+
+    def __init__(
+        self,
+        rows: Rows,
+        clock: Clock,
+        terminal: Hashable | None,
+        next_state: Mapping[Hashable, Hashable] | None,
+    ) -> None:
+        self.rows, self._clock, self._next_state = rows, clock, next_state or {}
+        self.index = np.arange(len(rows), dtype=rows.row.dtype)
+        self.terminal = np.zeros(len(rows), dtype=bool)
+        if terminal is not None:
+            self.terminal = rows.columns[terminal] == 1
+        self.same_subject = self._padded(rows.same_subject)
+        self.same_episode = self.same_subject & ~self._padded(self.terminal[:-1])
+        self.joined = self.same_episode
+        if rows.times is not None and len(rows):
+            self.joined = self.same_episode & self._padded(clock.joins(rows.times))
+
+    def shifted(self, key: Input) -> Floats:
+        """Return a column `lag` rows earlier, or NaN where that crosses a subject, end or gap."""
+        values = self.rows.columns[key.column]
+        if key.lag == 0:
+            return values
+        run = np.cumsum(~self.joined)
+        source = np.clip(self.index - key.lag, 0, max(len(values) - 1, 0))
+        reached = (run[source] == run) & (self.index - source == key.lag)
+        return np.where(reached, values[source], np.nan)
+
+    def next_value(self, key: Input) -> Floats:
+        """Return an input's value one step on, as a table of whole transitions gives it."""
+        if key.lag > 0:
+            return self.shifted(Input(key.column, key.lag - 1))
+        later = self._next_state.get(key.column, Following(key.column))
+        return self.rows.columns.get(later, np.full(len(self.rows), np.nan))
+
+    def since(self, starts: Bools) -> Ints:
+        """Count the rows since the latest row that `starts` marks."""
+        latest: Ints = np.maximum.accumulate(self.index * starts)
+        return self.index - latest
+
+    def ahead(self, mask: Bools) -> Bools:
+        return np.append(mask[1:], False)[: len(self.rows)]
+
+    def steps(self) -> Floats:
+        """Count the steps from the row above: more than one across a gap in a regular clock."""
+        steps, times, clock = np.ones(len(self.rows)), self.rows.times, self._clock
+        gaps = np.flatnonzero(self.same_episode & ~self.joined)
+        if times is not None and clock.step is not None:
+            steps[gaps] = np.round((times.ticks[gaps] - times.ticks[gaps - 1]) / clock.step)
+        elif times is not None and clock.offset is not None:
+            wall = times.on_the_wall()
+            spans = (pd.date_range(wall[at - 1], wall[at], freq=clock.offset) for at in gaps)
+            steps[gaps] = [len(span) - 1 for span in spans]
+        return np.maximum(steps, 1)
+
+    def _padded(self, between: Bools) -> Bools:
+        return np.concatenate([[False], between])[: len(self.rows)]
