@@ -118,7 +118,7 @@ class Expression:
 
     def evaluate(self, columns: Columns) -> pd.Series:
         rows = len(columns[self.inputs[0]])
-        if self._is_plainly_row_wise and all(c.dtype == float for c in columns.values()):
+        if self.is_plainly_row_wise and all(c.dtype == float for c in columns.values()):
             # Operators are several times quicker on bare arrays, and give the same.
             columns = {key: column.to_numpy() for key, column in columns.items()}
         result = self.run(self.frozen or self.source, columns)
@@ -137,7 +137,7 @@ class Expression:
         A summary such as ``x.mean()`` is frozen at its value over `everything`. Any other
         dependence between rows shows on the `probe` rows, and is refused.
         """
-        if self.frozen or self._is_plainly_row_wise or not len(probe[self.inputs[0]]):
+        if self.frozen or self.is_plainly_row_wise or not len(probe[self.inputs[0]]):
             return self
         tree = tree_of(self.source)
         complete = {n for n, key in enumerate(self.inputs) if not probe[key].hasnans}
@@ -183,15 +183,18 @@ class Expression:
         return needs_of(self.frozen or self.source)
 
     @cached_property
-    def _is_plainly_row_wise(self) -> bool:
-        """Whether it has only operators, single values and our own element-wise functions."""
+    def is_plainly_row_wise(self) -> bool:
+        """Whether it has only operators, single values and element-wise functions of arrays."""
         reaches_in = any(
-            isinstance(node, ast.Attribute | ast.Subscript) or called(node)[0] == "_standardized"
+            isinstance(node, ast.Subscript)
+            or (isinstance(node, ast.Attribute) and not _is_element_wise(node))
+            or called(node)[0] == "_standardized"
             for node in ast.walk(tree_of(self.source))
         )
-        return not reaches_in and all(map(np.isscalar, self.context.values()))
+        own = (v for name, v in self.context.items() if name != "np" or type(v) is not _Module)
+        return not reaches_in and all(map(np.isscalar, own))
 
-    def run(self, source: str, columns: Columns) -> Any:
+    def run(self, source: str, columns: Mapping[Input, Any]) -> Any:
         """Compute `source`, which is a part of this expression, on those inputs that it reads."""
         scope = dict(BUILT_IN)
         for name, value in self.context.items():
@@ -241,6 +244,11 @@ def is_row_wise(function: Callable[[pd.DataFrame], Any], frame: pd.DataFrame) ->
         if not same:
             return False
     return True
+
+
+def _is_element_wise(node: ast.Attribute) -> bool:
+    found = getattr(np, node.attr, None) if getattr(node.value, "id", "") == "np" else None
+    return isinstance(found, np.ufunc) and found.signature is None
 
 
 @lru_cache(maxsize=1024)

@@ -81,7 +81,7 @@ BUILT_IN: Mapping[str, Any] = {
     "TRUE": True,
     "FALSE": False,
     "abs": abs,
-    "round": round,
+    "round": np.round,
     **{kind.__name__: kind for kind in (int, float, bool, str)},
     **{name: getattr(np, name) for name in MATHEMATICS},
     "_and": lambda *parts: reduce(np.logical_and, map(_truth, parts)),

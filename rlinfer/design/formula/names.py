@@ -10,9 +10,12 @@ from rlinfer.errors import RLInferError, nearest, shown
 
 _QUOTED = r""""(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'|`[^`]*`"""
 _TOKEN = re.compile(
-    rf"(?P<quoted>{_QUOTED})|(?P<number>\.?\d[\w.]*)|(?P<name>\.?[^\W\d][\w.]*)|&&|\|\||\S"
+    rf"(?P<quoted>{_QUOTED})|(?P<number>\.?\d[\w.]*)|(?P<name>\.?[^\W\d][\w.]*)|&&|\|\||\*\*|\S"
 )
+_CALL = re.compile(r"\s*\(")
+_OPTION = re.compile(r"\s*=(?!=)")
 _ALIAS = re.compile(r"\b_column(\d+)_\b")
+_COUNTED = {"+", "-", "*", "**", "/", ":", "^", "~", "&", "|", "and", "or", "not"}
 ACCESSORS = ("dt", "cat", "str")
 _RESERVED = {"and", "or", "not", "in", "if", "else", "True", "False", "None"}
 # Python binds & and | tighter than comparisons, and reads ^ as xor. No user means either.
@@ -58,20 +61,19 @@ class Names:
         """Replace each column in `text` by its alias, and a lone full stop by `dot`."""
 
         def replace(token: re.Match[str]) -> str:
-            word, rest = token[0], text[token.end() : token.end() + 80].lstrip()
+            word = token[0]
             if word[0] == "`" and len(word) > 1:
                 return self.alias(self.find(word[1:-1], role))
-            if token.lastgroup == "name" and not re.match(r"=(?!=)", rest):
-                attribute = word[0] == "." and text[: token.start()].endswith((")", "]", "`"))
-                return word if attribute else self._alias_start(word, rest.startswith("("))
+            if is_free_name(token):
+                return self._alias_start(word, is_called(token))
             return dot if word == "." else _OPERATORS.get(word, word)
 
-        return _TOKEN.sub(replace, text).replace("\n", " ").strip()
+        return substitute(text, replace).replace("\n", " ").strip()
 
     def _alias_start(self, word: str, called: bool) -> str:
         """Alias the longest column that begins a dotted word: `study.day` in `study.day.abs()`."""
         pieces = word.split(".")
-        if word in _RESERVED or (called and pieces[0] in ("np", "pd")):
+        if called and pieces[0] in ("np", "pd"):
             return word
         for length in range(len(pieces) - called, 0, -1):
             start = ".".join(pieces[:length])
@@ -86,6 +88,22 @@ def quoted(column: Hashable) -> str:
     name = str(column)
     is_plain = name.replace(".", "_").isidentifier() and name not in _RESERVED
     return name if is_plain else f"`{name}`"
+
+
+def substitute(text: str, replace: Callable[[re.Match[str]], str]) -> str:
+    """Replace each token: a `quoted` text or name, a `number`, a `name`, or else a sign."""
+    return _TOKEN.sub(replace, text)
+
+
+def is_called(token: re.Match[str]) -> bool:
+    return _CALL.match(token.string, token.end()) is not None
+
+
+def is_free_name(token: re.Match[str]) -> bool:
+    """Whether a token may begin with a column's name, as an option or an attribute cannot."""
+    if not token["name"] or token[0] in _RESERVED or _OPTION.match(token.string, token.end()):
+        return False
+    return not (token[0][0] == "." and token.string.endswith((")", "]", "`"), 0, token.start()))
 
 
 def is_only_words(text: str) -> bool:
@@ -119,7 +137,7 @@ def check_size(text: str, role: str) -> None:
         )
     depth = operators = 0
     for token, depth in _tokens_with_depth(text):
-        operators += token[0] in ("+", "-", "*", "/", ":", "^", "~", "&", "|", "and", "or", "not")
+        operators += token[0] in _COUNTED
         if depth > limits.FORMULA_NESTING or operators > limits.FORMULA_OPERATORS:
             raise RLInferError(
                 f"The limit for {role} is {limits.FORMULA_NESTING} nested brackets and "

@@ -1,23 +1,24 @@
 """The state's part of a formula: formulaic expands its operators, and each factor is read here."""
 
 import ast
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
-from formulaic.parser import DefaultFormulaParser
-from formulaic.parser.types import ASTNode
+import formulaic
 
 from rlinfer.arguments import one_of, whole_number
 from rlinfer.design import limits
 from rlinfer.design.formula.expression import Expression, parse_tree
-from rlinfer.design.formula.names import Names
+from rlinfer.design.formula.names import Names, split_outside_brackets
 from rlinfer.design.formula.rewriting import constant
 from rlinfer.errors import RLInferError, listed, shown
 
 BORROWED = ("bs", "cr", "cc", "poly")
 WAVELETS = ("haar", "db1", "db2", "db3", "db4")
+_SIGN_AFTER_OPERATOR = re.compile(r"(?<=[*:/%])[\s+-]+")
 _DEFAULTS: Mapping[str, Mapping[str, Any]] = {
     "te": {"df": 4, "kind": "natural"},
     "s": {"df": 5, "kind": "natural"},
@@ -59,29 +60,37 @@ def parse_terms(disguised: str, names: Names, context: Mapping[str, Any]) -> lis
 
 @lru_cache(maxsize=256)
 def _expand(disguised: str) -> tuple[tuple[str, ...], ...]:
-    parser = DefaultFormulaParser(include_intercept=False)
-    if _most_terms(parser.get_ast(disguised)) > limits.FORMULA_TERMS:
+    if _most_terms(_SIGN_AFTER_OPERATOR.sub("", disguised)) > limits.FORMULA_TERMS:
         raise RLInferError(
             f"The state expands to more than {limits.FORMULA_TERMS:,} terms, which is the limit. "
             "Join the variables with +; the automatic sieve adds their interactions."
         )
     terms = (
         tuple(factor.expr for factor in term.factors if factor.expr not in ("0", "1"))
-        for term in parser.get_terms(disguised).root
+        for term in formulaic.Formula(disguised, _ordering="none")
     )
     return tuple(filter(None, terms))
 
 
-def _most_terms(node: Any) -> float:
+def _most_terms(text: str) -> float:
     """Bound the terms that formulaic would build, without building them."""
-    if not isinstance(node, ASTNode):
-        return 1.0
-    sizes = [min(_most_terms(argument), 1e6) for argument in node.args]
-    symbol, left, right = node.operator.symbol, sizes[0], sizes[-1]
-    if symbol == "**":
-        power = str(node.args[1])
-        return float(max(left, 2.0) ** min(int(power), 40)) if power.isdigit() else left
-    return {":": left * right, "*": left * right + left + right}.get(symbol, sum(sizes))
+    for symbol in ("+", "-", "*", "/", "%", ":", "**"):
+        first, *rest = split_outside_brackets(text, symbol)
+        if not rest:
+            continue
+        size = _most_terms(first)
+        for piece in rest:
+            if symbol == "**":
+                power = piece.strip("() ")
+                size = max(size, 2.0) ** min(int(power), 40) if power.isdecimal() else size
+            else:
+                other = _most_terms(piece)
+                crossed = {"*": size * other + size + other, ":": size * other, "%": size * other}
+                size = crossed.get(symbol, size + other)
+            size = min(size, 1e6)
+        return size
+    text = text.strip()
+    return _most_terms(text[1:-1]) if text.startswith("(") else float(bool(text))
 
 
 def _read_factor(disguised: str, names: Names, context: Mapping[str, Any]) -> Factor:

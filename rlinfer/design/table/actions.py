@@ -13,7 +13,7 @@ import pandas as pd
 from rlinfer.arrays import Array, Ints
 from rlinfer.design import limits
 from rlinfer.design.formula.functions import combined_label
-from rlinfer.design.table.coding import as_number, distinct, in_order, stray_text
+from rlinfer.design.table.coding import as_number, distinct, in_order, stray_text, unambiguous
 from rlinfer.errors import RLInferError, counted, listed, shown
 
 _MOST_FRACTIONAL_LABELS = 25
@@ -56,7 +56,8 @@ class Actions:
         try:
             if isinstance(label, tuple) and label not in self._codes:
                 label = combined_label(label)
-            return self._codes.get(label, self._codes.get(as_number(label)))
+            spellings = (label, as_number(label), _parts(label))
+            return next((self._codes[key] for key in spellings if key in self._codes), None)
         except TypeError:
             return None
 
@@ -69,6 +70,11 @@ class Actions:
 
     def encode(self, labels: Any, source: str) -> Ints:
         """Return the codes of the labels that `source` gave, one for each state."""
+        if len(labels) == 1 and isinstance(labels, np.ndarray):
+            # A simulator asks about one state at a time, and pandas would take most of its time.
+            only = self.find(labels.item())
+            if only is not None:
+                return np.array([only])
         column = labels if isinstance(labels, pd.Series) else pd.Series(labels)
         positions, found = distinct(column)
         known = [-1 if (code := self.find(label)) is None else code for label in found]
@@ -94,12 +100,20 @@ class Actions:
     @cached_property
     def _codes(self) -> dict[Any, int]:
         def spellings(label: Any) -> Iterable[Any]:
-            yield from (str(label), as_number(label))
+            yield from (str(label), as_number(label), _parts(label))
             yield {"true": True, "false": False}.get(str(label).lower())
 
-        codes = {s: code for code, label in enumerate(self.labels) for s in spellings(label)}
-        codes.pop(None, None)
+        codes = unambiguous((s, code) for code, x in enumerate(self.labels) for s in spellings(x))
         return codes | {label: code for code, label in enumerate(self.labels)}
+
+
+def _parts(label: Any) -> tuple[Any, ...] | None:
+    """Spell a combination so that "1:walk", "1.0:walk", "True:walk" and "yes:walk" agree."""
+    if not isinstance(label, str) or ":" not in label:
+        return None
+    truths = {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0}
+    parts = (part.strip() for part in label.split(":"))
+    return ":", *(truths.get(p.lower(), p) if (n := as_number(p)) is None else n for p in parts)
 
 
 def _by_parts(label: str) -> list[tuple[float, str]]:

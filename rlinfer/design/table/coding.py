@@ -11,17 +11,28 @@ import numpy as np
 import pandas as pd
 from pandas.api import types
 
-from rlinfer.arrays import Floats, Ints
+from rlinfer.arrays import Array, Floats, Ints
 from rlinfer.design import limits
 from rlinfer.errors import RLInferError, counted, shown
 
 UNSEEN = -1.0
+_FEW_LABELS = 5
+# Past this, floats cannot tell neighbouring whole numbers apart.
+LARGEST_EXACT = 2**53
 TRUTH = {
     **dict.fromkeys(("true", "t", "yes", "y", "1", "1.0"), 1.0),
     **dict.fromkeys(("false", "f", "no", "n", "0", "0.0"), 0.0),
 }
-Use = Literal["any", "number", "category", "flag"]
+# A "plain" column is a state variable as it stands, and so is discrete if it has few values.
+Use = Literal["any", "number", "plain", "category", "flag"]
 Kind = Literal["float", "int", "bool", "time", "labels"]
+
+
+@dataclass(frozen=True)
+class Unusable:
+    """Fills a column that cannot be read, so that it is an error only where it is used."""
+
+    problem: str
 
 
 def distinct(column: pd.Series) -> tuple[Ints, list[Any]]:
@@ -33,6 +44,8 @@ def distinct(column: pd.Series) -> tuple[Ints, list[Any]]:
             f"`{column.name}` holds lists or other containers. Give it one value in each cell."
         ) from error
     values = [value.item() if isinstance(value, np.generic) else value for value in found.tolist()]
+    if values and isinstance(values[0], Unusable):
+        raise RLInferError(f"`{column.name}` {values[0].problem}.")
     blank = np.array([isinstance(v, str) and not v.strip() for v in values] + [True])
     if blank[:-1].any():
         codes = np.where(blank, -1, np.cumsum(~blank) - 1)[codes]
@@ -49,6 +62,14 @@ def as_number(value: Any) -> float | None:
     except (TypeError, ValueError):
         return None
     return None if number != number else number
+
+
+def unambiguous(pairs: Iterable[tuple[Any, Any]]) -> dict[Any, Any]:
+    """Map each other spelling of a label to its code, leaving out those that two labels share."""
+    codes: dict[Any, Any] = {}
+    for spelling, code in pairs:
+        codes[spelling] = code if codes.get(spelling, code) == code else None
+    return {key: code for key, code in codes.items() if key is not None and code is not None}
 
 
 def in_order(labels: Iterable[Any], categories: Iterable[Any] = ()) -> tuple[Any, ...]:
@@ -71,6 +92,7 @@ class Survey:
     numbers: int = 0
     words: Counter[str] = field(default_factory=Counter)
     dtype: Any = None
+    has_huge_integers: bool = False
 
     @classmethod
     def of(cls, column: pd.Series) -> "Survey":
@@ -79,7 +101,8 @@ class Survey:
             return cls({"time"}, dtype=dtype)
         if _is_numeric(dtype):
             kinds = {"bool": types.is_bool_dtype, "int": types.is_integer_dtype}
-            return cls({next((kind for kind, test in kinds.items() if test(dtype)), "float")})
+            kind = next((kind for kind, test in kinds.items() if test(dtype)), "float")
+            return cls({kind}, has_huge_integers=kind == "int" and is_huge(column))
         codes, values = distinct(column)
         survey = cls(labels=set(values[: limits.LEVELS + 1]), dtype=dtype)
         for value, count in zip(values, np.bincount(codes + 1, minlength=1)[1:], strict=True):
@@ -97,7 +120,18 @@ class Survey:
             self.numbers + other.numbers,
             self.words + other.words,
             other.dtype if self.dtype is None else self.dtype,
+            self.has_huge_integers or other.has_huge_integers,
         )
+
+    def alike_as_numbers(self) -> list[Any]:
+        """Return two labels that would be one number, such as "1.1" and "1.10", or else none."""
+        first: dict[tuple[type, float], Any] = {}
+        for label in in_order(self.labels):
+            if (number := as_number(label)) is not None:
+                other = first.setdefault((type(label), number), label)
+                if str(other).strip() != str(label).strip():
+                    return [other, label]
+        return []
 
     def coding(self, name: Hashable, use: Use = "any") -> "Coding":
         """Decide how the column is read, given how it is to be used."""
@@ -113,11 +147,14 @@ class Survey:
         if "time" in self.kinds:
             return Coding(name, "time", zone=getattr(self.dtype, "tz", None))
         categorical = isinstance(self.dtype, pd.CategoricalDtype) and use != "number"
+        discrete = use == "category" or (use == "plain" and len(self.labels) <= _FEW_LABELS)
         if not categorical and not self.words:
+            if discrete and len(self.labels) <= limits.LEVELS and self.alike_as_numbers():
+                return Coding(name, "labels", in_order(self.labels))
             return Coding(name, next(iter(self.kinds)) if len(self.kinds) == 1 else "float")  # type: ignore[arg-type]
         numbers = sum(as_number(label) is not None for label in self.labels)
         mostly_numbers = self.numbers > self.words.total() or numbers > max(5, len(self.words))
-        if use == "number" or (use == "any" and mostly_numbers and not categorical):
+        if use == "number" or (use != "category" and mostly_numbers and not categorical):
             raise stray_text(name, self.words)
         if len(self.labels) > limits.LEVELS:
             raise RLInferError(
@@ -130,6 +167,12 @@ class Survey:
         # On Dask each partition may know only some of the categories.
         categories = list(dict.fromkeys([*self.dtype.categories, *labels]))
         return Coding(name, "labels", labels, pd.CategoricalDtype(categories, self.dtype.ordered))
+
+
+def is_huge(column: pd.Series) -> bool:
+    """Whether a column of numbers has any that a float may not hold exactly."""
+    values = column.to_numpy() if isinstance(column.dtype, np.dtype) else column.dropna().to_numpy()
+    return bool(((values >= LARGEST_EXACT) | (values <= -LARGEST_EXACT)).any())
 
 
 def stray_text(name: Hashable, words: Counter[str]) -> RLInferError:
@@ -180,8 +223,13 @@ class Coding:
                     self.categorical.categories, ordered=self.categorical.ordered
                 )
             return pd.Series(np.asarray(labels))
+        numbers = self.numbers(values)
+        return pd.Series(numbers, copy=numbers is values)
+
+    def numbers(self, values: Floats) -> Array:
+        """Return coded numbers or booleans in their own type, unless some are missing."""
         whole = self.kind != "float" and not np.isnan(values).any()
-        return pd.Series(values.astype(self.kind) if whole else values, copy=not whole)
+        return values.astype(self.kind) if whole else values
 
     def label(self, value: float) -> Any:
         """Return one coded value as the user would write it."""
@@ -211,8 +259,7 @@ class Coding:
 
     @cached_property
     def _codes(self) -> dict[Any, float]:
-        spelt = {as_number(label): float(code) for code, label in enumerate(self.labels)}
-        spelt.pop(None, None)
+        spelt = unambiguous((as_number(x), float(code)) for code, x in enumerate(self.labels))
         return spelt | {label: float(code) for code, label in enumerate(self.labels)}
 
     def _encode_one(self, value: Any) -> float | None:

@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from rlinfer.design.table.coding import Unusable
+from rlinfer.design.table.foreign import to_pandas
 from rlinfer.design.table.partitions import DaskPartitions, Partitions
 from rlinfer.errors import RLInferError
-from rlinfer.extras import require
 
 ROWS_IN_A_PARTITION = 500_000
 _ORDER = "\0order"
@@ -20,29 +21,35 @@ def is_dask(data: object) -> bool:
 
 def as_table(data: Any, argument: str = "data") -> Any:
     """Return `data` as a pandas or Dask DataFrame whose columns have distinct names."""
-    library = type(data).__module__.split(".")[0]
-    if library in ("polars", "pyarrow") and not isinstance(data, pd.DataFrame):
-        require("pyarrow", "files", "Reading a Polars table")
-        table = data.collect() if hasattr(data, "collect") else data
-        data = table.to_pandas() if hasattr(table, "to_pandas") else table
+    if not isinstance(data, pd.DataFrame) and not is_dask(data):
+        data = to_pandas(data, argument)
     if not isinstance(data, pd.DataFrame) and not is_dask(data):
         raise RLInferError(
             f"`{argument}` must be a pandas, Polars, pyarrow or Dask table, not "
             f"{type(data).__name__}. Read a file with rl.read_table(path)."
         )
-    names = pd.Index([str(column) for column in data.columns])
-    if names.has_duplicates:
-        raise RLInferError(
-            f"`{argument}` has more than one column named `{names[names.duplicated()][0]}`. "
-            "Rename or drop the copies."
-        )
-    levels = [data.index.name] if is_dask(data) else list(data.index.names)
-    named = [level for level in levels if level is not None and str(level) not in names]
-    if not named:
+    example = data._meta if is_dask(data) else data
+    tidied = _tidied(example)
+    if tidied is example:
         return data
-    if is_dask(data):
-        return data.reset_index()
-    return data.reset_index(named).set_axis(data.index)
+    return data.map_partitions(_tidied, meta=tidied) if is_dask(data) else tidied
+
+
+def _tidied(frame: pd.DataFrame) -> pd.DataFrame:
+    """Give each name one column, in this machine's byte order, and add the index's named levels."""
+    names = pd.Index([str(column) for column in frame.columns])
+    if names.has_duplicates:
+        frame = frame.loc[:, ~names.duplicated()].copy(deep=False)
+        problem = "is ambiguous: the table has more than one column named `{}`. Rename or drop one"
+        for column in (c for c in frame.columns if str(c) in names[names.duplicated()]):
+            frame[column] = np.full(len(frame), Unusable(problem.format(column)))
+    levels = list(frame.index.names)
+    named = [x for x in levels if x is not None and str(x) not in names and levels.count(x) == 1]
+    if named:
+        frame = frame.reset_index(named).set_axis(frame.index)
+    dtypes = frame.dtypes.items()
+    swapped = {k: t.newbyteorder() for k, t in dtypes if isinstance(t, np.dtype) and not t.isnative}
+    return frame.astype(swapped) if swapped else frame
 
 
 def as_frame(data: Any, argument: str) -> pd.DataFrame:
@@ -64,7 +71,8 @@ def by_subject(
     """Cut `columns` into partitions that hold each subject's rows together and in order."""
     if not is_dask(table):
         return Partitions([table])
-    table = table[list(columns)]
+    # An index may share its name with a column, and would then make the shuffle ambiguous.
+    table = table[list(columns)].reset_index(drop=True)
     size = len(table)
     numbered = table.map_partitions(_numbered, meta=table._meta.assign(**{_ORDER: np.int64(0)}))
     count = max(-(-size // ROWS_IN_A_PARTITION), min(table.npartitions, 4))

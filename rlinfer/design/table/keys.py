@@ -34,13 +34,11 @@ def with_key(table: Any, item: Expression, is_time: bool) -> Any:
 
     compute = partial(_computed, item.settled(_cells(item, is_time, head), everything), is_time)
     if is_dask(table):
-        return table.map_partitions(
-            compute, meta=table._meta.assign(**compute(head)[[item.text]][:0])
-        )
-    return compute(table)
+        return table.assign(**{item.text: source.map_partitions(compute, meta=compute(head)[:0])})
+    return table.assign(**{item.text: compute(source).array})
 
 
-def _computed(item: Expression, is_time: bool, frame: pd.DataFrame) -> pd.DataFrame:
+def _computed(item: Expression, is_time: bool, frame: pd.DataFrame) -> pd.Series:
     cells = _cells(item, is_time, frame)
     marks = {key: np.where(column.isna(), np.nan, 0.0) for key, column in cells.items()}
     known = ~np.any([np.zeros(len(frame), bool), *item.lacking(marks).values()], axis=0)
@@ -48,7 +46,7 @@ def _computed(item: Expression, is_time: bool, frame: pd.DataFrame) -> pd.DataFr
     if result.dtype.kind in "biu":
         result = result.convert_dtypes()
     spread = result.set_axis(np.flatnonzero(known)).reindex(range(len(frame)))
-    return frame.assign(**{item.text: spread.array})
+    return spread.set_axis(frame.index).rename(item.text)
 
 
 def _cells(item: Expression, is_time: bool, frame: pd.DataFrame) -> Columns:

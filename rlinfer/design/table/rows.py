@@ -151,9 +151,12 @@ def _subjects(column: pd.Series) -> tuple[Ints, Array]:
         codes, ids = pd.factorize(column.to_numpy(), sort=True)
         return codes, ids
     codes, values = distinct(column)
-    found = pd.Index(values, tupleize_cols=False)
-    if found.dtype.kind not in "biuf":
-        found = found.astype(str)
+    # Every partition must give its ids one type, whatever their sizes there.
+    whole = getattr(column.dtype, "numpy_dtype", None) if column.dtype.kind in "iu" else None
+    found = pd.Index(values, dtype=whole, tupleize_cols=False)
+    if found.dtype.kind not in "biuf" or found.has_duplicates:
+        exact = pd.Index(values, dtype=object, tupleize_cols=False)
+        found = (exact if found.dtype.kind == "f" else found).astype(str)
     position, ids = pd.factorize(found, sort=True)
     return np.append(position, -1)[codes], ids.to_numpy()
 

@@ -177,6 +177,17 @@ class States:
     def evaluate(self, expression: Expression) -> pd.Series:
         return expression.evaluate(self.decoded(expression.inputs))
 
+    def evaluate_quickly(self, expression: Expression) -> Array | pd.Series:
+        """Like `evaluate`, but without pandas where the expression and its columns allow."""
+        codings = {key: self.space.codings[key] for key in expression.inputs}
+        all_numbers = all(coding.kind not in ("labels", "time") for coding in codings.values())
+        if all_numbers and expression.is_plainly_row_wise:
+            columns = {key: coding.numbers(self.columns[key]) for key, coding in codings.items()}
+            result: Array = expression.run(expression.source, columns)
+            if np.shape(result) == (self._size,):
+                return result
+        return self.evaluate(expression)
+
     def decoded(self, inputs: Iterable[Input]) -> dict[Input, pd.Series]:
         return {key: self.space.codings[key].decode(self.columns[key]) for key in inputs}
 

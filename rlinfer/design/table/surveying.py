@@ -1,23 +1,28 @@
 """The first pass over a table: how each column is to be read, and the rows in order."""
 
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
 import pandas as pd
 
+from rlinfer.design import limits
 from rlinfer.design.formula.expression import Expression
 from rlinfer.design.formula.history import History, columns_behind
 from rlinfer.design.formula.rewriting import Input
 from rlinfer.design.formula.roles import Formula
-from rlinfer.design.table.coding import Coding, Survey, Use
+from rlinfer.design.table.coding import Coding, Survey, Use, is_huge
 from rlinfer.design.table.frames import by_subject
 from rlinfer.design.table.keys import with_keys
 from rlinfer.design.table.layout import Layout
 from rlinfer.design.table.partitions import Partitions
 from rlinfer.design.table.rows import Rows, arrange
 from rlinfer.design.table.times import choose_spelling, try_spellings
+from rlinfer.errors import shown
+
+# More huge integers than this are a measurement, such as nanoseconds, and not codes.
+_MOST_CODES = 1_000
 
 
 @dataclass(frozen=True)
@@ -44,30 +49,59 @@ def sorted_rows(table: Any, formula: Formula, layout: Layout, inputs: Sequence[I
     needed = list(dict.fromkeys((*coded, *later.values(), *action, *keys)))
     frames = by_subject(with_keys(table, formula), needed, formula.id)
 
-    def survey(frame: pd.DataFrame) -> tuple[dict[Hashable, Survey], Any]:
+    def survey(frame: pd.DataFrame) -> tuple[dict[Hashable, Survey], Any, bool]:
         surveys = {name: Survey.of(frame[name]) for name in (*coded, *later.values())}
-        return surveys, None if formula.time is None else try_spellings(frame[formula.time])
+        trial = None if formula.time is None else try_spellings(frame[formula.time])
+        return surveys, trial, frame[formula.id].dtype.kind == "f" and is_huge(frame[formula.id])
 
-    surveys, trials = zip(*frames.collect(survey), strict=True)
-    codings = {}
+    surveys, trials, rounded_ids = zip(*frames.collect(survey), strict=True)
+    codings, doubts = {}, [_rounded_ids(formula.id)] * any(rounded_ids)
     for name in coded:
         both = {name, later.get(name, name)}
         whole = sum((part[column] for part in surveys for column in both), Survey())
-        codings[name] = whole.coding(name, "flag" if name in layout.flags else _use(name, formula))
+        use = "flag" if name in layout.flags else _use(name, formula)
+        if whole.has_huge_integers and use != "number":
+            whole.labels = set().union(*frames.collect(partial(_some_values, both)))
+        codings[name] = coding = whole.coding(name, use)
+        may_be_codes = use in ("any", "plain") and len(whole.labels) <= _MOST_CODES
+        if coding.kind != "labels" and may_be_codes and (alike := whole.alike_as_numbers()):
+            doubts.append(_merged_labels(name, *alike))
     codings |= {name: replace(codings[now], name=name) for now, name in later.items()}
     spelling = choose_spelling(formula.time, trials)
-    return Coded(frames.map(partial(arrange, formula, codings, spelling)), codings)
+    return Coded(frames.map(partial(arrange, formula, codings, spelling)), codings, tuple(doubts))
+
+
+def _some_values(columns: Iterable[Hashable], frame: pd.DataFrame) -> set[Any]:
+    found = (frame[column].dropna().unique()[: limits.LEVELS + 1] for column in columns)
+    return {value for values in found for value in values.tolist()}
+
+
+def _rounded_ids(name: Hashable) -> tuple[str, str]:
+    return (
+        "labels",
+        f"The id `{name}` holds floats too large to be exact, so different subjects may have been "
+        'given one id. Read the column again as text, or as "Int64", which allows missing values.',
+    )
+
+
+def _merged_labels(name: Hashable, one: Any, other: Any) -> tuple[str, str]:
+    return (
+        "labels",
+        f"`{name}` was read as numbers, so {shown(one)} and {shown(other)} count as one value. If "
+        "they are labels, make the column categorical; if they are numbers, convert it to floats.",
+    )
 
 
 def _use(column: Hashable, formula: Formula) -> Use:
     if formula.reward.is_column and column in _passed_on(formula.reward):
         return "number"
     readers = [item for item in formula.variables if column in columns_behind(item.inputs)]
-    as_category = all(
-        column in _passed_on(item) and formula.wrappers(item) == {"C"} for item in readers
-    )
-    is_action = column in _passed_on(formula.action)
-    return "category" if is_action or (readers and as_category) else "any"
+    if column in _passed_on(formula.action):
+        return "category"
+    wrappers = set[str]().union(*map(formula.wrappers, readers))
+    if not all(column in _passed_on(item) for item in readers) or wrappers - {"C", "plain"}:
+        return "any"
+    return "category" if wrappers == {"C"} else "plain"
 
 
 def _passed_on(item: Expression) -> Iterator[Hashable]:

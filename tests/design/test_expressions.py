@@ -1,0 +1,145 @@
+"""An expression means what was typed, or is refused."""
+
+import time
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import rlinfer as rl
+from tests.shared import assert_same, quiet_fit
+
+
+@pytest.fixture
+def table(data):
+    rng = np.random.default_rng(0)
+    return data.assign(
+        p=data.x1 > 0,
+        q=data.x2 > 0,
+        g=rng.choice(["low", "high"], len(data)),
+        u=data.x1.mask(rng.random(len(data)) < 0.2),
+        v=data.x2.mask(rng.random(len(data)) < 0.2),
+        ts=pd.Timestamp("2024-01-01") + pd.to_timedelta(data.t, "D"),
+    )
+
+
+def computed(table, expression):
+    """Return the values that a reward gets, with NaN on rows that are lost."""
+    model = rl.ValueModel(table, f"{expression} ~ 1 | action | id | t")
+    rows = model._design.sample.gather()
+    return pd.Series(rows.reward, rows.row).reindex(np.flatnonzero(table.t < 30))
+
+
+@pytest.mark.parametrize(
+    ("expression", "by_row"),
+    [
+        ("p + q", lambda r: int(r.p) + int(r.q)),
+        ("(x1 > 0) + (x2 > 0) - p", lambda r: int(r.q)),
+        ("-p + (p and q) + (p or q)", lambda r: int(r.q)),
+        ("np.add(p, q) + p.add(q)", lambda r: 2 * (int(r.p) + int(r.q))),
+        ("np.exp(p) + sqrt(p + q)", lambda r: np.e ** int(r.p) + (int(r.p) + int(r.q)) ** 0.5),
+        ("10^t + (t + 1)^-1", lambda r: 10**r.t + 1 / (r.t + 1)),
+        ("round(x1, 1)", lambda r: round(r.x1, 1)),
+        ("g in ('low')", lambda r: r.g == "low"),
+        ("g.str.len()", lambda r: len(r.g)),
+        ("(ts - ts.min()).dt.days", lambda r: r.t),
+        ("u.notna() and v > 0", lambda r: np.nan if pd.isna(r.v) else pd.notna(r.u) and r.v > 0),
+        ("u.fillna(0) + (u > 0)", lambda r: r.u + (r.u > 0)),
+        ("u.fillna(0) + (v > 0)", lambda r: np.nan_to_num(r.u) + (r.v > 0) + 0 * r.v),
+        ("u.fillna(v) > 0", lambda r: (np.sign(r.v if pd.isna(r.u) else r.u) + 1) / 2),
+        ("np.where(u.isna(), 7, u)", lambda r: 7 if pd.isna(r.u) else r.u),
+        ("x1.ffill()", lambda r: r.x1),
+    ],
+)
+def test_an_expression_equals_plain_python_on_each_row(table, expression, by_row):
+    expected = [float(by_row(row)) for row in table[table.t < 30].itertuples()]
+    np.testing.assert_allclose(computed(table, expression), expected, rtol=1e-12)
+
+
+@pytest.mark.parametrize(
+    ("expression", "by_column"),
+    [
+        ("u.fillna(u.mean())", lambda d: d.u.fillna(d.u.mean())),
+        ("u - np.median(u) + v", lambda d: d.u - d.u.median() + d.v),
+        ("x1 * u.isna().mean()", lambda d: d.x1 * d.u.isna().mean()),
+        ("scale(center(u) ^ 2)", lambda d: ((s := (d.u - d.u.mean()) ** 2) - s.mean()) / s.std()),
+        ("center(x1 > 0 and q)", lambda d: (d.p & d.q) - (d.p & d.q).mean()),
+    ],
+)
+def test_a_summary_is_that_of_its_own_column(table, expression, by_column):
+    np.testing.assert_allclose(computed(table, expression), by_column(table)[table.t < 30])
+
+
+def test_terms_that_differ_in_a_summary_are_two_terms(table):
+    def fit(low, high):
+        formula = f"reward ~ I(x1 > {low}) + I(x1 > {high}) | action | id | t"
+        return quiet_fit(table, formula, policy=1)
+
+    assert_same(fit("x1.median()", "x1.quantile(0.8)"), fit(*table.x1.quantile([0.5, 0.8])))
+
+
+def test_nesting_takes_little_time(table):
+    start = time.process_time()
+    nested = computed(table, "scale(" * 18 + "x1" + ")" * 18)
+    assert time.process_time() - start < 2
+    np.testing.assert_allclose(nested, computed(table, "scale(x1)"))
+
+
+@pytest.mark.parametrize(
+    "expression",
+    [
+        "u.ffill()",
+        "u.bfill().fillna(0)",
+        "u.interpolate()",
+        "x1.where(p).ffill().fillna(0)",
+        "(x1 > 99).cummax()",
+        "np.cumsum(x1 > 99)",
+        "x1 - x1.diff().mean()",
+        "x1.rolling(3, min_periods=1).mean()",
+        "filled(u)",
+    ],
+)
+def test_a_method_that_mixes_rows_is_refused(table, expression):
+    def filled(values):
+        return values.ffill()
+
+    with pytest.raises(rl.RLInferError, match="depends on other rows"):
+        rl.ValueModel(table, f"reward ~ I({expression}) | action | id | t")
+
+
+@pytest.mark.parametrize(
+    "test",
+    [
+        "g == 1",
+        "'Low' == g",
+        "g != level",
+        "g.eq('mid')",
+        "g.isin(['low', 'mid'])",
+        "g not in {0, 1}",
+        "np.isin(g, ['mid'])",
+        "g.str.upper() == 'low'",
+        "lag(g) == 'mid'",
+        "g == t",
+        "t == '3'",
+        "t == 0.5",
+        "p == 2",
+        "abs(x1) == 'a'",
+        "u == np.nan",
+        "u != None",
+        "ts == 3",
+    ],
+)
+def test_a_comparison_that_never_holds_is_refused(table, test):
+    level = "mid"  # noqa: F841
+    with pytest.raises(rl.RLInferError, match="never equals"):
+        rl.ValueModel(table, f"reward ~ I({test}) | action | id | t")
+    with pytest.raises(rl.RLInferError, match="never equals"):
+        rl.fit(table, "reward ~ x1 | action | id | t", policy=test)
+
+
+@pytest.mark.parametrize(
+    "test",
+    ["t == 99", "t in [0.5, 1]", "p == 1", "g == lag(g)", "ts == '2024-01-03'", "g.str[0] == 'l'"],
+)
+def test_a_comparison_that_may_hold_is_taken(table, test):
+    assert computed(table, test).isin([0, 1]).any()
