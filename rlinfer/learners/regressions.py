@@ -3,22 +3,25 @@
 Every prediction has a column for each action, with NaN where the data say nothing.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any, Protocol
+from functools import cached_property
+from typing import Any, Protocol, TypeVar
 
 import numpy as np
+import pandas as pd
 
 from rlinfer.arrays import Array, Floats, Ints
 from rlinfer.design.basis import Basis, Cells
 from rlinfer.design.basis.span import Span
 from rlinfer.design.table.states import States
 from rlinfer.design.table.transitions import Transitions
-from rlinfer.errors import RLInferError
+from rlinfer.errors import RLInferError, listed
 from rlinfer.extras import require
 
 Fit = Callable[[Floats], Any]
 Predict = Callable[[Any], Floats]
+Result = TypeVar("Result")
 
 
 class Regression(Protocol):
@@ -84,23 +87,25 @@ class CellRegression:
 
 @dataclass(frozen=True)
 class UserRegression:
-    """Clones of a scikit-learn regressor, on the state variables with labels one-hot coded."""
+    """Clones of a scikit-learn regressor, on the state variables in the form that it takes."""
 
     regressor: Any
     seed: int
 
     def fitter(self, rows: Transitions) -> Fit:
-        features = regressor_inputs(rows.states)[rows.current]
+        inputs = ModelInputs(rows.states)
         groups = [np.flatnonzero(rows.action == a) for a in range(len(rows.states.space.actions))]
+
+        def fit_one(at: Ints, targets: Floats) -> tuple[Any, bool]:
+            model = inputs.offer(
+                lambda features: seeded_clone(self.regressor, self.seed).fit(features, targets[at]),
+                rows.current[at],
+            )
+            return model, inputs.by_name
 
         def fit(targets: Floats) -> list[Any]:
             try:
-                return [
-                    seeded_clone(self.regressor, self.seed).fit(features[at], targets[at])
-                    if len(at) > 1
-                    else None
-                    for at in groups
-                ]
+                return [fit_one(at, targets) if len(at) > 1 else None for at in groups]
             except Exception as error:
                 raise RLInferError(
                     f"The regressor {type(self.regressor).__name__} could not be fitted to "
@@ -110,18 +115,80 @@ class UserRegression:
         return fit
 
     def predictor(self, states: States) -> Predict:
-        features, nothing = regressor_inputs(states), np.full(len(states), np.nan)
-        return lambda models: (
-            np.array([nothing if model is None else model.predict(features) for model in models]).T
-        )
+        inputs, nothing = ModelInputs(states), np.full(len(states), np.nan)
+
+        def predict(model: Any, by_name: bool) -> Any:
+            return model.predict(inputs.frame if by_name else inputs.array)
+
+        return lambda fits: np.array([nothing if fit is None else predict(*fit) for fit in fits]).T
+
+
+class ModelInputs:
+    """States for a scikit-learn model: an `array`, or a `frame` if it picks columns `by_name`."""
+
+    def __init__(self, states: States) -> None:
+        self._states, self.by_name = states, False
+
+    @cached_property
+    def array(self) -> Array:
+        return regressor_inputs(self._states)
+
+    @cached_property
+    def frame(self) -> pd.DataFrame:
+        """A column for each state variable, named as in the formula, with labels as categories."""
+        columns = {}
+        for variable in self._states.space.variables.values():
+            values, coding = self._states.values(variable), variable.coding
+            if coding.kind == "labels":
+                labels = pd.Index(coding.labels, tupleize_cols=False)
+                values = pd.Categorical.from_codes(
+                    np.nan_to_num(values, nan=-1).astype(int), labels
+                )
+            columns[variable.name] = values
+        return pd.DataFrame(columns, range(len(self._states)))
+
+    def offer(self, fit: Callable[[Any], Result], rows: Ints) -> Result:
+        """Call `fit` on some rows. Only its failing on an array can show that it needs names."""
+        if self.by_name:
+            return fit(self.frame.iloc[rows])
+        try:
+            return fit(self.array[rows])
+        except Exception as on_array:
+            try:
+                result = fit(self.frame.iloc[rows])
+            except Exception as on_frame:
+                if str(on_frame) == str(on_array):
+                    raise
+                raise RLInferError(
+                    f"{on_array} With the columns {listed(self.frame)} by name: {on_frame}"
+                ) from on_frame
+        self.by_name = True
+        return result
 
 
 def seeded_clone(model: Any, seed: int) -> Any:
     """Clone a scikit-learn model, seeding whatever is unseeded so that equal calls agree."""
     copy = require("sklearn.base", "ml", "A scikit-learn model").clone(model)
-    settings = copy.get_params().items()
-    unseeded = [key for key, value in settings if key.endswith("random_state") and value is None]
-    return copy.set_params(**dict.fromkeys(unseeded, seed % 2**32))
+    _seed_within(copy, seed % 2**32)
+    return copy
+
+
+def _seed_within(part: Any, seed: int) -> None:
+    """Reach also what `set_params` cannot: splitters, and the candidates of a search."""
+    # A frozen estimator is shared with the user's own model, and is never fitted.
+    if isinstance(part, type) or type(part).__name__ == "FrozenEstimator":
+        return
+    if hasattr(part, "get_params"):
+        settings = part.get_params(deep=False)
+        unseeded = [k for k, v in settings.items() if k.endswith("random_state") and v is None]
+        if unseeded:
+            part.set_params(**dict.fromkeys(unseeded, seed))
+        part = settings
+    if isinstance(part, Mapping | list | tuple):
+        for inner in part.values() if isinstance(part, Mapping) else part:
+            _seed_within(inner, seed)
+    elif getattr(part, "random_state", seed) is None:
+        part.random_state = seed
 
 
 def check_regressor(regressor: Any) -> None:
@@ -135,6 +202,7 @@ def check_regressor(regressor: Any) -> None:
 
 
 def regressor_inputs(states: States) -> Array:
+    """Return the state variables as a matrix, with labels one-hot coded."""
     columns: list[Array] = []
     for variable in states.space.variables.values():
         values = states.values(variable)[:, None]

@@ -12,7 +12,7 @@ from rlinfer.design.formula.expression import Expression
 from rlinfer.design.formula.names import Names
 from rlinfer.design.formula.rewriting import Input
 from rlinfer.design.table.actions import Actions
-from rlinfer.errors import RLInferError, listed, shown
+from rlinfer.errors import RLInferError, listed, shown, warn
 from rlinfer.policies.base import Policy
 from rlinfer.policies.kinds import TRUTH_VALUES, Called, Computed, Constant, Mixture
 from rlinfer.policies.written import Always, EpsilonGreedy, Randomized, Rule
@@ -185,8 +185,15 @@ class Reader:
             role = f"the features of `{name}`"
             columns = tuple(self.input_called(column, role) for column in model.feature_names_in_)
             return Called(name, self.actions, model.predict, columns)
-        return Called(name, self.actions, partial(_predict_from_array, model))
+        order = [key.name for key in self.state]
+        if len(order) > 1 and getattr(model, "n_features_in_", None) == len(order):
+            warn(
+                f"The classifier `{name}` was fitted without column names, so it is given "
+                f"{listed(order)} in that order. If it was trained on another order, its actions "
+                "are wrong: fit it on a DataFrame, so that its columns are matched by name."
+            )
+        return Called(name, self.actions, partial(_predict_from_array, model, order))
 
 
-def _predict_from_array(model: Any, states: pd.DataFrame) -> Any:
-    return model.predict(states.to_numpy())
+def _predict_from_array(model: Any, order: list[Any], states: pd.DataFrame) -> Any:
+    return model.predict(states[order].to_numpy())
