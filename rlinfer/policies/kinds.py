@@ -51,7 +51,9 @@ class Computed(Policy):
 
     def propose(self, states: States) -> Floats:
         refuse_missing(self.name, self.expression.lacking(states.columns))
-        codes = self.actions.encode(states.evaluate(self.expression), f"The policy `{self.name}`")
+        codes = self.actions.encode(
+            states.evaluate_quickly(self.expression), f"The policy `{self.name}`"
+        )
         return certain(codes, len(self.actions))
 
 
