@@ -15,8 +15,9 @@ MOST_LOST = 0.05
 
 
 def data_findings(design: Design, basis: Basis | Cells, reference: Reference) -> Iterator[Finding]:
-    if design.clock.doubt:
-        yield Finding("clock", facts={"text": design.clock.doubt})
+    for check, text in (("clock", design.clock.doubt), *design.doubts):
+        if text:
+            yield Finding("reading", facts={"check": check, "text": text})
     endings = design.endings
     facts = {"marked": counted(endings.marked, "row"), "column": design.layout.terminal}
     if endings.unusable > endings.marked / 2:

@@ -30,7 +30,8 @@ def notes_of(findings: Iterable[Finding]) -> list[Note]:
         each = [f"`{name}`" + _filled(wording.detail, found) for name, found in group.items()]
         named = " and ".join(filter(None, [", ".join(each[:-1]), each[-1]]))
         policies = tuple(name for name in group if name is not None)
-        notes.append(Note(wording.check, sentence.replace(_POLICIES, named), failed, policies))
+        check = _filled(wording.check, next(iter(group.values())))
+        notes.append(Note(check, sentence.replace(_POLICIES, named), failed, policies))
     return sorted(notes, key=lambda note: not note.failed)
 
 

@@ -168,7 +168,7 @@ WORDING = {
         " ({p})",
     ),
     # The table.
-    "clock": Wording("clock", "{text}"),
+    "reading": Wording("{check}", "{text}"),
     "lost rows": Wording(
         "lost rows",
         "Lost rows: {rows} ({statistic:.1%}) had a missing value or a gap. Dropping them is valid "
