@@ -30,3 +30,10 @@ def assert_same(left, right, tolerance=1e-8):
     np.testing.assert_allclose(
         left.tidy()[numbers], right.tidy()[numbers], rtol=tolerance, atol=tolerance
     )
+
+
+def uncensored(table):
+    """Blank the action wherever the process went on unseen, so that no next state is imputed."""
+    ordered = table.sort_values(["id", "t"])
+    seen = ordered.groupby("id").t.diff(-1).eq(-1) | ordered.terminal
+    return table.assign(action=table.action.where(seen))

@@ -75,7 +75,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> Any:
     )
     add("--step", type=literal, help="the clock: auto (default), a number, 3h or irregular")
     add("--max-gap", type=literal, metavar="GAP", help="the longest step of an irregular clock")
-    add("--missing", choices=["drop", "raise"], help="what a missing cell does (default: drop)")
+    add(
+        "--missing",
+        choices=["drop", "impute", "raise"],
+        help="what a missing cell does (default: drop)",
+    )
     add_reading_arguments(parser)
     return estimation
 

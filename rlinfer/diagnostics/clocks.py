@@ -17,11 +17,11 @@ _MOST_BEYOND = 0.005
 def clock_findings(sample: Sample, reference: Reference, gamma: float) -> Iterator[Finding]:
     rows = sample.gather()
     for variable in sample.space.variables.values():
-        if variable.levels is not None or not rows.continues.any():
+        if variable.levels is not None or not rows.has_next.any():
             continue
         values = rows.states.values(variable)
         here = values[rows.current]
-        change = (values[rows.following] - here)[rows.continues]
+        change = (values[rows.following] - here)[rows.has_next]
         for sign, verb in ((1, "rises"), (-1, "falls")):
             last, pace = (sign * here).max(), sign * change.mean()
             ends_there = not rows.continues[sign * here == last].any()

@@ -15,6 +15,7 @@ from rlinfer.estimators.cuts import folds_of
 from rlinfer.estimators.estimand import Estimand
 from rlinfer.estimators.estimate import Estimate
 from rlinfer.estimators.methods import Call, Method
+from rlinfer.learners.donors import with_donors
 from rlinfer.learners.evaluation import evaluate_with_regressor
 from rlinfer.policies import Reader
 
@@ -64,7 +65,9 @@ def cross_fitted(
             gamma = estimand.horizon.gamma
             yield (
                 held,
-                evaluate_with_regressor(estimand.policy, training, regressor, gamma, call.seed),
+                evaluate_with_regressor(
+                    estimand.policy, with_donors(training, call.seed), regressor, gamma, call.seed
+                ),
             )
 
 

@@ -1,7 +1,7 @@
 """A policy's Bellman equation on any basis: its moments G, C and b, and the rows behind them."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -11,6 +11,7 @@ from rlinfer.arrays import Floats
 from rlinfer.design import Basis, Cells, Sample, States, StateSpace, Transitions
 from rlinfer.estimators.cell_features import CellFeatures
 from rlinfer.estimators.features import Features
+from rlinfer.estimators.imputation import Imputation, Predictors, reward_alone
 from rlinfer.estimators.matrices import Cross, Operator, System, last_column
 from rlinfer.estimators.spline_features import SplineFeatures
 from rlinfer.policies import Policy
@@ -44,15 +45,21 @@ class Moments:
         weight = chunk.weight * np.ones(len(chunk))
         columns = np.column_stack([chunk.rewards, np.ones(len(chunk)), 1 - chunk.discount])
         sums = features.xi(chunk).T @ (weight[:, None] * columns)
-        G, A = features.gram(chunk, chunk.weight), features.cross(chunk, weight * chunk.discount)
+        G = features.gram(chunk, chunk.weight)
+        A = features.cross(chunk, weight * chunk.discount * chunk.has_next)
         return cls(G, A, sums[:, :-2], sums[:, -2], sums[:, -1], weight.sum())
 
 
 class Equation:
     """`ridge` adds Nλ·Cov(ξ) to S, which leaves the constant alone where λI would not."""
 
-    def __init__(self, features: Features, moments: Moments, ridge: float = 0.0) -> None:
-        self.features, self.moments = features, moments
+    def __init__(
+        self, features: Features, moments: Moments, ridge: float, imputation: Imputation | None
+    ) -> None:
+        if imputation is not None:
+            moments = replace(moments, A=moments.A + imputation.A)
+        self.features, self.moments, self.imputation = features, moments, imputation
+        self.exposure = None if imputation is None else imputation.exposure
         self.Pi, self.Pi_supported = features.Pi(moments.ones / moments.weight), features.Pi(None)
         self.G, self.C, self.b = moments.G, Cross(moments.A, self.Pi), moments.b
         if ridge:
@@ -74,14 +81,23 @@ class Equation:
 
     def ahead(self, chunk: Transitions) -> Operator:
         """Return g·U(X′) for each transition."""
-        U, g = self.U(chunk.states), chunk.discount[:, None]
+        F, Pi, g = self.features.F(chunk.states), self.Pi, chunk.discount[:, None]
+        seen = Operator(lambda v: (F @ v)[chunk.following], lambda z: F.T @ chunk.at_next_states(z))
+        if self.imputation is None:
+            return Operator(
+                lambda beta: g * (seen @ (Pi @ beta)), lambda z: Pi.T @ (seen.T @ (g * z))
+            )
+        fitted, unseen = self.imputation.fitted(chunk), np.reshape(chunk.unseen, (-1, 1))
+        return Operator(
+            lambda beta: g * np.where(unseen, fitted @ (Pi @ beta), seen @ (Pi @ beta)),
+            lambda z: Pi.T @ (seen.T @ (g * z) + fitted.T @ (g * unseen * z)),
+        )
 
-        def transposed_times(z: Floats) -> Floats:
-            by_state = np.zeros((len(chunk.states), z.shape[1]))
-            by_state[chunk.following[chunk.continues]] = (g * z)[chunk.continues]
-            return U.T @ by_state
-
-        return Operator(lambda beta: g * (U @ beta)[chunk.following], transposed_times)
+    def imputing(self, chunk: Transitions, d: Floats, beta: Floats) -> Floats | float:
+        """Return the influence that each row has by standing in for unseen next states."""
+        if self.imputation is None or self.exposure is None:
+            return 0.0
+        return self.imputation.influence(chunk, self.exposure, d, self.Pi @ beta)
 
     def leverage(self, S: System, chunk: Transitions) -> Floats:
         return chunk.weight * self.features.leverage(S, chunk)
@@ -113,7 +129,11 @@ class Equation:
 
 
 def equations(
-    sample: Sample, basis: Basis | Cells, policies: Sequence[Policy], ridge: float = 0.0
+    sample: Sample,
+    basis: Basis | Cells,
+    policies: Sequence[Policy],
+    ridge: float = 0.0,
+    predictors: Predictors = reward_alone,
 ) -> list[Equation]:
     """Sum every policy's moments in one pass, or two if some state lacks an action's data."""
 
@@ -126,7 +146,13 @@ def equations(
     final = [features.knowing(moments[features].G) for features in first]
     if again := [features for features in final if features not in moments]:
         moments |= one_pass(again)
-    return [Equation(features, moments[features], ridge) for features in final]
+    unseen = sample.census.unseen > 0
+    return [
+        Equation(
+            item, moments[item], ridge, Imputation(item, sample, predictors) if unseen else None
+        )
+        for item in final
+    ]
 
 
 def _features(sample: Sample, basis: Basis | Cells, policies: Sequence[Policy]) -> list[Features]:

@@ -60,12 +60,24 @@ class BlockGram:
     def spans(self) -> tuple[Span, ...]:
         return tuple(map(Span.of, self.blocks))
 
+    @property
+    def matrix(self) -> Floats:
+        return np.asarray(block_diag(*self.blocks))
+
+    @property
+    def whitening(self) -> Floats:
+        """B, whose columns span the data and make BᵀGB the identity."""
+        return np.asarray(block_diag(*(span.basis for span in self.spans)))
+
+    @property
+    def pseudo_inverse(self) -> Floats:
+        return np.asarray(block_diag(*(span.basis @ span.basis.T for span in self.spans)))
+
     def __rmul__(self, factor: float) -> "BlockGram":
         return BlockGram([factor * block for block in self.blocks])
 
     def __sub__(self, C: Cross) -> "DenseSystem":
-        span = block_diag(*(span.basis for span in self.spans))
-        return DenseSystem(block_diag(*self.blocks) - (C.Pi.T @ C.A.T).T, span, C.Pi)
+        return DenseSystem(self.matrix - (C.Pi.T @ C.A.T).T, self.whitening, C.Pi)
 
 
 @dataclass(frozen=True)
@@ -73,6 +85,18 @@ class DiagonalGram:
     """The Gram matrix of indicators, which holds their `counts`."""
 
     counts: Floats
+
+    @property
+    def matrix(self) -> Any:
+        return sparse.diags_array(self.counts, format="csr")
+
+    @property
+    def whitening(self) -> Floats:
+        return np.diag(self.counts**-0.5)
+
+    @property
+    def pseudo_inverse(self) -> Any:
+        return sparse.diags_array(1 / np.where(self.counts > 0, self.counts, np.inf), format="csr")
 
     def __rmul__(self, factor: float) -> "DiagonalGram":
         return DiagonalGram(factor * self.counts)

@@ -27,6 +27,10 @@ class Reference:
     def fixed(cls, states: States, description: str) -> "Reference":
         return cls(description, len(states), False, Partitions([states]), _itself)
 
+    @property
+    def is_initial(self) -> bool:
+        return self.select is _starts
+
     def total(self, function: Callable[[States], Sums]) -> Sums:
         """Add up what `function` gives for each chunk of the states."""
         return add_up(self.parts.collect(partial(_total, function, self.select)))

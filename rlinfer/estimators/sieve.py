@@ -61,7 +61,7 @@ class Functional:
 
     def contribution(self, chunk: Transitions) -> Contribution:
         w, e = self.weights(chunk), self.solution.residuals(chunk)
-        psi = w * e[:, None]
+        psi = w * e[:, None] + self.solution.equation.imputing(chunk, self.d, self.solution.beta)
         return Contribution(psi, w, e, partial(self.solution.leverage, chunk))
 
     def deviations(self, starts: States) -> Floats:

@@ -13,6 +13,7 @@ from rlinfer.design.table.build import Design
 from rlinfer.design.table.sample import Sample
 from rlinfer.design.table.transitions import Transitions
 from rlinfer.errors import RLInferError, counted, listed, shown
+from rlinfer.learners.donors import with_donors
 from rlinfer.learners.fitted_q import FQI, DoubleFQI
 from rlinfer.learners.gradient import GGQ
 from rlinfer.learners.learned import Fingerprint, LearnedPolicy
@@ -119,7 +120,9 @@ class Trainer:
         """Learn from `sample` alone: knots, levels and the basis's size as well as Q."""
         sample = self.horizon.discounting(Sample.of(sample.gather(MOST_ROWS)))
         rows, basis = sample.gather(MOST_ROWS), build_basis(self.design.formula, sample, _EXPONENT)
-        found = self._learner.learn(rows, basis, self.horizon.gamma, self.seed)
+        found = self._learner.learn(
+            with_donors(rows, self.seed), basis, self.horizon.gamma, self.seed
+        )
         if isinstance(found, QFunction):
             return Trained(Greedy(OPTIMAL, sample.space, found), found.converged, sample, basis)
         return Trained(self._read(found, rows), True, sample, basis)

@@ -48,15 +48,19 @@ def header(
     episodes = f", in {counted(design.episodes, 'episode')}" * (design.layout.terminal is not None)
     total = options.horizon.total_of(formula.reward.text)
     start = "in" if reference.size == 1 else "from"
+    imputed = f", with the next state imputed for {census.unseen:,}" * (census.unseen > 0)
+    later = f", {counted(design.start_lag, 'row')} later because of lag()" * (
+        design.start_lag > 0 and reference.is_initial
+    )
     facts = [
         ("Formula", formula.text),
         (
             "Estimand",
-            f"expected {total}, starting {start} {reference.description}",
+            f"expected {total}, starting {start} {reference.description}{later}",
         ),
         ("Discount", options.horizon.description),
         ("Subjects", f"{census.subjects:,}{episodes}{scope.remark}"),
-        ("Transitions", scope.transitions or f"{design.account.used:,}"),
+        ("Transitions", (scope.transitions or f"{design.account.used:,}") + imputed),
         ("Rows", str(design.account)),
         ("Clock", design.clock.description),
         ("State", ", ".join(variable.name for variable in space.variables.values()) or "none"),

@@ -195,8 +195,9 @@ def fit(
         The clock. On a regular one, only rows one step apart form a transition.
     max_gap : number or length of time, optional
         The longest step that still joins two rows on an irregular clock.
-    missing : {"drop", "raise"}
-        Whether to lose, and count, the transitions that need a missing cell.
+    missing : {"drop", "impute", "raise"}
+        Whether to lose, and count, the transitions that need a missing cell. "impute" keeps those
+        that lack only their next state, as is always done in a table with `terminal`.
     cov_type : {"HC2", "HC0", "cluster"}
         HC0 is the paper's, and HC2 corrects it for leverage. "cluster" is by subject.
     ridge : float

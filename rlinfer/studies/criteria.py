@@ -20,6 +20,7 @@ from rlinfer.estimators.reference import Reference
 from rlinfer.estimators.sandwich import HC2, Joint
 from rlinfer.estimators.sieve import Solution
 from rlinfer.estimators.sieve_estimator import SieveEstimator
+from rlinfer.learners.donors import with_donors
 from rlinfer.policies import Behavior, Policy
 from rlinfer.results.inference import infer
 from rlinfer.studies.world import Step, World
@@ -43,7 +44,7 @@ class Contest:
     def by_simulation(self, reference: Reference, replications: int) -> dict[str, Floats]:
         """Return each candidate's coverage, mean length and bias in a model of the data."""
         rng, sample = np.random.default_rng(self.seed), self.designs[0].sample
-        world = World(sample.gather(), self.seed)
+        world = World(with_donors(sample.gather(), self.seed), self.seed)
         points = np.vstack(reference.parts.collect(lambda p: world.matrix(reference.select(p))))
         points = points[rng.permutation(len(points))[:_MOST_REFERENCE_STATES]]
         truth = self._truth(world, rng, points)

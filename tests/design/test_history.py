@@ -79,7 +79,7 @@ def test_a_term_equals_a_loop_over_rows_with_gaps_and_endings(table, term):
     rows, now, later = states(table.iloc[order], term)
     expected, at = by_loop(table, term), order[rows.row]
     np.testing.assert_allclose(now, expected[at], atol=1e-12)
-    np.testing.assert_allclose(later, expected[at + rows.continues], atol=1e-12)
+    np.testing.assert_allclose(later, expected[at + rows.has_next], atol=1e-12)
     assert len(rows) == rl.ValueModel(table, "y ~ 1 | a | id | t", terminal="done").nobs
 
 

@@ -4,7 +4,7 @@ import pytest
 
 import rlinfer as rl
 from tests.naive import naive_fit
-from tests.shared import assert_same, failed_checks, quiet_fit
+from tests.shared import assert_same, failed_checks, quiet_fit, uncensored
 
 FORMULA = "reward ~ cell | action | id | t"
 
@@ -32,6 +32,7 @@ def table():
     ],
 )
 def test_agrees_with_a_naive_implementation(table, cov_type, ridge, policy, by_row):
+    table = uncensored(table)
     naive = naive_fit(table, lambda row: np.eye(4)[row["cell"]], by_row, 0.9, ridge=ridge)
     options = {"gamma": 0.9, "terminal": "terminal", "cov_type": cov_type, "ridge": ridge}
     results = quiet_fit(table, FORMULA, policy=policy, **options)

@@ -9,7 +9,7 @@ from scipy import stats
 import rlinfer as rl
 from benchmarks.processes import SHOP_POLICY, shop
 from tests.naive import covariance, naive_fit
-from tests.shared import FORMULA, QUADRANT, assert_same, quiet_fit
+from tests.shared import FORMULA, QUADRANT, assert_same, quiet_fit, uncensored
 
 CUBIC = "reward ~ te(x1, x2, df=4, kind='bspline') | action | id | t"
 COV_TYPES = ["HC0", "HC2", "cluster"]
@@ -56,6 +56,7 @@ def test_agrees_with_the_program_of_the_papers_authors(state, value, std_error):
 @pytest.mark.parametrize("cov_type", COV_TYPES)
 @pytest.mark.parametrize(("fixed", "ridge"), [(False, 0.0), (True, 0.0), (False, 0.05)])
 def test_agrees_with_a_naive_implementation(awkward, cov_type, fixed, ridge):
+    awkward = uncensored(awkward)
     reference = awkward[["x1", "x2"]].head(7) if fixed else None
     naive = [
         naive_fit(awkward, cubics, policy, 0.7, reference=reference, ridge=ridge)

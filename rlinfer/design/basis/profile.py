@@ -28,7 +28,7 @@ class Profile:
         """The sorted values in current and next states together."""
         values, rows = self.rows.states.values(self.variable), self.rows
         return np.sort(
-            np.concatenate([values[rows.current], values[rows.following[rows.continues]]])
+            np.concatenate([values[rows.current], values[rows.following[rows.has_next]]])
         )
 
     @cached_property

@@ -13,11 +13,18 @@ _NOT_LOST = (USED, LAST, NO_HISTORY, NO_FUTURE)
 
 @dataclass(frozen=True)
 class Endings:
-    """Terminal rows: all those `marked`, the `unusable`, and those `trailed` by a lone state."""
+    """Terminal rows: all those `marked`, the `unusable`, and those `trailed` by a lone state.
+
+    Some are `followed` by another row of their subject, which may be marked too: `repeated`.
+    `unrewarded` counts the subjects' last rows that did not end, and have an action but no reward.
+    """
 
     marked: int
     unusable: int
     trailed: int
+    followed: int
+    repeated: int
+    unrewarded: int
 
 
 @dataclass(frozen=True)

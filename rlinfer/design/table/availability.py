@@ -51,4 +51,6 @@ def settle_availability(
 
 def _taken_where_false(key: Input, actions: Actions, part: Linked) -> Ints:
     unavailable = part.columns[key][part.arrays["current"]] == 0
-    return np.bincount(part.action_codes(actions)[unavailable], minlength=len(actions))
+    return np.bincount(
+        part.action_codes(actions, part.arrays["action"])[unavailable], minlength=len(actions)
+    )

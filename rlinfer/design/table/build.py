@@ -31,7 +31,7 @@ from rlinfer.design.table.settling import settled
 from rlinfer.design.table.states import States, StateSpace, Variable
 from rlinfer.design.table.surveying import Coded, sorted_rows
 from rlinfer.design.table.timeline import Timeline
-from rlinfer.design.table.transitions import Partition
+from rlinfer.design.table.transitions import Partition, Transitions
 from rlinfer.errors import RLInferError, counted, shown
 
 MOST_DISCRETE_VALUES = 5
@@ -90,7 +90,6 @@ def build_design(
     coded, clock, unplaced = _read(table, formula, layout, carried)
     codings, doubts = coded.codings, coded.doubts
     formula = formula.mapped(partial(settled, coded.rows, codings))
-    refuse_missing = layout.missing == "raise"
     plan = Plan(
         formula,
         codings,
@@ -99,7 +98,7 @@ def build_design(
         layout.flags,
         layout.terminal,
         layout.next_state,
-        refuse_missing,
+        layout.missing,
     )
     linked = coded.rows.map(partial(link, plan))
     del coded
@@ -239,5 +238,10 @@ def _with_levels(space: StateSpace, formula: Formula, parts: Partitions[Linked])
 
 
 def _partition(space: StateSpace, part: Linked) -> Partition:
-    arrays: dict[str, Any] = {**part.arrays, "action": part.action_codes(space.actions)}
-    return Partition(States(space, part.columns, part.size), **arrays)
+    def coded(arrays: dict[str, Any]) -> dict[str, Any]:
+        return {**arrays, "action": part.action_codes(space.actions, arrays["action"])}
+
+    states = States(space, part.columns, part.size)
+    return Partition(
+        states, **coded(part.arrays), dropped=Transitions(states, **coded(part.dropped))
+    )

@@ -65,7 +65,7 @@ class Layout:
             ending=None if ending is None or ending.is_column else ending,
             available=available,
             next_state=next_state,
-            missing=one_of("missing", self.missing, ("drop", "raise")),
+            missing=one_of("missing", self.missing, ("drop", "impute", "raise")),
         )
 
     @property

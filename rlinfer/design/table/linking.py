@@ -35,7 +35,7 @@ class Plan:
     flags: Sequence[Hashable]
     terminal: Hashable | None
     next_state: Mapping[Hashable, Hashable] | None
-    refuse_missing: bool
+    missing: str
 
 
 @dataclass(frozen=True)
@@ -58,6 +58,7 @@ class Linked:
     columns: dict[Input, Floats]
     size: int
     arrays: dict[str, Any]
+    dropped: dict[str, Any]
     labels: list[Any]
     inventory: Inventory
 
@@ -65,10 +66,10 @@ class Linked:
         arrays = (*self.columns.values(), *self.arrays.values())
         return sum(getattr(array, "nbytes", 0) for array in arrays)
 
-    def action_codes(self, actions: Actions) -> Ints:
-        """Return each transition's action, coded as in the whole table."""
+    def action_codes(self, actions: Actions, own: Ints) -> Ints:
+        """Recode its `own` codes as in the whole table."""
         codes = np.array([actions.find(label) or 0 for label in self.labels], dtype=np.int16)
-        recoded: Ints = codes[self.arrays["action"]]
+        recoded: Ints = codes[own]
         return recoded
 
 
@@ -97,32 +98,38 @@ class _Linker(Timeline):
             lacking_next = self._lacking_state(later, ~self.terminal)
         reward = self._reward()
         action, labels, categories = self._actions()
-        used, fates = self._fates(lacking, lacking_next, action, reward)
+        used, unseen, fates = self._fates(lacking, lacking_next, action, reward)
+        has_next = used & ~unseen & ~self.terminal
 
-        current = (np.cumsum(complete, dtype=self.index.dtype) - 1)[used]
-        continues = ~self.terminal[used]
+        current = np.cumsum(complete, dtype=self.index.dtype) - 1
         observed: Ints | slice = slice(None)
         size = int(complete.sum())
         columns = {key: values[complete] for key, values in now.items()}
         if plan.next_state is not None:
             # Each next state goes just after its own row's state, so that chunks stay compact.
-            kept = np.column_stack([complete, used & ~self.terminal]).ravel()
+            kept = np.column_stack([complete, has_next]).ravel()
             columns = {k: np.column_stack([now[k], later[k]]).ravel()[kept] for k in now}
-            observed = (np.cumsum(kept, dtype=self.index.dtype) - 1)[::2][complete]
-            current, size = observed[current], int(kept.sum())
+            current = (np.cumsum(kept, dtype=self.index.dtype) - 1)[::2]
+            observed, size = current[complete], int(kept.sum())
         episode = np.cumsum(~self.same_episode, dtype=self.index.dtype)[complete]
         first = np.flatnonzero(np.diff(episode, prepend=0))
-        arrays: dict[str, Any] = {
+        by_row = {
             "current": current,
-            "following": current + continues,
+            "following": current + has_next,
+            "action": action,
+            "reward": reward,
+            "continues": ~self.terminal,
+            "subject": rows.subject,
+            "position": self.since(~self.same_subject),
+            "joined": self.joined,
+            "row": rows.row,
+            **({} if rows.times is None else {"time": rows.times.ticks}),
+            **({"unseen": unseen} if self._imputes else {}),
+        }
+        dropped = np.flatnonzero(unseen & ~used)
+        arrays: dict[str, Any] = {
+            **{name: values[used] for name, values in by_row.items()},
             "ids": rows.ids,
-            "action": action[used],
-            "reward": reward[used],
-            "continues": continues,
-            "subject": rows.subject[used],
-            "position": self.since(~self.same_subject)[used],
-            "joined": self.joined[used],
-            "row": rows.row[used],
             "starts": first if isinstance(observed, slice) else observed[first],
             "start_subject": rows.subject[complete][first],
             "observed": observed,
@@ -131,12 +138,23 @@ class _Linker(Timeline):
         seen = np.flatnonzero(counts)[: limits.ACTIONS + 1]
         actions = Counter({labels[code]: int(counts[code]) for code in seen})
         lone = complete & (action < 0) & self.same_subject & ~self.ahead(self.same_episode)
-        marks = self.terminal, self.terminal & ~used, self.terminal & self.ahead(lone)
+        followed = self.terminal & self.ahead(self.same_subject)
+        last = ~self.terminal & ~self.ahead(self.same_subject)
+        marks = (
+            *(self.terminal, self.terminal & ~used, self.terminal & self.ahead(lone)),
+            *(followed, followed & self.ahead(self.terminal)),
+            last & complete & (action >= 0) & np.isnan(reward),
+        )
         endings = account.Endings(*(int(np.count_nonzero(mark)) for mark in marks))
         inventory = Inventory(
             self.faults, fates, actions, categories, self.surveys, len(first), endings
         )
-        return Linked(columns, size, arrays, labels, inventory)
+        lost = {name: values[dropped] for name, values in by_row.items()} | {"ids": rows.ids}
+        return Linked(columns, size, arrays, lost, labels, inventory)
+
+    @property
+    def _imputes(self) -> bool:
+        return self.plan.missing == "impute" or self.plan.terminal is not None
 
     def _check_cells(self) -> None:
         for name, values in self.rows.columns.items():
@@ -199,7 +217,8 @@ class _Linker(Timeline):
         lacking_next: Mapping[Input, Bools],
         action: Ints,
         reward: Floats,
-    ) -> tuple[Bools, Counter[str]]:
+    ) -> tuple[Bools, Bools, Counter[str]]:
+        """Return the rows used, those that lack nothing but a next state, and each fate's count."""
         plan, formula = self.plan, self.plan.formula
         left = np.ones(len(self.rows), dtype=bool)
         fates = Counter({account.USED: 0})
@@ -208,30 +227,36 @@ class _Linker(Timeline):
             settled = left & rows
             fates[fate] += int(np.count_nonzero(settled))
             left[settled] = False
-            if is_missing and plan.refuse_missing:
+            if is_missing and plan.missing == "raise":
                 fix = 'Fill them in, or use missing="drop" to lose only those transitions.'
                 self._refuse(settled, f"There is a transition {fate} in", fix)
 
-        last = ~self.terminal & ~self.ahead(self.same_episode)
+        own = [(key.name, rows) for key, rows in lacking.items()]
+        own += [(formula.action.text, action < 0), (formula.reward.text, np.isnan(reward))]
+        if plan.terminal is not None:
+            own.append((plan.terminal, np.isnan(self.rows.columns[plan.terminal])))
+        unseen = _any(lacking_next, len(left))
         if plan.next_state is None:
-            settle(account.LAST, last)
-            settle(account.BEFORE_GAP, ~self.terminal & ~self.ahead(self.joined))
+            unseen |= ~self.ahead(self.joined)
+        unseen &= ~self.terminal & ~np.any([rows for _, rows in own], axis=0)
+        needs_next = ~self.terminal & ~(unseen & self._imputes)
+        if plan.next_state is None:
+            settle(account.LAST, needs_next & ~self.ahead(self.same_episode))
+            settle(account.BEFORE_GAP, needs_next & ~self.ahead(self.joined))
         expressions = (*formula.variables, formula.reward, formula.action)
         lags = [0, *(key.lag for item in expressions for key in item.required)]
         if max(lags) > 0:
             settle(account.NO_HISTORY, self.since(~self.joined) < max(lags))
         if min(lags) < 0:
             settle(account.NO_FUTURE, self.since(~self.ahead(self.joined)[::-1])[::-1] < -min(lags))
-        for key, rows in lacking.items():
-            settle(f"with no `{key.name}`", rows, True)
-        settle(f"with no `{formula.action.text}`", action < 0, True)
-        settle(f"with no `{formula.reward.text}`", np.isnan(reward), True)
-        if plan.terminal is not None:
-            settle(f"with no `{plan.terminal}`", np.isnan(self.rows.columns[plan.terminal]), True)
+        for name, rows in own:
+            settle(f"with no `{name}`", rows, True)
+        if plan.missing == "raise":
+            needs_next |= ~self.terminal & (self.ahead(self.joined) | (plan.next_state is not None))
         for key, rows in lacking_next.items():
-            settle(f"with no next `{key.name}`", rows & ~self.terminal, True)
+            settle(f"with no next `{key.name}`", rows & needs_next, True)
         fates[account.USED] = int(np.count_nonzero(left))
-        return left, fates
+        return left, unseen, fates
 
     def _refuse(self, bad: Bools, problem: str, fix: str, values: Floats | None = None) -> None:
         self.faults.append(self.rows.fault(bad, problem, fix, values))

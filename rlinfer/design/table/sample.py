@@ -48,6 +48,7 @@ class Census:
     lowest_reward: float
     highest_reward: float
     has_terminal: bool
+    unseen: int
 
     @property
     def unit(self) -> float:
@@ -62,6 +63,7 @@ class Census:
             float(part.reward.min(initial=np.inf)),
             float(part.reward.max(initial=-np.inf)),
             not part.continues.all(),
+            int(np.count_nonzero(part.unseen)),
         )
 
     @classmethod
@@ -72,6 +74,7 @@ class Census:
             min(part.lowest_reward for part in parts),
             max(part.highest_reward for part in parts),
             any(part.has_terminal for part in parts),
+            sum(part.unseen for part in parts),
         )
 
 

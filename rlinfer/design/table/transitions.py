@@ -3,6 +3,7 @@
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import pairwise, starmap
 from typing import Any, TypeVar
 
 import numpy as np
@@ -13,7 +14,7 @@ from rlinfer.design.table.states import CHUNK, States
 
 _BY_ROW = (
     *("action", "reward", "continues", "subject", "position", "joined", "row"),
-    *("gamma", "weight", "outcomes"),
+    *("time", "unseen", "gamma", "weight", "outcomes", "whole"),
 )
 Value = TypeVar("Value")
 
@@ -33,6 +34,11 @@ class Transitions:
     position, joined, row
         The row's number within its subject; whether it came one step after the row before,
         in the same episode; and its number in the input table, if that is in memory.
+    time, unseen
+        The row's time, if the formula has one; and whether the process went on but X′ is not
+        known, in which case `following` points to X.
+    whole
+        Whether chunks must hold whole subjects.
     gamma, weight, outcomes
         The discount over each step; its weight in every sum; and further rewards, as columns.
         A single number stands for the same on every row.
@@ -49,6 +55,9 @@ class Transitions:
     position: Ints
     joined: Bools
     row: Ints
+    time: Array | None = field(default=None, kw_only=True)
+    unseen: Bools | bool = field(default=False, kw_only=True)
+    whole: bool = field(default=False, kw_only=True)
     gamma: Floats | float = field(default=1.0, kw_only=True)
     weight: Floats | float = field(default=1.0, kw_only=True)
     outcomes: Floats | None = field(default=None, kw_only=True)
@@ -65,6 +74,24 @@ class Transitions:
     def discount(self) -> Floats:
         """g, which is γ, or 0 on a terminal row."""
         return np.asarray(self.gamma * self.continues)
+
+    @property
+    def has_next(self) -> Bools:
+        """Whether the process went on, to a state that was seen."""
+        return (
+            self.continues & ~self.unseen if isinstance(self.unseen, np.ndarray) else self.continues
+        )
+
+    @property
+    def when(self) -> Floats:
+        """Each transition's time, or else its number within its subject."""
+        return np.asarray(self.position if self.time is None else self.time, dtype=float)
+
+    def at_next_states(self, columns: Floats) -> Floats:
+        """Move each transition's row of `columns` to the place of its X′ among the states."""
+        placed, has_next = np.zeros((len(self.states), columns.shape[1])), self.has_next
+        placed[self.following[has_next]] = columns[has_next]
+        return placed
 
     @property
     def rewards(self) -> Floats:
@@ -92,15 +119,17 @@ class Transitions:
         needed[current] = needed[following] = True
         moved = np.cumsum(needed, dtype=self.current.dtype) - 1
         states = self.states.take(np.flatnonzero(needed))
-        return Transitions(states, moved[current], moved[following], self.ids, **self._rows(rows))
+        return Transitions(states, moved[current], moved[following], self.ids, **self.by_row(rows))
 
     def chunks(self) -> Iterator["Transitions"]:
         """Yield runs of transitions that are small enough for a matrix of features."""
         if 0 < len(self) <= CHUNK and len(self.states) <= 3 * CHUNK:
             yield self
             return
-        for start in range(0, len(self), CHUNK):
-            rows = slice(start, start + CHUNK)
+        ends = np.arange(0, len(self), CHUNK)
+        if self.whole:
+            ends = np.unique(np.searchsorted(self.subject, self.subject[ends]))
+        for rows in starmap(slice, pairwise([*ends.tolist(), len(self)])):
             current, following = self.current[rows], self.following[rows]
             first, last = current[0], following[-1]
             if last - first >= 3 * CHUNK:
@@ -108,7 +137,7 @@ class Transitions:
             else:
                 states = self.states.take(slice(first, last + 1))
                 yield Transitions(
-                    states, current - first, following - first, self.ids, **self._rows(rows)
+                    states, current - first, following - first, self.ids, **self.by_row(rows)
                 )
 
     @classmethod
@@ -140,7 +169,7 @@ class Transitions:
 
     def without_absent_subjects(self) -> "Transitions":
         present, subject = np.unique(self.subject, return_inverse=True)
-        columns = self._rows(slice(None))
+        columns = self.by_row()
         columns["subject"] = subject
         return Transitions(self.states, self.current, self.following, self.ids[present], **columns)
 
@@ -160,7 +189,8 @@ class Transitions:
         hashes: Array = pd.util.hash_array(subjects + (self.position // run).astype(np.uint64))
         return hashes
 
-    def _rows(self, rows: Array | slice) -> dict[str, Any]:
+    def by_row(self, rows: Array | slice = slice(None)) -> dict[str, Any]:
+        """Return the fields that have a value for each transition."""
         return {name: _picked(getattr(self, name), rows) for name in _BY_ROW}
 
 
@@ -169,12 +199,13 @@ class Partition(Transitions):
     """All the transitions of some subjects, and the states that a value may average over.
 
     `starts` holds each episode's first complete state and `observed` every row's complete
-    state, as positions in `states`.
+    state, as positions in `states`. `dropped` holds the rows that lacked nothing but a next state.
     """
 
     starts: Ints
     start_subject: Ints
     observed: Ints | slice
+    dropped: Transitions | None = None
 
     @cached_property
     def start_states(self) -> States:

@@ -1,0 +1,101 @@
+"""Transitions whose next state was not seen.
+
+Dropping them selects on the outcome: where a process can end, it keeps the last rows that ended
+and loses those that did not. So they are kept, with F(X′) replaced by its regression on the rows
+that went on and were seen. The regressors are ξ and a few others, E, among them the reward.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from rlinfer.arrays import Floats
+from rlinfer.design import Sample, Transitions
+from rlinfer.estimators.features import Features
+from rlinfer.estimators.matrices import Operator
+
+Predictors = Callable[[Transitions], Floats]
+# Past this many cells times pairs, a slope on E would fill the sparse system, and is left out.
+_MOST_FILLED = 20_000_000
+
+
+@dataclass(frozen=True)
+class Exposure:
+    """Σ g·ξZᵀ and Σ g·ẼZᵀ over the unseen rows: how far the estimates lean on the regression."""
+
+    xi: Any
+    others: Floats
+
+
+def reward_alone(chunk: Transitions) -> Floats:
+    return chunk.reward[:, None]
+
+
+class Imputation:
+    """F̂ = ξᵀM + ẼᵀΛ, where Ẽ is what ξ leaves of (1, E).
+
+    The first entry of Ẽ is zero wherever the seen rows cover ξ. Elsewhere it sends the next
+    state to F's last entry, which stands for having no data.
+    """
+
+    def __init__(self, features: Features, sample: Sample, predictors: Predictors) -> None:
+        self.features, self.predictors = features, predictors
+        some = predictors(sample.gather())
+        self.center, self.spread = some.mean(axis=0), np.ptp(some, axis=0)
+        self.spread[self.spread == 0] = np.inf
+        G, A, xi_E, E_E, E_F, G_unseen, xi_E_unseen = sample.total(self._sums)
+        self.inverse, G_unseen = G.pseudo_inverse, G_unseen.matrix
+        self.M, self.K = self.inverse @ A, self.inverse @ xi_E
+        variances, directions = np.linalg.eigh((E_E - xi_E.T @ self.K)[1:, 1:])
+        kept = variances > 1e-10 * E_E[0, 0]
+        kept &= not sparse.issparse(A) or np.prod(A.shape, dtype=float) <= _MOST_FILLED
+        self.inverse_others = np.pad(
+            (directions[:, kept] / variances[kept]) @ directions.T[kept], (1, 0)
+        )
+        self.slopes = self.inverse_others @ (E_F - (A.T @ self.K).T)
+        self.slopes[0, -1] = 1.0
+        others = xi_E_unseen - G_unseen @ self.K
+        others[np.abs(others) <= 1e-9 * np.abs(xi_E_unseen).max()] = 0.0
+        self.exposure = Exposure(G_unseen, others.T)
+        as_A = sparse.csr_array if sparse.issparse(A) else np.asarray
+        self.A = G_unseen @ self.M + as_A(others) @ as_A(self.slopes)
+
+    def fitted(self, chunk: Transitions) -> Operator:
+        """Return F̂ for every transition."""
+        xi, others = self.features.xi(chunk), self._others(chunk)
+        return Operator(
+            lambda v: xi @ (self.M @ v) + others @ (self.slopes @ v),
+            lambda z: self.M.T @ (xi.T @ z) + self.slopes.T @ (others.T @ z),
+        )
+
+    def exposure_to(self, chunk: Transitions, Z: Floats) -> Exposure:
+        """Return a chunk's part of the exposure, for an instrument other than ξ."""
+        weighted = (chunk.discount * chunk.unseen)[:, None] * Z
+        return Exposure(self.features.xi(chunk).T @ weighted, self._others(chunk).T @ weighted)
+
+    def influence(self, chunk: Transitions, exposure: Exposure, d: Floats, v: Floats) -> Floats:
+        """Return how much each seen row moves the estimates through the regression; V is Fᵀv."""
+        pull = self.features.xi(chunk) @ (self.inverse @ (exposure.xi @ d))
+        pull += self._others(chunk) @ (self.inverse_others @ (exposure.others @ d))
+        surprise = (self.features.F(chunk.states) @ v)[chunk.following] - self.fitted(chunk) @ v
+        return np.asarray(pull * (chunk.weight * chunk.has_next * surprise)[:, None])
+
+    def _standardised(self, chunk: Transitions) -> Floats:
+        E = (self.predictors(chunk) - self.center) / self.spread
+        return np.column_stack([np.ones(len(chunk)), E])
+
+    def _others(self, chunk: Transitions) -> Floats:
+        return np.asarray(self._standardised(chunk) - self.features.xi(chunk) @ self.K)
+
+    def _sums(self, chunk: Transitions) -> list[Any]:
+        features, E, xi = self.features, self._standardised(chunk), self.features.xi(chunk)
+        seen, unseen = chunk.weight * chunk.has_next, chunk.weight * chunk.discount * chunk.unseen
+        E_seen = seen[:, None] * E
+        return [
+            *(features.gram(chunk, seen), features.cross(chunk, seen), xi.T @ E_seen, E.T @ E_seen),
+            (features.F(chunk.states).T @ chunk.at_next_states(E_seen)).T,
+            *(features.gram(chunk, unseen), xi.T @ (unseen[:, None] * E)),
+        ]

@@ -1,0 +1,36 @@
+"""Next states for the rows that lack one, so that any learner can use every row."""
+
+from typing import Any
+
+import numpy as np
+
+from rlinfer.design import Transitions
+
+# In standard deviations of a state variable: a level must match, and chance breaks the ties.
+_LEVEL, _REWARD, _CHANCE = 100.0, 0.5, 0.1
+
+
+def with_donors(rows: Transitions, seed: int) -> Transitions:
+    """Lend each unseen row the next state of the nearest seen row that took the same action.
+
+    A policy needs no standard error, so a draw serves where a value needs a regression.
+    """
+    if not np.any(rows.unseen):
+        return rows
+    from scipy.spatial import KDTree
+
+    here, variables = rows.here, rows.states.space.variables.values()
+    columns = [(rows.reward, _REWARD), (rows.action, _LEVEL)]
+    columns += [(here.values(item), 1.0 if item.levels is None else _LEVEL) for item in variables]
+    columns.append((np.random.default_rng(seed).random(len(rows)), _CHANCE))
+    points = np.column_stack([scale * x / (x.std() or 1.0) for x, scale in columns])
+    following, seen = rows.following.copy(), np.flatnonzero(rows.has_next)
+    if len(seen):
+        nearest = KDTree(points[seen]).query(points[np.asarray(rows.unseen)])[1]
+        following[rows.unseen] = rows.following[seen[nearest]]
+    states, index = (
+        rows.states.take(np.column_stack([rows.current, following]).ravel()),
+        np.arange(len(rows)),
+    )
+    fields: dict[str, Any] = rows.by_row() | {"unseen": False}
+    return Transitions(states, 2 * index, 2 * index + rows.continues, rows.ids, **fields)
