@@ -9,6 +9,7 @@ import pandas as pd
 
 from rlinfer.arguments import number_in, whole_number
 from rlinfer.arrays import Bools
+from rlinfer.design import Discounted
 from rlinfer.design.formula.roles import formula_parts
 from rlinfer.design.table.actions import Actions
 from rlinfer.design.table.coding import Coding
@@ -40,7 +41,7 @@ class OnlineEvaluation:
         The chance of a uniformly random action.
     learner, weights
         As in `Optimal`.
-    gamma, reference, cov_type, ridge, seed
+    gamma, reference, cov_type, ridge, seed, absorb, jackknife, cluster
         As in `fit`.
     **layout
         `terminal`, `available`, `next_state`, `step`, `max_gap` and `missing`, as in `fit`.
@@ -65,19 +66,29 @@ class OnlineEvaluation:
         weights: str = "past",
         gamma: float = 0.5,
         reference: Any = "initial",
-        cov_type: str = "HC2",
+        cov_type: str = "auto",
         ridge: float = 0.0,
         seed: int = 0,
+        absorb: Any = "auto",
+        jackknife: bool = True,
+        cluster: Hashable | None = None,
         **layout: Any,
     ) -> None:
         self.formula, self.actions = formula, None if actions is None else list(actions)
         self.epsilon = number_in("epsilon", epsilon, 0, 1, "(]")
         self._optimal = Optimal(learner, _BATCH, weights)
         self._learning: dict[str, Any] = {
-            "gamma": number_in("gamma", gamma, 0, 1, "[)"),
+            "gamma": Discounted(gamma).gamma,
             "seed": seed,
+            "absorb": absorb,
+            "jackknife": jackknife,
         }
-        self._inference = {"reference": reference, "cov_type": cov_type, "ridge": ridge}
+        self._inference = {
+            "reference": reference,
+            "cov_type": cov_type,
+            "ridge": ridge,
+            "cluster": cluster,
+        }
         self._layout, self._rng = layout, np.random.default_rng(whole_number("seed", seed, 0))
         subject, *time = (part.strip("`") for part in formula_parts(formula)[3:])
         self._log = _Log(subject, time[0] if time else None)

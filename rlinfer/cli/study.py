@@ -23,7 +23,7 @@ _CONVENTIONS = ("decimal", "dayfirst", "date_format", "encoding", "na_values", "
 _READING = (*_CONVENTIONS, "separator", "sheet", "header_line", "text")
 _PASSED_ON = (
     *("gamma", "step", "max_gap", "missing", "seed", "progress"),
-    *("cov_type", "ridge", "basis_exponent", "checks"),
+    *("cov_type", "ridge", "basis_exponent", "checks", "jackknife"),
 )
 _ALL_COLUMNS = re.compile(r"(?<![\w.)\]`])\.(?![\w.])")
 
@@ -86,7 +86,23 @@ def add_arguments(parser: argparse.ArgumentParser) -> Any:
 
 def add_estimator_arguments(estimation: Any) -> None:
     """Add the options of the estimator, for the commands that report values."""
-    estimation.add_argument("--cov-type", metavar="TYPE", help="HC2 (default), HC0 or cluster")
+    estimation.add_argument(
+        "--cov-type", metavar="TYPE", help="auto (default), HC2, HC0 or cluster"
+    )
+    estimation.add_argument("--cluster", metavar="COLUMN", help="cluster by this column")
+    estimation.add_argument(
+        "--absorb",
+        action="append",
+        metavar="COLUMN",
+        help="remove this column's effects; repeatable, or auto (default), or none",
+    )
+    estimation.add_argument(
+        "--no-jackknife",
+        dest="jackknife",
+        action="store_const",
+        const=False,
+        help="absorb the subjects without correcting the bias of short trajectories",
+    )
     estimation.add_argument(
         "--ridge", type=float, metavar="R", help="a penalty for nearly singular fits (default: 0)"
     )
@@ -169,6 +185,10 @@ def load(arguments: argparse.Namespace) -> Study:
     options = given(arguments, *_PASSED_ON)
     if arguments.terminal is not None:
         options["terminal"] = wording.column(arguments.terminal)
+    if getattr(arguments, "cluster", None):
+        options["cluster"] = wording.column(arguments.cluster)
+    if (absorb := getattr(arguments, "absorb", None)) and absorb != ["auto"]:
+        options["absorb"] = None if absorb == ["none"] else list(map(wording.column, absorb))
     if arguments.next_state:
         pairs = _pairs("--next-state", arguments.next_state)
         options["next_state"] = {wording.column(now): wording.column(then) for now, then in pairs}
@@ -193,7 +213,9 @@ def load(arguments: argparse.Namespace) -> Study:
 def _mentioned(arguments: argparse.Namespace, header: dict[str, None]) -> Callable[[str], bool]:
     """Return a test of whether the command may use a column. It records the names in `header`."""
     named = ("formula", "policy", "target", "terminal", "available", "next_state", "estimator")
-    typed = name_key(" ".join(np.hstack(list(given(arguments, *named).values()))))
+    typed = name_key(
+        " ".join(np.hstack(list(given(arguments, *named, "absorb", "cluster").values())))
+    )
     everything = _ALL_COLUMNS.search(arguments.formula) is not None
 
     def test(name: str) -> bool:

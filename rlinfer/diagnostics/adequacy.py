@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
 
 import numpy as np
 from scipy import special
@@ -9,7 +11,8 @@ from scipy import special
 from rlinfer.arrays import Floats
 from rlinfer.design import Basis, Cells, Sample, States, Transitions, add_up
 from rlinfer.design.basis.richer import richer_basis
-from rlinfer.diagnostics.markov import Scores, markov_scores
+from rlinfer.diagnostics.markov import SUBJECT, Suspects, subject_p
+from rlinfer.diagnostics.scores import Scores
 from rlinfer.estimators.estimand import Estimand
 from rlinfer.estimators.estimate import Estimate, Fit
 from rlinfer.estimators.sandwich import LEAST_UNEXPLAINED
@@ -17,7 +20,7 @@ from rlinfer.estimators.sieve_estimator import SieveEstimator
 from rlinfer.finding import Finding
 
 # The chance of a false alarm in one call, shared among its policies.
-BASIS_LEVEL, SUBJECT_LEVEL, MEMORY_LEVEL = 0.025, 0.01, 0.015
+BASIS_LEVEL = 0.025
 # A change that is small beside the standard error costs no coverage, however significant.
 _LEAST_CHANGE = 0.5
 # A change that comes with a clearly better fit needs only to be unlikely, not significant.
@@ -28,7 +31,8 @@ _SUGGESTIVE = 0.4
 class Evidence:
     """What a richer basis does, and the Markov scores.
 
-    The value has a `change`, and the leave-one-out squared residuals fall by `gain`.
+    The value has a `change`, and the leave-one-out squared residuals fall by `gain`. `serial` holds
+    Σψ² and the sum of the products of neighbouring ψ.
     """
 
     change: float
@@ -36,9 +40,12 @@ class Evidence:
     gain: float
     gain_variance: float
     scores: Scores
+    serial: Floats
+    suspects: Any = None
 
     def scaled(self, factor: float) -> "Evidence":
-        return replace(self, change=factor * self.change, variance=factor**2 * self.variance)
+        change, variance = factor * self.change, factor**2 * self.variance
+        return replace(self, change=change, variance=variance, scores=self.scores.scaled(factor))
 
     @property
     def basis_p(self) -> float:
@@ -53,30 +60,39 @@ class Evidence:
         return bool(matters and (self.basis_p < level or fits_better))
 
     @property
+    def memory_p(self) -> float:
+        return self.scores.p_value(self.suspects.last_step, given=self.suspects.among(SUBJECT))
+
+    @property
     def markov_p(self) -> float:
-        return min(2 * min(self.scores.p_values()), 1.0)
+        return min(2 * min(subject_p(self.scores), self.memory_p), 1.0)
 
 
 def gather_evidence(
     estimates: Mapping[str, Estimate], sample: Sample, sieve: SieveEstimator, clustered: bool
 ) -> dict[str, Evidence]:
     """Check every sieve that the estimates rest on. Those on one sample and basis share passes."""
-    census = sample.census
-    unit = (census.highest_reward - census.lowest_reward) or census.unit
+    unit, differenced = sample.census.spread, clustered and not sieve.absorption.subjects
     together: dict[tuple[Sample, int], list[Fit]] = {}
     for fit in (fit for estimate in estimates.values() for fit in estimate.fits):
         together.setdefault((fit.sample, id(fit.basis)), []).append(fit)
     found = {
         id(fit): evidence.scaled(fit.scale)
         for fits in together.values()
-        for fit, evidence in zip(fits, _of_fits(fits, sieve, unit, clustered), strict=True)
+        for fit, evidence in zip(fits, _of_fits(fits, sieve, unit, differenced), strict=True)
     }
     checked = {name: item.fits for name, item in estimates.items() if item.fits}
-    return {name: add_up(found[id(fit)] for fit in fits) for name, fits in checked.items()}
+    return {
+        name: replace(
+            add_up(found[id(fit)] for fit in fits),
+            suspects=Suspects(fits[0].estimand, sample.space, differenced),
+        )
+        for name, fits in checked.items()
+    }
 
 
 def _of_fits(
-    fits: Sequence[Fit], sieve: SieveEstimator, unit: float, clustered: bool
+    fits: Sequence[Fit], sieve: SieveEstimator, unit: float, differenced: bool
 ) -> list[Evidence]:
     """On a large sample, refit on a part of it."""
     sample, basis, keys = fits[0].sample, fits[0].basis, [fit.estimand for fit in fits]
@@ -88,9 +104,24 @@ def _of_fits(
     effects: Floats = np.zeros((len(keys), 4))
     if isinstance(basis, Basis) and (richer := richer_basis(basis, part)) != basis:
         effects = _compare(plain, sieve.on_basis(part, keys, richer), part, unit)
-    solutions = (plain[key].summands[0].source.solution for key in keys)
-    scores = (markov_scores(solution, rows, unit, clustered) for solution in solutions)
-    return list(map(Evidence, *effects.T, scores))
+    evidence = []
+    for key, (change, variance, gain, gain_variance) in zip(keys, effects, strict=True):
+        w = np.concatenate([_weights(plain[key], chunk) for chunk in rows.chunks()])
+        psi = (
+            w
+            * np.concatenate([plain[key].solutions[0][1].residuals(c) for c in rows.chunks()])
+            / unit
+        )
+        suspects = Suspects(key, sample.space, differenced)
+        scores = Scores.of(plain[key].solutions, rows, unit, partial(suspects, rows), w)
+        serial = np.array([psi, np.roll(psi, 1) * rows.follows]) @ psi
+        evidence.append(Evidence(change, variance, gain, gain_variance, scores, serial))
+    return evidence
+
+
+def _weights(estimate: Estimate, chunk: Transitions) -> Floats:
+    each = [item.scale * item.source.weights(chunk)[:, 0] for item in estimate.summands]
+    return np.asarray(np.sum(each, axis=0))
 
 
 def _compare(
@@ -99,9 +130,10 @@ def _compare(
     """Return each policy's change, its variance Σ((w₂ − w₁)e₂)², the gain and its variance."""
 
     def of_rows(chunk: Transitions, key: Estimand) -> list[float]:
-        both = [each[key].summands[0].source.contribution(chunk) for each in (plain, rich)]
-        residuals, weights = np.array([c.residual for c in both]), [c.weight[:, 0] for c in both]
-        unexplained = np.maximum([1 - c.leverage() for c in both], LEAST_UNEXPLAINED)
+        both = [each[key].solutions[0][1] for each in (plain, rich)]
+        residuals = np.array([solution.residuals(chunk) for solution in both])
+        weights = [_weights(each[key], chunk) for each in (plain, rich)]
+        unexplained = np.maximum([1 - s.leverage(chunk) for s in both], LEAST_UNEXPLAINED)
         variance = np.sum(np.square((weights[1] - weights[0]) * residuals[1]) / unexplained[1])
         before, after = np.square(residuals / unit / unexplained.clip(min=0.7))
         return [variance, np.sum(before - after), np.sum(np.square(before - after))]
@@ -117,31 +149,9 @@ def _compare(
     return np.column_stack([[rich[key].value - plain[key].value for key in plain], sums])
 
 
-def adequacy_findings(
-    evidence: Mapping[str, Evidence], std_errors: Mapping[str, float], clustered: bool
+def basis_findings(
+    evidence: Mapping[str, Evidence], std_errors: Mapping[str, float]
 ) -> Iterator[Finding]:
-    policies = len(evidence)
-    coarse = [
-        Finding("basis", name, found.change)
-        for name, found in evidence.items()
-        if found.doubts_basis(std_errors[name], BASIS_LEVEL / policies)
-    ]
-    yield from coarse
-    first = " A coarse basis can cause this too, so mend that first." * bool(coarse)
-    differ = (
-        "The clustered standard errors allow for that, but not for any bias from it; baseline "
-        "covariates in the state would."
-        if clustered
-        else 'Use cov_type="cluster", and add baseline covariates to the state.'
-    )
     for name, found in evidence.items():
-        if (p := found.scores.p_values()[0]) < SUBJECT_LEVEL / policies:
-            yield Finding("subjects differ", name, p, differ + first, _p(p), not clustered)
-    for name, found in evidence.items():
-        if (p := found.scores.p_values()[1]) < MEMORY_LEVEL / policies:
-            remedy = "Add lag() of the state, action or reward to the state."
-            yield Finding("memory", name, p, remedy + first, _p(p))
-
-
-def _p(value: float) -> dict[str, str]:
-    return {"p": "p < 0.001" if value < 0.001 else f"p = {value:.3f}"}
+        if found.doubts_basis(std_errors[name], BASIS_LEVEL / len(evidence)):
+            yield Finding("basis", name, found.change)

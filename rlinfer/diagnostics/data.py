@@ -1,17 +1,23 @@
 """The checks of the table itself: lost rows, the clock, and states beyond a fence."""
 
-from collections.abc import Iterator
+import re
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 
 from rlinfer.arrays import Ints
-from rlinfer.design import Basis, Cells, Design, States
+from rlinfer.design import Basis, Cells, Design, Sample, States
 from rlinfer.errors import counted
 from rlinfer.estimators.reference import Reference
 from rlinfer.finding import Finding
+from rlinfer.policies import Policy
 
 # Losing fewer than this share of the transitions seldom moves a value by a standard error.
 MOST_LOST = 0.05
+# Fewer rows than this show no pattern.
+_LEAST_ROWS = 5
+# What people write for "not recorded", and how much further out than the rest it must lie.
+_CODES, _FAR = re.compile(r"-?(9+[789]|8{3,}|7{3,}|6{3,})(\.9+)?|-9"), 3.0
 
 
 def data_findings(design: Design, basis: Basis | Cells, reference: Reference) -> Iterator[Finding]:
@@ -24,6 +30,13 @@ def data_findings(design: Design, basis: Basis | Cells, reference: Reference) ->
         yield Finding("unusable endings", None, endings.unusable, facts=facts)
     if endings.trailed > endings.marked / 2 and reference.sampled:
         yield Finding("trailed endings", None, endings.trailed, facts=facts)
+    first_endings = endings.marked - endings.repeated
+    rare = first_endings < 0.8 * (design.account.used - endings.repeated)
+    if rare and endings.repeated >= max(0.95 * endings.followed, _LEAST_ROWS):
+        yield Finding("repeated endings", None, endings.repeated, facts=facts)
+    if design.layout.terminal is not None and endings.unrewarded > MOST_LOST * endings.marked > 0:
+        yield Finding("unrewarded last rows", None, endings.unrewarded, facts=facts)
+    yield from _code_findings(design)
     if lost := sum(design.account.losses.values()):
         share, facts = lost / (lost + design.account.used), {"rows": counted(lost, "transition")}
         yield Finding("lost rows", None, share, facts=facts, failed=share > MOST_LOST)
@@ -35,6 +48,34 @@ def data_findings(design: Design, basis: Basis | Cells, reference: Reference) ->
     yield from fence_findings(basis, held, where)
     if basis.lacks_pairs:
         yield Finding("missing products", failed=False)
+
+
+def _code_findings(design: Design) -> Iterator[Finding]:
+    census = design.sample.census
+    for extreme in {census.lowest_reward, census.highest_reward}:
+        if _CODES.fullmatch(f"{extreme:.10g}"):
+            rewards = design.sample.gather().reward
+            rest = rewards[(np.abs(rewards) < abs(extreme) - 2) | (rewards * extreme < 0)]
+            if (
+                len(rest) > len(rewards) / 2
+                and 0 < _FAR * np.ptp(rest) < np.abs(extreme - rest).min()
+            ):
+                yield Finding(
+                    "coded reward", None, extreme, facts={"reward": design.formula.reward.text}
+                )
+
+
+def switching_findings(sample: Sample, policies: Mapping[str, Policy]) -> Iterator[Finding]:
+    """Find the policies that change a subject's action, if hardly any subject's ever changed."""
+    rows = sample.gather()
+    switches = int(np.count_nonzero(np.diff(rows.action)[rows.follows[1:]]))
+    if switches >= _LEAST_ROWS or rows.follows.sum() < 20 * _LEAST_ROWS:
+        return
+    chunk = next(rows.chunks())
+    for name, policy in policies.items():
+        shares = policy.probabilities(chunk.states)
+        if np.mean((shares[chunk.current] * shares[chunk.following]).sum(axis=1)) < 0.99:
+            yield Finding("no switches", name, switches)
 
 
 def beyond_fences(basis: Basis, states: States) -> Ints:

@@ -7,7 +7,7 @@ import numpy as np
 
 from rlinfer.estimators.covariance import ROUNDING
 from rlinfer.estimators.estimand import Estimand
-from rlinfer.estimators.sandwich import Joint
+from rlinfer.estimators.variance import Joint
 from rlinfer.finding import Finding
 
 # Below the first the stand-ins' bias can show; below the second the value is mostly theirs.

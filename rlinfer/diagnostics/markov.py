@@ -1,103 +1,130 @@
-"""The Markov check: a residual must be unrelated to all that was known before its action."""
+"""What a Markov state with steady dynamics rules out: the subject, the last step and the time."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
-from scipy import special
 
-from rlinfer.arrays import Floats
-from rlinfer.design import Transitions
-from rlinfer.estimators.sieve import Solution
+from rlinfer.arrays import Bools, Floats
+from rlinfer.design import States, StateSpace, Transitions
+from rlinfer.design.table.states import Variable
+from rlinfer.diagnostics.scores import Candidates, Scores
+from rlinfer.estimators.estimand import Estimand
 
 _MOST_INDICATORS = 10
 _MOST_GROUPS = 3
 # The first few residuals say little of a subject, so their mean is shrunk towards zero.
 _PRIOR_ROWS = 10
+SUBJECT, TREND, FADING, REWARD, ACTION = "subject", "trend", "fading", "reward", "action"
 
 
 @dataclass(frozen=True)
-class Scores:
-    """Σz·e for the past's summaries z, the subject's mean residual first, and its covariance.
+class Suspects:
+    """The terms that are tried for one estimand. Lasting differences must not pass for a memory,
+    so where they are allowed for by clustering, the last step is `differenced`."""
 
-    `pooled` is the covariance if all residuals had one variance, and `raw` its diagonal before
-    allowing for the estimated β. Scores of separate blocks add up.
-    """
+    estimand: Estimand
+    space: StateSpace
+    differenced: bool
 
-    total: Floats
-    robust: Floats
-    pooled: Floats
-    raw: Floats
+    @cached_property
+    def labels(self) -> list[str | Variable]:
+        """What each term is made of."""
+        step: list[str | Variable] = [
+            REWARD,
+            *(v for v in self.space.variables.values() for _ in _levels(v) or [0]),
+        ]
+        step += [ACTION] * len(self._actions)
+        return [SUBJECT, TREND, *[FADING] * (self._groups - 1), *step * self._groups]
 
-    def p_values(self) -> tuple[float, float]:
-        """Test for lasting differences between subjects; then, given those, for a memory.
+    def among(self, *labels: str | Variable) -> Bools:
+        return np.array([label in labels for label in self.labels])
 
-        Each takes the larger of two p-values, since with rare rewards the robust covariance can
-        be far too small.
-        """
-        tests = np.array([self._test(covariance) for covariance in (self.robust, self.pooled)])
-        subject, memory = tests.max(axis=0)
-        return float(subject), float(memory)
+    @cached_property
+    def last_step(self) -> Bools:
+        return ~self.among(SUBJECT, TREND, FADING)
 
-    def _test(self, covariance: Floats) -> tuple[float, float]:
-        scale = 1 / np.sqrt(np.where(self.raw > 0, self.raw, np.inf))
-        total, covariance = self.total * scale, covariance * scale * scale[:, None]
-        subject = 1.0
-        if covariance[0, 0] > 1e-8:
-            subject = special.ndtr(-total[0] / np.sqrt(covariance[0, 0]))
-            slope = covariance[0] / covariance[0, 0]
-            total, covariance = (
-                total - slope * total[0],
-                covariance - np.outer(slope, covariance[0]),
+    def __call__(self, rows: Transitions, residuals: Floats) -> Candidates:
+        # The past may act in opposite ways on two actions' outcomes. The behavior's residual
+        # holds the action's own effect, though, so it cannot be split by action.
+        policy, groups = self.estimand.policy, self._groups
+        taken = np.minimum(policy.options(rows.action), groups - 1) == np.arange(groups)[:, None]
+        shares = np.hstack(
+            [self._shares(chunk.states)[:, chunk.following] for chunk in rows.chunks()]
+        )
+        present = self._present(rows, residuals)
+        previous = tested = np.roll(present, 1, axis=1) * rows.follows
+        if self.differenced:
+            tested = (previous - np.roll(previous, 1, axis=1)) * (
+                rows.follows & np.roll(rows.follows, 1)
             )
-        variances, directions = np.linalg.eigh(covariance)
-        kept = variances > 1e-6
-        statistic = np.sum((total @ directions[:, kept]) ** 2 / variances[kept])
-        return subject, special.chdtrc(kept.sum(), statistic) if kept.any() else 1.0
+        (so_far, updated), time = running_means(rows, residuals), time_ranks(rows)
+        pace = np.diff(time)[rows.follows[1:]].sum() / max(rows.follows.sum(), 1)
+        usual = taken.mean(axis=1, keepdims=True)
+
+        def stacked(subject: Floats, time: Floats, step: Floats, actions: Floats) -> Floats:
+            return np.vstack(
+                [subject, time, time * (actions - usual)[1:], *(step * a for a in actions)]
+            )
+
+        here, start = stacked(so_far, time, previous, taken), np.zeros(len(self.labels))
+        if self.estimand.reference.is_initial:
+            contrasts = (shares - usual)[1:].mean(axis=1)
+            start[1 : groups + 1] = time[rows.position == rows.position.min()].mean() * np.append(
+                1, contrasts
+            )
+        return Candidates(
+            here,
+            ahead=stacked(updated, time + pace, present, shares),
+            tested=stacked(so_far, time, tested, taken) if self.differenced else here,
+            start=start,
+        )
+
+    @property
+    def _groups(self) -> int:
+        return min(len(self.space.actions), _MOST_GROUPS) if self.estimand.policy.is_stated else 1
+
+    @property
+    def _actions(self) -> range:
+        return range(1, len(self.space.actions))[:_MOST_INDICATORS]
+
+    def _shares(self, states: States) -> Floats:
+        shares = self.estimand.policy.probabilities(states).T[: self._groups - 1]
+        return np.vstack([shares, 1 - shares.sum(axis=0)])
+
+    def _present(self, rows: Transitions, residuals: Floats) -> Floats:
+        columns = [residuals]
+        for variable in self.space.variables.values():
+            values = rows.states.values(variable)[rows.current]
+            standard = np.arcsinh((values - values.mean()) / (values.std() or 1.0))
+            columns += [values == level for level in _levels(variable)] or [standard]
+        present = np.array([*columns, *(rows.action == a for a in self._actions)], dtype=float)
+        return np.asarray(present - present.mean(axis=1, keepdims=True))
 
 
-def markov_scores(solution: Solution, rows: Transitions, unit: float, clustered: bool) -> Scores:
-    """Score a solution on the transitions that it was fitted to, with residuals in this `unit`."""
-    chunks = list(rows.chunks())
-    residuals = np.concatenate([solution.residuals(chunk) for chunk in chunks]) / unit
-    residuals[np.abs(residuals) < 1e-9] = 0.0
-    equation = solution.equation
-    past = _past(rows, residuals, equation.features.policy.is_stated, clustered)
-    pieces = zip(chunks, np.split(past, np.cumsum(list(map(len, chunks)))[:-1]), strict=True)
-    d = solution.S.solve_transposed(sum(equation.D(chunk).T @ z for chunk, z in pieces))
-    adjusted = past - np.vstack([equation.Z(chunk) @ d for chunk in chunks])
-    influence, variance = adjusted * residuals[:, None], np.mean(np.square(residuals))
-    return Scores(
-        total=residuals @ adjusted,
-        robust=influence.T @ influence,
-        pooled=variance * adjusted.T @ adjusted,
-        raw=variance * np.einsum("ij,ij->j", past, past),
-    )
-
-
-def _past(rows: Transitions, residuals: Floats, by_action: bool, differenced: bool) -> Floats:
-    """The subject's mean residual so far; then the previous residual, state and action."""
+def running_means(rows: Transitions, residuals: Floats) -> tuple[Floats, Floats]:
+    """Return the subject's mean residual before each transition, and just after it."""
     first = np.searchsorted(rows.subject, rows.subject)
     before = np.cumsum(residuals) - residuals
-    so_far = (before - before[first]) / (np.arange(len(rows)) - first + _PRIOR_ROWS)
-    space = rows.states.space
-    columns = [residuals]
-    for variable in space.variables.values():
-        values = rows.states.values(variable)[rows.current]
-        if variable.coding.kind == "labels":
-            columns += [values == level for level in (variable.levels or ())[1:_MOST_INDICATORS]]
-        else:
-            columns.append(np.arcsinh((values - values.mean()) / (values.std() or 1.0)))
-    columns += [rows.action == action for action in range(1, len(space.actions))[:_MOST_INDICATORS]]
-    present = np.array(columns, dtype=float)
-    present -= present.mean(axis=1, keepdims=True)
-    previous = np.roll(present, 1, axis=1) * rows.follows
-    if differenced:
-        # Clustering allows for lasting differences, so they must not pass for a memory.
-        previous = (previous - np.roll(previous, 1, axis=1)) * (
-            rows.follows & np.roll(rows.follows, 1)
-        )
-    # The past may act in opposite ways on two actions' outcomes. The behaviour's residual holds
-    # the action's own effect, though, so it cannot be split by action.
-    groups = min(len(space.actions), _MOST_GROUPS) if by_action else 1
-    split = [previous * (np.minimum(rows.action, groups - 1) == group) for group in range(groups)]
-    return np.vstack([so_far, *split]).T
+    total, count = before - before[first], np.arange(len(rows)) - first + _PRIOR_ROWS
+    return total / count, (total + residuals) / (count + 1)
+
+
+def time_ranks(rows: Transitions) -> Floats:
+    """Return each transition's place in time, from −1 to 1."""
+
+    def ranks() -> Floats:
+        _, moment, counts = np.unique(rows.when, return_inverse=True, return_counts=True)
+        return np.asarray((2 * np.cumsum(counts) - counts)[moment] / len(rows) - 1)
+
+    return rows.remembered("time ranks", ranks)
+
+
+def subject_p(scores: Scores) -> float:
+    """Test the first term, the mean residual so far. Lasting differences make it positive."""
+    p = scores.p_value(np.arange(len(scores.total)) == 0) / 2
+    return p if scores.total[0] > 0 else 1 - p
+
+
+def _levels(variable: Variable) -> tuple[float, ...]:
+    return (variable.levels or ())[1:_MOST_INDICATORS] if variable.coding.kind == "labels" else ()

@@ -39,6 +39,10 @@ def text_of(*findings: Finding) -> str:
     return " ".join(note.text for note in notes_of(findings))
 
 
+def p_text(p: float) -> str:
+    return "p < 0.001" if p < 0.001 else f"p = {p:.3f}"
+
+
 def warn_of(notes: Iterable[Note]) -> None:
     for note in notes:
         if note.failed:

@@ -12,11 +12,6 @@ class Wording:
     detail: str = ""
 
 
-_BLOCKS = (
-    " Collect more data, ask for fewer blocks, simplify the state, or use a reference within the "
-    'data, such as "pooled".'
-)
-
 WORDING = {
     "assumption": Wording(
         "assumption",
@@ -59,12 +54,12 @@ WORDING = {
     "no blocks": Wording(
         "optimal",
         "There is no estimate for {policies}. The {statistic:,} transitions cannot be cut into "
-        "two or more sound blocks, one to learn on and one to evaluate on." + _BLOCKS,
+        "two or more sound blocks, one to learn on and one to evaluate on. {remedy}",
     ),
     "unsound blocks": Wording(
         "optimal",
         "There is no estimate for {policies}. No cut gave sound blocks: of {count} blocks by "
-        "{by}, block {number} {flaw}." + _BLOCKS,
+        "{by}, block {number} {flaw}. {remedy}",
     ),
     "not converged": Wording(
         "learner",
@@ -82,22 +77,19 @@ WORDING = {
     "no support": Wording(
         "support",
         "Support: there is no estimate for {policies}, since the data cover under {least:.0%} of "
-        "the states and actions to come. Choose a policy nearer to what was done, use a coarser "
-        "state, or declare impossible actions with `available`.",
+        "the states and actions to come. {remedy}",
         " (support {statistic:.3f})",
     ),
     "support": Wording(
         "support",
         "Support: some states and actions to come have no data under {policies}. The actions "
-        "observed there stand in for them, which biases the value. Collect more data, or use a "
-        "coarser state.",
+        "observed there stand in for them, which biases the value. {remedy}",
         " (support {statistic:.3f})",
     ),
     "extrapolation": Wording(
         "extrapolation",
         "Extrapolation: the index is above {most:g} for {policies}, so the value rests on the "
-        "shape of the basis where there are few data. Choose a policy or a reference nearer to "
-        "the data, lower `gamma`, or take any clock out of the state.",
+        "shape of the basis where there are few data. {remedy}",
         " ({statistic:.1f})",
     ),
     "clock in the state": Wording(
@@ -108,9 +100,7 @@ WORDING = {
     ),
     "thin data": Wording(
         "thin data",
-        "Thin data: few observations carry {policies}, and the interval may be too short. Collect "
-        "more subjects or times, simplify the state, or give a fixed `reference` if the subjects "
-        "are few.",
+        "Thin data: few observations carry {policies}, and the interval may be too short. {remedy}",
         " (effective size {statistic:,.0f}, {df:,.0f} degrees of freedom)",
     ),
     "no variation": Wording(
@@ -121,8 +111,7 @@ WORDING = {
     "range": Wording(
         "range",
         "Range: the rewards allow values from {low:.4g} to {high:.4g}, which excludes {policies}. "
-        "Either the reference is far from the data, or the equation is nearly singular: use a "
-        "nearer reference or a smaller basis, and failing those a `ridge`.",
+        "Either the reference is far from the data, or the equation is nearly singular. {remedy}",
         " ({statistic:.4g})",
     ),
     "unsupported states": Wording(
@@ -140,8 +129,7 @@ WORDING = {
     "basis": Wording(
         "basis",
         "Basis: more knots and products move the value of {policies}, so the basis is too coarse "
-        "and the interval may miss. Raise `df`, add te() of the variables that act together, or "
-        "see rl.select_basis.",
+        "and the interval may miss. {remedy}",
         " (by {statistic:+.3g})",
     ),
     "smaller basis": Wording(
@@ -155,17 +143,62 @@ WORDING = {
         'assumes that the missing ones do not matter. With many variables, method="drl" and a '
         "tree-based regressor assume less.",
     ),
+    "boundary": Wording(
+        "basis",
+        "The data jump or bend where the rule switches, so its boundary was added to the basis of "
+        "{policies}.",
+        " (which moved by {statistic:+.3g})",
+    ),
     "subjects differ": Wording(
         "markov",
-        "Markov check: subjects differ in lasting ways that the state does not hold, under "
-        "{policies}. {remedy}",
-        " ({p})",
+        "Markov check: subjects differ in lasting ways that the state does not hold, which can "
+        "bias every value. Their effects were not absorbed, since {obstacle}. {remedy}",
+    ),
+    "subjects differ, harmless": Wording(
+        "markov",
+        "Subjects differ in lasting ways. Their effects were not absorbed, since {obstacle}; but "
+        "the standard errors are clustered, and allowing for each subject's past would move no "
+        "number by more than {statistic:.2f} of its standard error.",
+    ),
+    "short trajectories": Wording(
+        "markov",
+        "Absorbing: with {statistic:.1f} transitions for each subject, their effects cannot be "
+        "absorbed without a bias. {remedy}",
     ),
     "memory": Wording(
         "markov",
         "Markov check: the previous step predicts what the state does not, under {policies}, so "
-        "the value may be biased. {remedy}",
+        "the interval may miss. {remedy}",
         " ({p})",
+    ),
+    "memory, harmless": Wording(
+        "markov",
+        "The previous step predicts a little that the state does not, under {policies}. Adding it "
+        "would move no number by more than {move:.2f} of its standard error.",
+        " ({p})",
+    ),
+    "trend": Wording(
+        "time",
+        "Change over time: the process has a trend that the state does not hold, which can bias "
+        "every value. The effects of time were not absorbed, since {obstacle}. {remedy}",
+    ),
+    "trend, harmless": Wording(
+        "time",
+        "The process changes a little over time. Those effects were not absorbed, since "
+        "{obstacle}; but a trend would move no number by more than {statistic:.2f} of its "
+        "standard error.",
+    ),
+    "fading": Wording(
+        "time",
+        "Change over time: the action's effect grows or fades, under {policies}, so the values "
+        "blend the effects of all times. {remedy}",
+        " ({p})",
+    ),
+    "no switches": Wording(
+        "support",
+        "Support: subjects in the data switched actions {statistic} times, yet would do so often "
+        "under {policies}. The data cannot show what a switch does, and no argument can mend "
+        "that: compare the constant policies instead.",
     ),
     # The table.
     "reading": Wording("{check}", "{text}"),
@@ -173,7 +206,7 @@ WORDING = {
         "lost rows",
         "Lost rows: {rows} ({statistic:.1%}) had a missing value or a gap. Dropping them is valid "
         "only if, given the state and action, being observed is unrelated to the reward and the "
-        "next state. If it may be related, add its cause to the state, or fill the values in.",
+        "next state. {remedy}",
     ),
     "unusable endings": Wording(
         "endings",
@@ -186,6 +219,36 @@ WORDING = {
         "Endings: a row with no action follows {statistic:,} of the {marked} where `{column}` is "
         "true, and was taken as the first state of a new episode. If it is the state in which the "
         "process ended, remove it.",
+    ),
+    "loss by reward": Wording(
+        "lost rows",
+        "Lost rows: those that were dropped for lack of a next state have rewards {statistic:.3g} "
+        "{side} than their states and actions predict, so dropping them biases every value. "
+        "{remedy}",
+    ),
+    "repeated endings": Wording(
+        "endings",
+        "Endings: `{column}` stays true after an ending in {statistic:,} rows, and each was taken "
+        "as a new episode that ends at once. If `terminal` was carried forward, remove each "
+        "subject's rows after its first ending.",
+    ),
+    "unrewarded last rows": Wording(
+        "endings",
+        "Endings: {statistic:,} subjects leave after a row with an action and no reward, which is "
+        "dropped, while the {marked} where `{column}` is true are kept. If an ending in that last "
+        "step would have been recorded, this overstates the endings: give those rows the reward "
+        "that they earned. If it would not, make their action missing too.",
+    ),
+    "coded reward": Wording(
+        "outliers",
+        "Outliers: the reward `{reward}` takes the value {statistic:.10g}, far from all its "
+        "others. If that is a code for a missing value, make it missing; if it is real, rescale "
+        "the reward.",
+    ),
+    "merged blocks": Wording(
+        "optimal",
+        "Of the blocks given for {policies}, {statistic} could not be evaluated alone. Each was "
+        "joined to the next, or left out if it was the last.",
     ),
     "outliers": Wording(
         "outliers",

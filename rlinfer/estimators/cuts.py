@@ -14,6 +14,8 @@ from rlinfer.errors import RLInferError, counted
 
 _ENOUGH_SUBJECTS = 8
 _ENOUGH_CLUSTERS_IN_A_BLOCK = 5
+# Gives each id a key, by which the subjects are put in order.
+Order = Callable[[Array], Array]
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,17 +40,26 @@ class Cut:
         return add_up(sample.parts.collect(lambda part: np.bincount(label(part), minlength=count)))
 
 
+def random_order(sample: Sample, seed: int) -> Order:
+    """Shuffle the subjects by their ranks, or by a hash if their ids are too many to gather."""
+    rows = sample.gather()
+    if len(rows) < len(sample):
+        return partial(_hashed, seed)
+    ids = rows.ids[np.unique(rows.subject)]
+    return partial(_ranked, ids, np.random.default_rng(seed).permutation(len(ids)))
+
+
 def cuts_to_try(
-    sample: Sample, counts: list[int], shuffle: int | None = None, clustered: bool = False
+    sample: Sample, counts: list[int], order: Order = np.asarray, clustered: bool = False
 ) -> Iterator[Cut]:
     """Yield cuts into about equal blocks, for each of `counts`, the best kind first.
 
     A late block of time may hold nothing like the first states, so subjects are cut if there
-    are enough. They come in the order of their ids, or in the random order `shuffle`.
+    are enough. They come in the order of their ids unless another `order` is given.
     """
     subjects = sample.census.subjects
     least = _ENOUGH_CLUSTERS_IN_A_BLOCK if clustered else 1
-    by_subject = (_by_subject(sample, k, shuffle) for k in counts if subjects >= least * k)
+    by_subject = (_by_subject(sample, k, order) for k in counts if subjects >= least * k)
     by_time = (_by_time(sample, count) for count in counts)
     enough = subjects >= max(_ENOUGH_SUBJECTS, least * min(counts))
     found = False
@@ -61,19 +72,19 @@ def cuts_to_try(
             return
 
 
-def paper_cut(sample: Sample, subjects: int, times: int, shuffle: int | None = None) -> Cut:
+def paper_cut(sample: Sample, subjects: int, times: int, order: Order = np.asarray) -> Cut:
     """Cut into blocks of `subjects` by `times`, with subjects running fastest.
 
     Leftover subjects join the last group, and a block that ragged trajectories leave less than
     half full joins the one before it.
     """
     present = sample.parts.collect(lambda part: part.ids[np.unique(part.subject)])
-    keys = np.sort(_keys(np.concatenate(present), shuffle))
+    keys = np.sort(order(np.concatenate(present)))
     groups = max(len(keys) // subjects, 1)
     longest = max(sample.parts.collect(lambda part: int(part.position.max(initial=0)))) + 1
     periods = max(longest // times, 1)
     edges = keys[subjects::subjects][: groups - 1], times * np.arange(1, periods)
-    grid = Cut(partial(_grid_label, *edges, shuffle), groups * periods, "")
+    grid = Cut(partial(_grid_label, *edges, order), groups * periods, "")
     merged, held = np.zeros(grid.count, dtype=np.intp), 0
     half = min(subjects, len(keys)) * min(times, longest) / 2
     for block, size in enumerate(grid.sizes(sample)):
@@ -116,12 +127,12 @@ def folds_of(rows: Transitions, count: int, seed: int, by_subject: bool = False)
     return folds
 
 
-def _by_subject(sample: Sample, count: int, shuffle: int | None) -> Cut:
+def _by_subject(sample: Sample, count: int, order: Order) -> Cut:
     rows = sample.gather()
-    keys = _keys(rows.ids, shuffle)
-    order = np.argsort(keys, kind="stable")
-    edges = _even_edges(keys[order], np.bincount(rows.subject, minlength=len(keys))[order], count)
-    return Cut(partial(_subject_label, edges, shuffle), count, "subject")
+    keys = order(rows.ids)
+    at = np.argsort(keys, kind="stable")
+    edges = _even_edges(keys[at], np.bincount(rows.subject, minlength=len(keys))[at], count)
+    return Cut(partial(_subject_label, edges, order), count, "subject")
 
 
 def _by_time(sample: Sample, count: int) -> Cut:
@@ -138,18 +149,19 @@ def _even_edges(keys: Array, sizes: Ints, count: int) -> Array:
     return edges
 
 
-def _keys(ids: Array, shuffle: int | None) -> Array:
-    if shuffle is None:
-        return ids
-    keys: Array = pd.util.hash_array(hash_ids(ids) ^ np.uint64(shuffle))
-    return keys
+def _ranked(ids: Array, ranks: Ints, some: Array) -> Array:
+    return np.asarray(ranks[np.searchsorted(ids, some).clip(max=len(ids) - 1)])
 
 
-def _subject_label(edges: Array, shuffle: int | None, rows: Transitions) -> Ints:
+def _hashed(seed: int, ids: Array) -> Array:
+    return np.asarray(pd.util.hash_array(hash_ids(ids) ^ np.uint64(seed)))
+
+
+def _subject_label(edges: Array, order: Order, rows: Transitions) -> Ints:
     if not len(rows):
         return rows.subject
     first = rows.subject[0]
-    keys = _keys(rows.ids[first : rows.subject[-1] + 1], shuffle)
+    keys = order(rows.ids[first : rows.subject[-1] + 1])
     labels: Ints = np.searchsorted(edges, keys, side="right")[rows.subject - first]
     return labels
 
@@ -158,8 +170,8 @@ def _time_label(edges: Array, rows: Transitions) -> Ints:
     return np.searchsorted(edges, rows.position, side="right")
 
 
-def _grid_label(subjects: Array, times: Array, shuffle: int | None, rows: Transitions) -> Ints:
-    return _subject_label(subjects, shuffle, rows) + (len(subjects) + 1) * _time_label(times, rows)
+def _grid_label(subjects: Array, times: Array, order: Order, rows: Transitions) -> Ints:
+    return _subject_label(subjects, order, rows) + (len(subjects) + 1) * _time_label(times, rows)
 
 
 def _column_label(key: Input, values: Array, rows: Transitions) -> Ints:

@@ -53,12 +53,16 @@ class Moments:
 class Equation:
     """`ridge` adds Nλ·Cov(ξ) to S, which leaves the constant alone where λI would not."""
 
+    # Whether any effects are absorbed, and whether the subjects' are among them.
+    has_effects = by_subject = False
+
     def __init__(
         self, features: Features, moments: Moments, ridge: float, imputation: Imputation | None
     ) -> None:
         if imputation is not None:
             moments = replace(moments, A=moments.A + imputation.A)
         self.features, self.moments, self.imputation = features, moments, imputation
+        self.ridge = ridge
         self.exposure = None if imputation is None else imputation.exposure
         self.Pi, self.Pi_supported = features.Pi(moments.ones / moments.weight), features.Pi(None)
         self.G, self.C, self.b = moments.G, Cross(moments.A, self.Pi), moments.b
@@ -101,6 +105,20 @@ class Equation:
 
     def leverage(self, S: System, chunk: Transitions) -> Floats:
         return chunk.weight * self.features.leverage(S, chunk)
+
+    def net(self, chunk: Transitions, e: Floats, beta: Floats, reward: int) -> Floats:
+        """Take the absorbed effects out of the errors."""
+        return e
+
+    def lasting(self, chunk: Transitions, e: Floats, beta: Floats, reward: int) -> Floats:
+        return np.zeros(len(chunk))
+
+    def shared(self, chunk: Transitions, d: Floats, lasting: Floats) -> Floats | None:
+        """Return the influence that the `lasting` effects have, as a sample from a population."""
+        return None
+
+    def effects_leverage(self, chunk: Transitions) -> Floats | float:
+        return 0.0
 
     def loadings(self, states: States, action: int | None = None) -> Loadings:
         """Return U(x) for each state, or ξ(x, `action`)."""

@@ -19,13 +19,17 @@ Selector = Callable[[Transitions], Bools]
 class Contribution:
     """Each transition's `influence` ψ and `weight` w, with a column for each estimate.
 
-    `residual` is there if ψ is the one product w·e. The leverage is computed only on demand.
+    `residual` is there if ψ is the one product w·e. The leverages, of the basis and of any
+    absorbed effects, are computed only on demand. `shared` is a further influence, which belongs
+    to the row's subject as a whole.
     """
 
     influence: Floats
     weight: Floats
     residual: Floats | None = None
     leverage: Callable[[], Floats | float] = float
+    effects_leverage: Callable[[], Floats | float] = float
+    shared: Floats | None = None
 
 
 class Source(Protocol):
@@ -109,6 +113,11 @@ class Estimate:
     def versions(self) -> Sequence["Estimate"]:
         """Itself, once for each random ordering of the data that it was repeated on."""
         return [self] * bool(self.summands)
+
+    @property
+    def solutions(self) -> list[tuple[float, Any]]:
+        """For the sieve's estimates: each summand's scale and solution."""
+        return [(item.scale, item.source.solution) for item in self.summands]
 
     def deviations(self, starts: States) -> Floats:
         each = (item.scale * item.source.deviations(starts) for item in self.summands)

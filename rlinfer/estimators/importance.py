@@ -15,7 +15,8 @@ from rlinfer.estimators.estimand import Estimand
 from rlinfer.estimators.estimate import Estimate
 from rlinfer.estimators.methods import Call
 from rlinfer.estimators.propensities import checked, estimated
-from rlinfer.estimators.sandwich import Clustered, Joint
+from rlinfer.estimators.sandwich import Clustered
+from rlinfer.estimators.variance import Joint
 from rlinfer.finding import Finding
 from rlinfer.learners.regressions import check_regressor
 

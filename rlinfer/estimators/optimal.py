@@ -32,6 +32,9 @@ class Optimal:
         the block itself as in the paper.
     orderings : int
         Above 1, repeat over random orders of the subjects and report medians.
+    order : {"random", "ids"}
+        The order in which subjects fill the blocks. The ids' order is unsafe if they follow sites
+        or enrolment, since the blocks are then not alike.
 
     Examples
     --------
@@ -46,11 +49,15 @@ class Optimal:
     blocks: int | tuple[int, int] | Hashable | None = None
     weights: str = "past"
     orderings: int = 1
+    order: str = "random"
 
     def __post_init__(self) -> None:
         as_learner(self.learner)
         object.__setattr__(self, "weights", one_of("weights", self.weights, ("past", "block")))
         whole_number("orderings", self.orderings, 1, 100)
+        object.__setattr__(self, "order", one_of("order", self.order, ("random", "ids")))
+        if self.order == "ids" and self.orderings > 1:
+            raise RLInferError('Several `orderings` are random ones. Leave order="ids" out.')
         if isinstance(self.blocks, tuple | list):
             if len(self.blocks) != 2:
                 raise RLInferError(f"`blocks` must be (n_min, T_min), not {shown(self.blocks)}.")

@@ -11,8 +11,9 @@ from rlinfer.design.table.states import CHUNK
 from rlinfer.estimators.covariance import ROUNDING, satterthwaite
 from rlinfer.estimators.equation import Loadings
 from rlinfer.estimators.estimate import Summand
-from rlinfer.estimators.sandwich import Sandwich, Spread, spread_of
+from rlinfer.estimators.sandwich import Sandwich
 from rlinfer.estimators.sieve import Solution
+from rlinfer.estimators.variance import Spread, spread_of
 
 _BATCH = 512
 _PROBES = 128

@@ -31,6 +31,10 @@ class Reference:
     def is_initial(self) -> bool:
         return self.select is _starts
 
+    @property
+    def is_pooled(self) -> bool:
+        return self.select is _observed
+
     def total(self, function: Callable[[States], Sums]) -> Sums:
         """Add up what `function` gives for each chunk of the states."""
         return add_up(self.parts.collect(partial(_total, function, self.select)))

@@ -10,18 +10,25 @@ import numpy as np
 
 from rlinfer.arrays import Floats
 from rlinfer.design import Basis, Cells, Input, Sample
-from rlinfer.estimators.cuts import Cut, column_cut, cuts_to_try, paper_cut
+from rlinfer.estimators.cuts import Cut, Order, column_cut, cuts_to_try, paper_cut, random_order
 from rlinfer.estimators.estimand import Estimand
 from rlinfer.estimators.estimate import Estimate, Selector
 from rlinfer.estimators.optimal import Optimal
-from rlinfer.estimators.sandwich import HC2, Joint, Sandwich
+from rlinfer.estimators.sandwich import HC2, Sandwich
 from rlinfer.estimators.sieve_estimator import SieveEstimator
+from rlinfer.estimators.variance import Joint
 from rlinfer.finding import Finding
 from rlinfer.learners import LearnedPolicy, Trainer
+from rlinfer.policies import Behavior
 
 MOST_BLOCKS = 4
 ROWS_FOR_A_BLOCK = 700
 LEAST_ROWS_IN_A_BLOCK = 100
+# The past's σ is held within this factor of the block's own, so that a block with four times
+# another's standard error never outweighs it. Ordinary noise does not reach that far.
+_MOST_MISJUDGED = 1.9
+# Appendix B.2.2 needs a floor under σ that falls more slowly than N^(−1/6).
+_FLOOR_RATE = -1 / 7
 
 
 @dataclass(frozen=True)
@@ -36,14 +43,16 @@ class Block:
     converged: bool
     found: Joint
     sigma: float
+    level: Estimate | None
 
 
 @dataclass(frozen=True)
 class Ordering:
-    """The sound blocks of one cut."""
+    """The sound blocks of one cut. If they have a `level`, each is moved to the whole sample's."""
 
     cut: Cut
     blocks: Sequence[Block]
+    level: Estimate | None = None
 
     @property
     def shares(self) -> Floats:
@@ -57,7 +66,12 @@ class Ordering:
     @property
     def estimate(self) -> Estimate:
         placed = [b.found.estimates[0].on(b.rows, b.subjects) for b in self.blocks]
-        return _weighted_sum(placed, self.shares)
+        total = _weighted_sum(placed, self.shares)
+        if self.level is None:
+            return total
+        levels = [b.level.on(b.rows, b.subjects) for b in self.blocks if b.level is not None]
+        moved = total + self.level - _weighted_sum(levels, self.shares)
+        return replace(total, value=moved.value, summands=moved.summands)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -95,6 +109,12 @@ class BlockEvaluator:
         sandwich = HC2() if self.sandwich.is_clustered else self.sandwich
         return Joint.of(self.sieve.estimate(sample, estimands, basis), sample, sandwich)
 
+    def level(self, sample: Sample, estimand: Estimand) -> Estimate | None:
+        """Where subjects differ, so do blocks of them. The behavior's value says how much."""
+        if not self.sieve.absorption.subjects:
+            return None
+        return self.sieve.estimate(sample, [replace(estimand, policy=Behavior())])[0]
+
     def difference(
         self, sample: Sample, blocks: Mapping[Any, Estimand], other: Estimand, floor: float
     ) -> tuple[Estimate, float]:
@@ -106,7 +126,8 @@ class BlockEvaluator:
         found = [self(sample.where(rows), [own, other]) for (rows, _), own in blocks.items()]
         sizes = np.array([len(joint.sample) for joint in found])
         sigmas = np.array([joint.sigma((1.0, -1.0)) for joint in found])
-        floored = np.maximum(sigmas, floor)
+        scale = sample.gather().reward.std() / (1 - other.horizon.gamma)
+        floored = np.maximum(sigmas, max(floor, scale * len(sample) ** _FLOOR_RATE))
         shares = sizes / floored / (sizes / floored).sum()
         differences = [
             sub(*joint.estimates).on(*at) for joint, at in zip(found, blocks, strict=True)
@@ -133,14 +154,18 @@ class SAVE:
         draws = np.random.default_rng(self.trainer.seed).integers(2**63, size=repeats).tolist()
         orderings: list[Ordering] = []
         findings = [Finding("learned", name, failed=False)]
-        for shuffle in draws if repeats > 1 else [None]:
-            found = self._first_sound(sample, estimand, shuffle)
+        level = self.evaluate.level(sample, estimand)
+        for seed in draws:
+            order = np.asarray if self.options.order == "ids" else random_order(sample, seed)
+            found = self._first_sound(sample, estimand, order)
             if isinstance(found, Finding):
                 orderings, findings = [], [found]
                 break
-            orderings.append(found)
+            orderings.append(replace(found, level=level))
             if not found.cut.by_subjects:
                 break
+        if orderings and (merged := orderings[0].cut.count - 1 - len(orderings[0].blocks)):
+            findings.append(Finding("merged blocks", name, merged, failed=False))
         final = self.trainer.train(sample)
         if not (final.converged and all(b.converged for each in orderings for b in each.blocks)):
             findings.append(Finding("not converged", name))
@@ -152,46 +177,57 @@ class SAVE:
             learner=self.trainer.title,
         )
 
-    def _cuts(self, sample: Sample, shuffle: int | None) -> Iterator[Cut]:
+    def _cuts(self, sample: Sample, order: Order) -> Iterator[Cut]:
         blocks, clustered = self.options.blocks, self.evaluate.sandwich.is_clustered
         if isinstance(blocks, tuple):
-            yield paper_cut(sample, blocks[0], blocks[1], shuffle)
+            yield paper_cut(sample, blocks[0], blocks[1], order)
         elif isinstance(blocks, int):
-            yield from cuts_to_try(sample, [blocks], shuffle, clustered)
+            yield from cuts_to_try(sample, [blocks], order, clustered)
         elif blocks is not None:
             yield column_cut(sample, Input(blocks))
         elif len(sample) >= 2 * LEAST_ROWS_IN_A_BLOCK:
             most = int(np.clip(len(sample) // ROWS_FOR_A_BLOCK, 2, MOST_BLOCKS))
-            yield from cuts_to_try(sample, list(range(most, 1, -1)), shuffle, clustered)
+            yield from cuts_to_try(sample, list(range(most, 1, -1)), order, clustered)
 
-    def _first_sound(
-        self, sample: Sample, estimand: Estimand, shuffle: int | None
-    ) -> Ordering | Finding:
+    def _first_sound(self, sample: Sample, estimand: Estimand, order: Order) -> Ordering | Finding:
         failure = Finding("no blocks", estimand.name, len(sample))
-        for cut in (cut for cut in self._cuts(sample, shuffle) if cut.count > 1):
-            blocks = []
-            for index in range(1, cut.count):
-                blocks.append(block := self._block(sample, estimand, cut, index))
+        for cut in (cut for cut in self._cuts(sample, order) if cut.count > 1):
+            blocks: list[Block] = []
+            first = 1
+            for last in range(1, cut.count):
+                block = self._block(sample, estimand, cut, first, last)
                 self.tick()
-                if flaw := self.flaw(block.found, estimand):
-                    facts = {"count": cut.count, "by": cut.by, "number": index + 1, "flaw": flaw}
-                    failure = Finding("unsound blocks", estimand.name, facts=facts)
+                if not (flaw := self.flaw(block.found, estimand)):
+                    blocks, first = [*blocks, block], last + 1
+                    continue
+                facts = {"count": cut.count, "by": cut.by, "number": last + 1, "flaw": flaw}
+                failure = Finding(
+                    "unsound blocks",
+                    estimand.name,
+                    facts=facts | {"asked": self.options.blocks is not None},
+                )
+                # Blocks from a column cannot be cut anew, but a small one can wait for the next.
+                if not isinstance(self.options.blocks, str):
+                    blocks = []
                     break
-            else:
+            if blocks:
                 return Ordering(cut, blocks)
         return failure
 
-    def _block(self, sample: Sample, estimand: Estimand, cut: Cut, index: int) -> Block:
-        """Evaluate one block. The learner is handed the earlier blocks alone."""
-        earlier, rows = sample.where(cut.rows(0, index - 1)), cut.rows(index, index)
-        trained = self.trainer.train(earlier)
+    def _block(self, sample: Sample, estimand: Estimand, cut: Cut, first: int, last: int) -> Block:
+        """Evaluate blocks `first` to `last` as one. The learner gets the earlier ones alone."""
+        earlier, rows = sample.where(cut.rows(0, first - 1)), cut.rows(first, last)
+        trained, own = self.trainer.train(earlier), sample.where(rows)
         fixed = replace(estimand, policy=trained.policy)
-        found = scale = self.evaluate(sample.where(rows), [fixed])
+        found = self.evaluate(own, [fixed])
+        sigma = found.sigma()
         if self.options.weights == "past":
-            scale = self.evaluate(trained.sample, [fixed], trained.basis)
-        subjects = found.sample.census.subjects if cut.by == "subject" else None
+            past = self.evaluate(trained.sample, [fixed], trained.basis).sigma()
+            sigma = float(np.clip(past, sigma / _MOST_MISJUDGED, sigma * _MOST_MISJUDGED))
+        subjects = own.census.subjects if cut.by == "subject" else None
+        level = self.evaluate.level(own, estimand)
         return Block(
-            index + 1, rows, subjects, fixed, len(earlier), trained.converged, found, scale.sigma()
+            last + 1, rows, subjects, fixed, len(earlier), trained.converged, found, sigma, level
         )
 
 

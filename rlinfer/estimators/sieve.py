@@ -5,7 +5,8 @@ transition's discount. An `Equation` has those, and their sums over the transiti
 
     G = Σ Zξᵀ        C = Σ Z·g·U(X′)ᵀ        b = Σ ZY
 
-The instrument Z is ξ times the transition's weight, and D = ξ − g·U(X′).
+The instrument Z is ξ times the transition's weight, and D = ξ − g·U(X′). Absorbing effects changes
+Z and takes them out of e. Imputing replaces an unseen U(X′), and adds to the influence.
 """
 
 from collections.abc import Sequence
@@ -32,11 +33,18 @@ class Solution:
         """Return V(x) = U(x)ᵀβ for each state."""
         return self.equation.U(states) @ self.beta
 
-    def residuals(self, chunk: Transitions) -> Floats:
-        """Return e = Y + g·V(X′) − Q(X, A) for each transition."""
+    def errors(self, chunk: Transitions) -> Floats:
+        """Return Y + g·V(X′) − Q(X, A) for each transition."""
         Y, D = chunk.rewards[:, self.reward], self.equation.D(chunk)
-        e: Floats = Y - D @ self.beta
-        return e
+        return chunk.remembered((self, "errors"), lambda: Y - D @ self.beta)
+
+    def residuals(self, chunk: Transitions) -> Floats:
+        """Return e: the errors, net of any absorbed effects."""
+        return self.equation.net(chunk, self.errors(chunk), self.beta, self.reward)
+
+    def lasting(self, chunk: Transitions) -> Floats:
+        """Return the absorbed effects, other than time's."""
+        return self.equation.lasting(chunk, self.errors(chunk), self.beta, self.reward)
 
     def leverage(self, chunk: Transitions) -> Floats:
         """Return h = DᵀS⁻¹Z for each transition."""
@@ -60,9 +68,18 @@ class Functional:
         return self.solution.equation.Z(chunk) @ self.d
 
     def contribution(self, chunk: Transitions) -> Contribution:
-        w, e = self.weights(chunk), self.solution.residuals(chunk)
-        psi = w * e[:, None] + self.solution.equation.imputing(chunk, self.d, self.solution.beta)
-        return Contribution(psi, w, e, partial(self.solution.leverage, chunk))
+        solution, equation = self.solution, self.solution.equation
+        w, e = self.weights(chunk), solution.residuals(chunk)
+        psi = w * e[:, None] + equation.imputing(chunk, self.d, solution.beta)
+        leverages = partial(solution.leverage, chunk), partial(equation.effects_leverage, chunk)
+        shared = (
+            equation.shared(chunk, self.d, solution.lasting(chunk)) if self.has_effects else None
+        )
+        return Contribution(psi, w, e, *leverages, shared)
+
+    @property
+    def has_effects(self) -> bool:
+        return self.solution.equation.has_effects
 
     def deviations(self, starts: States) -> Floats:
         return self.solution.values(starts) - self.value

@@ -1,16 +1,22 @@
 """The sieve as an `Estimator`: choosing the basis, and a smaller one where it is unstable."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
 
-from rlinfer.design import Discounted, Formula, Sample
+import numpy as np
+
+from rlinfer.arrays import Floats
+from rlinfer.design import Discounted, Formula, Sample, Transitions
 from rlinfer.design.basis import EXPONENT, Basis, Cells, build_basis
 from rlinfer.design.basis.sizing import describe, smaller_basis
-from rlinfer.estimators.equation import equations
+from rlinfer.estimators.absorption import Absorption
+from rlinfer.estimators.equation import Equation, equations
 from rlinfer.estimators.estimand import Estimand
 from rlinfer.estimators.estimate import Estimate, Fit
 from rlinfer.estimators.sieve import Solution, average
 from rlinfer.finding import Finding
+from rlinfer.policies import Policy
+from rlinfer.policies.base import Commonest
 
 # How each kind of horizon turns the moments into coefficients and weights.
 SOLUTIONS: dict[type, type[Solution]] = {Discounted: Solution}
@@ -21,9 +27,13 @@ class SieveEstimator:
     formula: Formula
     exponent: float = EXPONENT
     ridge: float = 0.0
+    absorption: Absorption = field(default_factory=Absorption)
 
     def basis(self, sample: Sample) -> Basis | Cells:
-        return sample.remembered(self, lambda: build_basis(self.formula, sample, self.exponent))
+        return sample.remembered(
+            (id(self.formula), self.exponent),
+            lambda: build_basis(self.formula, sample, self.exponent),
+        )
 
     def estimate(
         self, sample: Sample, estimands: Sequence[Estimand], basis: Basis | Cells | None = None
@@ -47,14 +57,44 @@ class SieveEstimator:
     ) -> dict[Estimand, Estimate]:
         """Make one pass over the transitions for all the estimands, and one over each reference."""
         policies = list(dict.fromkeys(key.policy for key in estimands))
-        of_policy = dict(zip(policies, equations(sample, basis, policies, self.ridge), strict=True))
         found: dict[Estimand, Estimate] = {}
-        for reference in dict.fromkeys(key.reference for key in estimands):
-            keys = [key for key in estimands if key.reference is reference]
-            solutions = [SOLUTIONS[type(k.horizon)](of_policy[k.policy], k.reward) for k in keys]
-            for key, estimate in zip(keys, average(solutions, reference), strict=True):
-                found[key] = replace(estimate, fits=(Fit(key, estimate, sample, basis),))
-        return found
+        for scale, each in self._equations(sample, policies, basis):
+            of_policy = dict(zip(policies, each, strict=True))
+            for reference in dict.fromkeys(key.reference for key in estimands):
+                keys = [key for key in estimands if key.reference is reference]
+                solved = [SOLUTIONS[type(k.horizon)](of_policy[k.policy], k.reward) for k in keys]
+                for key, part in zip(keys, average(solved, reference), strict=True):
+                    found[key] = found[key] + scale * part if key in found else scale * part
+        return {k: replace(found[k], fits=(Fit(k, found[k], sample, basis),)) for k in estimands}
+
+    def solutions(
+        self, sample: Sample, policy: Policy, basis: Basis | Cells
+    ) -> list[tuple[float, Solution]]:
+        """Return the solutions whose scaled sum is a policy's discounted Q-function."""
+        return [(scale, Solution(e)) for scale, (e,) in self._equations(sample, [policy], basis)]
+
+    def net_rewards(self, rows: Transitions, basis: Basis | Cells) -> Floats:
+        """Return the rewards less the absorbed effects, on which any learner may pool the rows.
+
+        Otherwise it would take a subject's lasting level for the work of the state, and chase it.
+        """
+        if not self.absorption:
+            return rows.reward
+        sample = Sample.of(rows)
+        solutions = self.solutions(sample, Commonest.of(sample), basis)
+        equation, beta = solutions[0][1].equation, sum(scale * s.beta for scale, s in solutions)
+
+        def net(chunk: Transitions) -> Floats:
+            explained = equation.D(chunk) @ beta
+            return explained + equation.net(chunk, chunk.reward - explained, np.asarray(beta), 0)
+
+        return np.concatenate([net(chunk) for chunk in rows.chunks()])
+
+    def _equations(
+        self, sample: Sample, policies: Sequence[Policy], basis: Basis | Cells
+    ) -> Iterator[tuple[float, Sequence[Equation]]]:
+        pooled = equations(sample, basis, policies, self.ridge, self.absorption.predictors)
+        return self.absorption.applied(sample, pooled)
 
 
 def _is_stable(estimand: Estimand, estimate: Estimate, sample: Sample) -> bool:
@@ -63,5 +103,5 @@ def _is_stable(estimand: Estimand, estimate: Estimate, sample: Sample) -> bool:
     One that is not marks a corner of the state whose few rows lead only to each other. S is
     then nearly singular, and a handful of rows can multiply the standard error.
     """
-    leverages = map(estimate.summands[0].source.solution.leverage, sample.gather().chunks())
+    leverages = map(estimate.solutions[0][1].leverage, sample.gather().chunks())
     return estimand.horizon.gamma == 0 or all(abs(h - 0.5).max() <= 1 for h in leverages)

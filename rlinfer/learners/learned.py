@@ -11,7 +11,7 @@ from rlinfer.design.formula.rewriting import Input
 from rlinfer.design.table.actions import Actions
 from rlinfer.design.table.sample import Sample
 from rlinfer.design.table.states import States, StateSpace
-from rlinfer.design.table.transitions import Transitions
+from rlinfer.design.table.transitions import Transitions, hash_ids
 from rlinfer.errors import RLInferError
 from rlinfer.learners.q_function import Greedy
 from rlinfer.policies import Policy, Reader
@@ -25,28 +25,41 @@ class Fingerprint:
 
     places: Array
     events: Array
+    telling: Array
 
     @classmethod
     def of(cls, rows: Transitions) -> "Fingerprint":
-        places = rows.hashes()
+        places = _places(rows)
         kept = np.argsort(places)[:_REMEMBERED_ROWS]
-        return cls(places[kept], _events(rows)[kept])
+        # If no run of three events recurs, each identifies its row even under another id.
+        runs = _runs(rows)[kept]
+        is_telling = len(np.unique(runs)) == len(runs) >= 100
+        return cls(places[kept], _events(rows)[kept], runs if is_telling else runs[:0])
 
     def occurs_in(self, sample: Sample) -> bool:
         """Whether `sample` repeats the training rows, beyond what chance would give."""
 
         def matches(chunk: Transitions) -> Array:
-            places, events = chunk.hashes(), _events(chunk)
+            places, events = _places(chunk), _events(chunk)
             at = np.searchsorted(self.places, places).clip(max=len(self.places) - 1)
             same_place = self.places[at] == places
             same_event = same_place & (self.events[at] == events)
-            return np.array([same_place.sum(), same_event.sum(), np.isin(events, telling).sum()])
+            return np.array(
+                [same_place.sum(), same_event.sum(), np.isin(_runs(chunk), self.telling).sum()]
+            )
 
-        # A continuous reward identifies its row even if the ids were renamed.
-        events, counts = np.unique(self.events, return_counts=True)
-        telling = events if counts.max() == 1 and len(events) >= 100 else events[:0]
         placed, repeated, recognised = sample.total(matches)
         return bool((placed >= 20 and repeated >= 0.995 * placed) or recognised >= 50)
+
+
+def _places(rows: Transitions) -> Array:
+    return np.asarray(hash_ids(rows.ids)[rows.subject] + pd.util.hash_array(rows.when + 0.5) // 3)
+
+
+def _runs(rows: Transitions) -> Array:
+    """Hash each event with the two rows before it."""
+    events = _events(rows)
+    return np.asarray(events + 3 * np.roll(events, 1) + 7 * np.roll(events, 2))
 
 
 def _events(rows: Transitions) -> Array:

@@ -1,12 +1,13 @@
 """From a sample to a policy, with whichever learner the user chose."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 import pandas as pd
 
+from rlinfer.arrays import Floats
 from rlinfer.design.basis import Basis, Cells, build_basis
 from rlinfer.design.horizons import Horizon
 from rlinfer.design.table.build import Design
@@ -103,11 +104,14 @@ class Trained:
 
 @dataclass(frozen=True)
 class Trainer:
+    """`net_rewards` takes any absorbed effects out of the rewards."""
+
     learner: Any
     design: Design
     reader: Reader
     horizon: Horizon
     seed: int
+    net_rewards: Callable[[Transitions, Basis | Cells], Floats]
 
     @property
     def title(self) -> str:
@@ -120,8 +124,9 @@ class Trainer:
         """Learn from `sample` alone: knots, levels and the basis's size as well as Q."""
         sample = self.horizon.discounting(Sample.of(sample.gather(MOST_ROWS)))
         rows, basis = sample.gather(MOST_ROWS), build_basis(self.design.formula, sample, _EXPONENT)
+        net = replace(rows, reward=self.net_rewards(rows, basis))
         found = self._learner.learn(
-            with_donors(rows, self.seed), basis, self.horizon.gamma, self.seed
+            with_donors(net, self.seed), basis, self.horizon.gamma, self.seed
         )
         if isinstance(found, QFunction):
             return Trained(Greedy(OPTIMAL, sample.space, found), found.converged, sample, basis)

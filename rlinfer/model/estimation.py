@@ -1,30 +1,33 @@
 """One fit: run the estimators and the checks, and hand over to the results."""
 
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from rlinfer.design import Design
-from rlinfer.diagnostics.adequacy import Evidence, adequacy_findings, gather_evidence
+from rlinfer.diagnostics.adequacy import Evidence, basis_findings, gather_evidence
+from rlinfer.diagnostics.advice import Adviser
+from rlinfer.diagnostics.boundary import WithBoundaries
 from rlinfer.diagnostics.clocks import clock_findings
-from rlinfer.diagnostics.data import data_findings
+from rlinfer.diagnostics.data import data_findings, switching_findings
+from rlinfer.diagnostics.dependence import dependence_findings
 from rlinfer.diagnostics.health import Health, flaw_of
+from rlinfer.diagnostics.losses import loss_findings
 from rlinfer.diagnostics.notes import notes_of, text_of
 from rlinfer.errors import RLInferError
 from rlinfer.estimators.estimand import Estimand
 from rlinfer.estimators.estimate import Estimate, Estimator
 from rlinfer.estimators.methods import Call
 from rlinfer.estimators.reference import read_reference
-from rlinfer.estimators.sandwich import Joint
 from rlinfer.estimators.save import MOST_BLOCKS, SAVE, BlockEvaluator, Learned
-from rlinfer.estimators.sieve_estimator import SieveEstimator
+from rlinfer.estimators.variance import Joint
 from rlinfer.finding import Finding
 from rlinfer.learners import Trainer
 from rlinfer.learners.training import as_learner
 from rlinfer.model.facts import Scope, blocks_table, diagnostics_table, header
 from rlinfer.model.options import Options
+from rlinfer.model.remedies import Remedies
 from rlinfer.model.request import Request
 from rlinfer.policies import Behavior, Reader
 from rlinfer.progress import progress_bar
@@ -35,19 +38,17 @@ from rlinfer.results.value_functions import ValueFunctions
 
 
 def estimate(
-    design: Design, request: Request, reader: Reader, options: Options, scope: Scope | None = None
+    design: Design,
+    request: Request,
+    reader: Reader,
+    options: Options,
+    remedies: Remedies,
+    scope: Scope,
 ) -> ValueResults:
-    """`scope` is given if the design is only a part of the user's table."""
-    sample = options.horizon.discounting(design.sample)
-    design = replace(design, sample=sample, parts=sample.parts)  # type: ignore[arg-type]
-    if options.sandwich.is_clustered and sample.census.subjects < 2:
-        raise RLInferError(
-            f"Clustering by subject, as IPW and AIPW also do, needs at least 2 subjects, and "
-            f'`{design.formula.id}` has 1. Use the sieve with cov_type="HC2".'
-        )
+    """Fit a design that the `remedies` have prepared."""
     steps = 3 + sum(item.orderings * (MOST_BLOCKS - 1) for item in request.learned.values())
     with progress_bar(options.progress, "Fitting", steps, "step") as bar:
-        return _Analysis(design, request, reader, options, bar.update).run(scope or Scope())
+        return _Analysis(design, request, reader, options, remedies, bar.update).run(scope)
 
 
 class _Analysis:
@@ -57,13 +58,14 @@ class _Analysis:
         request: Request,
         reader: Reader,
         options: Options,
+        remedies: Remedies,
         tick: Callable[[], Any],
     ) -> None:
         self.design, self.request, self.options, self.tick = design, request, options, tick
         self.sample, self.reader = design.sample, reader
         self.reference = read_reference(options.reference, design, request.policy_inputs)
-        self.sieve = SieveEstimator(design.formula, options.exponent, options.ridge)
-        self.evaluate = BlockEvaluator(self.sieve, options.sandwich)
+        self.remedies, self.sieve, self.sandwich = remedies, remedies.sieve, remedies.sandwich
+        self.evaluate = BlockEvaluator(self.sieve, self.sandwich)
         self.estimands = {
             name: Estimand(name, policy, options.horizon, self.reference)
             for name, policy in request.policies.items()
@@ -71,12 +73,15 @@ class _Analysis:
 
     def run(self, scope: Scope) -> ValueResults:
         design, options, basis = self.design, self.options, self.sieve.basis(self.sample)
+        self.advised = Adviser(
+            design, self.reference, self.sieve, options.horizon.gamma, scope.table
+        )
         estimates = self._estimates()
         self.tick()
         inference, healths = self._jointly(estimates)
         self.tick()
         sound = {n: estimates[n] for n, h in healths.items() if h.is_supported and h.has_variation}
-        clustered = options.sandwich.is_clustered
+        clustered = self.sandwich.is_clustered
         evidence = gather_evidence(
             sound if options.checks else {}, self.sample, self.sieve, clustered
         )
@@ -85,17 +90,21 @@ class _Analysis:
         behaviors = (
             n for n, policy in self.request.policies.items() if isinstance(policy, Behavior)
         )
+        findings = list(map(self.advised, self._findings(estimates, healths, evidence, inference)))
+        mended = [str(item.policy) for item in findings if item.cause == "boundary"]
         record = Record(
             inference=inference,
             formula=design.formula.text,
             reward=design.formula.reward.text,
             gamma=options.horizon.gamma,
-            cov_type=options.sandwich.name,
+            cov_type=self.sandwich.name,
             nobs=len(self.sample),
             subjects=self.sample.census.subjects,
             baseline=next(behaviors, None),
-            facts=header(design, basis, self.reference, options, learned, scope),
-            notes=notes_of(self._findings(estimates, healths, evidence)),
+            facts=header(
+                design, basis, self.reference, options, self.remedies, learned, scope, mended
+            ),
+            notes=notes_of(findings),
             diagnostics=diagnostics_table(list(estimates), healths, evidence),
             blocks=blocks_table(learned),
         )
@@ -106,13 +115,21 @@ class _Analysis:
         """Give each estimator all of its estimands at once, so that they share its passes."""
         design, options = self.design, self.options
         call = Call(design, self.reader, self.sieve, options.seed)
-        method = self.sieve if options.method is None else options.method._within(call)
+        sieve = WithBoundaries(self.sieve)
+        method = sieve if options.method is None else options.method._within(call)
         work: dict[int, tuple[Estimator, list[Estimand]]] = {}
         for name, estimand in self.estimands.items():
-            estimator: Estimator = method if estimand.policy.is_stated else self.sieve
+            estimator: Estimator = method if estimand.policy.is_stated else sieve
             if optimal := self.request.learned.get(name):
                 learner = as_learner(optimal.learner)
-                trainer = Trainer(learner, design, self.reader, options.horizon, options.seed)
+                trainer = Trainer(
+                    learner,
+                    design,
+                    self.reader,
+                    options.horizon,
+                    options.seed,
+                    self.sieve.net_rewards,
+                )
                 estimator = SAVE(optimal, trainer, self.evaluate, flaw_of, self.tick)
             work.setdefault(id(estimator), (estimator, []))[1].append(estimand)
         found: dict[Estimand, Estimate] = {}
@@ -125,9 +142,9 @@ class _Analysis:
         versions = {name: estimate.versions for name, estimate in estimates.items()}
         flat = [version for each in versions.values() for version in each]
         if not flat:
-            raise RLInferError(text_of(next(iter(estimates.values())).findings[0]))
+            raise RLInferError(text_of(self.advised(next(iter(estimates.values())).findings[0])))
         references = [self.estimands[name].reference for name in versions for _ in versions[name]]
-        joint = Joint.of(flat, self.sample, self.options.sandwich, references)
+        joint = Joint.of(flat, self.sample, self.sandwich, references)
         orderings = max(map(len, versions.values()))
         columns, healths, first = np.full((orderings, len(versions)), -1), {}, 0
         for position, (name, each) in enumerate(versions.items()):
@@ -136,7 +153,7 @@ class _Analysis:
                 if health.is_supported:
                     columns[:, position] = first + np.arange(orderings) % len(each)
                 elif len(versions) == 1:
-                    raise RLInferError(text_of(*health.findings(name)))
+                    raise RLInferError(text_of(*map(self.advised, health.findings(name))))
                 first += len(each)
         values = np.array([version.value for version in flat])
         return Inference(tuple(versions), columns, values, joint.covariance), healths
@@ -146,6 +163,7 @@ class _Analysis:
         estimates: Mapping[str, Estimate],
         healths: Mapping[str, Health],
         evidence: Mapping[str, Evidence],
+        inference: Inference,
     ) -> Iterator[Finding]:
         options, policies = self.options, self.request.policies.values()
         yield Finding("assumption", failed=False)
@@ -153,7 +171,20 @@ class _Analysis:
         for name, health in healths.items():
             yield from health.findings(name)
         std_errors = {name: health.std_error for name, health in healths.items()}
-        yield from adequacy_findings(evidence, std_errors, options.sandwich.is_clustered)
+        yield from basis_findings(evidence, std_errors)
+        yield from self.remedies.findings
+        obstacles = self.remedies.obstacles
+        yield from dependence_findings(
+            evidence, inference.reported_errors(), self.sieve.absorption, obstacles, self.sandwich
+        )
+        yield from loss_findings(
+            self.design, self.sieve, options.horizon.gamma, min(std_errors.values())
+        )
+        rules = {
+            n: item.policy._policy if isinstance(item, Learned) else self.estimands[n].policy
+            for n, item in estimates.items()
+        }
+        yield from switching_findings(self.sample, rules)
         yield from clock_findings(self.sample, self.reference, options.horizon.gamma)
         yield from data_findings(self.design, self.sieve.basis(self.sample), self.reference)
         for estimate in estimates.values():

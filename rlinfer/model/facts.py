@@ -15,6 +15,7 @@ from rlinfer.errors import counted
 from rlinfer.estimators.reference import Reference
 from rlinfer.estimators.save import Learned
 from rlinfer.model.options import Options
+from rlinfer.model.remedies import Remedies
 
 _BLOCK_COLUMNS = [
     *("policy", "ordering", "block", "trained_on", "nobs", "subjects", "estimate", "std_error"),
@@ -24,10 +25,14 @@ _BLOCK_COLUMNS = [
 
 @dataclass(frozen=True)
 class Scope:
-    """For a fit to a part of the table: what follows its counts, and how the table was cut."""
+    """For a fit to a part of the table: what follows its counts, and how the table was cut.
+
+    `table` is the user's own, in which advice may look for a column to name.
+    """
 
     remark: str = ""
     transitions: str = ""
+    table: Any = None
 
 
 def header(
@@ -35,8 +40,10 @@ def header(
     basis: Basis | Cells,
     reference: Reference,
     options: Options,
+    remedies: Remedies,
     learned: Mapping[str, Learned],
     scope: Scope,
+    mended: Sequence[str],
 ) -> list[tuple[str, str]]:
     formula, space, census = design.formula, design.space, design.sample.census
     counts = [
@@ -52,6 +59,8 @@ def header(
     later = f", {counted(design.start_lag, 'row')} later because of lag()" * (
         design.start_lag > 0 and reference.is_initial
     )
+    ridge = f"; ridge {options.ridge:g}" * (options.ridge > 0)
+    boundaries = "".join(f"; and for {name}, its own boundary" for name in mended)
     facts = [
         ("Formula", formula.text),
         (
@@ -65,15 +74,20 @@ def header(
         ("Clock", design.clock.description),
         ("State", ", ".join(variable.name for variable in space.variables.values()) or "none"),
         ("Actions", actions + scope.remark),
-        ("Basis", describe(basis) + f"; ridge {options.ridge:g}" * (options.ridge > 0)),
+        ("Basis", describe(basis) + ridge + boundaries),
     ]
+    if remedies.absorbed:
+        facts.append(("Absorbed", remedies.absorbed))
     if options.method is not None:
         facts.append(("Method", f"{options.method.description}, for the fixed policies"))
     facts += [
         ("Learner", f"{name}: " * (len(learned) > 1) + item.description)
         for name, item in learned.items()
     ]
-    return [*facts, ("Covariance", f"{options.sandwich.description}; t intervals")]
+    return [
+        *facts,
+        ("Covariance", f"{remedies.sandwich.description}{remedies.why_clustered}; t intervals"),
+    ]
 
 
 def diagnostics_table(

@@ -1,59 +1,89 @@
 """The checked settings of one fit."""
 
 import math
+from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import Any
 
-from rlinfer.arguments import number_in, one_of, whole_number
-from rlinfer.design import Discounted, Horizon
+from rlinfer.arguments import as_list, number_in, one_of, whole_number
+from rlinfer.design import Discounted, Formula, Horizon
+from rlinfer.design.basis import EXPONENT
+from rlinfer.design.formula.names import Names
 from rlinfer.errors import RLInferError, shown
 from rlinfer.estimators.drl import DRL
 from rlinfer.estimators.estimate import Estimator
 from rlinfer.estimators.importance import AIPW, IPW
 from rlinfer.estimators.methods import Method, UsersMethod
-from rlinfer.estimators.sandwich import SANDWICHES, Sandwich
+from rlinfer.estimators.sandwich import SANDWICHES
 from rlinfer.progress import Progress
 
 
 @dataclass(frozen=True)
 class Options:
+    """`absorb` is None if that is left to the tests, and else the columns that were named."""
+
     horizon: Horizon
     reference: Any
-    sandwich: Sandwich
+    cov_type: str
     ridge: float
     method: Method | None
     checks: bool
     exponent: float
     seed: int
     progress: Progress
+    absorb: tuple[Hashable, ...] | None
+    jackknife: bool
+    cluster: Hashable | None
 
     @classmethod
     def read(
         cls,
+        names: Names,
+        *,
         gamma: float,
-        reference: Any,
-        cov_type: str,
-        ridge: float,
-        method: Any,
-        checks: bool,
-        exponent: float,
         seed: int,
-        progress: Progress,
+        absorb: Any,
+        jackknife: bool,
+        reference: Any = "initial",
+        cov_type: str = "auto",
+        ridge: float = 0.0,
+        method: Any = "sieve",
+        checks: bool = True,
+        basis_exponent: float = EXPONENT,
+        progress: Progress = False,
+        cluster: Hashable | None = None,
     ) -> "Options":
-        if checks not in (True, False):
-            raise RLInferError(f"`checks` must be True or False, not {shown(checks)}.")
-        method, cov_type = as_method(method), one_of("cov_type", cov_type, SANDWICHES)
+        for name, flag in (("checks", checks), ("jackknife", jackknife)):
+            if flag not in (True, False):
+                raise RLInferError(f"`{name}` must be True or False, not {shown(flag)}.")
+        method, cov_type = as_method(method), one_of("cov_type", cov_type, ["auto", *SANDWICHES])
+        if cluster is not None and cov_type not in ("auto", "cluster"):
+            raise RLInferError(
+                f'`cluster` contradicts cov_type="{cov_type}". Leave one of them out.'
+            )
+        automatic = isinstance(absorb, str) and absorb == "auto"
+        columns = [] if automatic or absorb is None else as_list(absorb)
         return cls(
             horizon=Discounted(gamma),
             reference=reference,
-            sandwich=SANDWICHES["cluster" if method and method._needs_clustering else cov_type],
+            cov_type="cluster" if method and method._needs_clustering else cov_type,
             ridge=number_in("ridge", ridge, 0, math.inf, "[)"),
             method=method,
             checks=checks,
-            exponent=number_in("basis_exponent", exponent, 0, 1),
+            exponent=number_in("basis_exponent", basis_exponent, 0, 1),
             seed=whole_number("seed", seed, 0),
             progress=progress,
+            absorb=None
+            if automatic
+            else tuple(dict.fromkeys(names.find(c, "`absorb`") for c in columns)),
+            jackknife=jackknife,
+            cluster=None if cluster is None else names.find(cluster, "`cluster`"),
         )
+
+    def grouping_columns(self, formula: Formula) -> list[Hashable]:
+        """Return the columns to absorb or cluster by that must travel with the states."""
+        absorbed = (column for column in self.absorb or () if column != formula.time)
+        return [column for column in (*absorbed, self.cluster) if column not in (None, formula.id)]
 
 
 def as_method(method: Any) -> Method | None:

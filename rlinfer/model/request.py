@@ -46,9 +46,6 @@ class Request:
         blocks = [item.blocks for item in self.learned.values() if isinstance(item.blocks, str)]
         return [*blocks, *(self.propensity.columns if self.propensity else ())]
 
-    def needs_rebuilding(self, design: Design) -> bool:
-        return bool(self.reserved) or not design.space.codings.keys() >= set(self.inputs)
-
     def settled(self, design: Design) -> "Request":
         """Check the policies against the data, and note what is doubtful about them."""
         probe = design.sample.gather().states.probe()

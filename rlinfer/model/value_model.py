@@ -6,8 +6,7 @@ from typing import Any
 
 import pandas as pd
 
-from rlinfer.arguments import whole_number
-from rlinfer.design import Discounted
+from rlinfer.design import Input
 from rlinfer.design.basis import EXPONENT
 from rlinfer.design.formula.expression import caller_variables
 from rlinfer.design.formula.names import Names
@@ -19,7 +18,9 @@ from rlinfer.errors import warn
 from rlinfer.learners import LearnedPolicy, Trainer
 from rlinfer.learners.training import NOT_CONVERGED, as_learner
 from rlinfer.model.estimation import estimate
+from rlinfer.model.facts import Scope
 from rlinfer.model.options import Options
+from rlinfer.model.remedies import Remedies, choose_remedies
 from rlinfer.model.request import read_request
 from rlinfer.policies import Reader
 from rlinfer.progress import Progress
@@ -81,34 +82,64 @@ class ValueModel:
         *,
         gamma: float = 0.5,
         reference: Any = "initial",
-        cov_type: str = "HC2",
+        cov_type: str = "auto",
         ridge: float = 0.0,
         method: Any = "sieve",
         checks: bool = True,
         basis_exponent: float = EXPONENT,
         seed: int = 0,
         progress: Progress = "auto",
+        absorb: Any = "auto",
+        jackknife: bool = True,
+        cluster: Hashable | None = None,
     ) -> ValueResults:
         """Estimate the values of policies. The arguments are those of `rlinfer.fit`."""
         options = Options.read(
-            gamma, reference, cov_type, ridge, method, checks, basis_exponent, seed, progress
+            self._names(),
+            gamma=gamma,
+            reference=reference,
+            cov_type=cov_type,
+            ridge=ridge,
+            method=method,
+            checks=checks,
+            basis_exponent=basis_exponent,
+            seed=seed,
+            progress=progress,
+            absorb=absorb,
+            jackknife=jackknife,
+            cluster=cluster,
         )
-        design = self._design
         reader = self._reader()
-        request = read_request(policy, reader, design, options.method)
-        if request.needs_rebuilding(design):
-            design = self._build(request.inputs, request.reserved)
-        results = estimate(design, request.settled(design), reader, options)
+        request = read_request(policy, reader, self._design, options.method)
+        design, remedies = self._prepared(options, request.inputs, request.reserved)
+        results = estimate(
+            design, request.settled(design), reader, options, remedies, Scope(table=self._table)
+        )
         warn_of(results._record.notes)
         return results
 
     def learn(
-        self, learner: Any = "double_fqi", *, gamma: float = 0.5, seed: int = 0
+        self,
+        learner: Any = "double_fqi",
+        *,
+        gamma: float = 0.5,
+        seed: int = 0,
+        absorb: Any = "auto",
+        jackknife: bool = True,
     ) -> LearnedPolicy:
         """Learn a policy from all the data, without evaluating it. `learner` is as in `Optimal`."""
-        horizon, seed = Discounted(gamma), whole_number("seed", seed, 0)
-        trainer = Trainer(as_learner(learner), self._design, self._reader(), horizon, seed)
-        trained = trainer.train(self._design.sample)
+        learner, given = as_learner(learner), {"absorb": absorb, "jackknife": jackknife}
+        options = Options.read(self._names(), gamma=gamma, seed=seed, cov_type="HC2", **given)
+        design, remedies = self._prepared(options, [], [])
+        trainer = Trainer(
+            learner,
+            design,
+            self._reader(),
+            options.horizon,
+            options.seed,
+            remedies.sieve.net_rewards,
+        )
+        trained = trainer.train(design.sample)
         if not trained.converged:
             warn(f"The learner did not converge. {NOT_CONVERGED}")
         return trainer.publish(trained)
@@ -127,6 +158,22 @@ class ValueModel:
     def _kept(self, table: Any) -> Any:
         """Copy the table, as a later fit may read more of it. pandas 3 copies only on a write."""
         return table.copy(deep=pd.__version__ < "3") if isinstance(table, pd.DataFrame) else table
+
+    def _prepared(
+        self, options: Options, inputs: list[Input], reserved: list[Hashable]
+    ) -> tuple[Design, Remedies]:
+        """Read the table again if the call needs more of its columns, and choose the remedies."""
+        design, groups = self._design, options.grouping_columns(self._design.formula)
+        inputs, reserved = [*inputs, *map(Input, groups)], [*reserved, *groups]
+        if reserved or not design.space.codings.keys() >= set(inputs):
+            design = self._build(inputs, reserved)
+        return choose_remedies(design, options)
+
+    def _names(self) -> Names:
+        """The columns, with the id and the time even if they are computed."""
+        formula = self._design.formula
+        keys = [key for key in (formula.id, formula.time) if key is not None]
+        return Names(dict.fromkeys([*self._table.columns, *keys]))
 
     def _build(self, *carry_and_reserve: Any) -> Design:
         return build_design(
@@ -156,13 +203,16 @@ def fit(
     step: Any = "auto",
     max_gap: Any = None,
     missing: str = "drop",
-    cov_type: str = "HC2",
+    cov_type: str = "auto",
     ridge: float = 0.0,
     method: Any = "sieve",
     checks: bool = True,
     basis_exponent: float = EXPONENT,
     seed: int = 0,
     progress: Progress = "auto",
+    absorb: Any = "auto",
+    jackknife: bool = True,
+    cluster: Hashable | None = None,
 ) -> ValueResults:
     """Estimate how good policies are, with intervals and tests, from a long table.
 
@@ -198,20 +248,29 @@ def fit(
     missing : {"drop", "impute", "raise"}
         Whether to lose, and count, the transitions that need a missing cell. "impute" keeps those
         that lack only their next state, as is always done in a table with `terminal`.
-    cov_type : {"HC2", "HC0", "cluster"}
-        HC0 is the paper's, and HC2 corrects it for leverage. "cluster" is by subject.
+    cov_type : {"auto", "HC2", "HC0", "cluster"}
+        HC0 is the paper's, and HC2 corrects it for leverage. "cluster" is by subject. "auto" is
+        HC2, or clustered where subjects differ.
     ridge : float
         A penalty on the variation of Q, for a nearly singular equation.
     method : {"sieve", "drl", "ipw", "aipw"}, `DRL`, `IPW`, `AIPW` or `Estimator`
         The estimator for fixed policies.
     checks : bool
-        Whether to run the basis and Markov checks, which refit the model. The others always run.
+        Whether to run the basis and Markov checks, which refit the model. It changes no estimate.
     basis_exponent : float
         The automatic sieve has about N ** `basis_exponent` functions for each action.
     seed : int
         For the learners, cross-fitting and random orderings. Equal calls give equal numbers.
     progress : bool or "auto"
         Whether to show a progress bar; "auto" does for long work in a terminal or notebook.
+    absorb : "auto", column, list of columns or None
+        Additive effects to remove: of the id, the time, or other columns that no action can
+        change. "auto" absorbs the id where subjects differ for good, and the time where the
+        process drifts. The summary's header says what was absorbed.
+    jackknife : bool
+        Whether to remove the bias that absorbing the id leaves in short trajectories.
+    cluster : column, optional
+        Cluster by this column, each of whose groups holds whole subjects.
 
     Returns
     -------
@@ -248,4 +307,7 @@ def fit(
         basis_exponent=basis_exponent,
         seed=seed,
         progress=progress,
+        absorb=absorb,
+        jackknife=jackknife,
+        cluster=cluster,
     )

@@ -2,12 +2,14 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import ClassVar
 
 import numpy as np
 
 from rlinfer.arrays import Bools, Floats, Ints
 from rlinfer.design.formula.rewriting import Input
+from rlinfer.design.table.sample import Sample
 from rlinfer.design.table.states import States
 from rlinfer.errors import RLInferError, counted
 
@@ -101,6 +103,22 @@ class Unlearned(Policy):
 
     def propose(self, states: States) -> Floats:
         raise RLInferError("This policy has not been learned yet.")
+
+
+@dataclass(frozen=True, eq=False)
+class Commonest(Policy):
+    """The available action that has the most data: a stand-in, where any one policy will do."""
+
+    counts: Ints
+    name: str = "the commonest action"
+
+    @classmethod
+    def of(cls, sample: Sample) -> "Commonest":
+        return cls(sample.census.actions)
+
+    def propose(self, states: States) -> Floats:
+        scores = np.ones((len(states), 1)) * (self.counts + 1) * self.allowed(states)
+        return certain(scores.argmax(axis=1), len(self.counts))
 
 
 def certain(codes: Ints, actions: int) -> Floats:

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 import pandas as pd
 from scipy import special
 
-from rlinfer.diagnostics import adequacy, health
+from rlinfer.diagnostics import adequacy, dependence, health
 from rlinfer.errors import RLInferError
 from rlinfer.reports import forest_plot
 from rlinfer.reports.plots.gauges import Gauge, gauge_plot
@@ -34,7 +34,7 @@ def plot_diagnostics(record: Record, ax: "Axes | None") -> "Axes":
     table = record.diagnostics
     # The chance of a false alarm is shared among the policies that were tested.
     tested = max(int(table["markov_p"].notna().sum()), 1)
-    markov_level = 2 * max(adequacy.SUBJECT_LEVEL, adequacy.MEMORY_LEVEL)
+    markov_level = 2 * max(dependence.SUBJECT_LEVEL, dependence.MEMORY_LEVEL)
     gauges = {
         "support": Gauge("support", health.LEAST_SUPPORT, health.FULL_SUPPORT, 1, ".3f"),
         "extrapolation": Gauge("extrapolation", 10, health.MOST_EXTRAPOLATION, 1, ".2f"),

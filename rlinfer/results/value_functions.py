@@ -19,9 +19,9 @@ from rlinfer.estimators.equation import Loadings
 from rlinfer.estimators.estimand import Estimand
 from rlinfer.estimators.estimate import Estimate, Summand
 from rlinfer.estimators.pointwise import Pointwise, on_cells, pointwise
-from rlinfer.estimators.sandwich import Joint
 from rlinfer.estimators.save import BlockEvaluator, Learned
 from rlinfer.estimators.sieve import Functional, Solution
+from rlinfer.estimators.variance import Joint
 from rlinfer.finding import Finding
 from rlinfer.learners import LearnedPolicy
 from rlinfer.policies import Behavior, Policy
@@ -54,7 +54,7 @@ class ValueFunctions:
         def kept(estimate: Estimate) -> Sequence[Summands] | str:
             if not all(isinstance(summand.source, Functional) for summand in estimate.summands):
                 return 'Its method estimates the average alone. Fit with method="sieve" to predict.'
-            return [item.summands for item in estimate.versions] or text_of(estimate.findings[0])
+            return [item.summands for item in estimate.versions] or "See the summary's notes."
 
         summands = {name: kept(estimate) for name, estimate in estimates.items()}
         learned = {n: item.policy for n, item in estimates.items() if isinstance(item, Learned)}
@@ -82,7 +82,7 @@ class ValueFunctions:
         index, states = self._read(newdata, policies, argument)
         found = [self._at_states(summands, states) for summands in orderings]
         frame = _intervals(found, alpha, index)
-        if any(isinstance(policy, Behavior) for policy in policies):
+        if any(isinstance(self.estimands[n].policy, Behavior) for n in (name, versus or name)):
             frame.attrs["note"] = text_of(Finding("smooth behavior"))
         return frame, list(self._findings(found[0], states, where))
 
@@ -132,7 +132,11 @@ class ValueFunctions:
         self._fixed(baseline, "value on each block")
         other, rows = self.estimands[baseline], []
         for summands in self._orderings(name):
-            blocks = {(s.rows, s.subjects): replace(other, policy=_policy(s)) for s in summands}
+            blocks = {
+                (s.rows, s.subjects): replace(other, policy=_policy(s))
+                for s in summands
+                if _policy(s).is_stated
+            }
             estimate, added = self.evaluate.difference(self.sample, blocks, other, floor)
             joint = Joint.of([estimate], self.sample, self.evaluate.sandwich, [other.reference])
             std_error = np.sqrt(joint.covariance.matrix[0, 0] + added)

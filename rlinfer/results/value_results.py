@@ -178,9 +178,10 @@ class ValueResults:
     ) -> Comparison:
         """Compare a learned policy with a fixed one block by block, as the paper does.
 
-        Both are evaluated on each block, which is weighted by Nₖ/max(σₖ, `floor`). The floor δ,
-        in the unit of the value, keeps the interval valid if `b` is already optimal and the
-        difference has no variance. `compare` is usually shorter: it values `b` on all the data.
+        Both are evaluated on each block, which is weighted by Nₖ/max(σₖ, δ). The floor δ keeps
+        the interval valid if `b` is already optimal and the difference has no variance. It is
+        sd(Y)·N^(−1/7)/(1 − γ), or `floor` if that is larger.
+        `compare` is usually shorter: it values `b` on all the data.
         """
         functions = self._live("A comparison by block")
         names = self._name(a), self._name(b)

@@ -17,9 +17,10 @@ from rlinfer.estimators.cuts import folds_of
 from rlinfer.estimators.equation import equations
 from rlinfer.estimators.estimand import Estimand
 from rlinfer.estimators.reference import Reference
-from rlinfer.estimators.sandwich import HC2, Joint
+from rlinfer.estimators.sandwich import HC2
 from rlinfer.estimators.sieve import Solution
 from rlinfer.estimators.sieve_estimator import SieveEstimator
+from rlinfer.estimators.variance import Joint
 from rlinfer.learners.donors import with_donors
 from rlinfer.policies import Behavior, Policy
 from rlinfer.results.inference import infer

@@ -133,7 +133,11 @@ def select_basis(
 def _one_fixed_policy(model: ValueModel, policy: Any) -> tuple[str, Policy]:
     design = model._design
     request = read_request(policy, model._reader(), design, None)
-    if len(request.policies) > 1 or request.learned or request.needs_rebuilding(design):
+    if (
+        len(request.policies) > 1
+        or request.learned
+        or set(request.inputs) - design.space.codings.keys()
+    ):
         raise RLInferError(
             'select_basis needs one fixed policy that reads only the state, or "behavior"; it was '
             f"given {listed(request.policies)}. For a learned one, pass results.learned_policy."

@@ -9,8 +9,9 @@ import statsmodels.formula.api as smf
 import rlinfer as rl
 from rlinfer.design import Discounted, Sample
 from rlinfer.estimators.reference import Reference
-from rlinfer.estimators.sandwich import HC2, Joint
+from rlinfer.estimators.sandwich import HC2
 from rlinfer.estimators.sieve_estimator import SieveEstimator
+from rlinfer.estimators.variance import Joint
 from tests.naive_methods import LINEAR
 from tests.shared import FORMULA, assert_same, quiet_fit
 

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Hashable, Mapping
-from dataclasses import replace
 from typing import Any
 
 from rlinfer.action_sets.logged.policy import read_selector
@@ -10,6 +9,7 @@ from rlinfer.action_sets.logged.procedure import Procedure, SetOptions
 from rlinfer.action_sets.logged.results import ActionSetResults
 from rlinfer.arguments import number_in, whole_number
 from rlinfer.design.basis import EXPONENT
+from rlinfer.design.formula.names import Names
 from rlinfer.design.table.frames import as_frame, as_table
 from rlinfer.design.table.layout import Layout
 from rlinfer.diagnostics.notes import warn_of
@@ -29,7 +29,7 @@ def fit_action_sets(
     threshold_step: float | None = None,
     gamma: float = 0.5,
     reference: Any = "initial",
-    cov_type: str = "HC2",
+    cov_type: str = "auto",
     ridge: float = 0.0,
     method: Any = "sieve",
     terminal: Hashable | None = None,
@@ -42,6 +42,9 @@ def fit_action_sets(
     checks: bool = True,
     seed: int = 0,
     progress: Progress = "auto",
+    absorb: Any = "auto",
+    jackknife: bool = True,
+    cluster: Hashable | None = None,
 ) -> ActionSetResults:
     """Find which actions are good enough in each state, and what keeping to them costs.
 
@@ -81,8 +84,20 @@ def fit_action_sets(
     >>> results.values.params.index.tolist()
     ['pruned', 'greedy', 'unpruned', 'behavior']
     """
+    table = as_frame(as_table(data), "data")
     options = Options.read(
-        gamma, reference, cov_type, ridge, method, checks, basis_exponent, seed, progress
+        Names(table.columns),
+        gamma=gamma,
+        reference=reference,
+        cov_type=cov_type,
+        ridge=ridge,
+        method=method,
+        checks=checks,
+        basis_exponent=basis_exponent,
+        seed=seed,
+        absorb=absorb,
+        jackknife=jackknife,
+        cluster=cluster,
     )
     if threshold_step is not None:
         threshold_step = number_in("threshold_step", threshold_step, 0, math.inf)
@@ -96,8 +111,7 @@ def fit_action_sets(
     )
     layout = Layout(terminal, available, next_state, step, max_gap, missing)
     with progress_bar(progress, "Action sets", 3, "part") as bar:
-        table = as_frame(as_table(data), "data")
-        study = Procedure(table, formula, layout, settings, replace(options, progress=False))
+        study = Procedure(table, formula, layout, settings, options)
         results = study.run(bar.update)
     warn_of(results._notes)
     return results

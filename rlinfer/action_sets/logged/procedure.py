@@ -33,6 +33,7 @@ from rlinfer.learners.learned import Fingerprint
 from rlinfer.model.estimation import estimate
 from rlinfer.model.facts import Scope
 from rlinfer.model.options import Options
+from rlinfer.model.remedies import choose_remedies
 from rlinfer.model.request import Request
 from rlinfer.policies import Behavior, Policy, Reader
 from rlinfer.results import ValueResults
@@ -71,11 +72,12 @@ class Procedure:
         self.reader = Reader(names, design.space.inputs, design.space.actions, context)
         method = options.method
         self.propensity = None if method is None else method._propensity(self.reader)
-        if self.propensity is not None:
-            reserved += self.propensity.columns
-            carried = [*self.propensity.inputs, *map(Input, self.propensity.columns)]
-            design = build_design(table, formula, layout, context, carried, reserved)
-        self.design, self.parts = design, Parts.of(design, options.sandwich.is_clustered)
+        columns = options.grouping_columns(design.formula)
+        columns += self.propensity.columns if self.propensity else ()
+        if carried := [*(self.propensity.inputs if self.propensity else ()), *map(Input, columns)]:
+            design = build_design(table, formula, layout, context, carried, [*reserved, *columns])
+        self.design, self.remedies = choose_remedies(design, options)
+        self.parts = Parts.of(self.design, self.remedies.sandwich.is_clustered)
         if isinstance(method, IPW) and self.parts.by != "subject":
             raise RLInferError(
                 f"{type(method).__name__} needs whole trajectories, and with so few subjects the "
@@ -134,7 +136,14 @@ class Procedure:
 
     def _learn(self, learner: FQI | GGQ, horizon: Horizon) -> FittedCritic:
         first = Sample.of(self.parts.rows.take(np.flatnonzero(self.parts.block == 0)))
-        trainer = Trainer(learner, self.design, self.reader, horizon, self.options.seed)
+        trainer = Trainer(
+            learner,
+            self.design,
+            self.reader,
+            horizon,
+            self.options.seed,
+            self.remedies.sieve.net_rewards,
+        )
         return learn_critic(trainer, first)
 
     def _judge(self, q_values: Floats) -> tuple[targets.Judge, str]:
@@ -178,8 +187,10 @@ class Procedure:
             f"{sizes[0]:,} to learn, {sizes[1]:,} to calibrate, {sizes[2]:,} held out; cut by "
             f"{self.parts.by}"
         )
-        scope = Scope(" (held out)", cut)
-        return estimate(self.parts.held_out, request, self.reader, self.options, scope)
+        scope = Scope(" (held out)", cut, self.table)
+        return estimate(
+            self.parts.held_out, request, self.reader, self.options, self.remedies, scope
+        )
 
     def _facts(self, critic: FittedCritic, target: str, threshold: float) -> list[tuple[str, str]]:
         settings = self.settings

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property, reduce
 from itertools import combinations, product
 from math import prod
+from typing import Any
 
 import numpy as np
 
@@ -28,10 +29,14 @@ def all_products(marginals: Sequence[Marginal], least: int = 1) -> list[Product]
 
 @dataclass(frozen=True)
 class Sieve:
-    """Basis functions. All are zero, the constant too, at a level that is not among `known`."""
+    """Basis functions. All are zero, the constant too, at a level that is not among `known`.
+
+    `added` holds functions of the whole state, which have names and are evaluated as marginals are.
+    """
 
     products: tuple[Product, ...]
     known: tuple[Indicators, ...] = ()
+    added: tuple[Any, ...] = ()
 
     @classmethod
     def of(cls, products: Iterable[Product], known: Iterable[Indicators] = ()) -> "Sieve":
@@ -46,7 +51,7 @@ class Sieve:
 
     @property
     def names(self) -> list[str]:
-        spelt = (product(*(factor.names for factor in factors)) for factors in self.products)
+        spelt = (product(*(factor.names for factor in factors)) for factors in self._all)
         return ["Intercept", *(":".join(parts) for names in spelt for parts in names)]
 
     def features(self, states: States) -> Floats:
@@ -55,14 +60,18 @@ class Sieve:
 
     @cached_property
     def _size(self) -> int:
-        return size_of(self.products)
+        return size_of(self._all)
+
+    @property
+    def _all(self) -> tuple[Product, ...]:
+        return (*self.products, *((term,) for term in self.added))
 
     def _evaluate(self, states: States) -> Floats:
-        marginals = dict.fromkeys(factor for factors in self.products for factor in factors)
+        marginals = dict.fromkeys(factor for factors in self._all for factor in factors)
         values = {marginal: marginal.evaluate(states) for marginal in marginals}
         features: Floats = np.empty((len(self), len(states)))
         features[0], start = 1.0, 1
-        for *others, last in self.products:
+        for *others, last in self._all:
             left = reduce(_outer, (values[factor] for factor in others), features[:1])
             block = features[start : start + len(left) * len(last)]
             shape = len(left), len(last), len(states)

@@ -43,7 +43,7 @@ def _enriched(sieve: Sieve, profiles: Mapping[Expression, Profile], most: int) -
         if size + growth <= most:
             products = [factors for factors in products if factors not in old] + new
             size += growth
-    return Sieve.of(products, sieve.known)
+    return replace(Sieve.of(products, sieve.known), added=sieve.added)
 
 
 def _improvements(

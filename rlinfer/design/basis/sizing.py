@@ -1,6 +1,8 @@
 """The basis for a formula and a sample: a table of cells, or a sieve for each action."""
 
-from dataclasses import dataclass, field
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 
@@ -43,6 +45,12 @@ class Basis:
     def from_cells(cls, table: Cells, actions: int) -> "Basis":
         sieve = Sieve.of([(table,)] if table.variables else [])
         return cls((sieve,) * actions, sieve, describe(table)).within_limits()
+
+    def adding(self, terms: Mapping[int, Any]) -> "Basis":
+        """Add a term to the sieve of each action that has one."""
+        sieves = enumerate(self.by_action)
+        added = (replace(sieve, added=(terms[a],)) if a in terms else sieve for a, sieve in sieves)
+        return replace(self, by_action=tuple(added))
 
     def within_limits(self) -> "Basis":
         sizes = [len(sieve) for sieve in self.by_action]

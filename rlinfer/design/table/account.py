@@ -11,6 +11,11 @@ BEFORE_GAP = "before a gap in time"
 _NOT_LOST = (USED, LAST, NO_HISTORY, NO_FUTURE)
 
 
+def without(column: object) -> str:
+    """The fate of a row that has no value in a column."""
+    return f"with no `{column}`"
+
+
 @dataclass(frozen=True)
 class Endings:
     """Terminal rows: all those `marked`, the `unusable`, and those `trailed` by a lone state.

@@ -42,7 +42,8 @@ class Design:
     """A table as checked transitions, with the account of how it was read.
 
     `doubts` holds the name of a check and the text of its warning, for each doubt about the table.
-    `start_lag` is the number of rows by which ``lag`` moves the starting states.
+    `start_lag` is the number of rows by which ``lag`` moves the starting states. `dropped` counts
+    the rows that were left out for lack of nothing but a next state.
     """
 
     formula: Formula
@@ -55,6 +56,8 @@ class Design:
     endings: Endings
     doubts: tuple[tuple[str, str], ...]
     start_lag: int
+    dropped: int
+    has_dates: bool
 
     @property
     def space(self) -> StateSpace:
@@ -99,8 +102,10 @@ def build_design(
         layout.terminal,
         layout.next_state,
         layout.missing,
+        layout.imputes,
     )
     linked = coded.rows.map(partial(link, plan))
+    has_dates = any(coded.rows.collect(lambda part: part.times and part.times.is_date))
     del coded
     inventories = linked.collect(lambda part: part.inventory)
     raise_first(found.faults for found in inventories)
@@ -139,6 +144,8 @@ def build_design(
         endings,
         doubts=(*formula.doubts, *doubts, *near_spellings(formula.action.text, counts)),
         start_lag=max((key.lag for item in formula.variables for key in item.required), default=0),
+        dropped=sum(found.dropped for found in inventories),
+        has_dates=has_dates,
     )
 
 

@@ -69,6 +69,11 @@ class Layout:
         )
 
     @property
+    def imputes(self) -> bool:
+        """Whether a row that lacks only its next state is kept."""
+        return self.missing == "impute" or self.terminal is not None
+
+    @property
     def availability_columns(self) -> list[Hashable]:
         if isinstance(self.available, Mapping):
             return list(dict.fromkeys(self.available.values()))

@@ -36,6 +36,7 @@ class Plan:
     terminal: Hashable | None
     next_state: Mapping[Hashable, Hashable] | None
     missing: str
+    imputes: bool
 
 
 @dataclass(frozen=True)
@@ -48,6 +49,7 @@ class Inventory:
     categories: Any
     surveys: Mapping[Expression, Survey]
     episodes: int
+    dropped: int
     endings: account.Endings
 
 
@@ -124,7 +126,7 @@ class _Linker(Timeline):
             "joined": self.joined,
             "row": rows.row,
             **({} if rows.times is None else {"time": rows.times.ticks}),
-            **({"unseen": unseen} if self._imputes else {}),
+            **({"unseen": unseen} if plan.imputes else {}),
         }
         dropped = np.flatnonzero(unseen & ~used)
         arrays: dict[str, Any] = {
@@ -147,14 +149,10 @@ class _Linker(Timeline):
         )
         endings = account.Endings(*(int(np.count_nonzero(mark)) for mark in marks))
         inventory = Inventory(
-            self.faults, fates, actions, categories, self.surveys, len(first), endings
+            self.faults, fates, actions, categories, self.surveys, len(first), len(dropped), endings
         )
         lost = {name: values[dropped] for name, values in by_row.items()} | {"ids": rows.ids}
         return Linked(columns, size, arrays, lost, labels, inventory)
-
-    @property
-    def _imputes(self) -> bool:
-        return self.plan.missing == "impute" or self.plan.terminal is not None
 
     def _check_cells(self) -> None:
         for name, values in self.rows.columns.items():
@@ -239,7 +237,7 @@ class _Linker(Timeline):
         if plan.next_state is None:
             unseen |= ~self.ahead(self.joined)
         unseen &= ~self.terminal & ~np.any([rows for _, rows in own], axis=0)
-        needs_next = ~self.terminal & ~(unseen & self._imputes)
+        needs_next = ~self.terminal & ~(unseen & plan.imputes)
         if plan.next_state is None:
             settle(account.LAST, needs_next & ~self.ahead(self.same_episode))
             settle(account.BEFORE_GAP, needs_next & ~self.ahead(self.joined))
@@ -250,7 +248,7 @@ class _Linker(Timeline):
         if min(lags) < 0:
             settle(account.NO_FUTURE, self.since(~self.ahead(self.joined)[::-1])[::-1] < -min(lags))
         for name, rows in own:
-            settle(f"with no `{name}`", rows, True)
+            settle(account.without(name), rows, True)
         if plan.missing == "raise":
             needs_next |= ~self.terminal & (self.ahead(self.joined) | (plan.next_state is not None))
         for key, rows in lacking_next.items():

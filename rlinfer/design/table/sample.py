@@ -55,6 +55,11 @@ class Census:
         """The size of the largest reward, or 1 if all are zero."""
         return max(abs(self.highest_reward), abs(self.lowest_reward)) or 1.0
 
+    @property
+    def spread(self) -> float:
+        """The range of the rewards, or else their size."""
+        return (self.highest_reward - self.lowest_reward) or self.unit
+
     @classmethod
     def of(cls, part: Transitions) -> "Census":
         return cls(

@@ -1,0 +1,74 @@
+"""Groups of transitions, by a column or by time, to absorb or to cluster by."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from rlinfer.arrays import Floats, Ints
+from rlinfer.design.formula.rewriting import Input
+from rlinfer.design.table.sample import Sample
+from rlinfer.design.table.states import States
+from rlinfer.design.table.transitions import Transitions
+from rlinfer.errors import RLInferError
+
+
+@dataclass(frozen=True, eq=False)
+class Grouping:
+    """Groups by the column `key`, or else by time. `edges` holds each group's lowest value."""
+
+    name: str
+    key: Input | None
+    edges: Floats
+
+    @classmethod
+    def by_column(cls, key: Input, sample: Sample, argument: str) -> "Grouping":
+        found = sample.parts.collect(lambda part: np.unique(part.states.columns[key]))
+        values = np.unique(np.concatenate(found))
+        if np.isnan(values).any():
+            raise RLInferError(
+                f"`{argument}` names `{key.name}`, which is missing in some rows. Fill it in."
+            )
+        return cls(str(key.name), key, values)
+
+    @classmethod
+    def by_time(cls, name: str, sample: Sample) -> "Grouping":
+        found = sample.parts.collect(lambda part: np.unique(part.when))
+        return cls(name, None, np.unique(np.concatenate(found)))
+
+    @classmethod
+    def by_period(cls, name: str, sample: Sample, count: int) -> "Grouping":
+        """Cut time into about `count` periods with equally many transitions."""
+        edges = np.quantile(sample.gather().when, np.arange(count) / count, method="lower")
+        return cls(name, None, np.unique(edges))
+
+    def __len__(self) -> int:
+        return len(self.edges)
+
+    def of_rows(self, rows: Transitions) -> Ints:
+        if self.key is None:
+            return self._codes(rows.when)
+        return self.of_states(rows.states)[rows.current]
+
+    def of_states(self, states: States) -> Ints:
+        return self._codes(states.columns[self.key or Input(None)])
+
+    def _codes(self, values: Floats) -> Ints:
+        return np.asarray(np.searchsorted(self.edges, values, side="right").clip(min=1) - 1)
+
+
+def run_starts(labels: Ints) -> Ints:
+    """Return the position at which each run of equal labels begins."""
+    return np.flatnonzero(np.diff(labels, prepend=labels[:1] - 1))
+
+
+def run_lengths(labels: Ints) -> Ints:
+    """Return, for each label, the length of its run."""
+    lengths = np.diff(run_starts(labels), append=len(labels))
+    return np.repeat(lengths, lengths)
+
+
+def run_means(labels: Ints, columns: Floats) -> Floats:
+    """Replace each row by the mean over its run of equal labels."""
+    first = run_starts(labels)
+    lengths = np.diff(first, append=len(labels))
+    return np.repeat(np.add.reduceat(columns, first) / lengths[:, None], lengths, axis=0)

@@ -1,0 +1,244 @@
+"""Remedies: what to type for this very table, leaving out whatever the call does already."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from rlinfer.design import Cells, Design, Input
+from rlinfer.design.formula.expression import Expression
+from rlinfer.design.formula.names import quoted
+from rlinfer.design.table.account import without
+from rlinfer.design.table.states import Variable
+from rlinfer.diagnostics.heterogeneity import LEFT_OUT, NOT_THE_SIEVE
+from rlinfer.diagnostics.markov import ACTION, REWARD
+from rlinfer.estimators.reference import Reference
+from rlinfer.estimators.sieve_estimator import SieveEstimator
+from rlinfer.finding import Finding
+
+NO_REMEDY = "No argument can mend this: it takes more data, or data of another design."
+# Whole numbers may be codes if each value recurs this often.
+_ROWS_FOR_A_CODE = 20
+# First states are alike if their spread is below this share of all the states'.
+_ALIKE = 0.25
+
+
+@dataclass(frozen=True)
+class Adviser:
+    design: Design
+    reference: Reference
+    sieve: SieveEstimator
+    gamma: float
+    table: Any
+
+    def __call__(self, finding: Finding) -> Finding:
+        """Return the finding with its remedies, the likeliest first."""
+        remedies: Callable[[Finding], Iterator[str]] | None = {
+            "no support": self._support,
+            "support": self._support,
+            "extrapolation": self._extrapolation,
+            "range": self._range,
+            "thin data": self._thin_data,
+            "no blocks": self._blocks,
+            "unsound blocks": self._blocks,
+            "basis": self._basis,
+            "memory": self._memory,
+            "subjects differ": self._subjects,
+            "short trajectories": self._subjects,
+            "trend": self._time,
+            "fading": self._time,
+            "lost rows": self._lost_rows,
+            "loss by reward": self._loss_by_reward,
+        }.get(finding.cause)
+        if remedies is None:
+            return finding
+        text = "; or ".join(dict.fromkeys(remedies(finding)))
+        return replace(finding, remedy=f"{text[0].upper()}{text[1:]}." if text else NO_REMEDY)
+
+    def _support(self, _: Finding) -> Iterator[str]:
+        if self.design.layout.available is None:
+            yield "if an action was impossible at times, name the column that says when as `available`"
+        yield "choose a policy nearer to what was done"
+        if self._variables:
+            yield "use a coarser state"
+
+    def _extrapolation(self, _: Finding) -> Iterator[str]:
+        yield from self._codes()
+        yield from self._nearer_reference()
+        yield "choose a policy nearer to what was done"
+        if self.gamma > 0.5:
+            yield "lower `gamma`"
+
+    def _range(self, _: Finding) -> Iterator[str]:
+        yield from self._codes()
+        yield from self._nearer_reference()
+        yield from self._smaller_basis()
+        if not self.sieve.ridge:
+            yield "try ridge=0.1"
+
+    def _thin_data(self, finding: Finding) -> Iterator[str]:
+        if self.reference.is_initial and (self.design.episodes <= 30 or self._starts_are_alike):
+            yield 'pass reference="pooled", which does not rest on a few first states'
+        elif not self.reference.is_initial:
+            yield from self._nearer_reference()
+        yield from self._smaller_basis()
+        yield "collect more subjects, since no argument can make up for too few"
+
+    def _blocks(self, finding: Finding) -> Iterator[str]:
+        if finding.cause == "unsound blocks":
+            if finding.facts["asked"]:
+                yield "leave `blocks` out, so that fewer are tried"
+            yield from self._codes()
+            yield from self._nearer_reference()
+            yield from self._smaller_basis()
+        yield 'name the fixed policies alone, as in policy=["behavior"], until there are more data'
+
+    def _basis(self, _: Finding) -> Iterator[str]:
+        yield from self._codes()
+        formula, basis = self.design.formula, self.sieve.basis(self.design.sample)
+        smooth = [item.expression for item in self._variables if item.levels is None]
+        if set(smooth) - set(formula.plain):
+            plain = " + ".join(item.written for item in formula.variables)
+            yield f"write the state as {plain}, and let the sieve size itself"
+        if 0 < len(smooth) <= 3 and not isinstance(basis, Cells):
+            cells = np.prod([len(item.levels) for item in self._variables if item.levels])
+            size = max(map(len, basis.by_action)) / cells
+            df = max(round(1.5 * size ** (1 / len(smooth))), round(size ** (1 / len(smooth))) + 2)
+            yield f"add te({', '.join(item.written for item in smooth)}, df={df}) to the state"
+        else:
+            yield f"pass basis_exponent={min(self.sieve.exponent + 0.12, 0.9):.2f}"
+
+    def _memory(self, finding: Finding) -> Iterator[str]:
+        yield from self._codes()
+        formula = self.design.formula
+        roles = {REWARD: formula.reward, ACTION: formula.action}
+        earlier = [roles.get(term) or term.expression for term in finding.facts["terms"]]
+        yield f"add {' + '.join(dict.fromkeys(map(self._unused_lag, earlier)))} to the state"
+
+    def _subjects(self, finding: Finding) -> Iterator[str]:
+        formula = self.design.formula
+        if finding.facts.get("obstacle") == LEFT_OUT:
+            yield f"add {str(formula.id)!r} to `absorb`, or leave `absorb` out"
+            return
+        yield from self._codes()
+        if finding.facts.get("obstacle") == NOT_THE_SIEVE:
+            yield "leave `method` out, so that the sieve can absorb them"
+        own = [
+            item.expression
+            for item in self._variables
+            if item.levels is None and item.expression.is_column
+        ]
+        own = [
+            item
+            for item in own
+            if item.inputs[0].is_column and item.inputs[0].column != formula.time
+        ]
+        terms = [
+            f"past_mean({formula.reward.written})",
+            *(f"baseline({x.written})" for x in own[:2]),
+        ]
+        steps = ["leave `absorb` out"] * (finding.cause == "short trajectories")
+        if terms := [term for term in terms if term not in self._written]:
+            steps.append(f"add {' + '.join(terms)} to the state")
+        if not finding.facts.get("clustered", True) and self.design.sample.census.subjects > 1:
+            steps.append("leave `cov_type` out")
+        if steps:
+            yield ", and ".join(steps)
+
+    def _time(self, finding: Finding) -> Iterator[str]:
+        time = self.design.formula.time
+        if finding.facts.get("obstacle") == LEFT_OUT:
+            yield "leave `absorb` out" if time is None else f"add {str(time)!r} to `absorb`"
+        elif time is None or self.design.has_dates:
+            yield "add a column that counts the days or the decisions, and put it in the state"
+        elif Input(time) not in self.design.space.inputs:
+            yield f"add {quoted(time)} to the state"
+
+    def _lost_rows(self, _: Finding) -> Iterator[str]:
+        if self.design.dropped and not self.design.layout.imputes:
+            yield 'pass missing="impute", which keeps the rows that lack only their next state'
+        for key in self.design.space.inputs:
+            if key.is_column and self.design.account.fates.get(without(key.name)):
+                yield f"if a last value is a fair guess, write carried({quoted(key.column)})"
+        yield "add the cause of the gaps to the state. No argument can bring back what was lost"
+
+    def _loss_by_reward(self, finding: Finding) -> Iterator[str]:
+        column = _ending_column(self.table, finding.facts["rows"])
+        how = (
+            "mark them in a column and name it as `terminal`"
+            if column is None
+            else f"pass terminal={column!r}"
+        )
+        yield f"if the process ends for good on those rows, {how}"
+        yield 'if it goes on unseen, pass missing="impute"'
+
+    def _nearer_reference(self) -> Iterator[str]:
+        if self.reference.is_initial and self._starts_are_alike:
+            yield 'since all the first states are alike, pass reference="pooled"'
+        elif not self.reference.is_pooled:
+            yield 'if the starting states are far from most of the data, pass reference="pooled"'
+
+    def _smaller_basis(self) -> Iterator[str]:
+        basis = self.sieve.basis(self.design.sample)
+        if (
+            not isinstance(basis, Cells)
+            and max(map(len, basis.by_action)) > 2 * len(self._variables) + 2
+        ):
+            linear = (
+                f"linear({v.expression.written})"
+                if v.levels is None
+                else f"C({v.expression.written})"
+                for v in self._variables
+            )
+            yield f"use a smaller basis, such as {' + '.join(linear)}"
+
+    def _codes(self) -> Iterator[str]:
+        """Whole numbers that recur may be codes, which a spline takes for amounts."""
+        rows = self.design.sample.gather()
+        for item in self._variables:
+            if (
+                item.levels is None
+                and item.expression.is_column
+                and item.name != self.design.formula.time
+            ):
+                values = np.unique(rows.states.values(item))
+                if (values % 1 == 0).all() and len(values) * _ROWS_FOR_A_CODE <= len(rows):
+                    yield f"if `{item.name}` holds codes, write C({item.expression.written})"
+
+    def _unused_lag(self, expression: Expression) -> str:
+        """Return the nearest lag of an expression that the state lacks."""
+        if not expression.is_column:
+            lags = [f"lag({expression.written}{f', {k}' * (k > 1)})" for k in range(1, 20)]
+            return next(lag for lag in lags if lag not in self._written)
+        key = expression.inputs[0]
+        while (key := replace(key, lag=key.lag + 1)) in self.design.space.inputs:
+            pass
+        name = expression.written if expression.inputs[0].lag == 0 else quoted(key.column)
+        return f"lag({name}{f', {key.lag}' * (key.lag > 1)})" if key.lag else name
+
+    @property
+    def _variables(self) -> Sequence[Variable]:
+        return list(self.design.space.variables.values())
+
+    @property
+    def _written(self) -> set[str]:
+        return {item.written for item in self.design.formula.variables}
+
+    @property
+    def _starts_are_alike(self) -> bool:
+        rows = self.design.sample.gather()
+        values = [rows.states.values(item)[rows.current] for item in self._variables]
+        first = rows.position == rows.position.min()
+        return any(column[first].std() < _ALIKE * column.std() for column in values)
+
+
+def _ending_column(table: Any, rows: Any) -> Any:
+    """Return a column of flags that is true on most of these rows, and on few others."""
+    for name, column in table.items() if isinstance(table, pd.DataFrame) else ():
+        if column.dtype.kind in "biuf" and column.dropna().isin([0, 1]).all():
+            marked = column.to_numpy(dtype=float, na_value=0.0) == 1
+            if marked[rows].mean() > 0.3 and marked[rows].sum() > 0.5 * marked.sum():
+                return name
+    return None

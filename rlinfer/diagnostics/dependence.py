@@ -1,0 +1,87 @@
+"""Judging the Markov scores: a dependence is a warning only if mending it would move a number."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from rlinfer.arrays import Bools
+from rlinfer.diagnostics.adequacy import Evidence
+from rlinfer.diagnostics.markov import FADING, SUBJECT, TREND
+from rlinfer.diagnostics.notes import p_text
+from rlinfer.estimators.absorption import Absorption
+from rlinfer.estimators.sandwich import Sandwich
+from rlinfer.finding import Finding
+
+# The chance of a false alarm in one call, shared among its policies.
+SUBJECT_LEVEL, MEMORY_LEVEL, FADING_LEVEL = 0.01, 0.015, 0.005
+# A bias of half a standard error takes coverage from 0.95 to 0.92, as does a variance that is too
+# small by a quarter.
+LEAST_MOVE, _LEAST_SERIAL = 0.5, 0.25
+_MOST_TERMS = 3
+
+
+def dependence_findings(
+    evidence: Mapping[str, Evidence],
+    errors: Mapping[tuple[str, str], float],
+    absorption: Absorption,
+    obstacles: Mapping[str, str],
+    sandwich: Sandwich,
+) -> Iterator[Finding]:
+    """`errors` has the standard errors of the values and of their differences, and `obstacles`
+    says why effects that were found have not been absorbed."""
+    judge, policies = _Judge(evidence, errors), max(len(evidence), 1)
+    for kind, cause, label in (("subjects", "subjects differ", SUBJECT), ("time", "trend", TREND)):
+        if kind in obstacles and evidence:
+            move = judge.move({n: item.suspects.among(label) for n, item in evidence.items()})
+            # Without clustering, lasting differences make the standard errors too small as well.
+            failed = move > LEAST_MOVE or (kind == "subjects" and not sandwich.is_clustered)
+            facts = {"obstacle": obstacles[kind], "clustered": sandwich.is_clustered}
+            yield Finding(cause + ", harmless" * (not failed), None, move, "", facts, failed)
+    fading = {name: item.suspects.among(FADING) for name, item in evidence.items()}
+    for name, item in evidence.items():
+        p = item.scores.p_value(fading[name], given=item.suspects.among(TREND))
+        if p < FADING_LEVEL / policies:
+            yield Finding("fading", name, p, facts={"p": p_text(p)})
+    if not (
+        found := [n for n, item in evidence.items() if item.memory_p < MEMORY_LEVEL / policies]
+    ):
+        return
+    terms = _culprits(min((evidence[name] for name in found), key=lambda item: item.memory_p))
+    move = judge.move({name: item.suspects.among(*terms) for name, item in evidence.items()})
+    serial = max(2 * evidence[name].serial[1] / evidence[name].serial[0] for name in found)
+    failed = bool(move > LEAST_MOVE or (serial > _LEAST_SERIAL and not sandwich.is_clustered))
+    for name in found:
+        facts = {"p": p_text(evidence[name].memory_p), "terms": terms, "move": move}
+        yield Finding("memory" + ", harmless" * (not failed), name, facts=facts, failed=failed)
+
+
+@dataclass(frozen=True)
+class _Judge:
+    evidence: Mapping[str, Evidence]
+    errors: Mapping[tuple[str, str], float]
+
+    def move(self, added: Mapping[str, Bools]) -> float:
+        """Return the most standard errors by which the terms move a value or a difference."""
+        changes = {name: self.evidence[name].scores.change(terms) for name, terms in added.items()}
+        moves = [
+            abs(changes[a] - changes[b] * (a != b)) / self.errors[a, b]
+            for a in changes
+            for b in changes
+            if self.errors[a, b] > 1e-6 * self.errors[a, a]
+        ]
+        return max(moves, default=0.0)
+
+
+def _culprits(evidence: Evidence) -> list[object]:
+    """Pick, one at a time, the parts of the last step that are needed to explain the memory."""
+    suspects, scores = evidence.suspects, evidence.scores
+    left = list(dict.fromkeys(np.array(suspects.labels, dtype=object)[suspects.last_step]))
+    chosen: list[object] = []
+    while left and len(chosen) < _MOST_TERMS:
+        given = suspects.among(SUBJECT, *chosen)
+        if chosen and scores.p_value(suspects.last_step, given) > 10 * MEMORY_LEVEL:
+            break
+        chosen.append(max(left, key=lambda x: scores.excess(suspects.among(x), given)))
+        left.remove(chosen[-1])
+    return chosen

@@ -1,0 +1,227 @@
+"""Additive effects of subjects, times or other groups, absorbed by a change of instrument.
+
+Let M take out the effects, as the residual from their dummies does. The instrument is Mξ, to
+which any effect is orthogonal. What M takes out of ξ altogether, such as the constant or a
+subject's sex, is its own instrument, with each subject counting once. So the effects average zero
+over the subjects, and uᵀβ is still the value.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from rlinfer.arrays import Floats, Ints
+from rlinfer.design import Sample, Transitions
+from rlinfer.design.table.groupings import Grouping, run_lengths, run_means
+from rlinfer.errors import RLInferError
+from rlinfer.estimators.equation import Equation
+from rlinfer.estimators.imputation import reward_alone
+from rlinfer.estimators.matrices import Cross, DenseSystem, Operator, System
+
+# The absorbed system is dense, in the coefficients and in the groups.
+MOST_COEFFICIENTS = MOST_GROUPS = 2_000
+# A function with less than this share of its variation left has none but rounding.
+_NOTHING_LEFT = 1e-9
+
+
+@dataclass(frozen=True)
+class Absorption:
+    """What is absorbed: the `subjects`, with or without the `jackknife`, and other `groupings`."""
+
+    subjects: bool = False
+    groupings: tuple[Grouping, ...] = ()
+    jackknife: bool = True
+
+    def __bool__(self) -> bool:
+        return self.subjects or bool(self.groupings)
+
+    @property
+    def has_time(self) -> bool:
+        return any(grouping.key is None for grouping in self.groupings)
+
+    def predictors(self, chunk: Transitions) -> Floats:
+        """What predicts an unseen next state beside ξ. Subjects' means stand for their effects."""
+        if not self.subjects:
+            return reward_alone(chunk)
+        here = chunk.here
+        own = np.column_stack([chunk.reward, *map(here.values, here.space.variables.values())])
+        return np.column_stack([chunk.reward, run_means(chunk.subject, own)])
+
+    def applied(
+        self, sample: Sample, pooled: Sequence[Equation]
+    ) -> Iterator[tuple[float, Sequence[Equation]]]:
+        """Yield the fits whose scaled sum is the estimate.
+
+        A subject's mean holds its later states, which its earlier errors have moved. That bias is
+        of order 1/T, and twice as large if each half of a trajectory has an effect of its own.
+        """
+        if not self:
+            yield 1.0, pooled
+        elif self.subjects and self.jackknife:
+            yield 2.0, _absorbed(sample, pooled, Effects(self, halves=False))
+            yield -1.0, _absorbed(sample, pooled, Effects(self, halves=True))
+        else:
+            yield 1.0, _absorbed(sample, pooled, Effects(self, halves=False))
+
+
+@dataclass(frozen=True, eq=False)
+class Effects:
+    """The dummies. A chunk holds whole subjects, so theirs are taken out by demeaning."""
+
+    absorption: Absorption
+    halves: bool
+
+    def demeaned(self, chunk: Transitions, columns: Floats) -> Floats:
+        if not self.absorption.subjects:
+            return columns
+        return columns - run_means(self._runs(chunk), columns)
+
+    def shares(self, chunk: Transitions) -> Floats:
+        """Return ω, which makes each subject count once."""
+        rows = run_lengths(chunk.subject) if self.absorption.subjects else np.ones(len(chunk))
+        return np.asarray(1 / rows[:, None])
+
+    def dummies(self, chunk: Transitions) -> Any:
+        """Return T, the indicators of the other groups."""
+        groupings, rows = self.absorption.groupings, len(chunk)
+        first = np.cumsum([0, *map(len, groupings)])
+        codes = np.array([item.of_rows(chunk) for item in groupings], int).reshape(-1, rows).T
+        entries = (
+            np.ones(codes.size),
+            (codes + first[:-1]).ravel(),
+            len(groupings) * np.arange(rows + 1),
+        )
+        return chunk.remembered(
+            self.absorption, lambda: sparse.csr_array(entries, (rows, first[-1]))
+        )
+
+    @property
+    def is_time(self) -> Floats:
+        """Which of T's columns are for time."""
+        groupings = self.absorption.groupings
+        return np.repeat([float(item.key is None) for item in groupings], [*map(len, groupings)])
+
+    def _runs(self, chunk: Transitions) -> Ints:
+        if not self.halves:
+            return chunk.subject
+        index = np.arange(len(chunk)) - np.searchsorted(chunk.subject, chunk.subject)
+        return np.asarray(2 * chunk.subject + (2 * index >= run_lengths(chunk.subject)))
+
+
+class Instrument:
+    """Z = M(ξ − TΓ) + ω·ξK, where M demeans and K keeps what the effects take out whole."""
+
+    def __init__(self, sample: Sample, pooled: Equation, effects: Effects) -> None:
+        self.features, self.effects = pooled.features, effects
+        if (size := len(self.features.constant)) > MOST_COEFFICIENTS:
+            raise RLInferError(
+                f"Absorbing takes at most {MOST_COEFFICIENTS:,} coefficients, and there are "
+                f"{size:,}. Use a coarser state, or absorb=None."
+            )
+        within, T_xi, T_T, sizes, T_shares, total = sample.total(self._sums)
+        scale = 1 / np.sqrt(np.maximum(sizes, 1))
+        variances, directions = np.linalg.eigh(T_T * scale * scale[:, None])
+        root = scale[:, None] * directions[:, variances > _NOTHING_LEFT]
+        self.T_inverse = (root / variances[variances > _NOTHING_LEFT]) @ root.T
+        self.Gamma, self.T_mean, self.T_sizes = self.T_inverse @ T_xi, T_shares / total, sizes
+        self.span = B = pooled.moments.G.whitening
+        left, directions = np.linalg.eigh(B.T @ (within - T_xi.T @ self.Gamma) @ B)
+        gone = B @ directions[:, left < _NOTHING_LEFT]
+        self.K = gone, (pooled.moments.G.matrix @ gone).T * len(sample) / total
+
+    def times(self, chunk: Transitions, d: Floats) -> Floats:
+        rest = self.features.xi(chunk) @ d - self.effects.dummies(chunk) @ (self.Gamma @ d)
+        return self.effects.demeaned(chunk, rest) + self.between(chunk, d)
+
+    def between(self, chunk: Transitions, d: Floats) -> Floats:
+        gone = self.features.xi(chunk) @ self.K[0]
+        return np.asarray(self.effects.shares(chunk) * (gone @ (self.K[1] @ d)))
+
+    def matrix(self, chunk: Transitions) -> Floats:
+        return chunk.remembered(self, lambda: self.times(chunk, np.eye(len(self.span))))
+
+    def _sums(self, chunk: Transitions) -> list[Any]:
+        effects, xi = self.effects, self.features.xi(chunk)
+        T, shares = effects.dummies(chunk), effects.shares(chunk)[:, 0]
+        M_xi = effects.demeaned(chunk, xi @ np.eye(len(self.features.constant)))
+        T_T = T.T @ effects.demeaned(chunk, T.toarray())
+        return [xi.T @ M_xi, T.T @ M_xi, T_T, T.T @ np.ones(len(chunk)), T.T @ shares, shares.sum()]
+
+
+@dataclass(frozen=True)
+class _InstrumentedGram:
+    matrix: Floats
+    span: Floats
+
+    def __sub__(self, C: Cross) -> DenseSystem:
+        return DenseSystem(self.matrix - C.A, self.span, C.Pi)
+
+
+class AbsorbedEquation(Equation):
+    """A `pooled` equation with another instrument. Support and leverage stay the pooled ones."""
+
+    def __init__(self, pooled: Equation, instrument: Instrument, sums: list[Any]) -> None:
+        vars(self).update(vars(pooled))
+        self.instrument, self.effects = instrument, instrument.effects
+        self.has_effects, self.by_subject = True, self.effects.absorption.subjects
+        self.pooled_system: System = pooled.G - pooled.C
+        size, (xi, ahead, Y, self.exposure) = len(instrument.span), sums
+        # What the ridge adds does not depend on the instrument.
+        ones, ridge = pooled.moments.ones, pooled.ridge
+        penalty = ridge * (pooled.moments.G.matrix - np.outer(ones, ones / pooled.moments.weight))
+        self.G = _InstrumentedGram(np.asarray(xi[:size] + penalty), instrument.span)
+        self.C, self.b = Cross(ahead[:size], None), Y[:size]
+        self.effects_of_Y, self.effects_of_D = (
+            instrument.T_inverse @ x[size:] for x in (Y, xi - ahead)
+        )
+
+    @staticmethod
+    def sums(pooled: Equation, instrument: Instrument, chunk: Transitions) -> list[Any]:
+        """Return the products of (Z, MT) with ξ, g·U(X′) and Y, and any exposure."""
+        effects, Z = instrument.effects, instrument.matrix(chunk)
+        left = np.hstack([Z, effects.demeaned(chunk, effects.dummies(chunk).toarray())])
+        xi = chunk.remembered((instrument, "ξ"), lambda: (pooled.features.xi(chunk).T @ left).T)
+        exposure = pooled.imputation and pooled.imputation.exposure_to(chunk, Z)
+        return [xi, (pooled.ahead(chunk).T @ left).T, left.T @ chunk.rewards, exposure]
+
+    def Z(self, chunk: Transitions) -> Operator:
+        instrument = self.instrument
+        return Operator(
+            lambda d: instrument.times(chunk, d), lambda z: instrument.matrix(chunk).T @ z
+        )
+
+    def leverage(self, S: System, chunk: Transitions) -> Floats:
+        return super().leverage(self.pooled_system, chunk)
+
+    def net(self, chunk: Transitions, e: Floats, beta: Floats, reward: int) -> Floats:
+        fitted = self.effects.dummies(chunk) @ self._fitted_effects(beta, reward)
+        return self.effects.demeaned(chunk, (e - fitted)[:, None])[:, 0]
+
+    def lasting(self, chunk: Transitions, e: Floats, beta: Floats, reward: int) -> Floats:
+        """Time's effects are held at their mean, but the others are a sample from a population."""
+        of_time = self.effects.is_time * self._fitted_effects(beta, reward)
+        passing = self.effects.dummies(chunk) @ of_time - self.instrument.T_mean @ of_time
+        return np.asarray(e - passing - self.net(chunk, e, beta, reward))
+
+    def shared(self, chunk: Transitions, d: Floats, lasting: Floats) -> Floats:
+        return self.instrument.between(chunk, d) * lasting[:, None]
+
+    def effects_leverage(self, chunk: Transitions) -> Floats:
+        effects, sizes = self.effects, np.maximum(self.instrument.T_sizes, 1)
+        own = effects.shares(chunk)[:, 0] * effects.absorption.subjects * (1 + effects.halves)
+        return np.asarray(own + effects.dummies(chunk) @ (1 / sizes))
+
+    def _fitted_effects(self, beta: Floats, reward: int) -> Floats:
+        return np.asarray(self.effects_of_Y[:, reward] - self.effects_of_D @ beta)
+
+
+def _absorbed(sample: Sample, pooled: Sequence[Equation], effects: Effects) -> list[Equation]:
+    """Policies with the same ξ share an instrument, and all share the pass that follows."""
+    kinds = {equation.features.policy.is_stated: equation for equation in pooled}
+    shared = {kind: Instrument(sample, equation, effects) for kind, equation in kinds.items()}
+    pairs = [(equation, shared[equation.features.policy.is_stated]) for equation in pooled]
+    sums = sample.total(lambda chunk: [AbsorbedEquation.sums(*pair, chunk) for pair in pairs])
+    return [AbsorbedEquation(*pair, own) for pair, own in zip(pairs, sums, strict=True)]

@@ -1,0 +1,191 @@
+"""The variance pass: adding up the influences of any estimates, by row and by larger units."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from rlinfer.arrays import Floats, Ints
+from rlinfer.design import Partition, Sample, Transitions, add_up
+from rlinfer.design.table.groupings import Grouping, run_starts
+from rlinfer.estimators.covariance import Covariance, Powers
+from rlinfer.estimators.estimate import Estimate, Summand, contributions
+from rlinfer.estimators.reference import Reference
+from rlinfer.estimators.sandwich import Sandwich
+
+
+@dataclass(frozen=True)
+class Spread:
+    """Sums over single `rows`, and over `count` larger `units`; then Σ|w|, Σw² and Σ|w|(1 − g)."""
+
+    rows: Any
+    units: Any
+    count: int
+    inflation: float
+    weights: Floats
+
+
+def spread_of(
+    estimates: Sequence[Sequence[Summand]],
+    sample: Sample,
+    sandwich: Sandwich,
+    summarise: Callable[[Floats], Any],
+    starts: Callable[[Partition], Floats] | None = None,
+    episodes: int = 0,
+) -> Spread:
+    """Add up `summarise` of the influences, with `starts` for those of so many `episodes`."""
+    sources = (summand.source for summands in estimates for summand in summands)
+    by_subject = sandwich.is_clustered or any(getattr(s, "has_effects", False) for s in sources)
+    walk = _Walk(estimates, sandwich, summarise, starts, by_subject, len(sample))
+    rows, units, clusters, weights = add_up(sample.parts.collect(lambda part: add_up(walk(part))))
+    count = sample.census.subjects if by_subject else episodes
+    if clusters is not None:
+        units, count = walk.of_units(clusters), int(np.count_nonzero(clusters[:, -1]))
+    nothing = summarise(np.zeros((0, weights.shape[1])))
+    rows, units = (nothing if sums is None else sums for sums in (rows, units))
+    return Spread(rows, units, count, sandwich.inflation(count), weights)
+
+
+@dataclass(frozen=True)
+class Joint:
+    """Some estimates on one sample, with their covariance and the sums of their weights."""
+
+    estimates: Sequence[Estimate]
+    sample: Sample
+    covariance: Covariance
+    weights: Floats
+
+    @classmethod
+    def of(
+        cls,
+        estimates: Sequence[Estimate],
+        sample: Sample,
+        sandwich: Sandwich,
+        references: Sequence[Reference] = (),
+    ) -> "Joint":
+        """Without each estimate's reference, the starting states are taken as fixed."""
+        unit, summands = sample.census.unit, [estimate.summands for estimate in estimates]
+        episodes = max((item.size for item in references if item.sampled), default=0)
+        pairs = zip(summands, references, strict=False)
+        sampled = [Estimate(0.0, each * reference.sampled) for each, reference in pairs]
+        starts = partial(_at_starts, sampled, episodes) if episodes else None
+        found = spread_of(
+            summands, sample, sandwich, lambda x: Powers.of(x / unit), starts, episodes
+        )
+        covariance = Covariance(found.rows, found.units, found.count, found.inflation, unit)
+        return cls(estimates, sample, covariance, found.weights)
+
+    def sigma(self, contrast: Sequence[float] = (1.0,)) -> float:
+        """Return σ, the part of a contrast's standard error that single rows give, times √N."""
+        variance = self.covariance.rows.of_contrast(np.array(contrast))[0]
+        return float(np.sqrt(len(self.sample) * variance) * self.covariance.unit)
+
+
+def _at_starts(estimates: Sequence[Estimate], episodes: int, part: Partition) -> Floats:
+    chunks = [
+        np.column_stack([estimate.deviations(states) for estimate in estimates])
+        for states in part.start_states.chunks()
+    ]
+    return np.asarray(np.vstack([np.zeros((0, len(estimates))), *chunks]) / episodes)
+
+
+@dataclass(frozen=True)
+class _Walk:
+    estimates: Sequence[Sequence[Summand]]
+    sandwich: Sandwich
+    summarise: Callable[[Floats], Any]
+    starts: Callable[[Partition], Floats] | None
+    by_subject: bool
+    transitions: int
+
+    def __call__(self, part: Any) -> Iterator[tuple[Any, ...]]:
+        """Yield sums over rows, over units, by cluster and of weights; any may be None.
+
+        A unit's sums have one more column, which counts its transitions.
+        """
+        clusters, subjects = self.sandwich.clusters, _SubjectSums(part)
+        if self.starts is not None:
+            at_starts = np.pad(self.starts(part), ((0, 0), (0, 1)))
+            if clusters is not None:
+                yield (
+                    None,
+                    None,
+                    _tally(clusters, clusters.of_states(part.start_states), at_starts),
+                    None,
+                )
+            elif self.by_subject:
+                subjects.expect(at_starts)
+            else:
+                yield None, self.of_units(at_starts), None, None
+        for chunk in part.chunks():
+            each = [self._of_sum(summands, chunk) for summands in self.estimates]
+            psi, shared, size = (np.hstack(arrays) for arrays in zip(*each, strict=True))
+            size = np.abs(size.T)
+            weights = np.array([size.sum(1), np.square(size).sum(1), size @ (1 - chunk.discount)])
+            yield None if self.sandwich.is_clustered else self.summarise(psi), None, None, weights
+            if self.by_subject:
+                total = np.column_stack(
+                    [shared + psi * self.sandwich.is_clustered, np.ones(len(chunk))]
+                )
+                if clusters is None:
+                    yield (
+                        None,
+                        self.of_units(subjects.finished_by(chunk.subject, total)),
+                        None,
+                        None,
+                    )
+                else:
+                    yield None, None, _tally(clusters, clusters.of_rows(chunk), total), None
+        for rest in (subjects.held, subjects.waiting):
+            yield None, None if rest is None else self.of_units(rest), None, None
+
+    def of_units(self, sums: Floats) -> Any:
+        return self.summarise(
+            self.sandwich.corrected_sums(sums[:, :-1], sums[:, -1] / self.transitions)
+        )
+
+    def _of_sum(self, summands: Sequence[Summand], chunk: Transitions) -> list[Floats]:
+        """Return the corrected influences, the shared ones and the weights."""
+        shape = len(chunk), np.size(getattr(summands[0].source, "value", 0.0))
+        psi, shared, weight = np.zeros((3, *shape))
+        for summand, rows, found in contributions(summands, chunk):
+            psi[rows] += summand.scale * self.sandwich.corrected(found, summand)
+            weight[rows] += summand.scale * found.weight
+            if found.shared is not None:
+                shared[rows] += summand.scale * found.shared
+        return [psi, shared, weight]
+
+
+def _tally(clusters: Grouping, codes: Ints, columns: Floats) -> Floats:
+    return np.column_stack([np.bincount(codes, column, len(clusters)) for column in columns.T])
+
+
+class _SubjectSums:
+    """Sums by subject, with the terms of their starts `waiting` for their rows.
+
+    A chunk's last subject may go on in the next chunk, so its sum is `held` back until then.
+    """
+
+    def __init__(self, part: Partition) -> None:
+        self.part, self.last = part, -1
+        self.held: Floats | None = None
+        self.waiting: Floats | None = None
+
+    def expect(self, at_starts: Floats) -> None:
+        self.waiting = np.zeros((len(self.part.ids), at_starts.shape[1]))
+        np.add.at(self.waiting, self.part.start_subject, at_starts)
+
+    def finished_by(self, subject: Ints, columns: Floats) -> Floats:
+        first = run_starts(subject)
+        subjects, sums = subject[first], np.add.reduceat(columns, first)
+        if self.waiting is not None:
+            sums += self.waiting[subjects]
+            self.waiting[subjects] = 0.0
+        if subjects[0] == self.last:
+            sums[:1] += self.held
+        elif self.held is not None:
+            sums = np.vstack([self.held, sums])
+        self.last, self.held = subjects[-1], sums[-1:]
+        return np.asarray(sums[:-1])

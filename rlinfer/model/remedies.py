@@ -1,0 +1,210 @@
+"""What a fit absorbs and how it clusters: as the call says, or as the table turns out to need."""
+
+from collections.abc import Hashable
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from rlinfer.arrays import Ints
+from rlinfer.design import Cells, Design, Input, Partition, Transitions
+from rlinfer.design.table.groupings import Grouping, run_lengths
+from rlinfer.diagnostics.heterogeneity import (
+    DIFFERENCE_LEVEL,
+    DRIFT_LEVEL,
+    LEFT_OUT,
+    NOT_THE_SIEVE,
+    ROWS_FOR_A_TIME,
+    Heterogeneity,
+)
+from rlinfer.diagnostics.notes import p_text
+from rlinfer.errors import RLInferError, counted
+from rlinfer.estimators.absorption import MOST_COEFFICIENTS, MOST_GROUPS, Absorption
+from rlinfer.estimators.sandwich import HC2, SANDWICHES, FewClusters, Sandwich
+from rlinfer.estimators.sieve_estimator import SieveEstimator
+from rlinfer.finding import Finding
+from rlinfer.model.options import Options
+
+# With shorter trajectories than these, the jackknife leaves too much of the bias.
+LEAST_ROWS_OF_A_SUBJECT = 5
+# A subject is absorbed in one piece, whose features must fit in memory.
+_MOST_ROWS_OF_A_SUBJECT = 100_000
+# An effect that is measured within groups needs some of them to have taken two actions.
+_LEAST_MIXED_GROUPS = 5
+_MOST_TIMES, _MOST_PERIODS, _ROWS_FOR_A_PERIOD = 300, 50, 50
+
+
+@dataclass(frozen=True)
+class Remedies:
+    """The sieve and the sandwich to use. `absorbed` and `why_clustered` are for the header, and
+    `obstacles` says what kept the subjects, or the time, from being absorbed."""
+
+    sieve: SieveEstimator
+    sandwich: Sandwich
+    absorbed: str
+    why_clustered: str
+    obstacles: dict[str, str]
+    findings: tuple[Finding, ...]
+
+
+def choose_remedies(design: Design, options: Options) -> tuple[Design, Remedies]:
+    """Return the remedies, with the design as they have prepared it."""
+    chooser = _Chooser(design, options)
+    remedies = chooser.run()
+    return replace(design, sample=chooser.sample, parts=chooser.sample.parts), remedies  # type: ignore[arg-type]
+
+
+class _Chooser:
+    def __init__(self, design: Design, options: Options) -> None:
+        self.design, self.options, self.formula = design, options, design.formula
+        self.sample = options.horizon.discounting(design.sample)
+        absorption = Absorption(jackknife=options.jackknife)
+        self.sieve = SieveEstimator(design.formula, options.exponent, options.ridge, absorption)
+        self.absorbed: list[str] = []
+        self.obstacles: dict[str, str] = {}
+        self.findings: list[Finding] = []
+
+    def run(self) -> Remedies:
+        options = self.options
+        for column in options.absorb or ():
+            self._absorb_as_asked(column)
+        differ = self._mend()
+        subjects, why = self.sieve.absorption.subjects, ""
+        sandwich = SANDWICHES.get(options.cov_type, HC2())
+        if options.cluster is not None:
+            sandwich = FewClusters(self._clusters(options.cluster))
+        elif (
+            options.cov_type == "auto" and (differ or subjects) and self.sample.census.subjects > 1
+        ):
+            sandwich, why = FewClusters(), ", since subjects differ" * differ
+        elif sandwich.is_clustered and self.absorbed:
+            sandwich = FewClusters()
+        if sandwich.is_clustered and self.sample.census.subjects < 2:
+            raise RLInferError(
+                "Clustering by subject, as IPW and AIPW also do, needs at least 2 subjects, and "
+                f'`{self.formula.id}` has 1. Use the sieve with cov_type="HC2".'
+            )
+        absorbed, findings = "; ".join(self.absorbed), tuple(self.findings)
+        return Remedies(self.sieve, sandwich, absorbed, why, self.obstacles, findings)
+
+    def _mend(self) -> bool:
+        """Absorb what the tests ask for, where that is sound. Return whether subjects differ."""
+        found = Heterogeneity.of(self.sample, self.sieve)
+        # A trend makes every subject's residuals persist, so it is dealt with first.
+        if self._mends_time(found):
+            found = Heterogeneity.of(self.sample, self.sieve)
+        if found.subjects >= DIFFERENCE_LEVEL or self.sieve.absorption.subjects:
+            return False
+        if obstacle := self._obstacle(None):
+            self.obstacles["subjects"] = obstacle
+        else:
+            self._absorb(None, f"since subjects differ for good ({p_text(found.subjects)})")
+            self._mends_time(Heterogeneity.of(self.sample, self.sieve))
+        return True
+
+    def _mends_time(self, found: Heterogeneity) -> bool:
+        if found.time >= DRIFT_LEVEL or self.sieve.absorption.has_time:
+            return False
+        name = "the order of the rows" if self.formula.time is None else str(self.formula.time)
+        times, rows = Grouping.by_time(name, self.sample), len(self.sample)
+        if len(times) > min(rows / ROWS_FOR_A_TIME, _MOST_TIMES):
+            count = int(np.clip(rows // _ROWS_FOR_A_PERIOD, 2, _MOST_PERIODS))
+            times = Grouping.by_period(f"{name} in {count} periods", self.sample, count)
+        if obstacle := self._obstacle(times):
+            self.obstacles["time"] = obstacle
+        else:
+            self._absorb(times, f"since the process changes over time ({p_text(found.time)})")
+        return not obstacle
+
+    def _absorb_as_asked(self, column: Hashable) -> None:
+        grouping = None
+        if column == self.formula.time:
+            grouping = Grouping.by_time(str(column), self.sample)
+        elif column != self.formula.id:
+            grouping = Grouping.by_column(Input(column), self.sample, "absorb")
+        if obstacle := self._unsound(grouping, 1):
+            raise RLInferError(
+                f"`{column}` cannot be absorbed, since {obstacle}. Leave it out of `absorb`; put "
+                "it, or baseline() and past_mean() terms, in the state instead."
+            )
+        if grouping is None and self._too_short():
+            self.findings.append(
+                Finding("short trajectories", None, len(self.sample) / self.sample.census.subjects)
+            )
+        self._absorb(grouping, "as asked")
+
+    def _absorb(self, grouping: Grouping | None, reason: str) -> None:
+        """None stands for the subjects."""
+        before = self.sieve.absorption
+        if grouping is None:
+            after, name = replace(before, subjects=True), self.formula.id
+            how = ", with the jackknife" * before.jackknife
+        else:
+            after, name = replace(before, groupings=(*before.groupings, grouping)), grouping.name
+            how = ", and held at its mean in the data" * (grouping.key is None)
+        self.sieve = replace(self.sieve, absorption=after)
+        self.sample = self.sample.carrying(whole=True) if grouping is None else self.sample
+        self.absorbed.append(f"{name}, {reason}{how}")
+
+    def _obstacle(self, grouping: Grouping | None) -> str:
+        unsound = self._unsound(grouping, _LEAST_MIXED_GROUPS) or self._too_short() * (
+            grouping is None
+        )
+        return unsound or LEFT_OUT * (self.options.absorb is not None)
+
+    def _unsound(self, grouping: Grouping | None, least_mixed: int) -> str:
+        """Say why these effects cannot be absorbed, if so."""
+        sample, rows, basis = self.sample, self.sample.gather(), self.sieve.basis(self.sample)
+        groups = rows.subject if grouping is None else grouping.of_rows(rows)
+        pairs = np.unique(np.column_stack([groups, rows.action]), axis=0)
+        actions = np.unique(pairs[:, 0], return_counts=True)[1]
+        size = (
+            basis.size * len(sample.space.actions)
+            if isinstance(basis, Cells)
+            else sum(map(len, basis.by_action))
+        )
+        absorbed = sum(map(len, (*self.sieve.absorption.groupings, grouping or ())))
+        if self.options.method is not None:
+            return NOT_THE_SIEVE
+        if sample.census.has_terminal:
+            return "endings select the rows that are seen"
+        if len(sample.space.actions) > 1 and (actions > 1).sum() < min(least_mixed, len(actions)):
+            return (
+                f"the action {'hardly' if (actions > 1).any() else 'never'} changes within a group"
+            )
+        if size > MOST_COEFFICIENTS or absorbed > MOST_GROUPS:
+            return f"the limit is {MOST_COEFFICIENTS:,} coefficients and {MOST_GROUPS:,} groups"
+        if grouping is None and max(sample.parts.collect(_longest)) > _MOST_ROWS_OF_A_SUBJECT:
+            return f"the limit is {_MOST_ROWS_OF_A_SUBJECT:,} transitions for one subject"
+        return "there is only one subject" * (grouping is None and sample.census.subjects < 2)
+
+    def _too_short(self) -> str:
+        is_short = len(self.sample) < LEAST_ROWS_OF_A_SUBJECT * self.sample.census.subjects
+        return "the trajectories are too short" * is_short
+
+    def _clusters(self, column: Hashable) -> Grouping | None:
+        if column == self.formula.id:
+            return None
+        clusters = Grouping.by_column(Input(column), self.sample, "cluster")
+        if split := sum(self.design.parts.collect(partial(_split_subjects, clusters))):
+            raise RLInferError(
+                f"`cluster` names `{column}`, which changes within {counted(split, 'subject')}. A "
+                f"cluster must hold whole subjects: give each `{self.formula.id}` one `{column}`."
+            )
+        if len(clusters) < 2:
+            raise RLInferError(
+                f"`cluster` names `{column}`, which has one value. It needs two or more."
+            )
+        return clusters
+
+
+def _longest(part: Transitions) -> int:
+    return int(run_lengths(part.subject).max(initial=0))
+
+
+def _split_subjects(clusters: Grouping, part: Partition) -> int:
+    subjects: Ints = np.concatenate([part.subject, part.start_subject])
+    codes = np.concatenate([clusters.of_rows(part), clusters.of_states(part.start_states)])
+    some = np.zeros(len(part.ids), dtype=int)
+    some[subjects] = codes
+    return len(np.unique(subjects[some[subjects] != codes]))
