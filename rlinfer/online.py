@@ -1,5 +1,6 @@
 """On-policy evaluation: collect in batches under the policy learned so far."""
 
+import re
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -9,10 +10,13 @@ import pandas as pd
 
 from rlinfer.arguments import number_in, whole_number
 from rlinfer.arrays import Bools
+from rlinfer.design.formula.history import columns_behind
 from rlinfer.design.formula.roles import formula_parts
 from rlinfer.design.table.actions import Actions
+from rlinfer.design.table.build import Design
 from rlinfer.design.table.coding import Coding
 from rlinfer.design.table.frames import as_frame
+from rlinfer.design.table.keys import with_keys
 from rlinfer.environments import Environment, rollout
 from rlinfer.environments.gym import gym_actions
 from rlinfer.errors import RLInferError, counted, silenced
@@ -79,7 +83,7 @@ class OnlineEvaluation:
         }
         self._inference = {"reference": reference, "cov_type": cov_type, "ridge": ridge}
         self._layout, self._rng = layout, np.random.default_rng(whole_number("seed", seed, 0))
-        subject, *time = (part.strip("`") for part in formula_parts(formula)[3:])
+        subject, *time = (_UNTICKED.sub(r"\1", part) for part in formula_parts(formula)[3:])
         self._log = _Log(subject, time[0] if time else None)
         self.learned_policy: LearnedPolicy | None = None
 
@@ -116,8 +120,9 @@ class OnlineEvaluation:
         even if its id was used before.
         """
         frame = as_frame(batch, "batch")
-        labels = ValueModel(frame, self.formula, **self._layout).actions
-        log = self._log.extended(frame)
+        alone = ValueModel(frame, self.formula, **self._layout)
+        labels = alone.actions
+        log = self._log.extended(_with_keys_as_columns(frame, alone._design, self._log))
         model = ValueModel(log.table.drop(columns=_BATCH), self.formula, **self._layout)
         self.learned_policy = model.learn(self._optimal.learner, **self._learning)
         self._log, self._space = log, model._design.space
@@ -193,6 +198,19 @@ class OnlineEvaluation:
 
 
 _BATCH = "batch number"
+_UNTICKED = re.compile(r"^`([^`]*)`$")
+
+
+def _with_keys_as_columns(batch: pd.DataFrame, design: Design, log: "_Log") -> pd.DataFrame:
+    """Store a computed id or time under its text, where the formula then finds it as a column."""
+    formula, layout = design.formula, design.layout
+    if not formula.computed:
+        return batch
+    inputs = (*formula.state_inputs, *formula.reward.inputs, *formula.action.inputs, *layout.inputs)
+    # Columns that only the keys read would otherwise join the state through a dot.
+    spent = formula.key_columns.difference([formula.id, formula.time], columns_behind(inputs))
+    keyed = with_keys(batch, formula).drop(columns=list(spent))
+    return keyed.rename(columns={formula.id: log.id, formula.time: log.time})
 
 
 def _flags(frame: pd.DataFrame, column: Hashable) -> Bools:

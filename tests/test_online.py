@@ -53,3 +53,15 @@ def test_on_a_gymnasium_environment():
     online.update(rl.environments.rollout(lake, n=600))
     history = online.run(lake, batches=2, n=20, horizon=30)
     assert history.estimate.iloc[-1] == pytest.approx(0.9**5, abs=1e-6)
+
+
+def test_the_id_and_the_time_may_be_expressions(scenario_b):
+    plain = rl.OnlineEvaluation("reward ~ x1 + x2 | action | id | t")
+    computed = rl.OnlineEvaluation("reward ~ . | action | site:person | day*5 + beep")
+    whole = scenario_b.simulate(n=20, horizon=40, seed=0)
+    for batch in (whole[whole.t <= 20], whole[whole.t >= 20]):
+        plain.update(batch)
+        keys = {"site": batch.id // 10, "person": batch.id % 10}
+        parts = batch.assign(**keys, day=batch.t // 5, beep=batch.t % 5)
+        computed.update(parts.drop(columns=["id", "t"]))
+    pd.testing.assert_frame_equal(*(x.results(checks=False).tidy() for x in (plain, computed)))

@@ -60,7 +60,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> Any:
     add("--seed", type=int, metavar="N", help="the seed of every random choice (default: 0)")
 
     add = parser.add_argument_group("trajectories").add_argument
-    add("--terminal", metavar="COLUMN", help="true where the process ends for good")
+    add("--terminal", metavar="COLUMN", help="true where the process ends; or an expression")
     add(
         "--available",
         action="append",
@@ -164,7 +164,7 @@ def load(arguments: argparse.Namespace) -> Study:
 
     options = given(arguments, *_PASSED_ON)
     if arguments.terminal is not None:
-        options["terminal"] = wording.column(arguments.terminal)
+        options["terminal"] = wording.column_or_expression(arguments.terminal)
     if arguments.next_state:
         pairs = _pairs("--next-state", arguments.next_state)
         options["next_state"] = {wording.column(now): wording.column(then) for now, then in pairs}
@@ -200,11 +200,13 @@ def _mentioned(arguments: argparse.Namespace, header: dict[str, None]) -> Callab
 
 
 def _pairs(option: str, texts: list[str]) -> list[tuple[str, str]]:
-    pairs = [text.partition("=") for text in texts]
-    for text, (name, _, value) in zip(texts, pairs, strict=True):
+    # A name such as since(a == 1) has signs of its own.
+    names = [split_outside_brackets(text, "=")[0] for text in texts]
+    pairs = [(name, text[len(name) + 1 :]) for name, text in zip(names, texts, strict=True)]
+    for text, (name, value) in zip(texts, pairs, strict=True):
         if not (name.strip() and value.strip()):
             raise RLInferError(f"{option} needs NAME=VALUE, not {shown(text)}.")
-    return [(name.strip().strip("`"), value.strip().strip("`")) for name, _, value in pairs]
+    return [(name.strip().strip("`"), value.strip().strip("`")) for name, value in pairs]
 
 
 def _reference(arguments: argparse.Namespace, wording: Wording) -> Any:

@@ -1,23 +1,25 @@
 """Making a file's headers and labels meet the ones typed on the command line."""
 
 import ast
-import keyword
 import re
 from collections.abc import Iterable
 from typing import Any
 
 import pandas as pd
 
+from rlinfer.design.formula.names import (
+    ACCESSORS,
+    is_called,
+    is_free_name,
+    is_only_words,
+    substitute,
+)
 from rlinfer.design.formula.roles import formula_parts
 from rlinfer.errors import shown
 from rlinfer.files.labels import truth_of
 from rlinfer.files.spelling import folded, spelling_of
 
-_TEXT = r""""(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'"""
-_TOKEN = re.compile(
-    rf"(?P<text>{_TEXT})|`(?P<ticked>[^`]*)`|\d[\w.]*|(?P<name>[^\W\d][\w.]*+)(?P<call>\s*\()?"
-    r"(?P<option>\s*=(?!=))?"
-)
+_ACCESSOR = re.compile(rf"\.(?:{'|'.join(ACCESSORS)})(?:\..*)?$")
 _ITEM = re.compile(r"""[^,;|\[\](){}'"]+""")
 _EQUALS = re.compile(r"\s*(?:[=!]=|(?:not\s+)?in\b[^\])]*)\s*")
 
@@ -47,11 +49,16 @@ class Wording:
     def formula(self, text: str) -> str:
         """Return a formula whose names are the table's."""
         parts = formula_parts(text)
-        keys = [part.strip("`") for part in parts[3:]]
-        met = [*map(self.expression, parts[:3]), *map(self.column, keys)]
-        if met == [*parts[:3], *keys]:
+        met = [*map(self.expression, parts[:3]), *map(self.column_or_expression, parts[3:])]
+        if met == parts:
             return text
         return f"{met[0]} ~ {' | '.join(met[1:])}"
+
+    def column_or_expression(self, text: str) -> str:
+        """Meet the id, the time or `terminal`, where a name needs no backticks."""
+        if spelling_of(text, list(self.table.columns)) is not None or is_only_words(text):
+            return self.column(text)
+        return self.expression(text)
 
     def expression(self, text: str) -> str:
         """Return an expression whose names and labels are the table's."""
@@ -59,7 +66,8 @@ class Wording:
 
         def respelled(token: re.Match[str]) -> str:
             nonlocal compared
-            if token["text"]:
+            ticked = token["quoted"] and token[0][0] == "`"
+            if token["quoted"] and not ticked:
                 # The value of an option, as in kind='bspline', is no label.
                 if re.search(r"[^=!<>]=\s*$", text[: token.start()]):
                     return token[0]
@@ -67,17 +75,14 @@ class Wording:
                 label = literal(token[0])
                 met = self.label(label, compared[0] if compared and beside else None)
                 return token[0] if met == label else repr(met)
-            name = token["ticked"] or token["name"]
-            if token["call"] and "." in name and not name.startswith(("np.", "pd.")):
-                name = name.rpartition(".")[0].removesuffix(".dt").removesuffix(".str")
-            elif not name or token["call"] or token["option"] or keyword.iskeyword(token[0]):
+            name = token[0][1:-1] if ticked else _column_in(token)
+            if not name:
                 return token[0]
-            name = name if token["ticked"] else name.partition(".dt.")[0]
             compared = (found := self.column(name)), token.end()
-            rest = "" if token["ticked"] else token[0][len(name) :]
+            rest = "" if ticked else token[0][len(name) :]
             return token[0] if found == name else f"`{found}`{rest}"
 
-        return _TOKEN.sub(respelled, text)
+        return substitute(text, respelled)
 
     def label(self, label: Any, column: str | None = None) -> Any:
         """Return the label that `label` means, in `column` or else in any."""
@@ -132,6 +137,14 @@ def literal(text: str) -> Any:
         return ast.literal_eval(text.strip())
     except (ValueError, TypeError, SyntaxError, RecursionError, MemoryError):
         return text.strip()
+
+
+def _column_in(token: re.Match[str]) -> str:
+    """Return the part of a word that may be a column: `ts` in ``ts.dt.hour`` or ``ts.abs()``."""
+    word = token[0]
+    if not is_free_name(token) or (is_called(token) and word.startswith(("np.", "pd."))):
+        return ""
+    return _ACCESSOR.sub("", word.rpartition(".")[0] if is_called(token) else word)
 
 
 def _label_key(label: str) -> str:

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from rlinfer.arguments import as_list, number_in, whole_number
+from rlinfer.design.formula.history import History
 from rlinfer.design.formula.names import Names
 from rlinfer.design.formula.roles import parse_formula
 from rlinfer.diabetes.decisions import INTERVAL, STATE, Trajectories, minute_of_day, trajectories
@@ -84,7 +85,7 @@ def analyze(
     own_rows = dict(list(table.groupby("patient", observed=True)))
     formula = f"reward ~ {state} | bolus | patient | time"
     step = pd.Timedelta(minutes=source.settings.interval) if source else "auto"
-    first_states = _first_states(_states(table, formula), minutes)
+    first_states = _first_states(_states(table, formula, step), minutes)
 
     left_out: dict[Any, str] = {}
     for patient in source.records.index if source else own_rows:
@@ -157,13 +158,17 @@ def _checked(table: Any) -> pd.DataFrame:
     return table.sort_values("time", kind="stable", ignore_index=True)
 
 
-def _states(table: pd.DataFrame, formula: str) -> pd.DataFrame:
-    """Return the complete states, with a column for each lag that the formula has."""
+def _states(table: pd.DataFrame, formula: str, clock: Any) -> pd.DataFrame:
+    """Return the complete states, with a column for each lag and history term in the formula."""
     inputs = parse_formula(formula, Names(table.columns), {}).state_inputs
     states = table[["patient", "time"]].copy()
     by_patient = table.groupby("patient", observed=True)
     step = by_patient["time"].diff().min()
-    for key in inputs:
+    terms = [key for key in inputs if isinstance(key.column, History)]
+    if terms:
+        rows = ValueModel(table, formula, step=clock)._design.sample.gather(len(table))
+        states = states.join(rows.states.take(rows.current).frame(terms).set_axis(rows.row))
+    for key in (key for key in inputs if key not in terms):
         states[key.name] = by_patient[key.column].shift(key.lag)
         if key.lag:
             states[key.name] = states[key.name].where(

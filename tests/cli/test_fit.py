@@ -219,3 +219,22 @@ def test_the_module_runs_and_states_its_version():
         command, capture_output=True, text=True, cwd=Path(rl.__path__[0]).parent
     )
     assert (printed.returncode, printed.stdout) == (0, f"rlinfer {rl.__version__}\n")
+
+
+def test_history_terms_combinations_and_computed_keys(trial, run):
+    table = trial.assign(Day=trial.decision // 5, Beep=trial.decision % 5, call=trial.activity > 0)
+    table.drop(columns="decision").to_csv("trial.csv", index=False)
+    formula = "reward ~ since(prompt == 'walk') | prompt:call | person | {} * 5 + {}"
+    document = run(
+        *("fit", "trial.csv", formula.format("day", "beep"), "--no-checks", *JSON),
+        *("--policy", "x=walk:True", "--terminal", "day == 9 and beep == 4"),
+        *("--reference", "since(prompt=='walk')=2"),
+    )
+    results = rl.fit(
+        table.assign(done=table.decision == 49),
+        "reward ~ since(prompt == 'walk') | prompt:call | person | decision",
+        policy={"x": "walk:1"},
+        terminal="done",
+        reference={"since(prompt == 'walk')": 2},
+    )
+    assert_same_numbers(document, results)

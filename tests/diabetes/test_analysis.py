@@ -98,3 +98,12 @@ def test_the_plot_has_a_panel_for_each_start_and_the_caution():
 def test_bad_input_is_refused(data, options, message):
     with pytest.raises(rl.RLInferError, match=message):
         analyze(data, **options)
+
+
+def test_the_state_may_have_a_history_term():
+    earlier = TABLE.groupby("patient")["carbs"].transform(lambda x: x.expanding().mean().shift())
+    found, expected = (
+        analyze(table, state=f"linear(glucose) + linear({term})", gammas=0.5, starts="14:00").table
+        for table, term in ((TABLE, "past_mean(carbs)"), (TABLE.assign(m=earlier.fillna(0)), "m"))
+    )
+    pd.testing.assert_frame_equal(found, expected)

@@ -91,3 +91,8 @@ def test_a_coverage_study_on_the_cluster(scenario_b):
         remote = rl.coverage_study(scenario_b, QUADRANT, n_jobs=-1, **options)
     local = rl.coverage_study(scenario_b, QUADRANT, **options)
     pd.testing.assert_frame_equal(remote.replications, local.replications)
+
+
+def test_history_terms_and_computed_roles(table):
+    formula = "reward ~ carried(x1) + decayed(action, 0.5) | action:site | id | 2 * t"
+    assert_agree(table, formula, policy="(since(action) > 1):'u'", terminal="done or t == 30")
