@@ -7,13 +7,14 @@ import pandas as pd
 import pytest
 
 import rlinfer as rl
-from tests.shared import assert_same, quiet_fit
+from tests.shared import assert_same, failed_checks, quiet_fit
 
 
 @pytest.fixture
 def table(data):
     rng = np.random.default_rng(0)
     return data.assign(
+        arm=pd.Categorical(data.id % 2),
         p=data.x1 > 0,
         q=data.x2 > 0,
         g=rng.choice(["low", "high"], len(data)),
@@ -48,6 +49,7 @@ def computed(table, expression):
         ("u.fillna(0) + (v > 0)", lambda r: np.nan_to_num(r.u) + (r.v > 0) + 0 * r.v),
         ("u.fillna(v) > 0", lambda r: (np.sign(r.v if pd.isna(r.u) else r.u) + 1) / 2),
         ("np.where(u.isna(), 7, u)", lambda r: 7 if pd.isna(r.u) else r.u),
+        ("np.isfinite(u)", lambda r: pd.notna(r.u)),
         ("x1.ffill()", lambda r: r.x1),
     ],
 )
@@ -96,6 +98,7 @@ def test_nesting_takes_little_time(table):
         "np.cumsum(x1 > 99)",
         "x1 - x1.diff().mean()",
         "x1.rolling(3, min_periods=1).mean()",
+        "x1.rank() > 500",
         "filled(u)",
     ],
 )
@@ -127,6 +130,8 @@ def test_a_method_that_mixes_rows_is_refused(table, expression):
         "u == np.nan",
         "u != None",
         "ts == 3",
+        "ts.dt.day_name() == 'monday'",
+        "arm == 2",
     ],
 )
 def test_a_comparison_that_never_holds_is_refused(table, test):
@@ -143,3 +148,12 @@ def test_a_comparison_that_never_holds_is_refused(table, test):
 )
 def test_a_comparison_that_may_hold_is_taken(table, test):
     assert computed(table, test).isin([0, 1]).any()
+
+
+@pytest.mark.parametrize("square", ["x1**2", "x1 * x1", "np.square(x1)"])
+def test_a_power_far_from_zero_is_questioned_and_centring_mends_it(data, square):
+    formula, far = "reward ~ linear(x1) + linear({}) | action | id", data.assign(x1=data.x1 + 1e6)
+    assert "basis" in failed_checks(far, formula.format(square), policy=1, checks=False)
+    assert not failed_checks(data, formula.format(square), policy=1, checks=False)
+    centred = rl.fit(far, formula.format("(x1 - 1000000.3)**2"), policy=1, checks=False)
+    assert_same(centred, quiet_fit(data, formula.format(square), policy=1), 1e-6)

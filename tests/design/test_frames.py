@@ -70,6 +70,7 @@ def test_a_number_does_not_pick_one_of_two_actions_that_spell_it(data):
         fit(texts, policy=1.1)
 
 
+@pytest.mark.skipif(not hasattr(pl, "Int128"), reason="this Polars has no 128-bit integers")
 def test_unused_columns_do_not_matter(data):
     expected, polars = fit(data), pl.from_pandas(data)
     wide = pl.col("id").cast(pl.Int128)

@@ -10,7 +10,7 @@ import numpy as np
 
 from rlinfer.design.formula.syntax import called, input_number, inputs_in, tree_of
 
-_TESTS = ("isna", "isnull", "notna", "notnull", "isnan", "isnat")
+_TESTS = ("isna", "isnull", "notna", "notnull", "isnan", "isnat", "isfinite")
 _FILLERS = ("fillna", "combine_first")
 
 

@@ -12,12 +12,16 @@ from rlinfer.errors import RLInferError
 
 _FILLING = ("ffill", "pad", "bfill", "backfill", "interpolate")
 # A sample of rows may not show what these do, as with the running maximum of a rare event.
-_IN_ORDER = {
+_ACROSS_ROWS = {
     **dict.fromkeys(("shift", "roll"), "lag(x) for an earlier value"),
     **dict.fromkeys(("diff", "ediff1d", "pct_change", "gradient"), "x - lag(x) for a change"),
     **dict.fromkeys(("cumsum", "nancumsum", "cumcount"), "decayed(x, 1) for the sum so far"),
     **dict.fromkeys(("cummax", "cummin", "cumprod", "accumulate"), "since(x > 0) for an event"),
     **dict.fromkeys(("rolling", "expanding", "ewm"), "past_mean(x) or decayed(x, rate)"),
+    **dict.fromkeys(
+        ("rank", "rankdata", "argsort"), "x > x.quantile(0.9) for a place in the order"
+    ),
+    "duplicated": "x == lag(x) for a repeat",
 }
 
 
@@ -34,8 +38,8 @@ def refuse_methods_across_rows(text: str, tree: ast.expr, complete: set[int]) ->
         name, operands = called(node)
         if not operands or not isinstance(getattr(node, "func", None), ast.Attribute):
             continue
-        if name in _IN_ORDER and inputs_in(operands[0]):
-            raise mixes_rows(text, _IN_ORDER[name])
+        if name in _ACROSS_ROWS and inputs_in(operands[0]):
+            raise mixes_rows(text, _ACROSS_ROWS[name])
         by_method = name == "fillna" and "method" in (k.arg for k in getattr(node, "keywords", ()))
         if (name in _FILLING or by_method) and input_number(operands[0]) not in complete:
             raise mixes_rows(text, "carried(x) for a subject's last value seen")

@@ -2,6 +2,7 @@
 
 import ast
 from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 from numbers import Real
 from typing import Any
 
@@ -42,26 +43,39 @@ def check_comparisons(item: Expression, codings: Mapping[Input, Coding], probe: 
             )
 
 
+@dataclass(frozen=True)
 class _Held:
-    """What one side can be: `kind` is a coding's, and `labels` are None if not all are known."""
+    """What one side can be. `kind` is a coding's; `labels` may be only a `sample` of them."""
 
-    def __init__(self, kind: str, labels: tuple[Any, ...] | None = None) -> None:
-        numbers = labels and all(isinstance(label, Real) for label in labels)
-        self.kind, self.labels = ("float", None) if numbers else (kind, labels)
+    kind: str
+    labels: tuple[Any, ...] = ()
+    sample: bool = False
+
+    @classmethod
+    def of(cls, coding: Coding) -> "_Held":
+        if coding.labels and all(isinstance(label, Real) for label in coding.labels):
+            # A number may be absent from these rows by chance, but not from the categories.
+            dtype = coding.categorical
+            return cls("float") if dtype is None else cls("labels", tuple(dtype.categories))
+        return cls(coding.kind, coding.labels)
 
     def __str__(self) -> str:
-        kinds = {"bool": "True and False", "labels": "text", "time": "datetimes"}
+        kinds = {"bool": "True and False", "time": "datetimes"}
         whole = "whole " * (self.kind == "int")
-        return listed(self.labels or ()) or kinds.get(self.kind, whole + _NUMBERS)
+        return listed(self.labels) or kinds.get(self.kind, whole + _NUMBERS)
 
     def may_equal(self, value: Any) -> bool:
         if not pd.api.types.is_scalar(value):
             return True
         if pd.isna(value):
             return False
-        is_number = isinstance(value, Real | np.bool_)
         if self.kind == "labels":
-            return not is_number if self.labels is None else value in self.labels
+            if value in self.labels or not self.sample:
+                return value in self.labels
+            # Unseen text may yet occur, unless it differs from seen text only in its case.
+            seen = (label.strip().casefold() for label in self.labels)
+            return isinstance(value, str) and value.strip().casefold() not in seen
+        is_number = isinstance(value, Real | np.bool_)
         if self.kind == "time":
             return not is_number
         if not is_number:
@@ -88,7 +102,7 @@ def _values(
         return None
     coding = codings[keys[0]]
     if input_number(side) is not None:
-        return _Held(coding.kind, coding.labels if coding.kind == "labels" else None)
+        return _Held.of(coding)
     # What is computed from one column of labels can be listed, by trying every label.
     listable = len(keys) == 1 and coding.kind == "labels"
     if listable:
@@ -101,7 +115,7 @@ def _values(
     if np.ndim(result) != 1 or (result := pd.Series(result).dropna()).empty:
         return None
     if pd.api.types.infer_dtype(result.astype(object)) == "string":
-        return _Held("labels", tuple(result.unique()) if listable else None)
+        return _Held("labels", tuple(result.unique()), sample=not listable)
     return _Held("float") if result.dtype.kind in "biuf" else None
 
 
@@ -109,8 +123,8 @@ def _check_columns(item: Expression, name: str, held: _Held, other: _Held | None
     if other is None or "time" in (held.kind, other.kind):
         return
     for one, two in ((held, other), (other, held)):
-        examples = one.labels or ([""] if one.kind == "labels" and two.labels is None else [])
-        if examples and not any(map(two.may_equal, examples)):
+        all_known = not one.sample or two.kind != "labels"
+        if one.labels and all_known and not any(map(two.may_equal, one.labels)):
             raise RLInferError(
                 f"`{item.text}` compares {name} with something that it never equals. The one "
                 f"holds {held}, and the other {other}."

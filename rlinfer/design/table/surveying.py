@@ -17,6 +17,7 @@ from rlinfer.design.table.frames import by_subject
 from rlinfer.design.table.keys import with_keys
 from rlinfer.design.table.layout import Layout
 from rlinfer.design.table.partitions import Partitions
+from rlinfer.design.table.powers import collinear_powers
 from rlinfer.design.table.rows import Rows, arrange
 from rlinfer.design.table.times import choose_spelling, try_spellings
 from rlinfer.errors import shown
@@ -68,7 +69,8 @@ def sorted_rows(table: Any, formula: Formula, layout: Layout, inputs: Sequence[I
             doubts.append(_merged_labels(name, *alike))
     codings |= {name: replace(codings[now], name=name) for now, name in later.items()}
     spelling = choose_spelling(formula.time, trials)
-    return Coded(frames.map(partial(arrange, formula, codings, spelling)), codings, tuple(doubts))
+    rows = frames.map(partial(arrange, formula, codings, spelling))
+    return Coded(rows, codings, (*doubts, *collinear_powers(formula, rows)))
 
 
 def _some_values(columns: Iterable[Hashable], frame: pd.DataFrame) -> set[Any]:
