@@ -59,7 +59,7 @@ class Adviser:
 
     def _support(self, _: Finding) -> Iterator[str]:
         if self.design.layout.available is None:
-            yield "if an action was impossible at times, name the column that says when as `available`"
+            yield "if an action was impossible at times, name a column for that as `available`"
         yield "choose a policy nearer to what was done"
         if self._variables:
             yield "use a coarser state"

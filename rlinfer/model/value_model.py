@@ -149,9 +149,7 @@ class ValueModel:
 
     def __getstate__(self) -> dict[str, Any]:
         """Keep, of the caller's variables, only those that the formula uses."""
-        formula = self._design.formula
-        expressions = (formula.reward, formula.action, *formula.variables)
-        used = {name for expression in expressions for name in expression.context}
+        used = self._design.caller_names
         context = {k: v for k, v in self._context.items() if k in used and not inspect.ismodule(v)}
         return vars(self) | {"_context": context}
 
