@@ -105,18 +105,18 @@ def jump(size=2.0, variables=6):
 
 
 def bus():
-    """An engine wears by nearly the same each month, and is replaced more readily as it ages."""
+    """After Rust (1987): mileage rises by 0, 1 or 2 bins a month until a replacement."""
 
     def step(rng, state, replaced):
-        miles = np.where(replaced == 1, 0.0, state["miles"])
-        cost = np.where(replaced == 1, 10.0, 0.0) + 0.004 * miles
-        return {"miles": miles + rng.gamma(8, 0.45, len(miles))}, -cost
+        miles = np.where(replaced == 1, 0, state["miles"])
+        wear = rng.choice(3, len(miles), p=[0.35, 0.64, 0.01])
+        return {"miles": miles + wear}, -10.0 * replaced - 0.0025 * miles
 
     def behavior(state):
-        return _two_actions(expit(-6.5 + 0.02 * state["miles"]))
+        return _two_actions(expit(-7.3 + 0.075 * state["miles"]))
 
     return Environment(
-        lambda rng, n: {"miles": rng.uniform(0, 5, n)}, step, (0, 1), behavior, name="bus engines"
+        lambda rng, n: {"miles": np.zeros(n, int)}, step, (0, 1), behavior, name="bus engines"
     )
 
 

@@ -1,18 +1,18 @@
 """The checks that refit the model: is the basis rich enough, and is the state Markov?"""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 from scipy import special
 
-from rlinfer.arrays import Floats
+from rlinfer.arrays import Bools, Floats
 from rlinfer.design import Basis, Cells, Sample, States, Transitions, add_up
 from rlinfer.design.basis.richer import richer_basis
 from rlinfer.diagnostics.markov import SUBJECT, Suspects, subject_p
-from rlinfer.diagnostics.scores import Scores
+from rlinfer.diagnostics.scores import BENEFIT_OF_DOUBT, Scores
 from rlinfer.estimators.estimand import Estimand
 from rlinfer.estimators.estimate import Estimate, Fit
 from rlinfer.estimators.sandwich import LEAST_UNEXPLAINED
@@ -25,6 +25,20 @@ BASIS_LEVEL = 0.025
 _LEAST_CHANGE = 0.5
 # A change that comes with a clearly better fit needs only to be unlikely, not significant.
 _SUGGESTIVE = 0.4
+
+
+class _Later:
+    """Scores that are computed only if they are asked for. Those of separate blocks add up."""
+
+    def __init__(self, parts: Sequence[Callable[[], Scores]]) -> None:
+        self.parts = parts
+
+    def __add__(self, other: "_Later") -> "_Later":
+        return _Later([*self.parts, *other.parts])
+
+    @cached_property
+    def scores(self) -> Scores:
+        return add_up(part() for part in self.parts)
 
 
 @dataclass(frozen=True)
@@ -41,6 +55,7 @@ class Evidence:
     gain_variance: float
     scores: Scores
     serial: Floats
+    richer_scores: "_Later"
     suspects: Any = None
 
     def scaled(self, factor: float) -> "Evidence":
@@ -59,7 +74,13 @@ class Evidence:
         matters = abs(self.change) > _LEAST_CHANGE * std_error
         return bool(matters and (self.basis_p < level or fits_better))
 
-    @property
+    def rejects(self, chosen: Bools, given: Bools, level: float) -> bool:
+        """Whether the terms are significant, and not merely standing in for a richer basis."""
+        return self.scores.p_value(chosen, given) < level and (
+            self.richer_scores.scores.p_value(chosen, given) < level * BENEFIT_OF_DOUBT
+        )
+
+    @cached_property
     def memory_p(self) -> float:
         return self.scores.p_value(self.suspects.last_step, given=self.suspects.among(SUBJECT))
 
@@ -102,21 +123,25 @@ def _of_fits(
         basis = Cells.of(basis.variables, part) or basis if isinstance(basis, Cells) else basis
         plain = sieve.on_basis(part, keys, basis)
     effects: Floats = np.zeros((len(keys), 4))
+    rich = plain
     if isinstance(basis, Basis) and (richer := richer_basis(basis, part)) != basis:
-        effects = _compare(plain, sieve.on_basis(part, keys, richer), part, unit)
-    evidence = []
-    for key, (change, variance, gain, gain_variance) in zip(keys, effects, strict=True):
-        w = np.concatenate([_weights(plain[key], chunk) for chunk in rows.chunks()])
-        psi = (
-            w
-            * np.concatenate([plain[key].solutions[0][1].residuals(c) for c in rows.chunks()])
-            / unit
-        )
-        suspects = Suspects(key, sample.space, differenced)
-        scores = Scores.of(plain[key].solutions, rows, unit, partial(suspects, rows), w)
+        rich = sieve.on_basis(part, keys, richer)
+        effects = _compare(plain, rich, part, unit)
+
+    def scored(estimate: Estimate, key: Estimand) -> tuple[Scores, Floats]:
+        chunks, suspects = list(rows.chunks()), Suspects(key, sample.space, differenced)
+        w = np.concatenate([_weights(estimate, chunk) for chunk in chunks])
+        psi = w * np.concatenate([estimate.solutions[0][1].residuals(c) for c in chunks]) / unit
         serial = np.array([psi, np.roll(psi, 1) * rows.follows]) @ psi
-        evidence.append(Evidence(change, variance, gain, gain_variance, scores, serial))
-    return evidence
+        return Scores.of(estimate.solutions, rows, unit, partial(suspects, rows), w), serial
+
+    def later(key: Estimand) -> _Later:
+        return _Later([lambda: scored(rich[key], key)[0]])
+
+    return [
+        Evidence(change, variance, gain, gain_variance, *scored(plain[key], key), later(key))
+        for key, (change, variance, gain, gain_variance) in zip(keys, effects, strict=True)
+    ]
 
 
 def _weights(estimate: Estimate, chunk: Transitions) -> Floats:

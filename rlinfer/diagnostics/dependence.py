@@ -38,14 +38,18 @@ def dependence_findings(
             failed = move > LEAST_MOVE or (kind == "subjects" and not sandwich.is_clustered)
             facts = {"obstacle": obstacles[kind], "clustered": sandwich.is_clustered}
             yield Finding(cause + ", harmless" * (not failed), None, move, "", facts, failed)
-    fading = {name: item.suspects.among(FADING) for name, item in evidence.items()}
+    found = []
     for name, item in evidence.items():
-        p = item.scores.p_value(fading[name], given=item.suspects.among(TREND))
-        if p < FADING_LEVEL / policies:
-            yield Finding("fading", name, p, facts={"p": p_text(p)})
-    if not (
-        found := [n for n, item in evidence.items() if item.memory_p < MEMORY_LEVEL / policies]
-    ):
+        among = item.suspects.among
+        if item.rejects(among(FADING), among(TREND), FADING_LEVEL / policies):
+            yield Finding(
+                "fading",
+                name,
+                facts={"p": p_text(item.scores.p_value(among(FADING), among(TREND)))},
+            )
+        if item.rejects(item.suspects.last_step, among(SUBJECT), MEMORY_LEVEL / policies):
+            found.append(name)
+    if not found:
         return
     terms = _culprits(min((evidence[name] for name in found), key=lambda item: item.memory_p))
     move = judge.move({name: item.suspects.among(*terms) for name, item in evidence.items()})

@@ -3,17 +3,18 @@
 They use one stand-in policy, so that no policy's answer depends on the others in its call.
 """
 
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 
 import numpy as np
 from scipy import special
 
 from rlinfer.arrays import Floats
 from rlinfer.design import Cells, Sample, Transitions
-from rlinfer.diagnostics.markov import running_means, subject_p, time_ranks
-from rlinfer.diagnostics.scores import Candidates, Scores
+from rlinfer.design.basis.richer import richer_basis
+from rlinfer.diagnostics.markov import SUBJECT_TERMS, running_means, subject_p, time_ranks
+from rlinfer.diagnostics.scores import BENEFIT_OF_DOUBT, Candidates, Scaled, Scores
 from rlinfer.estimators.sieve_estimator import SieveEstimator
-from rlinfer.policies.base import Commonest
+from rlinfer.policies.base import Customary
 
 # Each is the chance that a healthy table gets the remedy, which costs it a little length.
 DIFFERENCE_LEVEL, DRIFT_LEVEL = 0.01, 0.015
@@ -37,17 +38,41 @@ class Heterogeneity:
         part = Sample.of(rows)
         if isinstance(basis, Cells) and len(rows) < len(sample):
             basis = Cells.of(basis.variables, part) or basis
-        solutions = sieve.solutions(part, Commonest.of(sample), basis)
+        policy = Customary.of(sample)
+        found = cls._of_fit(sieve.solutions(part, policy, basis), rows, sample.census.spread)
+        if isinstance(basis, Cells) or not (found.differ or found.drifts):
+            return found
+        # What a coarse basis misses also persists along a trajectory, but a richer one removes it.
+        richer = sieve.solutions(part, policy, richer_basis(basis, part))
+        again = cls._of_fit(richer, rows, sample.census.spread)
+        return cls(
+            *(
+                max(p, q / BENEFIT_OF_DOUBT)
+                for p, q in zip(astuple(found), astuple(again), strict=True)
+            )
+        )
+
+    @property
+    def differ(self) -> bool:
+        return self.subjects < DIFFERENCE_LEVEL
+
+    @property
+    def drifts(self) -> bool:
+        return self.time < DRIFT_LEVEL
+
+    @classmethod
+    def _of_fit(cls, solutions: Scaled, rows: Transitions, unit: float) -> "Heterogeneity":
         time = time_ranks(rows)
 
-        def candidates(residuals: Floats) -> Candidates:
-            z = np.array([running_means(rows, residuals)[0], time, time**2, time**3])
-            return Candidates(z, z, z, np.zeros(4))
+        def candidates(residuals: Floats, values: Floats) -> Candidates:
+            z = np.vstack([running_means(rows, residuals, values)[0], time, time**2, time**3])
+            return Candidates(z, z, z, np.zeros(len(z)))
 
-        scores = Scores.of(solutions, rows, sample.census.spread, candidates)
-        linear, curved = (scores.p_value(np.array(at, bool)) for at in ([0, 1, 0, 0], [0, 1, 1, 1]))
+        scores = Scores.of(solutions, rows, unit, candidates)
+        degree = np.arange(len(scores.total)) + 1 - SUBJECT_TERMS
+        linear, curved = scores.p_value(degree == 1), scores.p_value(degree > 0)
         residuals = np.concatenate([solutions[0][1].residuals(chunk) for chunk in rows.chunks()])
-        shocks = _shocks_p(rows, residuals / sample.census.spread)
+        shocks = _shocks_p(rows, residuals / unit)
         # A steady trend is the likeliest, so it gets half of the level.
         return cls(subject_p(scores), min(2 * linear, 4 * curved, 4 * shocks, 1.0))
 

@@ -11,7 +11,7 @@ from rlinfer.estimators.equation import equations
 from rlinfer.estimators.sieve import Solution
 from rlinfer.estimators.sieve_estimator import SieveEstimator
 from rlinfer.finding import Finding
-from rlinfer.policies.base import Commonest
+from rlinfer.policies.base import Customary
 
 _LEVEL = 0.005
 # The rewards that were lost are only a part of the bias, as those subjects' futures differ too.
@@ -35,7 +35,7 @@ def loss_findings(
     if len(rows) < _LEAST_ROWS:
         return
     at_once = Sample.of(replace(kept, gamma=0.0))
-    (equation,) = equations(at_once, sieve.basis(sample), [Commonest.of(sample)])
+    (equation,) = equations(at_once, sieve.basis(sample), [Customary.of(sample)])
     solution, rows = Solution(equation), replace(rows, gamma=0.0)
     surprise = np.concatenate([solution.residuals(chunk) for chunk in rows.chunks()])
     u = sum(equation.D(chunk).T @ np.ones((len(chunk), 1)) for chunk in rows.chunks())

@@ -13,8 +13,9 @@ from rlinfer.estimators.estimand import Estimand
 
 _MOST_INDICATORS = 10
 _MOST_GROUPS = 3
-# The first few residuals say little of a subject, so their mean is shrunk towards zero.
-_PRIOR_ROWS = 10
+# The first few rows say little of a subject, so their mean is shrunk towards zero.
+_PRIOR_ROWS = np.array([[10], [3], [3]])
+SUBJECT_TERMS = len(_PRIOR_ROWS)
 SUBJECT, TREND, FADING, REWARD, ACTION = "subject", "trend", "fading", "reward", "action"
 
 
@@ -35,7 +36,12 @@ class Suspects:
             *(v for v in self.space.variables.values() for _ in _levels(v) or [0]),
         ]
         step += [ACTION] * len(self._actions)
-        return [SUBJECT, TREND, *[FADING] * (self._groups - 1), *step * self._groups]
+        return [
+            *[SUBJECT] * SUBJECT_TERMS,
+            TREND,
+            *[FADING] * (self._groups - 1),
+            *step * self._groups,
+        ]
 
     def among(self, *labels: str | Variable) -> Bools:
         return np.array([label in labels for label in self.labels])
@@ -44,7 +50,7 @@ class Suspects:
     def last_step(self) -> Bools:
         return ~self.among(SUBJECT, TREND, FADING)
 
-    def __call__(self, rows: Transitions, residuals: Floats) -> Candidates:
+    def __call__(self, rows: Transitions, residuals: Floats, values: Floats) -> Candidates:
         # The past may act in opposite ways on two actions' outcomes. The behavior's residual
         # holds the action's own effect, though, so it cannot be split by action.
         policy, groups = self.estimand.policy, self._groups
@@ -58,7 +64,7 @@ class Suspects:
             tested = (previous - np.roll(previous, 1, axis=1)) * (
                 rows.follows & np.roll(rows.follows, 1)
             )
-        (so_far, updated), time = running_means(rows, residuals), time_ranks(rows)
+        (so_far, updated), time = running_means(rows, residuals, values), time_ranks(rows)
         pace = np.diff(time)[rows.follows[1:]].sum() / max(rows.follows.sum(), 1)
         usual = taken.mean(axis=1, keepdims=True)
 
@@ -70,9 +76,9 @@ class Suspects:
         here, start = stacked(so_far, time, previous, taken), np.zeros(len(self.labels))
         if self.estimand.reference.is_initial:
             contrasts = (shares - usual)[1:].mean(axis=1)
-            start[1 : groups + 1] = time[rows.position == rows.position.min()].mean() * np.append(
-                1, contrasts
-            )
+            start[self.among(TREND, FADING)] = time[
+                rows.position == rows.position.min()
+            ].mean() * np.append(1, contrasts)
         return Candidates(
             here,
             ahead=stacked(updated, time + pace, present, shares),
@@ -102,12 +108,18 @@ class Suspects:
         return np.asarray(present - present.mean(axis=1, keepdims=True))
 
 
-def running_means(rows: Transitions, residuals: Floats) -> tuple[Floats, Floats]:
-    """Return the subject's mean residual before each transition, and just after it."""
+def running_means(rows: Transitions, residuals: Floats, values: Floats) -> tuple[Floats, Floats]:
+    """Return the subject's mean residual, value and reward before each transition, and after it.
+
+    Where a trait sets the state's level, the pooled fit all but hides it from the residuals. It
+    still shows in that the subject's earlier states say more than the present one.
+    """
+    terms = np.array([residuals, values - values.mean(), rows.reward - rows.reward.mean()])
+    terms[2] /= np.ptp(terms[2]) or np.inf
     first = np.searchsorted(rows.subject, rows.subject)
-    before = np.cumsum(residuals) - residuals
-    total, count = before - before[first], np.arange(len(rows)) - first + _PRIOR_ROWS
-    return total / count, (total + residuals) / (count + 1)
+    before = np.cumsum(terms, axis=1) - terms
+    total, count = before - before[:, first], np.arange(len(rows)) - first + _PRIOR_ROWS
+    return total / count, (total + terms) / (count + 1)
 
 
 def time_ranks(rows: Transitions) -> Floats:
@@ -121,9 +133,10 @@ def time_ranks(rows: Transitions) -> Floats:
 
 
 def subject_p(scores: Scores) -> float:
-    """Test the first term, the mean residual so far. Lasting differences make it positive."""
-    p = scores.p_value(np.arange(len(scores.total)) == 0) / 2
-    return p if scores.total[0] > 0 else 1 - p
+    """Test the running means, which come first. Lasting differences make the first positive."""
+    index = np.arange(len(scores.total))
+    residual = scores.p_value(index == 0) / 2 if scores.total[0] > 0 else 1.0
+    return min(2 * residual, 2 * scores.p_value(index < SUBJECT_TERMS), 1.0)
 
 
 def _levels(variable: Variable) -> tuple[float, ...]:

@@ -15,6 +15,8 @@ from rlinfer.design import Transitions
 from rlinfer.design.table.groupings import run_lengths
 from rlinfer.estimators.sieve import Solution
 
+# A second test, on a richer basis, overrules the first if it misses the level by this factor.
+BENEFIT_OF_DOUBT = 3.0
 Scaled = Sequence[tuple[float, Solution]]
 
 
@@ -53,10 +55,10 @@ class Scores:
         solutions: Scaled,
         rows: Transitions,
         unit: float,
-        candidates: Callable[[Floats], Candidates],
+        candidates: Callable[[Floats, Floats], Candidates],
         weights: Floats | None = None,
     ) -> "Scores":
-        """Score a fit on its own rows. `candidates` is given the residuals, in this `unit`."""
+        """Score a fit on its own rows. `candidates` gets e and V(X), in this `unit`."""
         chunks, main = list(rows.chunks()), solutions[0][1]
 
         def joined(function: Callable[[Transitions], Floats]) -> Floats:
@@ -68,7 +70,7 @@ class Scores:
         if main.equation.has_effects:
             parts = (scale * (joined(s.residuals) + joined(s.lasting)) for scale, s in solutions)
             whole = sum(parts, np.zeros(len(rows))) / unit
-        z = candidates(whole)
+        z = candidates(whole, joined(lambda c: main.values(c.states)[c.current]) / unit)
         tested = _against_the_future(rows, z.tested) if main.equation.by_subject else z.tested
         pieces = np.split(tested, np.cumsum(list(map(len, chunks)))[:-1], axis=1)
         gradient = sum(main.equation.D(c).T @ own.T for c, own in zip(chunks, pieces, strict=True))

@@ -7,7 +7,7 @@ over the subjects, and uᵀβ is still the value.
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -41,6 +41,9 @@ class Absorption:
     @property
     def has_time(self) -> bool:
         return any(grouping.key is None for grouping in self.groupings)
+
+    def with_groups(self, grouping: Grouping) -> "Absorption":
+        return replace(self, groupings=(*self.groupings, grouping))
 
     def predictors(self, chunk: Transitions) -> Floats:
         """What predicts an unseen next state beside ξ. Subjects' means stand for their effects."""

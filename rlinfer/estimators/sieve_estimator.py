@@ -16,7 +16,7 @@ from rlinfer.estimators.estimate import Estimate, Fit
 from rlinfer.estimators.sieve import Solution, average
 from rlinfer.finding import Finding
 from rlinfer.policies import Policy
-from rlinfer.policies.base import Commonest
+from rlinfer.policies.base import Customary
 
 # How each kind of horizon turns the moments into coefficients and weights.
 SOLUTIONS: dict[type, type[Solution]] = {Discounted: Solution}
@@ -81,7 +81,7 @@ class SieveEstimator:
         if not self.absorption:
             return rows.reward
         sample = Sample.of(rows)
-        solutions = self.solutions(sample, Commonest.of(sample), basis)
+        solutions = self.solutions(sample, Customary.of(sample), basis)
         equation, beta = solutions[0][1].equation, sum(scale * s.beta for scale, s in solutions)
 
         def net(chunk: Transitions) -> Floats:

@@ -10,8 +10,6 @@ from rlinfer.arrays import Ints
 from rlinfer.design import Cells, Design, Input, Partition, Transitions
 from rlinfer.design.table.groupings import Grouping, run_lengths
 from rlinfer.diagnostics.heterogeneity import (
-    DIFFERENCE_LEVEL,
-    DRIFT_LEVEL,
     LEFT_OUT,
     NOT_THE_SIEVE,
     ROWS_FOR_A_TIME,
@@ -89,32 +87,35 @@ class _Chooser:
 
     def _mend(self) -> bool:
         """Absorb what the tests ask for, where that is sound. Return whether subjects differ."""
-        found = Heterogeneity.of(self.sample, self.sieve)
-        # A trend makes every subject's residuals persist, so it is dealt with first.
-        if self._mends_time(found):
-            found = Heterogeneity.of(self.sample, self.sieve)
-        if found.subjects >= DIFFERENCE_LEVEL or self.sieve.absorption.subjects:
-            return False
-        if obstacle := self._obstacle(None):
-            self.obstacles["subjects"] = obstacle
-        else:
-            self._absorb(None, f"since subjects differ for good ({p_text(found.subjects)})")
-            self._mends_time(Heterogeneity.of(self.sample, self.sieve))
-        return True
+        now = self.sieve.absorption
+        found = first = self._test(now)
+        # A trend makes each subject's residuals persist, and traits distort the look of a trend. So
+        # each is judged with the other absorbed, where that can be done.
+        if first.drifts and not now.has_time and not self._obstacle(times := self._times()):
+            found = replace(first, subjects=self._test(now.with_groups(times)).subjects)
+        if differ := found.differ and not now.subjects:
+            if obstacle := self._obstacle(None):
+                self.obstacles["subjects"] = obstacle
+            else:
+                self._absorb(None, f"since subjects differ for good ({p_text(found.subjects)})")
+                found = self._test(self.sieve.absorption)
+        if found.drifts and not now.has_time:
+            if obstacle := self._obstacle(times := self._times()):
+                self.obstacles["time"] = obstacle
+            else:
+                self._absorb(times, f"since the process changes over time ({p_text(found.time)})")
+        return differ
 
-    def _mends_time(self, found: Heterogeneity) -> bool:
-        if found.time >= DRIFT_LEVEL or self.sieve.absorption.has_time:
-            return False
+    def _test(self, absorption: Absorption) -> Heterogeneity:
+        return Heterogeneity.of(self.sample, replace(self.sieve, absorption=absorption))
+
+    def _times(self) -> Grouping:
         name = "the order of the rows" if self.formula.time is None else str(self.formula.time)
         times, rows = Grouping.by_time(name, self.sample), len(self.sample)
-        if len(times) > min(rows / ROWS_FOR_A_TIME, _MOST_TIMES):
-            count = int(np.clip(rows // _ROWS_FOR_A_PERIOD, 2, _MOST_PERIODS))
-            times = Grouping.by_period(f"{name} in {count} periods", self.sample, count)
-        if obstacle := self._obstacle(times):
-            self.obstacles["time"] = obstacle
-        else:
-            self._absorb(times, f"since the process changes over time ({p_text(found.time)})")
-        return not obstacle
+        if len(times) <= min(rows / ROWS_FOR_A_TIME, _MOST_TIMES):
+            return times
+        count = int(np.clip(rows // _ROWS_FOR_A_PERIOD, 2, _MOST_PERIODS))
+        return Grouping.by_period(f"{name} in {count} periods", self.sample, count)
 
     def _absorb_as_asked(self, column: Hashable) -> None:
         grouping = None
@@ -140,7 +141,7 @@ class _Chooser:
             after, name = replace(before, subjects=True), self.formula.id
             how = ", with the jackknife" * before.jackknife
         else:
-            after, name = replace(before, groupings=(*before.groupings, grouping)), grouping.name
+            after, name = before.with_groups(grouping), grouping.name
             how = ", and held at its mean in the data" * (grouping.key is None)
         self.sieve = replace(self.sieve, absorption=after)
         self.sample = self.sample.carrying(whole=True) if grouping is None else self.sample

@@ -106,19 +106,23 @@ class Unlearned(Policy):
 
 
 @dataclass(frozen=True, eq=False)
-class Commonest(Policy):
-    """The available action that has the most data: a stand-in, where any one policy will do."""
+class Customary(Policy):
+    """The commonest actions, at their rates in the data: a stand-in where any policy will do."""
 
-    counts: Ints
-    name: str = "the commonest action"
+    rates: Floats
+    name: str = "the customary actions"
 
     @classmethod
-    def of(cls, sample: Sample) -> "Commonest":
-        return cls(sample.census.actions)
+    def of(cls, sample: Sample) -> "Customary":
+        counts = sample.census.actions
+        # Each action that a policy mixes in makes its equation dearer.
+        return cls(counts * (np.argsort(np.argsort(-counts, kind="stable")) < 3) / len(sample))
 
     def propose(self, states: States) -> Floats:
-        scores = np.ones((len(states), 1)) * (self.counts + 1) * self.allowed(states)
-        return certain(scores.argmax(axis=1), len(self.counts))
+        allowed = np.broadcast_to(self.allowed(states), (len(states), len(self.rates)))
+        shares = allowed * self.rates
+        shares = np.where(shares.any(axis=1, keepdims=True), shares, allowed)
+        return np.asarray(shares / np.maximum(shares.sum(axis=1, keepdims=True), 1e-300))
 
 
 def certain(codes: Ints, actions: int) -> Floats:
