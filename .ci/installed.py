@@ -8,7 +8,8 @@ import rlinfer as rl
 
 assert Path(rl.__file__).is_relative_to(sys.prefix), rl.__file__
 assert (Path(rl.__file__).parent / "py.typed").exists()
-for extra in ("matplotlib", "sklearn", "pywt", "openpyxl", "pyarrow", "gymnasium", "dask", "torch"):
+readers = ("openpyxl", "pyarrow", "pyreadstat", "rdata")
+for extra in ("matplotlib", "sklearn", "pywt", *readers, "gymnasium", "dask", "torch"):
     assert importlib.util.find_spec(extra) is None, f"{extra} came with the base install"
 
 trial = rl.datasets.load("simulated_trial")

@@ -73,8 +73,8 @@ def xml_files(folder: Path) -> list[Path]:
 
 
 def _events(path: Path, max_bytes: int) -> pd.DataFrame:
-    reading = Reading(str(path))
-    root = _parsed(load(path, max_bytes, reading), reading)
+    reading = Reading(str(path), max_bytes=max_bytes)
+    root = _parsed(load(path, reading), reading)
     patient = root.get("id", "").strip()
     if _tag(root) != "patient" or not patient:
         raise reading.error(f'its root is <{_tag(root)}>, where OhioT1DM has <patient id="...">.')

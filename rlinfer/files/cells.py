@@ -1,9 +1,11 @@
 """The distinct cells of one column, so that each is looked at once."""
 
+import contextlib
 import datetime
 import decimal
 import json
-from dataclasses import dataclass
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -31,59 +33,49 @@ class Cells:
             codes, distinct = pd.factorize(column)
         except TypeError:  # lists and mappings have no hash
             codes, distinct = pd.factorize(column.map(spelled, na_action="ignore"))
-        values = distinct.tolist()
-        typed = np.zeros(len(values), bool)
-        if set(map(type, values)) - {str}:
-            typed = np.array([not isinstance(value, str | bytes) for value in values])
-            values = [spelled(value) for value in values]
-        return cls(str(column.name), all_tidy(values), typed, codes, column.index)
+        texts, typed = distinct.tolist(), np.zeros(len(distinct), bool)
+        if set(map(type, texts)) - {str}:
+            typed = np.array([not isinstance(value, str | bytes) for value in texts])
+            texts = list(map(spelled, texts))
+        return cls(str(column.name), all_tidy(texts), typed, codes, column.index).without({""})
 
-    def among(self, texts: frozenset[str]) -> Bools:
-        """Mark the distinct cells that are one of `texts`."""
-        return np.fromiter(map(texts.__contains__, self.texts), bool, len(self.texts))
-
-    def without(self, unwanted: Bools) -> "Cells":
-        """Make the marked cells missing."""
-        if not unwanted.any():
+    def without(self, unwanted: Collection[str]) -> "Cells":
+        """Make the `unwanted` cells missing."""
+        if (kept := ~pd.Index(self.texts, dtype=object).isin(unwanted)).all():
             return self
-        positions = np.append(np.where(unwanted, -1, np.cumsum(~unwanted) - 1), -1)
-        texts = [text for text, drop in zip(self.texts, unwanted, strict=True) if not drop]
-        return Cells(self.name, texts, self.typed[~unwanted], positions[self.codes], self.lines)
+        codes = np.append(np.where(kept, np.cumsum(kept) - 1, -1), -1)[self.codes]
+        texts = [text for text in self.texts if text not in unwanted]
+        return replace(self, texts=texts, typed=self.typed[kept], codes=codes)
 
-    def counts(self) -> Ints:
+    def counts(self) -> pd.Series:
         """Count the rows that hold each distinct cell."""
-        return np.bincount(self.codes + 1, minlength=len(self.texts) + 1)[1:]
+        return pd.Series(np.bincount(self.codes + 1, minlength=len(self.texts) + 1)[1:])
 
-    def example(self, position: int) -> str:
-        """Write a distinct cell with the first line that holds it."""
-        line = self.lines[np.argmax(self.codes == position)]
-        return f"{shown(self.texts[position])} on line {line:,}"
+    def example(self, marked: Sequence[bool] | Bools) -> str:
+        """Write the first of the `marked` distinct cells, with the first line that holds it."""
+        first = int(np.argmax(marked))
+        return f"{shown(self.texts[first])} on line {self.lines[np.argmax(self.codes == first)]:,}"
 
     def spread(self, values: pd.Series) -> pd.Series:
         """Give each row the value of its distinct cell."""
         has_missing = bool((self.codes < 0).any())
-        if values.dtype == bool and has_missing:
-            values = values.astype("boolean")
-        taken = values.array.take(self.codes, allow_fill=has_missing)
-        return pd.Series(taken, index=self.lines, name=self.name, copy=False)
+        # As floats, long ids beside a missing one would lose their last digits.
+        if has_missing and (
+            values.dtype == bool or (values.dtype == int and values.abs().max() >= 2**53)
+        ):
+            values = values.convert_dtypes()
+        return pd.Series(values.array.take(self.codes, allow_fill=has_missing), self.lines)
 
 
 def spelled(value: object) -> str:
     """Write a stored value as a clean text file would hold it."""
     if isinstance(value, bytes):
-        try:
+        with contextlib.suppress(UnicodeError):
             return value.decode()
-        except UnicodeError:
-            return value.decode("cp1252", "replace")
-    if isinstance(value, bool | np.bool_):
-        return str(bool(value))
-    if isinstance(value, float | decimal.Decimal):
-        whole = abs(float(value)) < 2**53 and float(value).is_integer()
-        return str(int(float(value))) if whole else str(value)
-    if isinstance(value, datetime.date):
-        return value.isoformat()
-    if isinstance(value, np.ndarray):
-        return spelled(value.tolist())
-    if isinstance(value, list | dict):
-        return json.dumps(value, ensure_ascii=False, default=str)
-    return str(value)
+        return value.decode("cp1252", "replace")
+    if isinstance(value, float | decimal.Decimal) and abs(float(value)) < 2**53 and value % 1 == 0:
+        return str(int(value))
+    if isinstance(value, list | dict | np.ndarray):
+        plain = value.tolist() if isinstance(value, np.ndarray) else value
+        return json.dumps(plain, ensure_ascii=False, default=str)
+    return value.isoformat() if isinstance(value, datetime.date) else str(value)

@@ -1,218 +1,181 @@
 """What a column of text could mean, under each convention for numbers and dates."""
 
+import contextlib
 import re
-from collections import Counter
-from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable
+from dataclasses import replace
+from statistics import mode
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
 
-from rlinfer.arrays import Bools
+from rlinfer.arrays import Array
 from rlinfer.errors import counted, listed, shown
 from rlinfer.files import dates
 from rlinfer.files.cells import Cells
-from rlinfer.files.labels import as_booleans, as_labels
-from rlinfer.files.numbers import DECIMAL_MARKS, UNITS, is_number, plain_number, plain_numbers
+from rlinfer.files.labels import are_booleans, as_labels, truth_of
+from rlinfer.files.numbers import (
+    DECIMAL_MARKS,
+    UNITS,
+    is_number,
+    plain_number,
+    plain_numbers,
+    twins,
+)
 from rlinfer.files.reading import Reading, option
 
-SPREADSHEET_ERROR = "#ERROR!"
-_SPREADSHEET_ERRORS = frozenset(
-    {SPREADSHEET_ERROR, "#DIV/0!", "#VALUE!", "#REF!", "#NAME?", "#NUM!", "#NULL!", "#SPILL!"}
-)
+Choices: TypeAlias = dict[str | None, Any]
+"""The values of the distinct cells under each convention that fits, or under None if none matters."""
+
+_ERRORS = {"#ERROR!", "#DIV/0!", "#VALUE!", "#REF!", "#NAME?", "#NUM!", "#NULL!", "#SPILL!"}
 # These are missing among measurements, but may be a level among a few doses.
-_PLACEHOLDERS = frozenset({"-", "--", "–", "—", "?", "None", "none", "missing", "na", "Na", "N.A."})
-_MOST_LEVELS = 5
-_CODE = re.compile(r"0\d+|\d{19,}")
+_PLACEHOLDERS = {"-", "--", "–", "—", "?", "None", "none", "missing", "na", "Na", "N.A."}
+_MOST_LEVELS, _SAMPLE = 5, 100
 _AMOUNT = re.compile(r"(.*\d)( [^\W\d]{1,6}(?:/[^\W\d]{1,4})?| ?°[CF]|[mµk]?g|m[lL]|[mck]m|min)")
-_SAMPLE = 100
 
 
-@dataclass(frozen=True)
-class Choices:
-    """The values of a column's distinct cells, under each convention that fits them."""
-
-    cells: Cells
-    values: dict[str | None, pd.Series]
-
-
-def possible_values(cells: Cells, reading: Reading) -> Choices:
-    """Read the cells as booleans, dates, numbers or labels."""
-    cells = _present(cells, reading)
-    if not cells.texts:
-        return Choices(cells, {None: pd.Series([], dtype=float)})
-    if (booleans := as_booleans(cells)) is not None:
-        return Choices(cells, {None: booleans})
-    if _mostly(cells, lambda text: _is_date(text, reading)):
-        return _date_choices(_without_placeholders(cells, reading), reading)
-    if _mostly(cells, is_number):
-        many = sum(map(is_number, cells.texts[:_SAMPLE])) > _MOST_LEVELS
-        return _number_choices(_without_placeholders(cells, reading) if many else cells, reading)
-    # A few amounts with a unit, such as 5 mg and 10 mg, are better kept as labels.
-    if len(cells.texts) > _MOST_LEVELS and _mostly(cells, _is_amount):
-        return _amount_choices(_without_placeholders(cells, reading), reading)
-    return Choices(cells, {None: as_labels(cells, reading)})
-
-
-def _present(cells: Cells, reading: Reading) -> Cells:
-    """Set aside the cells that stand for no value."""
-    absent = reading.missing | _SPREADSHEET_ERRORS | {""}
-    if absent.isdisjoint(cells.texts):
-        return cells
-    if (failed := cells.among(_SPREADSHEET_ERRORS - reading.missing)).any():
+def possible_values(cells: Cells, reading: Reading) -> tuple[Cells, Choices]:
+    """Set the missing cells aside, and read the rest as booleans, dates, numbers or labels."""
+    cells = cells.without(reading.missing)
+    if any(failed := [text in _ERRORS for text in cells.texts]):
         reading.doubt(
-            f"`{cells.name}` has {counted(int(cells.counts()[failed].sum()), 'spreadsheet error')} "
-            f"(first: {cells.example(int(failed.argmax()))}), read as missing. Mend the formulas "
-            "if those cells should hold values."
+            f"`{cells.name}` has {counted(cells.counts()[failed].sum(), 'spreadsheet error')} "
+            f"(first: {cells.example(failed)}), read as missing. Mend them if they hide values."
         )
-    return cells.without(cells.among(absent))
+        cells = cells.without(_ERRORS)
+    if not cells.texts:
+        return cells, {None: np.array([])}
+    if are_booleans(cells.texts):
+        return cells, {None: list(map(truth_of, cells.texts))}
+    # A few amounts with a unit, such as 5 mg and 10 mg, are better kept as labels.
+    if _mostly(cells, lambda text: _is_date(text, reading.date_format)):
+        read, measured = _dates, True
+    elif _mostly(cells, is_number):
+        read, measured = _numbers, sum(map(is_number, cells.texts[:_SAMPLE])) > _MOST_LEVELS
+    elif len(cells.texts) > _MOST_LEVELS and _mostly(
+        cells, lambda text: is_number(_amount(text)[0])
+    ):
+        read, measured = _amounts, True
+    else:
+        return cells, {None: as_labels(cells, reading)}
+    if measured and (found := _PLACEHOLDERS.intersection(cells.texts)):
+        reading.notes.append(f"In `{cells.name}`, read {listed(sorted(found))} as missing.")
+        cells = cells.without(found)
+    return cells, read(cells, reading)
 
 
 def _mostly(cells: Cells, test: Callable[[str], bool]) -> bool:
     """Whether most of the distinct cells pass `test`, or else most of the rows."""
     step = max(len(cells.texts) // _SAMPLE, 1)
-    passed = np.array(list(map(test, cells.texts[::step])))
-    if passed.all() or not passed.any():
-        return bool(passed[0])
-    return bool(max(passed.mean(), np.average(passed, weights=cells.counts()[::step])) > 0.5)
+    passed = list(map(test, cells.texts[::step]))
+    return bool(max(np.mean(passed), np.average(passed, weights=cells.counts()[::step])) > 0.5)
 
 
-def _is_date(text: str, reading: Reading) -> bool:
-    if reading.date_format is None or dates.is_date(text):
-        return dates.is_date(text)
-    return bool(pd.notna(pd.to_datetime(text, format=reading.date_format, errors="coerce")))
+def _is_date(text: str, spelling: str | None) -> bool:
+    given = spelling and pd.notna(pd.to_datetime(text, format=spelling, errors="coerce"))
+    return given or dates.is_date(text)
 
 
-def _without_placeholders(cells: Cells, reading: Reading) -> Cells:
-    if found := _PLACEHOLDERS.intersection(cells.texts):
-        reading.note(f"In `{cells.name}`, read {listed(sorted(found))} as missing.")
-        return cells.without(cells.among(found))
-    return cells
-
-
-def _number_choices(cells: Cells, reading: Reading) -> Choices:
-    if any(map(_CODE.fullmatch, cells.texts)) and all(map(str.isdigit, cells.texts)):
-        exact = all(len(text) < 20 and text[0] != "0" and int(text) < 2**63 for text in cells.texts)
-        if not exact:
-            return Choices(cells, {None: pd.Series(cells.texts)})
-    if any(unit in "".join(cells.texts) for unit in UNITS):
-        units = [next((unit for unit in UNITS if unit in text), "") for text in cells.texts]
-        if (strays := np.array(units) != units[0]).any():
-            _note_strays(cells, strays, f"in the unit of {shown(cells.texts[0])}", reading)
-            return Choices(cells, {None: pd.Series(cells.texts)})
-        number = "a fraction" if units[0] == "%" else "a bare number"
-        reading.note(f"In `{cells.name}`, each value with {units[0]} was read as {number}.")
-    plain = _respelled(cells, [reading.decimal] if reading.decimal else DECIMAL_MARKS)
-    fewest = min(texts.count(None) for texts in plain.values())
-    fitting = {mark: texts for mark, texts in plain.items() if texts.count(None) == fewest}
-    first, *others = fitting.values()
-    if fewest:
-        strays = np.array([text is None for text in first])
-        for stray in np.flatnonzero(strays).tolist():
-            if is_number(cells.texts[stray]):
-                raise reading.error(
-                    f"in `{cells.name}`, {cells.example(stray)} does not fit the decimal mark "
-                    f"{next(iter(fitting))!r}. Use one mark throughout, check `decimal`, or keep "
-                    f"the column as it is with {option('text', repr(cells.name))}."
-                )
-        _note_strays(cells, strays, "a number", reading)
-        # The numbers are still respelled, so that a fit sees them and refuses the stray text.
-        mixed = [new or old for new, old in zip(first, cells.texts, strict=True)]
-        return Choices(cells, {None: pd.Series(mixed)})
-    if others == [first]:
-        return Choices(cells, {None: _numbers(first, cells)})
-    return Choices(cells, {mark: _numbers(texts, cells) for mark, texts in fitting.items()})
-
-
-def _is_amount(text: str) -> bool:
-    return (match := _AMOUNT.fullmatch(text)) is not None and is_number(match[1])
-
-
-def _amount_choices(cells: Cells, reading: Reading) -> Choices:
-    """Read amounts such as 120 mg/dL as numbers, if they are all in one unit."""
-    matches = list(map(_AMOUNT.fullmatch, cells.texts))
-    units = [match[2].strip() if match else "" for match in matches]
-    usual = Counter(units).most_common(1)[0][0]
-    if (strays := np.array(units) != usual).any():
+def _numbers(cells: Cells, reading: Reading) -> Choices:
+    texts, joined = cells.texts, "".join(cells.texts)
+    if joined.isdigit() and any((t[0] == "0" != t) or float(t) >= 2**63 for t in texts):
+        return {None: texts}
+    if (alike := twins(set(texts))) and not cells.typed.any():
+        marked = [text in alike for text in texts]
+        if reading.separator is None:  # the file says that they are text
+            return _as_text(cells, marked, "the same text as a cell of equal value", reading)
         reading.doubt(
-            f"`{cells.name}` holds amounts, but {cells.example(int(strays.argmax()))} is not in "
-            f"{usual}, so they were all kept as labels. Put them in one unit if they are numbers."
+            f"In `{cells.name}`, {cells.example(marked)} was read as equal to a cell without its "
+            f"last zero. If they are ids or labels, pass {option('text', repr(cells.name))}."
         )
-        return Choices(cells, {None: pd.Series(cells.texts)})
-    reading.note(f"In `{cells.name}`, each value in {usual} was read as a bare number.")
-    return _number_choices(replace(cells, texts=[match[1] for match in matches if match]), reading)
-
-
-def _respelled(cells: Cells, marks: Collection[str]) -> dict[str, Sequence[str | None]]:
-    """Respell the cells under each mark, with None for those that it does not fit."""
-    if cells.typed.all():
-        if texts := plain_numbers(cells.texts, "."):
-            return dict.fromkeys(DECIMAL_MARKS, texts)
-    elif not cells.typed.any():
-        attempts = {mark: plain_numbers(cells.texts, mark) for mark in marks}
-        if any(attempts.values()):
-            return {mark: texts for mark, texts in attempts.items() if texts}
-    pairs = list(zip(cells.texts, cells.typed, strict=True))
-    return {
-        mark: [plain_number(text, "." if typed else mark) for text, typed in pairs]
-        for mark in marks
-    }
-
-
-def _numbers(texts: Sequence[str | None], cells: Cells) -> pd.Series:
-    spelled = np.array(texts, dtype=object)
-    try:
-        whole = spelled.astype(np.int64)
-    except (ValueError, OverflowError):
-        return pd.Series(spelled.astype(float))
-    # As floats, long ids beside a missing one would lose their last digits.
-    fragile = (cells.codes < 0).any() and np.abs(whole).max() >= 2**53
-    return pd.Series(whole, dtype="Int64" if fragile else None)
-
-
-def _date_choices(cells: Cells, reading: Reading) -> Choices:
-    sample = cells.texts[:: max(len(cells.texts) // 2000, 1)]
-    unordered = any(map(dates.depends_on_order, sample))
-    orders: Collection[str] = dates.ORDERS
-    if reading.dayfirst is not None:
-        orders = [dates.DAY_FIRST if reading.dayfirst else dates.MONTH_FIRST]
-    elif reading.date_format or not unordered:
-        orders = [dates.DAY_FIRST]
-    if len(orders) > 1 and len(sample) < len(cells.texts):
-        orders = list(_best_fitting(sample, orders, reading))
-    fitting = _best_fitting(cells.texts, orders, reading)
-    first, *others = fitting.values()
-    if (strays := first.isna().to_numpy()).any():
-        stray = int(strays.argmax())
-        if dates.depends_on_order(cells.texts[stray]):
-            raise reading.error(
-                f"in `{cells.name}`, {cells.example(stray)} is not a date when read "
-                f"{next(iter(fitting))}, as the others are. Mend it, check `dayfirst`, or keep the "
-                f"column as it is with {option('text', repr(cells.name))}."
+    if unit := next((unit for unit in UNITS if unit in joined), None):
+        if any(strays := [(unit in text) != (unit in texts[0]) for text in texts]):
+            return _as_text(cells, strays, f"in the unit of {shown(texts[0])}", reading)
+        number = "a fraction" if unit == "%" else "a bare number"
+        reading.notes.append(f"In `{cells.name}`, each value with {unit} was read as {number}.")
+    marks = [reading.decimal] if reading.decimal else DECIMAL_MARKS
+    plain: Choices = {mark: each for mark in marks if (each := plain_numbers(texts, mark))}
+    if not plain or cells.typed.any():
+        pairs = list(zip(texts, cells.typed, strict=True))
+        plain = {m: [plain_number(t, "." if typed else m) for t, typed in pairs] for m in marks}
+    plain = _best(plain)
+    mark, first = next(iter(plain.items()))
+    if None in first:
+        pairs = list(zip(texts, first, strict=True))
+        if any(unfit := [new is None and is_number(old) for old, new in pairs]):
+            raise _unfit(
+                cells, unfit, f"does not fit the decimal mark {mark!r}", "decimal", reading
             )
-        _note_strays(cells, strays, "a date like the others", reading)
-        return Choices(cells, {None: pd.Series(cells.texts)})
+        _as_text(cells, pd.isna(first), "a number", reading)
+        # The numbers are still respelled, so that a fit sees them and refuses the stray text.
+        return {None: [new or old for old, new in pairs]}
+    return {mark: _values(np.array(each, object)) for mark, each in plain.items()}
+
+
+def _values(texts: Array) -> Array:
+    with contextlib.suppress(ValueError, OverflowError):
+        return texts.astype(np.int64)
+    return texts.astype(float)
+
+
+def _amount(text: str) -> tuple[str, str]:
+    return (match[1], match[2].strip()) if (match := _AMOUNT.fullmatch(text)) else ("", "")
+
+
+def _amounts(cells: Cells, reading: Reading) -> Choices:
+    """Read amounts such as 120 mg/dL as numbers, if they are all in one unit."""
+    numbers, units = zip(*map(_amount, cells.texts), strict=True)
+    usual = mode(filter(None, units))
+    if any(strays := [unit != usual for unit in units]):
+        reading.doubt(
+            f"`{cells.name}` holds amounts, but {cells.example(strays)} is not in {usual}, so they "
+            "were all kept as labels. Put them in one unit if they are numbers."
+        )
+        return {None: cells.texts}
+    reading.notes.append(f"In `{cells.name}`, each value in {usual} was read as a bare number.")
+    return _numbers(replace(cells, texts=list(numbers)), reading)
+
+
+def _dates(cells: Cells, reading: Reading) -> Choices:
+    sample = cells.texts[:: len(cells.texts) // 2000 + 1]
+    unordered = any(map(dates.depends_on_order, sample))
+    orders = list(dates.ORDERS)
+    if reading.dayfirst is not None or reading.date_format or not unordered:
+        orders = [dates.MONTH_FIRST if reading.dayfirst is False else dates.DAY_FIRST]
+    # The sample rules orders out cheaply.
+    for texts in (sample, cells.texts):
+        fitting = _best({key: dates.parse_dates(texts, key, reading.date_format) for key in orders})
+        orders = list(map(str, fitting))
+    first = fitting[orders[0]]
+    if (strays := first.isna()).any():
+        stray = cells.texts[strays.argmax()]
+        if dates.depends_on_order(stray) and dates.is_date(stray):
+            problem = f"is not a date when read {orders[0]}, as the others are"
+            raise _unfit(cells, strays, problem, "dayfirst", reading)
+        return _as_text(cells, strays, "a date like the others", reading)
     if unordered and cells.typed.any() and (first[cells.typed].dt.day <= 12).all():
         reading.doubt(
-            f"`{cells.name}` mixes dates held as text with real dates whose day is at most 12. A "
-            "spreadsheet that expects the other order leaves just that, with day and month "
-            f"swapped. Check {cells.example(int(cells.typed.argmax()))} against the source."
+            f"`{cells.name}` mixes dates held as text with real dates whose day is at most 12, so "
+            f"day and month may be swapped. Check {cells.example(cells.typed)} against the source."
         )
-    if not unordered or (others and all(first.equals(other) for other in others)):
-        return Choices(cells, {None: first})
-    return Choices(cells, dict(fitting.items()))
+    return fitting if unordered else {None: first}
 
 
-def _best_fitting(
-    texts: list[str], orders: Collection[str], reading: Reading
-) -> dict[str, pd.Series]:
-    parsed = {order: dates.parse_dates(texts, order, reading.date_format) for order in orders}
-    most = max(values.count() for values in parsed.values())
-    return {order: values for order, values in parsed.items() if values.count() == most}
+def _best(choices: Choices) -> Choices:
+    """Keep the conventions that fit the most cells."""
+    fitted = {key: pd.Series(values).count() for key, values in choices.items()}
+    return {key: choices[key] for key in choices if fitted[key] == max(fitted.values())}
 
 
-def _note_strays(cells: Cells, strays: Bools, kind: str, reading: Reading) -> None:
-    reading.note(
-        f"`{cells.name}` was kept as text, because {cells.example(int(strays.argmax()))} is not "
-        f"{kind}."
+def _as_text(cells: Cells, strays: Any, kind: str, reading: Reading) -> Choices:
+    why = f"{cells.example(strays)} is not {kind}"
+    reading.notes.append(f"`{cells.name}` was kept as text, because {why}.")
+    return {None: cells.texts}
+
+
+def _unfit(cells: Cells, strays: Any, problem: str, setting: str, reading: Reading) -> Exception:
+    return reading.error(
+        f"in `{cells.name}`, {cells.example(strays)} {problem}. Mend it, check `{setting}`, or keep "
+        f"the column as it is with {option('text', repr(cells.name))}."
     )

@@ -1,101 +1,76 @@
 """Giving each column of text its type, and settling what could be read in two ways."""
 
 import contextlib
+from collections import Counter
 from collections.abc import Collection
 from dataclasses import replace
 
-import numpy as np
 import pandas as pd
 
-from rlinfer.errors import RLInferError, shown
-from rlinfer.files import dates
+from rlinfer.errors import RLInferError, listed, silenced
 from rlinfer.files.cells import Cells
 from rlinfer.files.choices import Choices, possible_values
+from rlinfer.files.dates import YEAR_FIRST
 from rlinfer.files.reading import Reading, option
-from rlinfer.files.spelling import name_key
 
 
-def typed_table(
-    table: pd.DataFrame,
-    reading: Reading,
-    shown_marks: Collection[str] = (),
-    categories: bool = True,
-) -> pd.DataFrame:
-    """Type the text columns.
-
-    `shown_marks` are the decimal marks that the file is known to use, and `categories` says
-    whether a categorical column is the file's own, to be kept.
-    """
-    verbatim = {name_key(name) for name in reading.text}
-    columns = {name: column for name, column in table.items() if reading.wanted(name)}
-
-    def choices_of(column: pd.Series, reading: Reading) -> Choices | None:
-        if name_key(str(column.name)) in verbatim:
-            cells = Cells.of(column)
-            cells = cells.without(cells.among(frozenset({""})))
-            return Choices(cells, {None: pd.Series(cells.texts)})
-        if _holds_text(column) or (column.dtype == "category" and not categories):
-            return possible_values(Cells.of(column), reading)
-        return None
-
-    choices = {name: each for name in columns if (each := choices_of(columns[name], reading))}
-    witnesses: list[Choices | None] = list(choices.values())
-    if any(len(each.values) > 1 for each in choices.values()):
+def typed_table(table: pd.DataFrame, reading: Reading, marks: Collection[str] = ()) -> pd.DataFrame:
+    """Type the wanted columns. `marks` are the decimal marks that the file is known to use."""
+    wanted = [(name, column) for name, column in table.items() if reading.wanted(name)]
+    if repeated := [name for name, n in Counter(name for name, _ in wanted).items() if n > 1]:
+        raise reading.error(f"the header repeats the column name {listed(repeated)}. Rename one.")
+    columns = dict(wanted)
+    read = {name: _choices(column, reading) for name, column in wanted if _is_text(column, reading)}
+    witnesses = [choices for _, choices in read.values()]
+    if any(len(choices) > 1 for choices in witnesses):
         # A column that is not wanted can still show the file's conventions.
-        for name in table.columns.difference(list(columns)):
-            with contextlib.suppress(RLInferError):
-                witnesses.append(choices_of(table[name], replace(reading, notes=[], warns=False)))
-    settled = {next(iter(each.values)) for each in witnesses if each and len(each.values) == 1}
-    for name, each in choices.items():
-        columns[name] = each.cells.spread(_chosen(each, settled | set(shown_marks), reading))
-    whole = {name: _whole(column) for name, column in columns.items()}
-    return pd.DataFrame(whole, index=table.index, copy=False)
+        for name, column in table.items():
+            if name not in columns and _is_text(column, reading):
+                with contextlib.suppress(RLInferError), silenced():
+                    witnesses.append(_choices(column, replace(reading, notes=[]))[1])
+    settled = {*marks, *(next(iter(choices)) for choices in witnesses if len(choices) == 1)}
+    for name, (cells, choices) in read.items():
+        columns[name] = cells.spread(_chosen(cells, choices, settled, reading))
+    for name, column in columns.items():
+        # Many programs cannot tell 1.0 and 2.0 from 1 and 2.
+        if column.dtype == float and (column.round() == column).all() and abs(column).max() < 2**53:
+            columns[name] = column.astype("int64")
+    return pd.DataFrame(columns, index=table.index, copy=False)
 
 
-def _holds_text(column: pd.Series) -> bool:
-    return column.dtype == object or isinstance(column.dtype, pd.StringDtype)
+def _is_text(column: pd.Series, reading: Reading) -> bool:
+    # In delimited text a category is only a quick way to hold the cells.
+    holders = ("object", "str", "string", "category" if reading.separator else "")
+    return column.dtype.name in holders or reading.is_text(column.name)
 
 
-def _whole(column: pd.Series) -> pd.Series:
-    """Make 1.0 and 2.0 integers, since many programs cannot tell them from 1 and 2."""
-    if column.dtype == np.float64:
-        values = column.to_numpy()
-        whole = all((part == np.rint(part)).all() for part in (values[:100], values))
-        if whole and np.abs(values).max() < 2**53:
-            return column.astype(np.int64)
-    return column
+def _choices(column: pd.Series, reading: Reading) -> tuple[Cells, Choices]:
+    cells = Cells.of(column)
+    if reading.is_text(cells.name):
+        return cells, {None: cells.texts}
+    return possible_values(cells, reading)
 
 
-def _chosen(choices: Choices, settled: set[str | None], reading: Reading) -> pd.Series:
+def _chosen(
+    cells: Cells, choices: Choices, settled: set[str | None], reading: Reading
+) -> pd.Series:
     """Pick the one convention that the column or the rest of the file shows, or else ask."""
-    cells, values = choices.cells, choices.values
+    values = {key: pd.Series(each) for key, each in choices.items()}
     first, *others = values.values()
-    if not others:
+    if all(map(first.equals, others)):
         return first
-    differing = int((first != others[0]).to_numpy().argmax())
-    example = f"`{cells.name}`, {cells.example(differing)}"
-    fitting = [convention for convention in values if convention in settled]
-    if len(fitting) == 1:
-        chosen = values[fitting[0]]
-        reading.note(f"In {example} was read as {chosen[differing]}, to match the other columns.")
-        return chosen
+    differing = first != next(other for other in others if not first.equals(other))
+    example, at = f"`{cells.name}`, {cells.example(differing)}", differing.argmax()
+    if len(fitting := [values[key] for key in values if key in settled]) == 1:
+        reading.notes.append(f"In {example} was read as {fitting[0][at]}, like the other columns.")
+        return fitting[0]
     # Where commas separate the cells, 1.234 has a decimal point. "1,234" stays in doubt.
-    if (
-        not fitting
-        and "." in values
-        and reading.separator == ","
-        and "," not in "".join(cells.texts)
-    ):
+    if not fitting and "." in values and reading.separator == "," not in "".join(cells.texts):
         return values["."]
-    meanings = " or ".join(
-        str(each[differing]).removesuffix(" 00:00:00") for each in values.values()
-    )
+    meanings = " or ".join(str(each[at]).removesuffix(" 00:00:00") for each in values.values())
+    remedy = "Pass dayfirst=True (--dayfirst) or dayfirst=False (--monthfirst)"
     if "." in values:
-        remedy = f"Name the decimal mark: {option('decimal', shown('.'))} or ','"
-    else:
-        remedy = "Pass dayfirst=True (--dayfirst) or dayfirst=False (--monthfirst)"
-        if dates.YEAR_FIRST in values:
-            remedy += f", or {option('date_format', shown('%y-%m-%d'))}"
-    raise reading.error(
-        f"in {example} is ambiguous: it could be {meanings}, and nothing else says which. {remedy}."
-    )
+        remedy = f"Name the decimal mark: {option('decimal', repr('.'))} or ','"
+    elif YEAR_FIRST in values:
+        remedy += f", or {option('date_format', repr('%y-%m-%d'))}"
+    raise reading.error(f"in {example} is ambiguous: it could be {meanings}. {remedy}.")

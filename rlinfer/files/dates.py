@@ -1,107 +1,85 @@
-"""Dates in their usual spellings, with each order of day and month that fits them all."""
+"""Dates as text. pandas parses them, always by a format, so that no cell has its own order."""
 
+import contextlib
+import itertools
 import re
 from collections.abc import Sequence
 
-import numpy as np
 import pandas as pd
 
 DAY_FIRST, MONTH_FIRST, YEAR_FIRST = "day first", "month first", "year first"
-ORDERS = (DAY_FIRST, MONTH_FIRST, YEAR_FIRST)
-
-_MONTH = "(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
-_YEAR = r"\d{4}|\d\d"
-_NUMERIC = re.compile(rf"(\d\d?)([-/.])(\d\d?)\2({_YEAR})(?!\d)")
-_YEAR_LED = re.compile(r"\d{4}([-/.年])\d\d?([-/.月])\d\d?(日?)(?!\d)")
-_DAY_LED = re.compile(rf"\d\d?(\.? ?|[-/])({_MONTH})(\.?,? ?|[-/])({_YEAR})(?!\d)", re.I)
-_MONTH_LED = re.compile(rf"({_MONTH})(\.? |[-/])\d\d?(,? |[-/])({_YEAR})(?!\d)", re.I)
-_WEEKDAY = re.compile(r"((?:mon|tue|wed|thu|fri|sat|sun)[a-z]*)(,? )", re.I)
-_CLOCK = re.compile(
-    r"(T|:|,? | at )\d\d?:\d\d(:\d\d)?([.,]\d+)?"
-    r"(?:( ?)([AP]M))?(?:( ?)(Z|UTC|GMT|[-+][\d:]{2,5}))?",
-    re.I,
+ORDERS = {DAY_FIRST: r"%d\1%m\1", MONTH_FIRST: r"%m\1%d\1", YEAR_FIRST: r"%y\1%m\1"}
+# Names that mean one offset the world over. pandas itself knows UTC, GMT and Europe/Paris.
+_HOURS = {"WET": 0, "WEST": 1, "BST": 1, "CET": 1, "CEST": 2, "EET": 2, "EEST": 3, "JST": 9}
+_HOURS |= {"EST": -5, "EDT": -4, "CDT": -5, "MST": -7, "MDT": -6, "PST": -8, "PDT": -7}
+_HOURS |= {"AEST": 10, "AEDT": 11, "NZST": 12, "NZDT": 13}
+_EXTRAS = re.compile(rf"(?<=\d)(?:st|nd|rd|th)\b|(?<=\bSep)t\b|(?<=[\dM] )({'|'.join(_HOURS)})$")
+_MONTH, _WEEKDAY = "jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec", "mon|tue|wed|thu|fri|sat|sun"
+# 1.2.10 is a version or a section.
+_NUMERIC = re.compile(
+    r"(?<![\d.])(?!\d\.\d\d?\.\d\d\b|\d\d\.\d\.\d\d\b)\d\d?([-/.])\d\d?\1(?=\d\d)"
 )
-_ORDINAL = re.compile(r"(?<=\d)(?:st|nd|rd|th)\b|(?<=\bSep)t\b")
+# In turn, these make an example into its format. `pandas.tseries.api.guess_datetime_format`
+# gives up on two-digit years and on 12-hour clocks.
+_DIRECTIVES = {
+    r"(:\d\d[\d.,]*(?: ?[AP]M)? ?)(?:Z|[-+][\d:]{2,5})$": r"\1%z",
+    r"(?:UTC|GMT|(?<= )[a-z]+/[a-z_/-]+)$": "%Z",
+    r"(?<=:\d\d)([.,])\d+": r"\1%f",
+    r"(T|:|,? | at )\d\d?:\d\d(?=(:\d\d)?(?![:\d]))": r"\1%H:%M",
+    r"%M:\d\d": "%M:%S",
+    r"%H(.*)[AP]M": r"%I\1%p",
+    rf"^(?:{_WEEKDAY})[a-z]+": "%A",
+    rf"^(?:{_WEEKDAY})": "%a",
+    rf"(?:{_MONTH})[a-z]+": "%B",
+    _MONTH: "%b",
+    r"\d{4}([-/.年])\d\d?([-/.月])\d\d?": r"%Y\1%m\2%d",
+    r"^(%a,? )?\d\d?(?=[-/. ]*%b)|(?<=%b)([-/. ]+)\d\d?(?=[-/, ]+\d)": r"\1\2%d",
+    r"\d{4}": "%Y",
+    r"\d\d": "%y",
+}
+_DATE = re.compile(r"(%a,? )?([-/., 年月]*%[dmby]日?){3}((T|:|,? | at )%[HI]([:., ]*%.)+)?", re.I)
 _MOST_FORMATS = 12
 
 
 def is_date(text: str) -> bool:
-    """Whether `text` has the shape of a date."""
-    return _format_of(_ORDINAL.sub("", text), DAY_FIRST) is not None
+    return _format_of(_plainer(text), DAY_FIRST) is not None
 
 
 def depends_on_order(text: str) -> bool:
     """Whether `text` is a date that does not say which of its numbers is the day."""
-    return _NUMERIC.match(text) is not None
+    return _NUMERIC.search(text) is not None
 
 
 def parse_dates(texts: Sequence[str], order: str, date_format: str | None = None) -> pd.Series:
-    """Parse `texts` in one order, with NaT for those that it does not fit.
-
-    Times with an offset come back in UTC. Among those, a time without one is NaT.
-    """
+    """Parse in one order, with NaT where it does not fit. Zones become UTC, and all need one."""
     left = pd.Series(texts, dtype=object)
-    if _ORDINAL.search(" ".join(texts[:100])):
-        left = left.str.replace(_ORDINAL, "", regex=True)
+    if any(map(_EXTRAS.search, texts[:: len(texts) // 1000 + 1])):
+        left = left.map(_plainer)
     parts: list[pd.Series] = []
     tried: set[str | None] = {None}
     while len(left) and len(tried) <= _MOST_FORMATS:
-        formats = (_format_of(text, order) for text in left.iloc[:1000])
-        spelling = date_format if date_format not in tried else None
-        spelling = spelling or next((each for each in formats if each not in tried), None)
-        if spelling is None:
+        found = itertools.chain([date_format], (_format_of(text, order) for text in left[:1000]))
+        if (spelling := next((each for each in found if each not in tried), None)) is None:
             break
         tried.add(spelling)
-        zoned = "%z" in spelling or "%Z" in spelling
-        parsed = pd.to_datetime(left, format=spelling, errors="coerce", utc=zoned, cache=False)
-        if parsed.notna().any() and (not parts or zoned == (parts[0].dt.tz is not None)):
-            parts.append(parsed.dropna())
-            left = left[parsed.isna()]
-    if not parts:
-        return pd.Series(np.full(len(texts), np.datetime64("NaT", "us")))
-    return pd.concat(parts).reindex(range(len(texts)))
+        zoned = "%z" in spelling.lower() or spelling == "ISO8601"
+        with contextlib.suppress(ValueError, re.error):  # a format with two years, say
+            parsed = pd.to_datetime(left, format=spelling, errors="coerce", utc=zoned, cache=False)
+            if parsed.notna().any() and (not parts or zoned == (parts[0].dt.tz is not None)):
+                parts.append(parsed.dropna())
+                left = left[parsed.isna()]
+    return pd.concat(parts or [pd.Series(dtype="datetime64[us]")]).reindex(range(len(texts)))
+
+
+def _plainer(text: str) -> str:
+    return _EXTRAS.sub(lambda match: f"{_HOURS[match[1]]:+03}:00" if match[1] else "", text)
 
 
 def _format_of(text: str, order: str) -> str | None:
-    """Write the strptime format that `text` follows."""
-    weekday = ""
-    if match := _WEEKDAY.match(text):
-        weekday, text = ("%a" if len(match[1]) == 3 else "%A") + match[2], text[match.end() :]
-    if match := _YEAR_LED.match(text):
-        date = f"%Y{match[1]}%m{match[2]}%d{match[3]}"
-    elif match := _DAY_LED.match(text):
-        date = f"%d{match[1]}{_month(match[2])}{match[3]}{_year(match[4])}"
-    elif match := _MONTH_LED.match(text):
-        date = f"{_month(match[1])}{match[2]}%d{match[3]}{_year(match[4])}"
-    elif (match := _NUMERIC.match(text)) and (fields := _fields(match, order)):
-        date = match[2].join(fields)
-    else:
+    if len(text) > 80 or "%" in text:
         return None
-    if match.end() == len(text):
-        return weekday + date
-    if (clock := _CLOCK.fullmatch(text, match.end())) is None:
-        return None
-    joint, seconds, fraction, gap, meridiem, space, zone = clock.groups()
-    time = ("%I:%M" if meridiem else "%H:%M") + (":%S" if seconds else "")
-    time += (f"{fraction[0]}%f" if fraction else "") + (f"{gap}%p" if meridiem else "")
-    if zone:
-        time += space + ("%Z" if zone.upper() in ("UTC", "GMT") else "%z")
-    return weekday + date + joint + time
-
-
-def _fields(match: re.Match[str], order: str) -> tuple[str, str, str] | None:
-    short_year = len(match[4]) == 2
-    if short_year and match[2] == "." and len(match[0]) < 8:
-        return None  # 1.2.10 is a version or a section
-    if order == YEAR_FIRST:
-        return ("%y", "%m", "%d") if short_year and match[2] == "-" else None
-    year = _year(match[4])
-    return ("%d", "%m", year) if order == DAY_FIRST else ("%m", "%d", year)
-
-
-def _month(name: str) -> str:
-    return "%b" if len(name) == 3 else "%B"
-
-
-def _year(digits: str) -> str:
-    return "%Y" if len(digits) == 4 else "%y"
+    text = _NUMERIC.sub(ORDERS[order], text, count=1)
+    for pattern, directive in _DIRECTIVES.items():
+        text = re.sub(pattern, directive, text, count=1, flags=re.IGNORECASE)
+    text = text.replace("%y-%m-%y", "%y-%m-%d")
+    return text if _DATE.fullmatch(text) and "%d" in text else None

@@ -1,112 +1,104 @@
 """CSV and other delimited text."""
 
+import contextlib
 import csv
-import dataclasses
+import io
 import itertools
 import re
-from collections import Counter
+from collections.abc import Iterator
+from dataclasses import replace
 
 import pandas as pd
 
+from rlinfer.errors import counted
 from rlinfer.files import layout
 from rlinfer.files.columns import typed_table
-from rlinfer.files.fields import rows_of
 from rlinfer.files.parsing import parse_rows
-from rlinfer.files.reading import Reading
-from rlinfer.files.spelling import tidy
+from rlinfer.files.reading import Reading, option
+from rlinfer.files.spelling import all_tidy
 
-# On a tie the earlier wins: commas turn up inside cells far more often than tabs do.
-_SEPARATORS = ("\t", ";", "|", ",")
-_HEAD_BYTES = 1 << 20
-_DECLARATION = re.compile(rb'"?sep=([ -~\t])"?[,;\t]*\n', re.IGNORECASE)
+_DECLARATION = re.compile(rb'"?sep=([ -~\t])"?[,;\t]*(?=\n)', re.IGNORECASE)
 _REMARK = re.compile(rb"|```|# [^,;|\t]*|\(\d+ rows?\)")
 
 
 def read_delimited(text: bytes, reading: Reading) -> pd.DataFrame:
     """Read UTF-8 text with Unix line ends."""
     if declared := _DECLARATION.match(text):
-        reading = dataclasses.replace(reading, separator=reading.separator or declared[1].decode())
-        text = text[declared.end() - 1 :]
-    text = _without_closing_remarks(text)
-    head = _head(text, reading)
-    reading = dataclasses.replace(reading, separator=reading.separator or _separator(head))
+        text = text[declared.end() :]
+    separator = reading.separator or (declared[1].decode() if declared else _sniffed(text))
+    reading = replace(reading, separator=separator)
+    head = itertools.islice(_rows(text, 1, reading), layout.HEAD_ROWS + (reading.header_line or 0))
+    header, start, rows = layout.locate({line: all_tidy(row) for line, row in head}, reading)
+    first, end = sum(map(len, itertools.islice(io.BytesIO(text), start - 1))), len(text)
+    while end > first and _REMARK.fullmatch(
+        text[(last := text.rfind(b"\n", 0, end)) + 1 : end].strip()
+    ):
+        end = last
+    body, header = text[first:end], _full_header(header, rows, text.startswith(b'"', first))
+    lines, regular = pd.RangeIndex(start, start + body.count(b"\n") + 1), False
+    with contextlib.suppress(ValueError):  # what is wrong, and where, is found below
+        table, marks, regular = parse_rows(body, header, rows, reading)
+    if not regular or len(table) != len(lines):
+        body, lines = _evened(body, start, header, reading)
+        table, marks, _ = parse_rows(body, header, rows, reading)
+    return typed_table(layout.framed(table.set_axis(lines), header, reading), reading, marks)
+
+
+def _sniffed(text: bytes) -> str:
+    from clevercsv import Sniffer
+
+    lines = re.sub(" +", " ", text[:20_000].decode(errors="ignore")).split("\n")[:50]
+    dialect = Sniffer().sniff("\n".join(lines), delimiters=list("\t;|, "))
+    return getattr(dialect, "delimiter", "") or ","
+
+
+def _rows(
+    contents: bytes, first: int, reading: Reading, strict: bool = False
+) -> Iterator[tuple[int, list[str]]]:
+    """Yield each row with its line, where `contents` begin on line `first`."""
+    file, line = io.TextIOWrapper(io.BytesIO(contents), "utf-8"), first
+    reader = csv.reader(
+        file, delimiter=str(reading.separator), skipinitialspace=True, strict=strict
+    )
     try:
-        lines, rows = _first_rows(head, reading.separator or ",", reading.header_line or 0)
+        for row in reader:
+            yield line, row
+            line = first + reader.line_num
     except csv.Error as error:
         raise reading.error(
-            f"a cell is too long or its quotation mark is never closed ({error}). Mend that cell."
+            f"a quotation mark on line {line:,} is not closed, or the cell is too long ({error}). "
+            "Mend that cell, or copy the file again if it is cut short."
         ) from error
-    position, start = layout.locate(rows, lines, reading)
-    sample = [row for row in rows[start:] if any(row)]
-    if not sample:
-        raise reading.error("it has column names but no rows of data. Export it again.")
-    offset = 0
-    for _ in range(lines[start] - 1):
-        offset = text.index(b"\n", offset) + 1
-    names = [rows[position][0].removeprefix("# "), *rows[position][1:]]
-    header = _full_header(names, sample, text.startswith(b'"', offset))
-    table, marks = parse_rows(text, offset, header, sample, reading)
-    return typed_table(layout.framed(table, header, reading), reading, marks, categories=False)
 
 
-def _head(text: bytes, reading: Reading) -> str:
-    if len(text) <= _HEAD_BYTES:
-        return text.decode()
-    if (end := text.rfind(b"\n", 0, _HEAD_BYTES)) < 0:
-        raise reading.error(f"its first line is over {_HEAD_BYTES:,} bytes, so it is not a table.")
-    return text[: end + 1].decode()
-
-
-def _first_rows(head: str, separator: str, extra: int = 0) -> tuple[list[int], list[list[str]]]:
-    first = list(itertools.islice(rows_of(head, separator), layout.HEAD_ROWS + extra))
-    return [before + 1 for before, _ in first], [list(map(tidy, row)) for _, row in first]
-
-
-def _separator(head: str) -> str:
-    """Choose the separator under which most rows are as wide as a header."""
-
-    def agreement(separator: str) -> float:
-        try:
-            rows = [row for _, row in itertools.islice(rows_of(head, separator), 60) if any(row)]
-        except csv.Error:
-            return 0
-        if separator == " ":
-            rows = [row if row[-1] else row[:-1] for row in rows]
-        if all(len(row) == 1 for row in rows):
-            return 0
-        header = layout.find_header([list(map(tidy, row)) for row in rows])
-        has_header, data = False, rows
-        if header is not None and len(rows[header]) > 1:
-            has_header, data = True, rows[header + 1 :] or rows
-        widths = Counter(len(row) for row in data if len(row) > 1)
-        return has_header + max(widths.values(), default=0) / len(data)
-
-    scores = {separator: agreement(separator) for separator in _SEPARATORS}
-    best = max(scores, key=scores.__getitem__)
-    if scores[best] > 1.5:
-        return best
-    if agreement(" ") > 1.8:
-        return " "
-    return best if scores[best] > 0.5 else ","
-
-
-def _without_closing_remarks(text: bytes) -> bytes:
-    """End the text with one line end, after any comments or code fence are cut off."""
-    end = len(text)
-    while end > 0:
-        previous = text.rfind(b"\n", 0, end)
-        if not _REMARK.fullmatch(text[previous + 1 : end].strip()):
-            return text[: end + 1] if end < len(text) else text + b"\n"
-        end = previous
-    return b""
-
-
-def _full_header(header: list[str], sample: layout.Rows, quoted: bool) -> list[str]:
+def _full_header(header: list[str], rows: layout.Rows, quoted: bool) -> list[str]:
     """Add the empty names that the header leaves out: R's row names, or a last separator."""
-    extra = min(map(len, sample)) - len(header)
-    if extra > 0 and not any(any(row[len(header) :]) for row in sample):
+    extra = min(map(len, rows)) - len(header)
+    if not any(any(row[len(header) :]) for row in rows):
         return header + [""] * extra
-    names = [row[0] for row in sample]
+    names = [row[0] for row in rows]
     counting = names == [str(number + 1) for number in range(len(names))]
     row_names = counting or (quoted and len(set(names)) == len(names))
     return ["", *header] if extra == 1 and len(header) > 1 and row_names else header
+
+
+def _evened(body: bytes, start: int, header: list[str], reading: Reading) -> tuple[bytes, pd.Index]:
+    """Write the rows again without their harmless irregularities, and refuse the others."""
+    width, named = len(header), max((at + 1 for at, name in enumerate(header) if name), default=1)
+    output, lines, after_gap = io.StringIO(), [], False
+    writer = csv.writer(output, delimiter=str(reading.separator), quoting=csv.QUOTE_ALL)
+    for line, row in _rows(body, start, reading, strict=True):
+        if len(row) != width and not "".join(row).strip():
+            after_gap = True
+            continue
+        # A lone sentence below an empty line is a footnote, which is judged later.
+        after_gap = after_gap and len(row) == 1 and " " in row[0].strip()
+        if "".join(row[width:]).strip() or (len(row) < named and not after_gap):
+            raise reading.error(
+                f"line {line:,} has {counted(len(row), 'field')}, but the header has {named}. Give "
+                "each row all its fields, and quote the cells that hold the separator. Or copy the "
+                f"file again if it is cut short, or pass {option('separator', repr(';'))}."
+            )
+        writer.writerow((row + [""] * width)[:width])
+        lines.append(line)
+    return output.getvalue().encode(), pd.Index(lines)

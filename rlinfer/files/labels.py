@@ -1,20 +1,24 @@
-"""Columns of words: yes and no, or labels."""
+"""Columns of words: yes and no, labels, and codes with labels."""
 
-import numpy as np
+import re
+from collections import Counter
+from collections.abc import Mapping
+from typing import Any
+
 import pandas as pd
 
-from rlinfer.errors import shown
-from rlinfer.files.cells import Cells
+from rlinfer.errors import listed, shown
+from rlinfer.files.cells import Cells, spelled
 from rlinfer.files.reading import Reading, option
 from rlinfer.files.spelling import folded
 
-_TRUE = ("true", "yes", "wahr", "vrai", "verdadero")
-_FALSE = ("false", "no", "falsch", "faux", "falso")
-_WORDS = dict.fromkeys(_TRUE, True) | dict.fromkeys(_FALSE, False)
+_WORDS = dict.fromkeys(("true", "yes", "wahr", "vrai", "verdadero"), True)
+_WORDS |= dict.fromkeys(("false", "no", "falsch", "faux", "falso"), False)
 _TRUTH = _WORDS | {"t": True, "y": True, "1": True, "f": False, "n": False, "0": False}
 # Ids and codes are many, and their case may matter. Labels are few.
-_MOST_LABELS = 20
-_MOST_COMPARED = 10_000
+_MOST_LABELS, _MOST_COMPARED = 20, 10_000
+_NO_ANSWER = re.compile(r"refus|missing|know|n/a|applic|answer|respon[sd]e?$|skip|declin", re.I)
+_SENTINEL = re.compile(r"-\d+|([6-9])\1*[6-9]?")
 
 
 def truth_of(text: str) -> bool | None:
@@ -22,39 +26,48 @@ def truth_of(text: str) -> bool | None:
     return _TRUTH.get(text.strip().casefold())
 
 
-def as_booleans(cells: Cells) -> pd.Series | None:
-    """Read a column of yes and no, or return None if it is something else."""
-    if any(truth_of(text) is None for text in cells.texts):
-        return None
-    words = {text.casefold() for text in cells.texts}
+def are_booleans(texts: list[str]) -> bool:
+    if any(truth_of(text) is None for text in texts):
+        return False
+    words = set(map(str.casefold, texts))
     # F alone is more likely a sex, and N alone a direction.
-    if words & _WORDS.keys() or words in ({"t", "f"}, {"y", "n"}):
-        return pd.Series([truth_of(text) for text in cells.texts], dtype=bool)
-    return None
+    return bool(words & _WORDS.keys()) or words in ({"t", "f"}, {"y", "n"})
 
 
-def as_labels(cells: Cells, reading: Reading) -> pd.Series:
-    """Read a column of labels, giving those that differ only in case their commonest spelling."""
+def as_labels(cells: Cells, reading: Reading) -> list[str]:
+    """Give the labels that differ only in case their commonest spelling."""
     if len(cells.texts) > _MOST_COMPARED:
-        return pd.Series(cells.texts)
-    counts = pd.Series(cells.counts()).groupby(np.array(cells.texts, object), sort=False).sum()
-    commonest: dict[str, str] = {}
-    for text in counts.sort_values(ascending=False, kind="stable").index:
-        commonest.setdefault(folded(text), text)
+        return cells.texts
+    rising = cells.counts().groupby(cells.texts, sort=False).sum()[::-1].sort_values(kind="stable")
+    commonest = {folded(text): text for text in rising.index}
     merged = [commonest[folded(text)] for text in cells.texts]
-    if merged == cells.texts:
-        return pd.Series(merged)
-    first = next(index for index, text in enumerate(cells.texts) if text != merged[index])
-    found = (
-        f"In `{cells.name}`, {cells.example(first)} differs from {shown(merged[first])} only in "
-        "letter case."
-    )
-    keep = option("text", repr(cells.name))
-    if len(commonest) > _MOST_LABELS:
+    ids = len(commonest) > _MOST_LABELS
+    if any(differs := list(map(str.__ne__, merged, cells.texts))):
         reading.doubt(
-            f"{found} The column looks like ids, so they were kept apart. Mend the file if they "
-            f"are the same, or confirm with {keep}."
+            f"In `{cells.name}`, {cells.example(differs)} differs from "
+            f"{shown(merged[differs.index(True)])} only in letter case. Such cells were "
+            f"{'kept apart, as ids' if ids else 'read as one label'}. Mend the file if they are "
+            f"the same, or else pass {option('text', repr(cells.name))}."
         )
-        return pd.Series(cells.texts)
-    reading.doubt(f"{found} Such labels were read as one. To keep them apart, pass {keep}.")
-    return pd.Series(merged)
+    return cells.texts if ids else merged
+
+
+def labelled(codes: pd.Series, labels: Mapping[Any, str], reading: Reading) -> pd.Series:
+    """Put labels in place of their codes, except on a scale that has only some."""
+    seen = sorted(codes.dropna().unique().tolist())
+    uses = Counter(labels[code] for code in seen if code in labels)
+    names = {code: labels[code] for code in seen if code in labels}
+    names |= {code: f"{name} ({spelled(code)})" for code, name in names.items() if uses[name] > 1}
+    bare = [code for code in seen if code not in labels]
+    if not bare:
+        reading.codes[str(codes.name)] = {name: code for code, name in names.items()}
+        return codes.map(names).astype(pd.CategoricalDtype(list(names.values()), ordered=True))
+    if codes.dtype.kind in "iuf" and (len(bare) > len(names) or bare[-1] < max(labels)):
+        # A scale keeps its numbers, but 99 for "refused" is no point on it.
+        inside = {code for code in names if bare[0] - 1 <= code <= bare[-1] + 1}
+        scale = {code for code in names if code in inside or not _SENTINEL.fullmatch(spelled(code))}
+        if points := [
+            names.pop(code) for code in sorted(scale) if not _NO_ANSWER.search(names[code])
+        ]:
+            reading.notes.append(f"In `{codes.name}`, a scale, {listed(points)} stay numbers.")
+    return codes.astype(object).replace(names) if names else codes

@@ -1,70 +1,47 @@
 """Numbers as people write them, with a decimal point or a decimal comma."""
 
 import re
-import unicodedata
+from collections.abc import Collection
 
-_SIGNS = str.maketrans({"−": "-", "–": "-", "‐": "-", "’": "'"})
+_WIDE = {code + 0xFEE0: code for code in range(ord("!"), ord("~") + 1)}
+_TYPESET = str.maketrans("−–‐’", "---'") | _WIDE
 _CURRENCY = re.compile(r"^([-+(]?)[$€£¥] ?| ?[$€£¥](?=\)?$)")
-_INFINITY = re.compile(r"[-+]?inf(inity)?", re.IGNORECASE)
-
-
-def _grammar(decimal: str, thousands: str) -> re.Pattern[str]:
-    grouped = rf"[1-9]\d{{0,2}}(?:[{thousands} ']\d{{3}})+"
-    if decimal == ".":
-        grouped += r"|[1-9]\d?(?:,\d\d)+,\d{3}"  # the Indian 12,34,567
-    digits = rf"(?:(?:{grouped}|\d+)(?:[{decimal}]\d*)?|[{decimal}]\d+)"
-    return re.compile(rf"[-+]?{digits}(?:[eE][-+]?\d+)?", re.ASCII)
-
-
-_GRAMMARS = {".": _grammar(".", ","), ",": _grammar(",", ".")}
+_WHOLE = {
+    # The second form is the Indian 12,34,567.
+    ".": r"[1-9]\d{0,2}(?:[, ']\d{3})+|[1-9]\d?(?:,\d\d)+,\d{3}|\d+",
+    ",": r"[1-9]\d{0,2}(?:[. ']\d{3})+|\d+",
+}
+_NUMBER = (
+    r"(?a)(?:[-+]?(?:(?:{0})(?:[{1}]\d*)?|[{1}]\d+)(?:[eE][-+]?\d+)?\n|[-+]?(?i:inf|infinity)\n)*+"
+)
+_LISTS = {mark: re.compile(_NUMBER.format(whole, mark)) for mark, whole in _WHOLE.items()}
 _TO_PLAIN = {".": str.maketrans("", "", ", '"), ",": str.maketrans(",", ".", ". '")}
-_LISTS = {mark: re.compile(rf"(?:{one.pattern}\n)*+", re.ASCII) for mark, one in _GRAMMARS.items()}
-DECIMAL_MARKS = tuple(_GRAMMARS)
+DECIMAL_MARKS = tuple(_WHOLE)
 UNITS = "%$€£¥"
 
 
-def plain_number(text: str, decimal: str) -> str | None:
-    """Respell a number as Python reads it, or return None if `text` is not one.
-
-    Examples
-    --------
-    >>> plain_number("1.234,5", ","), plain_number("(0.25)", "."), plain_number("1,5", ".")
-    ('1234.5', '-0.25', None)
-    """
-    grammar = _GRAMMARS[decimal]
-    if not grammar.fullmatch(text):
-        if _INFINITY.fullmatch(text):
-            return text
-        text = _undressed(text)
-        if not grammar.fullmatch(text):
-            return None
-    return text.translate(_TO_PLAIN[decimal])
-
-
 def plain_numbers(texts: list[str], decimal: str) -> list[str] | None:
-    """Respell many numbers in one pass, or return None unless all are free of ornament."""
-    joined = "\n".join(texts)
-    if not _LISTS[decimal].fullmatch(joined + "\n"):
+    """Respell many numbers as Python reads them, or return None unless all are unadorned."""
+    if not _LISTS[decimal].fullmatch(joined := "\n".join([*texts, ""])):
         return None
-    return joined.translate(_TO_PLAIN[decimal]).split("\n")
+    return joined.translate(_TO_PLAIN[decimal]).split()
+
+
+def plain_number(text: str, decimal: str) -> str | None:
+    """Respell one number, less what typesetters and accountants put on it, or return None."""
+    text = _CURRENCY.sub(r"\1", text.translate(_TYPESET))
+    if text.endswith("-") or text[:1] + text[-1:] == "()":
+        text = "-" + text[:-1].removeprefix("(")
+    elif text.endswith("%"):
+        text = text[:-1].rstrip() + "e-2"
+    return plain[0] if (plain := plain_numbers([text], decimal)) else None
 
 
 def is_number(text: str) -> bool:
-    """Whether `text` is a number under either decimal mark."""
     return any(plain_number(text, decimal) for decimal in DECIMAL_MARKS)
 
 
-def _undressed(text: str) -> str:
-    """Take off what typesetters and accountants put on a number."""
-    if not text.isascii():
-        # Only digits are folded: a superscript or a fraction would change the value.
-        text = "".join(
-            unicodedata.normalize("NFKC", letter) if "！" <= letter <= "～" else letter
-            for letter in text.translate(_SIGNS)
-        )
-    text = _CURRENCY.sub(lambda match: match[1] or "", text)
-    if text.startswith("(") and text.endswith(")"):
-        return "-" + text[1:-1]
-    if text.endswith("-"):
-        return "-" + text[:-1]
-    return text[:-1].rstrip() + "e-2" if text.endswith("%") else text
+def twins(texts: Collection[str]) -> set[str]:
+    """Find the likes of 1.10 beside 1.1, which are one number but may be two ids."""
+    padded = {text for text in texts if text[-1] == "0" and "." in text}
+    return {text for text in padded if text.rstrip("0") in texts}

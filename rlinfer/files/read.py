@@ -11,15 +11,24 @@ from rlinfer.arguments import as_list, one_of, whole_number
 from rlinfer.errors import RLInferError, nearest, shown
 from rlinfer.files import source, stored
 from rlinfer.files.delimited import read_delimited
-from rlinfer.files.encoding import as_utf8
 from rlinfer.files.numbers import DECIMAL_MARKS
-from rlinfer.files.reading import MISSING, Reading
+from rlinfer.files.reading import MAX_BYTES, MISSING, Reading
 from rlinfer.files.spelling import name_key
 
-MAX_BYTES = 2_000_000_000
-
+_SIGNATURES = {
+    "Excel": rb"PK\x03\x04|\xd0\xcf\x11\xe0",
+    "Parquet": rb"PAR1\x15",
+    "Feather": rb"ARROW1\0",
+    "Stata": rb"<stata_dta>|[f-s][\x01\x02]\x01\0",
+    "SAS": rb"\0{12}\xc2\xea\x81\x60",
+    "SAS transport": rb"HEADER RECORD\*{7}LIB",
+    "SPSS": rb"\$FL[23]",
+    "R": rb"RD[XA][23]\n|X\n\0\0|A\n[23]\n\d{6}\n",
+}
+_FOREIGN = re.compile(
+    rb"\s*<(\?xml|!doctype|html|table)|%PDF|version https://git-lfs", re.IGNORECASE
+)
 _JSON = re.compile(rb'\s*(\[\s*)?\{\s*["}]|\s*\[\s*\]\s*\Z|\s*\[\s*\[')
-_MARKUP = re.compile(rb"\s*<(\?xml|!doctype|html|table)", re.IGNORECASE)
 _SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "space": " "}
 
 
@@ -40,8 +49,8 @@ def read_table(
 ) -> pd.DataFrame:
     """Read a table as people save it, and stop where it could be read in two ways.
 
-    The file may be delimited text, Excel, Parquet, Feather, Stata, SAS or JSON Lines, and may
-    be compressed. Its contents decide, not its extension. Every option is detected unless given.
+    The file may be delimited text, Excel, Parquet, Feather, Stata, SAS, SPSS, R or JSON Lines,
+    and may be compressed. Its contents decide. Every option is detected unless given.
 
     Parameters
     ----------
@@ -61,7 +70,7 @@ def read_table(
     encoding : str, optional
         The encoding of text that is not UTF-8, UTF-16, UTF-32 or Windows-1252.
     sheet : str, optional
-        The name of the sheet, in a workbook with several tables.
+        The name of the sheet or data frame, in a workbook or R workspace with several.
     header_line : int, optional
         The line that names the columns, counted from 1.
     text : str or list of str, optional
@@ -74,7 +83,8 @@ def read_table(
     Returns
     -------
     pandas.DataFrame
-        Numbers, booleans, datetimes and text. ``attrs["notes"]`` lists what was skipped or decided.
+        Numbers, booleans, datetimes and text. ``attrs["notes"]`` lists what was skipped or decided,
+        and ``attrs["codes"]`` has the codes behind value labels.
 
     Raises
     ------
@@ -113,34 +123,29 @@ def read_table(
         header_line=None if header_line is None else whole_number("header_line", header_line),
         text=frozenset(_texts(text)),
         missing=MISSING if na_values is None else frozenset(_texts(na_values)),
+        max_bytes=whole_number("max_bytes", max_bytes),
         wanted=wanted,
     )
-    contents = source.load(Path(path).expanduser(), whole_number("max_bytes", max_bytes), reading)
-    table = _table(contents, reading)
+    table = _table(source.load(Path(path).expanduser(), reading), reading)
     for name in reading.text:
         if name_key(name) not in map(name_key, header):
-            raise reading.error(
-                f"it has no column `{name}` to read as text. {nearest(name, header)}"
-            )
+            raise reading.error(f"it has no column `{name}` for `text`. {nearest(name, header)}")
     if names is not None:
-        table = table[[reading.find(name, header, "column") for name in names]]
+        table = table[[reading.find(name, list(dict.fromkeys(header)), "column") for name in names]]
         table.columns = names
     table.index = pd.RangeIndex(len(table))
-    table.attrs = {"notes": reading.notes}
+    table.attrs = {"notes": reading.notes} | ({"codes": reading.codes} if reading.codes else {})
     return table
 
 
 def _table(contents: bytes, reading: Reading) -> pd.DataFrame:
-    kind = source.format_of(contents, reading)
-    if kind == "excel":
-        return stored.read_workbook(contents, reading)
-    if kind != "text":
-        return stored.read_binary(contents, kind, reading)
-    text = as_utf8(contents, reading)
-    if _MARKUP.match(text):
-        raise reading.error("it is a web page or XML. Save the table as CSV or .xlsx.")
+    for kind, signature in _SIGNATURES.items():
+        if re.match(signature, contents):
+            return stored.read_stored(contents, kind, reading)
+    if _FOREIGN.match(text := source.as_utf8(contents, reading)):
+        raise reading.error("it is a web page, XML, PDF or Git LFS pointer. Save the table as CSV.")
     if _JSON.match(text) or reading.name.lower().endswith((".json", ".jsonl", ".ndjson")):
-        return stored.read_json(text, reading)
+        return stored.read_json(text.decode(), reading)
     return read_delimited(text, reading)
 
 

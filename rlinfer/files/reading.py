@@ -1,16 +1,19 @@
 """One reading of one file: what the user settled, and what was decided for them."""
 
-from collections.abc import Callable, Sequence
+import contextlib
+import string
+import warnings
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from rlinfer.errors import RLInferError, nearest, shown, warn
-from rlinfer.files.spelling import spelling_of
+from rlinfer.files.spelling import name_key, spelling_of
 
+MAX_BYTES = 2_000_000_000
 MISSING = frozenset(
     {"NA", "N/A", "n/a", "n.a.", "#N/A", "<NA>", "NaN", "nan", "NAN", "NaT", "NULL", "null", "\\N"}
     # SAS and Stata write a point, with a letter after it where the reason is known.
-    | {".", "._"}
-    | {f".{chr(code)}" for first in (65, 97) for code in range(first, first + 26)}
+    | {f".{letter}" for letter in ("", "_", *string.ascii_letters)}
 )
 
 
@@ -28,19 +31,18 @@ class Reading:
     header_line: int | None = None
     text: frozenset[str] = frozenset()
     missing: frozenset[str] = MISSING
+    max_bytes: int = MAX_BYTES
     wanted: Callable[[str], bool] = bool
-    warns: bool = True
     notes: list[str] = field(default_factory=list)
+    codes: dict[str, dict[str, object]] = field(default_factory=dict)
 
-    def note(self, message: str) -> None:
-        """Record a decision that is safe."""
-        self.notes.append(message)
+    def is_text(self, name: str) -> bool:
+        return name_key(name) in map(name_key, self.text)
 
     def doubt(self, message: str) -> None:
         """Record a decision that the user should check, and warn of it."""
         self.notes.append(message)
-        if self.warns:
-            warn(f"`{self.name}`: {message}")
+        warn(f"`{self.name}`: {message}")
 
     def find(self, name: str, names: Sequence[str], noun: str) -> str:
         """Return the file's own spelling of a column or a sheet."""
@@ -48,9 +50,32 @@ class Reading:
             raise self.error(f"it has no {noun} named {shown(name)}. {nearest(name, names)}")
         return found
 
+    def check_size(self, size: int) -> None:
+        if size > self.max_bytes:
+            remedy = f"If it is meant to, raise the limit with {option('max_bytes', 'N')}."
+            raise self.error(f"it holds more than the limit of {self.max_bytes:,} bytes. {remedy}")
+
     def error(self, message: str) -> RLInferError:
-        """Return an error that names the file."""
         return RLInferError(f"Cannot read `{self.name}`: {message}")
+
+    @contextlib.contextmanager
+    def engine(self, kind: str) -> Iterator[None]:
+        """Turn whatever a library raises on a bad file into one error."""
+        try:
+            with warnings.catch_warnings():
+                # These two warn of styles and classes that they pass over, not of values.
+                warnings.filterwarnings("ignore", module="openpyxl|rdata")
+                yield
+        except (RLInferError, MemoryError):
+            raise
+        except ImportError as error:
+            raise self.error(f"{error} Or save the table as CSV or .xlsx.") from error
+        except Exception as error:
+            detail = " ".join(str(error).split())[:200] or type(error).__name__
+            raise self.error(
+                f"this {kind} file did not open ({detail}). If it is cut short or locked, copy it "
+                "again; otherwise save the table as CSV."
+            ) from error
 
 
 def option(name: str, value: str) -> str:

@@ -1,169 +1,184 @@
-"""Formats that store each value's type: workbooks, JSON, Parquet, Stata and SAS."""
+"""Formats that store each value's type: workbooks, JSON, Arrow, and those of statistics programs."""
 
-import contextlib
 import io
 import json
-import warnings
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
 
-from rlinfer.errors import RLInferError, listed, shown
+from rlinfer.errors import listed, shown
 from rlinfer.extras import require
 from rlinfer.files import layout
 from rlinfer.files.cells import spelled
-from rlinfer.files.choices import SPREADSHEET_ERROR
 from rlinfer.files.columns import typed_table
-from rlinfer.files.labels import truth_of
+from rlinfer.files.labels import labelled, truth_of
 from rlinfer.files.reading import Reading, option
 from rlinfer.files.spelling import tidy
 
-_TITLES = {"parquet": "Parquet", "feather": "Feather", "stata": "Stata"}
+Stored: TypeAlias = tuple[pd.DataFrame, Mapping[str, Mapping[Any, str]]]
+"""A table, and the label of each code in those columns that have labels."""
 
 
-def read_workbook(contents: bytes, reading: Reading) -> pd.DataFrame:
+def _workbook(contents: bytes, reading: Reading) -> pd.DataFrame:
     """Read the named sheet, or the only one that holds a table."""
     if contents.startswith(b"PK"):
         require("openpyxl", "files", "Reading Excel")
-    with _engine("Excel", reading), pd.ExcelFile(io.BytesIO(contents)) as workbook:
-
-        def cells(sheet: str, rows: int | None = None) -> pd.DataFrame:
-            grid = pd.read_excel(
-                workbook, sheet, header=None, dtype=object, na_filter=False, nrows=rows
-            )
-            # Empty cells come as "", so a NaN is a formula that failed.
-            return grid.where(grid.notna(), SPREADSHEET_ERROR)
-
-        names = workbook.sheet_names
-        if reading.sheet is not None:
-            sheet = reading.find(reading.sheet, names, "sheet")
-        elif len(names) > 1:
-            sheet = _only_table({name: cells(name, layout.HEAD_ROWS) for name in names}, reading)
-        else:
-            sheet = names[0]
-        grid = cells(sheet)
+    as_stored = {"header": None, "dtype": object, "na_filter": False}
+    with reading.engine("Excel"), pd.ExcelFile(io.BytesIO(contents)) as workbook:
+        heads = pd.read_excel(workbook, None, nrows=layout.HEAD_ROWS, **as_stored)
+        tables = [name for name, head in heads.items() if ((head != "").sum(axis=1) > 1).sum() > 1]
+        sheet = _chosen(list(heads), tables, reading)
+        # Empty cells come as "", so a NaN is a formula that failed.
+        grid = pd.read_excel(workbook, sheet, **as_stored).where(pd.notna, "#ERROR!")
     if grid.empty:
         raise reading.error(f"the sheet {shown(sheet)} is empty.")
-    grid.index = grid.index + 1
-    rows = _as_text(grid.iloc[: layout.HEAD_ROWS + (reading.header_line or 0)])
-    position, start = layout.locate(rows, range(1, len(rows) + 1), reading)
-    return typed_table(layout.framed(grid.iloc[start:], rows[position], reading), reading)
+    grid.index += 1
+    head = grid[: layout.HEAD_ROWS + (reading.header_line or 0)].itertuples()
+    header, start, _ = layout.locate(
+        {line: [tidy(spelled(c)) for c in row] for line, *row in head}, reading
+    )
+    return typed_table(layout.framed(grid.loc[start:], header, reading), reading)
 
 
-def read_json(text: bytes, reading: Reading) -> pd.DataFrame:
+def read_json(text: str, reading: Reading) -> pd.DataFrame:
     """Read one object on each line, or one array of objects."""
     records: dict[int, Any] = {}
     line = 1
     try:
-        if text.lstrip().startswith(b"["):
+        if text.lstrip().startswith("["):
             records = dict(enumerate(json.loads(text), 1))
         else:
-            for line, record in enumerate(text.split(b"\n"), 1):
+            for line, record in enumerate(text.split("\n"), 1):
                 if record.strip():
-                    records[line] = json.loads(record.rstrip().removesuffix(b","))
-        rows = [dict(_flattened(record)) for record in records.values()]
-    except (ValueError, RecursionError) as error:
-        line += getattr(error, "lineno", 1) - 1
+                    records[line] = json.loads(record.rstrip().removesuffix(","))
+        rows = [_flattened(record) for record in records.values()]
+    except (ValueError, RecursionError, AttributeError) as error:
         raise reading.error(
-            f"line {line:,} is not complete JSON ({getattr(error, 'msg', error)}). Write one "
-            "object on each line, or copy the file again if it is cut short."
+            f"line {line + getattr(error, 'lineno', 1) - 1:,} is not complete JSON objects with a key "
+            "for each column. Write one on each line, or copy the file again if it is cut short."
         ) from error
-    except AttributeError as error:
-        raise reading.error(
-            "its records must be JSON objects, with a key for each column."
-        ) from error
-    table = pd.DataFrame(rows, index=list(records), dtype=object)
-    return _typed(table, reading)
+    return _typed(pd.DataFrame(rows, index=list(records), dtype=object), {}, reading)
 
 
-def read_binary(contents: bytes, kind: str, reading: Reading) -> pd.DataFrame:
-    """Read Parquet, Feather, Stata or SAS."""
-    title, file = _TITLES.get(kind, "SAS"), io.BytesIO(contents)
-    if kind in ("parquet", "feather"):
-        require("pyarrow", "files", f"Reading {title}")
-    with _engine(title, reading):
-        if kind == "parquet":
-            table = pd.read_parquet(file)
-        elif kind == "feather":
-            table = pd.read_feather(file)
-        elif kind == "stata":
-            table = pd.read_stata(file)
-        else:
-            if kind == "xport" and len(contents) % 80:
-                raise EOFError("its last record is incomplete")
-            table = pd.read_sas(file, format=kind, encoding=reading.encoding)
-    if kind == "xport":
-        # pandas turns this format's zero into 16 ** -65.
-        for name in table.select_dtypes("float"):
-            table[name] = table[name].mask(table[name].abs() == 16.0**-65, 0.0)
+def read_stored(contents: bytes, kind: str, reading: Reading) -> pd.DataFrame:
+    """Read any of the binary formats."""
+    if kind == "Excel":
+        return _workbook(contents, reading)
+    with reading.engine(kind):
+        table, labels = _ENGINES[kind](io.BytesIO(contents), kind, reading)
     if levels := [name for name in table.index.names if name not in (None, *table.columns)]:
         table = table.reset_index(levels)
-    table.index = pd.RangeIndex(1, len(table) + 1)
-    return _typed(table.apply(_widened) if len(table) else table, reading)
+    return _typed(table.set_axis(pd.RangeIndex(1, len(table) + 1)), labels, reading)
 
 
-@contextlib.contextmanager
-def _engine(title: str, reading: Reading) -> Iterator[None]:
-    """Turn whatever a format's engine raises on a bad file into one error."""
-    try:
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", module="openpyxl")  # about styles, not values
-            yield
-    except (RLInferError, MemoryError):
-        raise
-    except ImportError as error:
-        raise reading.error(f"{error} Or save the table as CSV or .xlsx.") from error
-    except Exception as error:
-        detail = " ".join(str(error).split())[:200] or type(error).__name__
+def _arrow(file: io.BytesIO, kind: str, reading: Reading) -> Stored:
+    table = require(f"pyarrow.{kind.lower()}", "files", f"Reading {kind}").read_table(file)
+    # As floats, long ids beside a missing one would lose their last digits.
+    return table.to_pandas(integer_object_nulls=True), {}
+
+
+def _stata(file: io.BytesIO, kind: str, reading: Reading) -> Stored:
+    with pd.read_stata(file, convert_categoricals=False, iterator=True) as reader:
+        table, sets = reader.read(), reader.value_labels()
+        # pandas has no public way to ask which set of labels a column uses.
+        return table, dict(zip(table, map(sets.get, reader._lbllist), strict=True))
+
+
+def _sas(file: io.BytesIO, kind: str, reading: Reading) -> Stored:
+    if kind == "SAS":
+        return pd.read_sas(file, format="sas7bdat", encoding=reading.encoding), {}
+    if len(file.getvalue()) % 80:
+        raise EOFError("its last record is incomplete")
+    if b"LIBV8" in file.getvalue()[:80]:
+        engine = require("pyreadstat", "files", "Reading version 8 of SAS transport")
+        return engine.read_xport(file, encoding=reading.encoding, disable_datetime_conversion=True)[
+            0
+        ], {}
+    table = pd.read_sas(file, format="xport", encoding=reading.encoding)
+    return table.replace(16.0**-65, 0.0), {}  # what pandas makes of this format's zero
+
+
+def _spss(file: io.BytesIO, kind: str, reading: Reading) -> Stored:
+    read = require("pyreadstat", "files", "Reading SPSS").read_sav
+    _, about = read(io.BytesIO(file.getvalue()), metadataonly=True, encoding=reading.encoding)
+    reading.check_size((about.number_rows or 0) * sum(about.variable_storage_width.values()))
+    return read(file, encoding=reading.encoding)[0], about.variable_value_labels
+
+
+def _r(file: io.BytesIO, kind: str, reading: Reading) -> Stored:
+    rdata = require("rdata", "files", "Reading R data")
+    classes = {**rdata.conversion.DEFAULT_CLASS_MAP, **_R_CLASSES}
+    found = rdata.read_rds(
+        file, constructor_dict=classes, default_encoding=reading.encoding or "utf-8"
+    )
+    objects = found if file.getvalue().startswith(b"RD") else {reading.sheet or "": found}
+    if not (tables := [str(name) for name in objects if isinstance(objects[name], pd.DataFrame)]):
         raise reading.error(
-            f"it is not a whole {title} file: it may be cut short, damaged or locked ({detail}). "
-            "Copy or export it again."
-        ) from error
-
-
-def _as_text(grid: pd.DataFrame) -> list[list[str]]:
-    return [[tidy(spelled(cell)) for cell in row] for row in grid.to_numpy()]
-
-
-def _only_table(heads: dict[str, pd.DataFrame], reading: Reading) -> str:
-    tables = [name for name, head in heads.items() if ((head != "").sum(axis=1) > 1).sum() > 1]
-    if len(tables) != 1:
-        names = tables or list(heads)
-        raise reading.error(
-            f"the table could be on any of the sheets {listed(names)}. Name one, as in "
-            f"{option('sheet', shown(names[0]))}."
+            "it holds no data frame. Save the table with saveRDS(as.data.frame(x))."
         )
-    reading.note(f"Read the sheet {shown(tables[0])}, the only one that holds a table.")
+    return objects[_chosen(tables, tables, reading)], {}
+
+
+_ENGINES = {"Parquet": _arrow, "Feather": _arrow, "Stata": _stata, "SPSS": _spss, "R": _r}
+_ENGINES |= {"SAS": _sas, "SAS transport": _sas}
+_R_CLASSES = {
+    "Date": lambda days, _: (
+        pd.to_datetime(np.ma.filled(days.astype(float), np.nan), unit="D").array
+    ),
+    "POSIXct": lambda seconds, about: (
+        pd.to_datetime(np.ma.filled(seconds.astype(float), np.nan), unit="s", utc=True)
+        .round("us")
+        .tz_convert(about.get("tzone", [""])[0] or "UTC")
+        .array
+    ),
+    # bit64 keeps its integers in the bits of doubles, with the least for NA.
+    "integer64": lambda bits, _: pd.arrays.IntegerArray(bits.view(int), bits.view(int) == -(2**63)),
+}
+
+
+def _chosen(names: list[str], tables: list[str], reading: Reading) -> str:
+    """Return the sheet or R object that was asked for, or the only one that holds a table."""
+    if reading.sheet is not None or len(names) == 1:
+        return reading.find(reading.sheet or names[0], names, "sheet or data frame")
+    if len(tables) != 1:
+        remedy = f"Name one, as in {option('sheet', shown((tables or names)[0]))}."
+        raise reading.error(f"the table could be any of {listed(tables or names)}. {remedy}")
+    reading.notes.append(f"Read the sheet {shown(tables[0])}, the only one that holds a table.")
     return tables[0]
 
 
-def _flattened(record: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+def _flattened(record: dict[str, Any], prefix: str = "") -> dict[str, Any]:
+    flat = {}
     for key, value in record.items():
-        if isinstance(value, dict):
-            yield from _flattened(value, f"{prefix}{tidy(key)}.")
-        else:
-            yield prefix + tidy(key), value
+        name = prefix + tidy(key)
+        flat |= _flattened(value, f"{name}.") if isinstance(value, dict) else {name: value}
+    return flat
+
+
+def _typed(table: pd.DataFrame, labels: Mapping[str, Any], reading: Reading) -> pd.DataFrame:
+    if table.empty:
+        raise reading.error("it has no rows of data. Export it again.")
+    columns = []
+    for name, column in table.items():
+        if labels.get(name) and reading.wanted(name):
+            column = labelled(column, labels[name], reading)
+        columns.append(_widened(column).rename(tidy(spelled(name))))
+    return typed_table(pd.concat(columns, axis=1), reading)
 
 
 def _widened(column: pd.Series) -> pd.Series:
     """Undo the compact types that would make a value differ from the same one in a CSV."""
-    if isinstance(column.dtype, pd.CategoricalDtype):
-        levels = list(column.cat.categories)
-        # Stata may label only some values of a number, such as 99 for "refused".
-        partly_labelled = len({isinstance(level, str) for level in levels}) > 1
-        if partly_labelled or all(truth_of(str(level)) is not None for level in levels):
-            return column.astype(object)
-    elif column.dtype == np.float32:
+    if column.dtype == "category" and all(
+        truth_of(str(c)) is not None for c in column.cat.categories
+    ):
+        return column.astype(object)
+    if column.dtype == np.float32:
         return column.astype(str).astype(float)
-    elif isinstance(column.dtype, np.dtype) and column.dtype.kind in "iu":
-        return column.astype(np.int64) if column.dtype.itemsize < 8 else column
-    return column
-
-
-def _typed(table: pd.DataFrame, reading: Reading) -> pd.DataFrame:
-    if table.empty:
-        raise reading.error("it has no rows of data. Export it again.")
-    names = [tidy(spelled(name)) for name in table.columns]
-    return typed_table(layout.named(table, names, reading), reading)
+    small = (
+        isinstance(column.dtype, np.dtype)
+        and column.dtype.kind in "iu"
+        and column.dtype.itemsize < 8
+    )
+    return column.astype(np.int64) if small else column

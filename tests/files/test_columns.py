@@ -3,14 +3,12 @@
 import csv
 import io
 
-import numpy as np
 import pandas as pd
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from rlinfer import RLInferError, RLInferWarning
-from rlinfer.files import fields
 
 
 @pytest.fixture
@@ -173,8 +171,7 @@ def test_ids_that_differ_in_case_stay_apart(column):
     st.lists(st.text('xz,;"\n', max_size=6), min_size=1, max_size=12),
     st.sampled_from([csv.QUOTE_MINIMAL, csv.QUOTE_ALL]),
 )
-def test_quoted_cells_survive_in_any_piece(read, monkeypatch, cells, quoting):
-    monkeypatch.setattr(fields, "_PIECE", 8)
+def test_quoted_cells_survive(read, cells, quoting):
     output = io.StringIO()
     rows = [[index, f"<{cell}>", f"0{index}"] for index, cell in enumerate(cells)]
     csv.writer(output, quoting=quoting).writerows([["a", "b", "c"], *rows])
@@ -182,17 +179,10 @@ def test_quoted_cells_survive_in_any_piece(read, monkeypatch, cells, quoting):
     assert read(output.getvalue()).to_numpy().tolist() == expected
 
 
-def test_each_column_of_codes_is_found_in_whichever_piece_it_first_shows(read, monkeypatch):
-    monkeypatch.setattr(fields, "_PIECE", 30)
+def test_each_column_of_codes_is_found_wherever_it_first_shows(read):
     table = read("a,b,c\n" + '01,1,2\n"02",1,2\n' * 10 + ',07,2\n"",1,"08"\n')
     assert table.iloc[-2:, 1:].to_numpy().tolist() == [["07", "2"], ["1", "08"]]
 
 
 def test_a_stray_quotation_mark_does_not_join_rows(read):
     assert read('id,size\n1,5" disk\n2,3" disk\n')["size"].tolist() == ['5" disk', '3" disk']
-
-
-@pytest.mark.parametrize("size", [1, 63, 64, 65, 1000])
-def test_running_parity(size):
-    flags = np.random.default_rng(size).random(size) < 0.3
-    assert (fields._running_parity(flags) == np.logical_xor.accumulate(flags)).all()
