@@ -1,33 +1,25 @@
 """Any text as TeX that pdflatex can set without packages, and an estimate of its width."""
 
+import functools
 import math
 import re
 import unicodedata
+
+from pylatexenc.latexencode import unicode_to_latex
 
 from rlinfer.reports.table import printable
 
 # A document that has fonts for other scripts can define this to give its first argument.
 FALLBACK = r"\providecommand{\rlinferchar}[2]{[U+#2]}"
-
-
-def _pairs(words: str) -> dict[str, str]:
-    return {word[0]: word[1:] for word in words.split()}
-
-
-_TEXT = _pairs(
-    r"\textbackslash ^textasciicircum <textless >textgreater |textbar "
-    "`textasciigrave ßss æae ÆAE œoe ŒOE øo ØO łl ŁL ıi ¡textexclamdown ¿textquestiondown "
-    "–textendash —textemdash ‘textquoteleft ’textquoteright “textquotedblleft …dots §S ¶P "
-    "”textquotedblright £pounds €texteuro ¥textyen ¢textcent ©copyright ®textregistered "
-    "™texttrademark †dag ‡ddag ‰textperthousand"
-)
-_MATH = _pairs(
-    "αalpha βbeta γgamma δdelta εvarepsilon ϵepsilon ζzeta ηeta θtheta ιiota κkappa λlambda μmu "
-    "µmu νnu ξxi πpi ρrho σsigma ςvarsigma τtau υupsilon φvarphi ϕphi χchi ψpsi ωomega ΓGamma "
-    "ΔDelta ΘTheta ΛLambda ΞXi ΠPi ΣSigma ΥUpsilon ΦPhi ΨPsi ΩOmega ±pm ×times ÷div ·cdot ≤leq "
-    "≥geq ≠neq ≈approx ∞infty →rightarrow ←leftarrow ↑uparrow ↓downarrow ∈in √surd ∆Delta ¬neg "
-    "~sim •bullet ∂partial ∧wedge ∨vee"
-)
+# pylatexenc spells many more, but with commands that need packages.
+_WITHOUT_PACKAGES = re.compile("[!-~¡-ňŊ-žΑ-ΡΣ-ωϵϕ–—‘’“”„†‡•…‰′⁄€™←-↓∂∆∈−√∞∧∨≈≠≤≥]")
+# The default font encoding lacks these, and LaTeX always has T1 at hand.
+_NEEDS_T1 = "ąĄęĘįĮųŲþÞðÐđĐŋŊ«»„"
+# After a line break, a bare bracket or star would be read as the break's argument. The default
+# fonts would print the others as other signs.
+_OURS = {letter: f"{{{letter}}}" for letter in "[]*"}
+_OURS |= {'"': r"\texttt{\char34}", "|": r"\textbar{}", "`": r"\textasciigrave{}", "~": r"$\sim$"}
+# pylatexenc has no ș, ǎ or ệ, so accents are put on one at a time.
 _ACCENTS = {
     unicodedata.lookup(f"COMBINING {name}"): command
     for name, command in {
@@ -47,21 +39,6 @@ _ACCENTS = {
         "COMMA BELOW": "textcommabelow",
     }.items()
 }
-# The default font encoding lacks these, and LaTeX always has T1 at hand.
-_T1 = _pairs(
-    "ąk{a} Ąk{A} ęk{e} Ęk{E} įk{i} Įk{I} ųk{u} Ųk{U} þth ÞTH ðdh ÐDH đdj ĐDJ «guillemotleft "
-    "»guillemotright „quotedblbase"
-)
-_LETTERS = (
-    {letter: "\\" + letter for letter in "&%$#_{}"}
-    # After a line break, a bare bracket or star would be read as the break's argument.
-    | {letter: f"{{{letter}}}" for letter in "[]*"}
-    | {letter: f"\\{command}{{}}" for letter, command in _TEXT.items()}
-    | {letter: f"$\\{command}$" for letter, command in _MATH.items()}
-    | {letter: f"{{\\fontencoding{{T1}}\\selectfont\\{name}}}" for letter, name in _T1.items()}
-    | dict(zip("ΑΒΕΖΗΙΚΜΝΟΡΤΧο", "ABEZHIKMNOPTXo", strict=True))
-    | {'"': r"\texttt{\char34}", "−": "$-$", "°": r"$^\circ$", "′": "$'$", "⁄": "/"}
-)
 # In the width of a digit, about as in Computer Modern.
 _WIDTHS = {
     **dict.fromkeys(".,:;!'|[]il", 0.56),
@@ -97,20 +74,25 @@ def _width(text: str) -> float:
     )
 
 
+@functools.cache
 def _letter(letter: str) -> str:
-    if letter in _LETTERS or letter.isascii():
-        return _LETTERS.get(letter, letter)
-    base, *rest = list(unicodedata.normalize("NFKD", letter))
-    if base.isascii() or base in _LETTERS:
-        if rest and base != " " and all(mark in _ACCENTS for mark in rest):
-            text = r"\i" if base == "i" and rest != ["\N{COMBINING DOT BELOW}"] else _letter(base)
-            # TeX can put a mark below an accented letter, but no accent on a marked one.
-            for mark in sorted(rest, key=unicodedata.combining, reverse=True):
-                text = f"\\{_ACCENTS[mark]}{{{text}}}"
-            return text
-        if all(part.isascii() or part in _LETTERS for part in rest):
-            text = "".join(map(_letter, [base, *rest]))
-            form = unicodedata.decomposition(letter).partition(" ")[0]
-            command = {"<super>": r"\textsuperscript", "<sub>": r"\textsubscript"}.get(form)
-            return f"{command}{{{text}}}" if command else text
+    if letter in _OURS or letter == " ":
+        return _OURS.get(letter, letter)
+    base, *marks = list(unicodedata.normalize("NFKD", letter))
+    if letter in _NEEDS_T1:
+        return rf"{{\fontencoding{{T1}}\selectfont{unicode_to_latex(letter)}}}"
+    if marks and _WITHOUT_PACKAGES.match(base) and all(mark in _ACCENTS for mark in marks):
+        text = r"\i" if base == "i" and marks != ["\N{COMBINING DOT BELOW}"] else _letter(base)
+        # TeX can put a mark below an accented letter, but no accent on a marked one.
+        for mark in sorted(marks, key=unicodedata.combining, reverse=True):
+            text = f"\\{_ACCENTS[mark]}{{{text}}}"
+        return text
+    if [base] != [letter] and all(map(_WITHOUT_PACKAGES.match, [base, *marks])):
+        text = "".join(map(_letter, [base, *marks]))
+        form = unicodedata.decomposition(letter).partition(" ")[0]
+        command = {"<super>": r"\textsuperscript", "<sub>": r"\textsubscript"}.get(form)
+        return f"{command}{{{text}}}" if command else text
+    if _WITHOUT_PACKAGES.match(letter):
+        text = unicode_to_latex(letter, replacement_latex_protection="braces-after-macro")
+        return re.sub(r"^\\ensuremath\{(.*)\}$", r"$\1$", text)
     return rf"\rlinferchar{{{letter}}}{{{ord(letter):04X}}}"
