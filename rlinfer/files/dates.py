@@ -1,7 +1,7 @@
 """Dates as text. pandas parses them, always by a format, so that no cell has its own order."""
 
 import contextlib
-import itertools
+import functools
 import re
 from collections.abc import Sequence
 
@@ -38,11 +38,12 @@ _DIRECTIVES = {
     r"\d\d": "%y",
 }
 _DATE = re.compile(r"(%a,? )?([-/., 年月]*%[dmby]日?){3}((T|:|,? | at )%[HI]([:., ]*%.)+)?", re.I)
+_ZEROS = str.maketrans("123456789", "0" * 9)
 _MOST_FORMATS = 12
 
 
 def is_date(text: str) -> bool:
-    return _format_of(_plainer(text), DAY_FIRST) is not None
+    return _format_of(_plainer(text).translate(_ZEROS), DAY_FIRST) is not None
 
 
 def depends_on_order(text: str) -> bool:
@@ -58,7 +59,8 @@ def parse_dates(texts: Sequence[str], order: str, date_format: str | None = None
     parts: list[pd.Series] = []
     tried: set[str | None] = {None}
     while len(left) and len(tried) <= _MOST_FORMATS:
-        found = itertools.chain([date_format], (_format_of(text, order) for text in left[:1000]))
+        shapes = (text.translate(_ZEROS) for text in left.iloc[:1000])
+        found = [date_format, *(_format_of(shape, order) for shape in shapes)]
         if (spelling := next((each for each in found if each not in tried), None)) is None:
             break
         tried.add(spelling)
@@ -75,6 +77,7 @@ def _plainer(text: str) -> str:
     return _EXTRAS.sub(lambda match: f"{_HOURS[match[1]]:+03}:00" if match[1] else "", text)
 
 
+@functools.lru_cache(1000)
 def _format_of(text: str, order: str) -> str | None:
     if len(text) > 80 or "%" in text:
         return None

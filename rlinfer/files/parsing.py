@@ -96,4 +96,5 @@ def _has_cell(body: bytes, pattern: str, separator: str) -> bool:
     edges = separator + '\n\t "' if separator else '"'
     cell = f"{pattern}(?![^{re.escape(edges)}])".encode()
     leads = [edge.encode() for edge in edges if edge.encode() in body]
-    return bool(re.match(cell, body)) or any(re.search(re.escape(e) + cell, body) for e in leads)
+    first = bool(separator and re.match(cell, body))
+    return first or any(re.search(re.escape(e) + cell, body) for e in leads)
