@@ -1,7 +1,6 @@
 """The online threshold that holds the raw sets' miss rate at α."""
 
 import math
-import os
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Self
@@ -12,6 +11,7 @@ from numpy.typing import ArrayLike
 from rlinfer.action_sets.sets import ActionSets, as_flags, build_sets
 from rlinfer.action_sets.state import initial_state, read_state, write_state
 from rlinfer.errors import RLInferError
+from rlinfer.files.atomic import Destination
 
 
 class ThresholdCalibrator:
@@ -163,12 +163,12 @@ class ThresholdCalibrator:
         reach = max(width + state.step_at(1), state.highest_threshold - state.lowest_threshold)
         return state.batch_size * reach / (state.step_at(state.updates) * state.requests)
 
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the whole state to a versioned JSON file, atomically."""
+    def save(self, path: Destination) -> None:
+        """Write the whole state to a versioned JSON file, atomically, or to an open file."""
         write_state(self._state, path)
 
     @classmethod
-    def load(cls, path: str | os.PathLike[str]) -> Self:
+    def load(cls, path: Destination) -> Self:
         """Return a calibrator that goes on exactly where the saved one stopped."""
         calibrator = cls.__new__(cls)
         calibrator._state = read_state(path)

@@ -3,7 +3,7 @@
 import hashlib
 import json
 import math
-import os
+from contextlib import nullcontext
 from dataclasses import asdict, dataclass, fields
 from itertools import pairwise
 from pathlib import Path
@@ -13,7 +13,7 @@ import numpy as np
 
 from rlinfer.arguments import number_in, whole_number
 from rlinfer.errors import RLInferError, listed, shown
-from rlinfer.files.atomic import write_atomically
+from rlinfer.files.atomic import Destination, located, write_atomically
 
 FORMAT = "rlinfer.ThresholdCalibrator"
 VERSION = 1
@@ -65,16 +65,17 @@ def initial_state(
     )
 
 
-def write_state(state: CalibratorState, path: str | os.PathLike[str]) -> None:
+def write_state(state: CalibratorState, path: Destination) -> None:
     """Write the state as JSON. Python prints each float with the digits that restore it."""
     stored = {"format": FORMAT, "version": VERSION, "state": asdict(state)}
     write_atomically(path, json.dumps({**stored, "sha256": _checksum(state)}, indent=2) + "\n")
 
 
-def read_state(path: str | os.PathLike[str]) -> CalibratorState:
+def read_state(path: Destination) -> CalibratorState:
     """Read what `write_state` wrote, and refuse anything else."""
     try:
-        with Path(path).expanduser().open("rb") as file:
+        source = located(path)
+        with source.open("rb") if isinstance(source, Path) else nullcontext(source) as file:
             contents = file.read(_MOST_BYTES)
     except OSError as error:
         raise RLInferError(f"Cannot read `{path}`: {error.strerror}. Check the path.") from error
@@ -148,7 +149,7 @@ def _checksum(state: CalibratorState) -> str:
     return hashlib.sha256(canonical.encode()).hexdigest()
 
 
-def _damaged(path: str | os.PathLike[str], cause: str) -> RLInferError:
+def _damaged(path: Destination, cause: str) -> RLInferError:
     return RLInferError(
         f"`{path}` is damaged, or is not a saved calibrator. {cause} Restore it from a backup, or "
         "start a new ThresholdCalibrator."

@@ -3,12 +3,10 @@
 import io
 import json
 import math
-import os
 import zipfile
 import zlib
 from collections.abc import Mapping
 from dataclasses import asdict
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -18,7 +16,7 @@ from rlinfer.arrays import Floats
 from rlinfer.diagnostics.notes import Note
 from rlinfer.errors import RLInferError
 from rlinfer.estimators.covariance import Covariance, Powers
-from rlinfer.files.atomic import write_atomically
+from rlinfer.files.atomic import Destination, located, write_atomically
 from rlinfer.results.inference import Inference
 from rlinfer.results.record import Record
 
@@ -35,7 +33,7 @@ _SCALARS = {
 }
 
 
-def write_record(record: Record, path: str | os.PathLike[str]) -> None:
+def write_record(record: Record, path: Destination) -> None:
     inference = record.inference
     document = {
         "format": FORMAT,
@@ -59,9 +57,9 @@ def write_record(record: Record, path: str | os.PathLike[str]) -> None:
     write_atomically(path, archive.getvalue())
 
 
-def read_record(path: str | os.PathLike[str]) -> Record:
+def read_record(path: Destination) -> Record:
     try:
-        with zipfile.ZipFile(Path(path).expanduser()) as archive, archive.open(MEMBER) as member:
+        with zipfile.ZipFile(located(path)) as archive, archive.open(MEMBER) as member:
             text = member.read(LARGEST + 1)
         if len(text) > LARGEST:
             raise ValueError(f"it unpacks to more than {LARGEST // 2**20} MB")

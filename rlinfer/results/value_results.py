@@ -1,6 +1,5 @@
 """The results of a fit."""
 
-import os
 import pickle
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
@@ -11,6 +10,7 @@ import pandas as pd
 
 from rlinfer.arguments import one_of
 from rlinfer.errors import RLInferError, listed
+from rlinfer.files.atomic import Destination
 from rlinfer.learners import LearnedPolicy
 from rlinfer.reports import Summary
 from rlinfer.results import plots, state_plots
@@ -312,8 +312,11 @@ class ValueResults:
         """
         return plots.plot_blocks(self._record, self.blocks, self._optional(policy), alpha, ax)
 
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the tables, tests and summary, without any subject's rows, for `rlinfer.load`."""
+    def save(self, path: Destination) -> None:
+        """Write the tables, tests and summary, without any subject's rows, for `rlinfer.load`.
+
+        `path` may also be a file that is open for writing bytes.
+        """
         write_record(self._record, path)
 
     def __repr__(self) -> str:
@@ -377,10 +380,11 @@ class _UnpicklableError(RLInferError, pickle.PicklingError):
     pass
 
 
-def load(path: str | os.PathLike[str]) -> ValueResults:
+def load(path: Destination) -> ValueResults:
     """Read results that `ValueResults.save` wrote. Loading runs no code from the file.
 
-    The tables, tests, summary and `plot` are restored; prediction is not.
+    The tables, tests, summary and `plot` are restored; prediction is not. `path` may also be a
+    file that is open for reading bytes.
 
     Examples
     --------
