@@ -26,7 +26,7 @@ from rlinfer.files.numbers import (
 from rlinfer.files.reading import Reading, option
 
 Choices: TypeAlias = dict[str | None, Any]
-"""The values of the distinct cells under each convention that fits, or under None if none matters."""
+"""The values of the distinct cells by each convention that fits, or by None if none matters."""
 
 _ERRORS = {"#ERROR!", "#DIV/0!", "#VALUE!", "#REF!", "#NAME?", "#NUM!", "#NULL!", "#SPILL!"}
 # These are missing among measurements, but may be a level among a few doses.
@@ -176,6 +176,6 @@ def _as_text(cells: Cells, strays: Any, kind: str, reading: Reading) -> Choices:
 
 def _unfit(cells: Cells, strays: Any, problem: str, setting: str, reading: Reading) -> Exception:
     return reading.error(
-        f"in `{cells.name}`, {cells.example(strays)} {problem}. Mend it, check `{setting}`, or keep "
-        f"the column as it is with {option('text', repr(cells.name))}."
+        f"in `{cells.name}`, {cells.example(strays)} {problem}. Mend it, check `{setting}`, or "
+        f"keep the column as it is with {option('text', repr(cells.name))}."
     )

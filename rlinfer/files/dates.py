@@ -51,8 +51,13 @@ def depends_on_order(text: str) -> bool:
     return _NUMERIC.search(text) is not None
 
 
-def parse_dates(texts: Sequence[str], order: str, date_format: str | None = None) -> pd.Series:
-    """Parse in one order, with NaT where it does not fit. Zones become UTC, and all need one."""
+def parse_dates(
+    texts: Sequence[str], order: str | None, date_format: str | None = None
+) -> pd.Series:
+    """Parse by `date_format`, and then the usual spellings in `order`. The rest are NaT.
+
+    Times with a zone come back in UTC. Among those, a time without one is NaT.
+    """
     left = pd.Series(texts, dtype=object)
     if any(map(_EXTRAS.search, texts[:: len(texts) // 1000 + 1])):
         left = left.map(_plainer)
@@ -60,7 +65,7 @@ def parse_dates(texts: Sequence[str], order: str, date_format: str | None = None
     tried: set[str | None] = {None}
     while len(left) and len(tried) <= _MOST_FORMATS:
         shapes = (text.translate(_ZEROS) for text in left.iloc[:1000])
-        found = [date_format, *(_format_of(shape, order) for shape in shapes)]
+        found = [date_format, *(_format_of(shape, order) for shape in shapes if order)]
         if (spelling := next((each for each in found if each not in tried), None)) is None:
             break
         tried.add(spelling)

@@ -45,11 +45,19 @@ def read_delimited(text: bytes, reading: Reading) -> pd.DataFrame:
 
 
 def _sniffed(text: bytes) -> str:
+    """Have CleverCSV choose among the marks that could part both the names and the rows."""
+    sample = re.sub(r'"[^"]*"', "_", text[:50_000].decode(errors="ignore"))
+    lines = [line.strip(" ") for line in sample.split("\n") if line.strip()][:60]
+    rows = [line for line in lines if not line.startswith("# ")] or [""]
+    shares = {mark: sum(mark in row for row in rows) / len(rows) for mark in "\t;|, "}
+    in_names = re.sub(r"(?<=\d),(?=\d)", "", "\n".join(lines))
+    marks = [mark for mark in "\t;|," if shares[mark] > 0.3 and mark in in_names]
+    if len(marks) < 2:
+        # Offered a space beside another mark, it would often split dates and labels.
+        return marks[0] if marks else " " if shares[" "] > 0.7 else ","
     from clevercsv import Sniffer
 
-    lines = re.sub(" +", " ", text[:20_000].decode(errors="ignore")).split("\n")[:50]
-    dialect = Sniffer().sniff("\n".join(lines), delimiters=list("\t;|, "))
-    return getattr(dialect, "delimiter", "") or ","
+    return getattr(Sniffer().sniff("\n".join(lines), marks), "delimiter", "") or marks[0]
 
 
 def _rows(

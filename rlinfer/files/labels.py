@@ -69,5 +69,5 @@ def labelled(codes: pd.Series, labels: Mapping[Any, str], reading: Reading) -> p
         if points := [
             names.pop(code) for code in sorted(scale) if not _NO_ANSWER.search(names[code])
         ]:
-            reading.notes.append(f"In `{codes.name}`, a scale, {listed(points)} stay numbers.")
+            reading.notes.append(f"In `{codes.name}`, kept the numbers for {listed(points)}.")
     return codes.astype(object).replace(names) if names else codes

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from itertools import zip_longest
 from statistics import median
 from typing import TypeAlias
 
@@ -24,7 +25,7 @@ def locate(head: Mapping[int, list[str]], reading: Reading) -> tuple[list[str], 
     """From the first rows, by line, return the names, the first line of data and its rows."""
     filled = {line: row for line, row in head.items() if any(row)}
     header = reading.header_line or (_header_line(filled) if filled else None)
-    if header not in head:
+    if header is None or header not in head:
         remedy = f"Add one, or give its number with {option('header_line', 'N')}."
         raise reading.error(f"found no line of column names above the data. {remedy}")
     if titles := [next(filter(None, filled[line])) for line in filled if line < header]:
@@ -33,8 +34,8 @@ def locate(head: Mapping[int, list[str]], reading: Reading) -> tuple[list[str], 
     lines = [line for line in head if line > header]
     for line in lines[: _descriptions([head[line] for line in lines], head[header], reading)]:
         reading.doubt(
-            f"Skipped line {lines.pop(0)} ({listed(filter(None, head[line]), 3)}), which holds units "
-            f"or descriptions. If it is the header, pass {option('header_line', str(line))}."
+            f"Skipped line {lines.pop(0)} ({listed(filter(None, head[line]), 3)}), which holds "
+            f"units or wording. If it is the header, pass {option('header_line', str(line))}."
         )
     if not (rows := [head[line] for line in lines if line in filled]):
         raise reading.error("it has column names but no rows of data. Export it again.")
@@ -85,7 +86,7 @@ def _header_line(rows: Mapping[int, list[str]]) -> int | None:
     # In a sparse table a title is as full as a row of data, and only the header is fuller.
     fullest = max(list(cells)[:30], key=lambda line: len(set(cells[line])))
     sparse = len(set(cells[fullest])) > 1.5 * width and not any(map(_is_value, cells[fullest]))
-    candidates, commented = [], None
+    candidates, commented = list[int](), None
     for line, row in cells.items():
         if 3 * len(row) < 2 * width or (sparse and line < fullest and any(map(_is_value, row))):
             continue
@@ -109,22 +110,19 @@ def _is_value(cell: str) -> bool:
 
 
 def _descriptions(rows: Rows, header: list[str], reading: Reading) -> int:
-    """Count the first rows that have words over columns of values, and nothing that recurs below."""
+    """Count the first rows with words over columns of values, and nothing that recurs below."""
     first = rows[: _MOST_DESCRIPTIONS + 1]
     count = next((at for at, row in enumerate(first) if any(map(_is_value, row))), 0)
-    for number, row in enumerate(rows[:count]):
-        below = [
-            {each[at] for each in rows[count:] if at < len(each)} - reading.missing - {""}
-            for at in range(len(row))
-        ]
-        words = [
-            cells
-            for cell, cells in zip(row, below, strict=True)
-            if cell and cell not in reading.missing
-        ]
-        over_values = any(cells and all(map(_is_value, cells)) for cells in words)
-        if row == header or not over_values or any(map(set.__contains__, below, row)):
-            return number
+    columns = list(zip_longest(*rows, fillvalue=""))
+    absent = reading.missing | {""}
+    worded = max(sum(not absent.issuperset(row) for row in rows[:count]), 1)
+    for at in range(count):
+        words = [cells for cells in columns if cells[at] not in absent]
+        below = [set(cells[count:]) - absent for cells in words]
+        over_values = sum(bool(cells) and all(map(_is_value, cells)) for cells in below)
+        recurs = any(cells[at] in cells[at + 1 :] for cells in words)
+        if rows[at] == header or recurs or over_values < min(worded, 2):
+            return at
     return count
 
 

@@ -57,7 +57,7 @@ def as_utf8(contents: bytes, reading: Reading) -> bytes:
     unmarked = ["utf_16_le", "utf_16_be"] if b"\0" in contents[:8] else ["utf_8", "cp1252"]
     usual = ["utf_32", "utf_16", *unmarked]
     # No text is too untidy to be a table, so the threshold for that is out of reach.
-    found = [] if reading.encoding else from_bytes(contents, cp_isolation=usual, threshold=1e9)
+    found = () if reading.encoding else from_bytes(contents, cp_isolation=usual, threshold=1e9)
     ranked = [*(each for each in found if "utf_8" in each.could_be_from_charset), *found]
     encoding = reading.encoding or (ranked[0].encoding if ranked else "utf_8")
     remedy = f"Name its encoding, as in {option('encoding', repr('cp1251'))}, or save it as UTF-8."

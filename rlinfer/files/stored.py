@@ -1,4 +1,4 @@
-"""Formats that store each value's type: workbooks, JSON, Arrow, and those of statistics programs."""
+"""Formats that store each value's type: workbooks, JSON, Arrow, Stata, SAS, SPSS and R."""
 
 import io
 import json
@@ -14,6 +14,7 @@ from rlinfer.files import layout
 from rlinfer.files.cells import spelled
 from rlinfer.files.columns import typed_table
 from rlinfer.files.labels import labelled, truth_of
+from rlinfer.files.r_data import data_frames
 from rlinfer.files.reading import Reading, option
 from rlinfer.files.spelling import tidy
 
@@ -56,8 +57,8 @@ def read_json(text: str, reading: Reading) -> pd.DataFrame:
         rows = [_flattened(record) for record in records.values()]
     except (ValueError, RecursionError, AttributeError) as error:
         raise reading.error(
-            f"line {line + getattr(error, 'lineno', 1) - 1:,} is not complete JSON objects with a key "
-            "for each column. Write one on each line, or copy the file again if it is cut short."
+            f"line {line + getattr(error, 'lineno', 1) - 1:,} is not complete JSON, or its records "
+            "are not JSON objects. Write one object on each line, or copy the file again."
         ) from error
     return _typed(pd.DataFrame(rows, index=list(records), dtype=object), {}, reading)
 
@@ -108,34 +109,15 @@ def _spss(file: io.BytesIO, kind: str, reading: Reading) -> Stored:
 
 
 def _r(file: io.BytesIO, kind: str, reading: Reading) -> Stored:
-    rdata = require("rdata", "files", "Reading R data")
-    classes = {**rdata.conversion.DEFAULT_CLASS_MAP, **_R_CLASSES}
-    found = rdata.read_rds(
-        file, constructor_dict=classes, default_encoding=reading.encoding or "utf-8"
-    )
-    objects = found if file.getvalue().startswith(b"RD") else {reading.sheet or "": found}
-    if not (tables := [str(name) for name in objects if isinstance(objects[name], pd.DataFrame)]):
-        raise reading.error(
-            "it holds no data frame. Save the table with saveRDS(as.data.frame(x))."
-        )
-    return objects[_chosen(tables, tables, reading)], {}
+    if not (frames := data_frames(file.getvalue(), reading)):
+        raise reading.error("it holds no data frame. Save one with saveRDS(as.data.frame(x)).")
+    table = frames[_chosen(list(frames), list(frames), reading)]()
+    labels, table.attrs = table.attrs, {}
+    return table, labels
 
 
 _ENGINES = {"Parquet": _arrow, "Feather": _arrow, "Stata": _stata, "SPSS": _spss, "R": _r}
 _ENGINES |= {"SAS": _sas, "SAS transport": _sas}
-_R_CLASSES = {
-    "Date": lambda days, _: (
-        pd.to_datetime(np.ma.filled(days.astype(float), np.nan), unit="D").array
-    ),
-    "POSIXct": lambda seconds, about: (
-        pd.to_datetime(np.ma.filled(seconds.astype(float), np.nan), unit="s", utc=True)
-        .round("us")
-        .tz_convert(about.get("tzone", [""])[0] or "UTC")
-        .array
-    ),
-    # bit64 keeps its integers in the bits of doubles, with the least for NA.
-    "integer64": lambda bits, _: pd.arrays.IntegerArray(bits.view(int), bits.view(int) == -(2**63)),
-}
 
 
 def _chosen(names: list[str], tables: list[str], reading: Reading) -> str:
@@ -150,7 +132,7 @@ def _chosen(names: list[str], tables: list[str], reading: Reading) -> str:
 
 
 def _flattened(record: dict[str, Any], prefix: str = "") -> dict[str, Any]:
-    flat = {}
+    flat: dict[str, Any] = {}
     for key, value in record.items():
         name = prefix + tidy(key)
         flat |= _flattened(value, f"{name}.") if isinstance(value, dict) else {name: value}

@@ -186,3 +186,25 @@ def test_each_column_of_codes_is_found_wherever_it_first_shows(read):
 
 def test_a_stray_quotation_mark_does_not_join_rows(read):
     assert read('id,size\n1,5" disk\n2,3" disk\n')["size"].tolist() == ['5" disk', '3" disk']
+
+
+@pytest.mark.parametrize(
+    ("zone", "hour"),
+    [("CET", 11), ("CEST", 10), ("EDT", 16), ("UTC", 12), ("Europe/Paris", 10), ("Asia/Tokyo", 3)],
+)
+@pytest.mark.parametrize("stamp", ["2024-07-31 12:00:00", "31/07/2024 12:00 PM"])
+def test_the_name_of_a_zone_becomes_utc(column, stamp, zone, hour):
+    assert column([f"{stamp} {zone}"])[0] == pd.Timestamp(2024, 7, 31, hour, tz="UTC")
+
+
+@pytest.mark.parametrize("late", ["1,5", "12,34", "0,123", "1234,567"])
+def test_a_late_decimal_comma_is_not_taken_for_a_thousands_mark(column, late):
+    with pytest.raises(RLInferError, match="does not fit the decimal mark"):
+        column([*(f"1,{number}.5" for number in range(100, 500)), late], ",")
+
+
+def test_ids_that_are_equal_as_numbers_raise_a_warning(column):
+    ids = [f"1.{number}" for number in range(1, 12) for _ in range(40)]
+    with pytest.warns(RLInferWarning, match=r"'1\.10' on line 362 .*text='x'"):
+        column(ids, ",")
+    assert column(ids, ",", text="x").nunique() == 11

@@ -7,6 +7,7 @@ import io
 import lzma
 import re
 import tarfile
+import tracemalloc
 import unicodedata
 import zipfile
 from pathlib import Path
@@ -131,6 +132,7 @@ SAME = {
     "xz": lzma.compress(CLEAN.encode()),
     "zip": zipped(**{"table.csv": CLEAN, "__MACOSX/._table.csv": "x"}),
     "tar": tarred(CLEAN.encode()),
+    "gzip in zip": zipped(**{"table.csv.gz": gzip.compress(CLEAN.encode())}),
     "json lines": EXPECTED.to_json(orient="records", lines=True, date_format="iso"),
     "json array": EXPECTED.to_json(orient="records", date_format="iso", indent=1),
 }
@@ -308,6 +310,68 @@ def test_the_size_limit_applies_after_decompression(read, pack):
 def test_a_bad_option_is_named(read, options):
     with pytest.raises(RLInferError, match=next(iter(options))):
         read(CLEAN, **options)
+
+
+def test_a_small_file_that_unpacks_past_the_limit_is_refused_in_little_memory(read):
+    bomb = gzip.compress(bytes(1 << 24)) * 1000
+    tracemalloc.start()
+    try:
+        with pytest.raises(RLInferError, match="limit of 20,000,000 bytes"):
+            read(bomb, max_bytes=20_000_000)
+        assert tracemalloc.get_traced_memory()[1] < 100_000_000
+    finally:
+        tracemalloc.stop()
+
+
+def test_zstandard(read):
+    pyarrow = pytest.importorskip("pyarrow")
+    assert_clean(read(pyarrow.compress(CLEAN.encode(), "zstd", asbytes=True)))
+
+
+@pytest.mark.parametrize("label", ["±°§", "ééé €", "“a”–", "Größe", "!!??"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "utf-16-le", "utf-16-be", "utf-32"])
+def test_a_tiny_file_is_not_taken_for_another_encoding(read, label, encoding):
+    assert read(f"id,x\n1,{label}\n".encode(encoding))["x"][0] == label
+
+
+@pytest.mark.parametrize("separator", ",;|\t")
+def test_spaces_and_marks_inside_cells_are_not_taken_for_the_separator(read, separator):
+    rows = [["Col 0", "dose (mg) 1"], *([f"2{day} Feb 2022 02:10 UTC", "a b"] for day in range(5))]
+    assert read("\n".join(map(separator.join, rows))).shape == (5, 2)
+    assert read("id;x\n1,5;2,5\n3,5;4,5\n".replace(";", " ")).shape == (2, 2)
+    assert list(read("dose (mg)\n1\n2\n")) == ["dose (mg)"]
+
+
+def test_a_short_row_is_not_hidden_by_a_quoted_separator(read):
+    rows = "".join(f'{row},"1,{row}00.5",a\n' for row in range(1, 10))
+    for last in ('1,"1,000.5"', '1,2.5,"a,b"\n1,2.5'):
+        with pytest.raises(RLInferError, match="has 2 fields"):
+            read(f"id,x,y\n{rows}{last}\n")
+
+
+@pytest.mark.parametrize("title", ["Report,Made on,3/20/21,By,Site A", "Report,By,Site A"])
+def test_a_sparse_export_has_its_header_below_the_titles(read, title):
+    names = ["Time", "Kind", "Level", *(f"Event {letter}" for letter in "abcdefg")]
+    rows = [title, "Unit 7,1/1/01", ",".join(names), *(f"{t},1,{90 + t}" for t in range(40))]
+    table = read("\n".join(row + "," * (9 - row.count(",")) for row in rows))
+    assert (list(table), table["Level"].tolist()) == (names, list(range(90, 130)))
+
+
+@pytest.mark.parametrize("count", [1, 2])
+def test_the_questions_under_the_header_of_a_survey_are_skipped(read, count):
+    wording = [["Who", "Day", "How are you,\ntoday?"], [f'{{"ImportId":"Q{k}"}}' for k in "123"]]
+    output = io.StringIO()
+    csv.writer(output).writerows([["id", "t", "mood"], *wording[:count], [1, 0, 5], [1, 1, 7]])
+    with pytest.warns(RLInferWarning, match="Skipped line") as caught:
+        assert read(output.getvalue()).to_numpy().tolist() == [[1, 0, 5], [1, 1, 7]]
+    assert len(caught) == count
+
+
+def test_a_repeated_name_matters_only_if_it_is_asked_for(read):
+    contents = "id;x;id\n1;2;9\n"
+    assert read(contents, columns=["x"]).to_dict("list") == {"x": [2]}
+    with pytest.raises(RLInferError, match="repeats the column name 'id'"):
+        read(contents, columns=["id"])
 
 
 def test_options_settle_what_cannot_be_detected(read):

@@ -1,0 +1,142 @@
+"""Stata, SAS, SPSS, R and Arrow files: their labels, codes, ids and dates."""
+
+import io
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from rlinfer import RLInferError, read_table
+
+SAMPLES = Path(__file__).parent / "samples"
+
+
+@pytest.fixture(params=["Stata", "SPSS"])
+def labelled(request, tmp_path):
+    """Save codes with their labels, and read the table back."""
+
+    def labelled(codes, labels, **options):
+        table, path = pd.DataFrame({"x": codes}), tmp_path / "table"
+        if request.param == "Stata":
+            table.to_stata(path, write_index=False, value_labels={"x": labels})
+        else:
+            pytest.importorskip("pyreadstat").write_sav(
+                table, path, variable_value_labels={"x": labels}
+            )
+        return read_table(path, **options)
+
+    return labelled
+
+
+def test_labels_become_categories_that_remember_their_codes(labelled):
+    table = labelled([12, 0, 4], {0: "start", 4: "month", 8: "unused", 12: "end"})
+    assert table["x"].tolist() == ["end", "start", "month"]
+    assert list(table["x"].cat.categories) == ["start", "month", "end"]
+    assert table.attrs["codes"] == {"x": {"start": 0, "month": 4, "end": 12}}
+
+
+def test_two_codes_with_one_label_stay_apart(labelled):
+    table = labelled([0, 1, 2], {0: "early", 1: "late", 2: "late"})
+    assert table["x"].tolist() == ["early", "late (1)", "late (2)"]
+
+
+@pytest.mark.parametrize(
+    ("codes", "labels"),
+    [
+        (range(11), {0: "none", 10: "worst"}),
+        (range(1, 6), {1: "never", 3: "at times", 5: "always"}),
+        (range(-3, 4), {-3: "disagree", 3: "agree"}),
+        ([0, 35, 60, 100], {0: "none", 100: "worst"}),
+    ],
+)
+def test_a_scale_with_some_labels_keeps_its_numbers(labelled, codes, labels):
+    assert labelled(list(codes), labels)["x"].tolist() == list(codes)
+
+
+@pytest.mark.parametrize(("code", "label"), [(99, "keine Angabe"), (-9, "n.d."), (6, "Refused")])
+def test_a_code_for_no_answer_never_becomes_a_number(labelled, code, label):
+    codes, labels = [1, 2, 3, 4, 5, code], {1: "never", 5: "always", code: label}
+    assert labelled(codes, labels)["x"].tolist() == [*"12345", label]
+    np.testing.assert_array_equal(
+        labelled(codes, labels, na_values=label)["x"], [1, 2, 3, 4, 5, np.nan]
+    )
+
+
+def test_groups_with_one_label_lacking_keep_the_others(labelled):
+    assert labelled([1, 2, 3], {1: "drug", 2: "placebo"})["x"].tolist() == ["drug", "placebo", "3"]
+
+
+@pytest.mark.parametrize("options", [{}, {"compress": True}, {"row_compress": True}])
+def test_spss(tmp_path, options):
+    table = pd.DataFrame(
+        {"id": ["007", "7"], "day": pd.to_datetime(["2024-01-05", "2024-02-01"]), "x": [1.5, 99]}
+    )
+    path = tmp_path / "table.sav"
+    pytest.importorskip("pyreadstat").write_sav(table, path, missing_ranges={"x": [99]}, **options)
+    expected = table.assign(x=[1.5, np.nan])
+    pd.testing.assert_frame_equal(read_table(path), expected, check_dtype=False)
+    path.write_bytes(path.read_bytes()[:-20])
+    with pytest.raises(RLInferError, match="cut short"):
+        read_table(path)
+
+
+def test_the_size_limit_applies_to_compressed_spss(tmp_path):
+    table, path = pd.DataFrame({"x": np.zeros(10_000)}), tmp_path / "table.zsav"
+    pytest.importorskip("pyreadstat").write_sav(table, path, compress=True)
+    with pytest.raises(RLInferError, match="limit of 20,000 bytes"):
+        read_table(path, max_bytes=20_000)
+
+
+def test_version_8_of_sas_transport(tmp_path):
+    table, path = pd.DataFrame({"a_long_name": [0, 1.5], "id": ["007", "7"]}), tmp_path / "t.xpt"
+    pytest.importorskip("pyreadstat").write_xport(table, path, file_format_version=8)
+    assert read_table(path).to_dict("list") == table.to_dict("list")
+
+
+@pytest.mark.filterwarnings("error::UserWarning", "error::RuntimeWarning")
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [("visits.rds", {}), ("with_a_model.rda", {}), ("two_tables.rda", {"sheet": "visits"})],
+)
+def test_r(name, options):
+    """The samples are three invented rows, saved by R with the classes of haven and bit64."""
+    pytest.importorskip("rdata")
+    table = read_table(SAMPLES / name, **options)
+    assert {name: column.dropna().tolist() for name, column in table.items()} == {
+        "patient": ["007", "007"],
+        "id": [2**60 + 1, 2**60 + 2],
+        "visit": [1, 2],
+        "n": [1, 2, 3],
+        "day": list(pd.to_datetime(["2024-01-05", "2024-01-15"])),
+        "seen": list(pd.to_datetime(["2024-01-05 08:00", "2024-07-05 07:00"], utc=True)),
+        "glucose": [1234.5, 0],
+        "arm": ["Low dose", "Café"],
+        "fasting": [True, False],
+        "gap": [1, 2],
+        "wave": ["First", "Last"],
+        "pain": [0, 4],
+    }
+    assert list(table["arm"].cat.categories) == ["Low dose", "Café"]
+    assert table.attrs["codes"] == {"wave": {"First": 0, "Last": 5}}
+
+
+def test_r_files_that_are_refused(read):
+    pytest.importorskip("rdata")
+    with pytest.raises(RLInferError, match=r"'visits', 'codes'.*--sheet"):
+        read_table(SAMPLES / "two_tables.rda")
+    with pytest.raises(RLInferError, match="cut short"):
+        read((SAMPLES / "visits.rds").read_bytes()[:-30])
+
+
+@pytest.mark.parametrize("module", ["parquet", "feather"])
+def test_arrow_keeps_long_ids_beside_a_null_and_text_that_is_equal_as_numbers(read, module):
+    pyarrow, engine = pytest.importorskip("pyarrow"), pytest.importorskip(f"pyarrow.{module}")
+    columns = {"id": [2**60 + 1, 2**60 + 2, None], "site": ["1.1", "1.10", "1.2"]}
+    file = io.BytesIO()
+    (engine.write_table if module == "parquet" else engine.write_feather)(
+        pyarrow.table(columns), file
+    )
+    table = read(file.getvalue())
+    assert table["id"].dropna().tolist() == columns["id"][:2]
+    assert table["site"].tolist() == columns["site"]
