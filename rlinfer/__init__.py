@@ -4,6 +4,7 @@ import importlib
 from types import ModuleType
 from typing import TYPE_CHECKING
 
+from rlinfer import _launch  # noqa: F401  # isort: skip
 from rlinfer import datasets, environments, reports
 from rlinfer.action_sets import (
     RLCP,
@@ -12,6 +13,7 @@ from rlinfer.action_sets import (
     ThresholdCalibrator,
     fit_action_sets,
 )
+from rlinfer.design.table.wide import to_long
 from rlinfer.errors import RLInferError, RLInferWarning
 from rlinfer.estimators.methods import AIPW, DRL, IPW
 from rlinfer.estimators.optimal import Optimal
@@ -66,6 +68,7 @@ __all__ = [
     "rule",
     "select_basis",
     "side_by_side",
+    "to_long",
 ]
 
 

@@ -7,14 +7,14 @@ import warnings
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
-from rlinfer import __version__
+from rlinfer import __version__, _launch
 from rlinfer.cli import action_sets, dataset, diabetes, fit, select_basis
-from rlinfer.cli.output import say
+from rlinfer.cli.output import say, write
 from rlinfer.errors import RLInferError, RLInferWarning
 
 __all__ = ["main"]
 
-_BAD_INPUT, _INTERRUPTED, _PIPE_CLOSED = 2, 130, 141
+_BAD_INPUT, _PIPE_CLOSED = 2, 141
 _EXAMPLES = """examples:
   rlinfer dataset simulated_trial --output trial.csv
   rlinfer fit trial.csv "reward ~ activity + location | prompt | person | decision"
@@ -25,6 +25,9 @@ _EXAMPLES = """examples:
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         raise RLInferError(f"{message}. See `{self.prog} --help`.")
+
+    def _print_message(self, message: str, file: Any = None) -> None:
+        write(message, None)  # argparse would pass over a full disk in silence
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -38,10 +41,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     0
     """
     try:
-        with warnings.catch_warnings(record=True) as caught:
-            warnings.simplefilter("always", RLInferWarning)
-            arguments = _parser().parse_args(argv)
-            notes: list[str] = arguments.run(arguments)
+        _launch.started()
+        _run(argv)
     except RLInferError as error:
         say(f"rlinfer: error: {error}")
         return _BAD_INPUT
@@ -49,18 +50,36 @@ def main(argv: Sequence[str] | None = None) -> int:
         say("rlinfer: error: out of memory. Use fewer rows, or a smaller basis.")
         return _BAD_INPUT
     except KeyboardInterrupt:
-        return _INTERRUPTED
-    except BrokenPipeError:
-        # Python would complain again when it flushes the closed pipe on exit.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return _PIPE_CLOSED
+        return _launch.INTERRUPTED
+    except OSError as error:
+        _abandon_output()
+        if isinstance(error, BrokenPipeError):
+            return _PIPE_CLOSED
+        place = f"`{error.filename}`" if error.filename else "the output"
+        say(f"rlinfer: error: {place}: {error.strerror or error}. Make room, or write elsewhere.")
+        return _BAD_INPUT
+    return 0
+
+
+def _run(argv: Sequence[str] | None) -> None:
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", RLInferWarning)
+        arguments = _parser().parse_args(argv)
+        notes: list[str] = arguments.run(arguments)
     doubts = dict.fromkeys(str(warning.message) for warning in caught)
     for note in notes:
         if not any(note in doubt for doubt in doubts):
             say(f"rlinfer: note: {note}")
     for doubt in doubts:
         say(f"rlinfer: warning: {doubt}")
-    return 0
+
+
+def _abandon_output() -> None:
+    """Drop what cannot be written, or Python would complain again when it flushes on exit."""
+    try:
+        sys.stdout.flush()
+    except OSError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 def _parser() -> argparse.ArgumentParser:

@@ -1,6 +1,7 @@
 """Writing a report to the terminal or to a file."""
 
 import argparse
+import contextlib
 import io
 import json
 import math
@@ -15,7 +16,7 @@ import pandas as pd
 from rlinfer import __version__
 from rlinfer.errors import RLInferError, listed
 from rlinfer.extras import require
-from rlinfer.files.atomic import write_atomically
+from rlinfer.files.atomic import check_writable, write_atomically
 from rlinfer.reports import Summary
 
 JSON_VERSION = 1
@@ -64,6 +65,12 @@ def check_destinations(arguments: argparse.Namespace, *sources: str) -> None:
             raise RLInferError(
                 f"Cannot write `{destination}`. Give --{name} a file in a folder that exists."
             )
+        try:
+            check_writable(path)
+        except OSError as error:
+            raise RLInferError(
+                f"Cannot write `{destination}`: {error}. Name another file."
+            ) from error
         taken.add(path)
         if name == "plot":
             if path.suffix.lower() not in _IMAGES:
@@ -114,7 +121,8 @@ def write_plot(axes: Any, destination: str) -> None:
 
 def say(message: str) -> None:
     """Print one line to standard error, with no control character from a user's file."""
-    print("".join(each if each.isprintable() else " " for each in message), file=sys.stderr)
+    with contextlib.suppress(OSError):  # there is nowhere left to tell of it
+        print("".join(each if each.isprintable() else " " for each in message), file=sys.stderr)
 
 
 def _plain(value: Any) -> Any:

@@ -15,6 +15,7 @@ from rlinfer.cli.output import check_destinations
 from rlinfer.cli.wording import Wording, literal
 from rlinfer.design.formula.names import split_outside_brackets
 from rlinfer.design.formula.roles import formula_parts
+from rlinfer.design.table.wide import refuse_wide
 from rlinfer.errors import RLInferError, shown
 from rlinfer.files import read_table
 from rlinfer.files.spelling import name_key, spelling_of
@@ -46,7 +47,7 @@ class Study:
 def add_arguments(parser: argparse.ArgumentParser) -> Any:
     """Add the arguments, and return the group that estimation options belong to."""
     parser.add_argument(
-        "file", metavar="FILE", help="CSV, Excel, Parquet, Stata, SAS or JSON Lines"
+        "file", metavar="FILE", help="CSV, Excel, Parquet, Stata, SAS, SPSS, R or JSON Lines"
     )
     parser.add_argument("formula", metavar="FORMULA", help='"reward ~ state | action | id | time"')
     estimation = parser.add_argument_group("estimation")
@@ -131,7 +132,7 @@ def add_reading_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add("--date-format", metavar="FORMAT", help="an unusual spelling of dates, such as %%Y%%m%%d")
     add("--encoding", metavar="NAME", help="the text's encoding, such as cp1251")
-    add("--sheet", metavar="NAME", help="the sheet of a workbook")
+    add("--sheet", metavar="NAME", help="a workbook's sheet, or an R workspace's data frame")
     add("--header-line", type=int, metavar="N", help="the line with the column names, from 1")
     add("--text", action="append", metavar="COLUMN", help="keep this column as text; repeatable")
     add("--na-values", action="append", metavar="TEXT", help="means missing, in place of NA etc.")
@@ -159,6 +160,7 @@ def load(arguments: argparse.Namespace) -> Study:
     table = read(arguments, arguments.file, columns=_mentioned(arguments, header))
     # The other columns stay as empty ones, so that a misspelt name still gets its suggestion.
     wording = Wording(table.reindex(columns=list(header)))
+    refuse_wide(wording.table, arguments.formula, bool(arguments.terminal or arguments.next_state))
     formula = wording.formula(arguments.formula)
     action = formula_parts(formula)[2].strip("`")
 

@@ -1,0 +1,81 @@
+import numpy as np
+import pandas as pd
+import pytest
+
+import rlinfer as rl
+from rlinfer.design.table.wide import refuse_wide
+
+LONG = pd.DataFrame(
+    {
+        "id": ["b"] * 3 + ["a"] * 3,
+        "time": [1, 2, 10] * 2,
+        "age": [40] * 3 + [50] * 3,
+        "r": [0.5, 1.5, 2.5, 3.5, 4.5, np.nan],
+        "sent": [True, False, True, True, True, False],
+        "mood": pd.Categorical(["low", "high", "low"] * 2, ["low", "high"], ordered=True),
+    }
+)
+
+
+def wide(form="{name}_{time}"):
+    table = LONG[LONG["time"] == 1][["id", "age"]].reset_index(drop=True)
+    for name in ("r", "sent", "mood"):
+        for time in (10, 1, 2):
+            table[form.format(name=name, time=time)] = LONG[LONG["time"] == time][name].array
+    return table
+
+
+@pytest.mark.parametrize(
+    "form",
+    ["{name}_{time}", "{name}{time}", "{name}.{time:02}", "{name}_week{time}", "T{time}_{name}"],
+)
+def test_numbered_columns_are_stacked(form):
+    pd.testing.assert_frame_equal(rl.to_long(wide(form)), LONG, check_dtype=False)
+
+
+def test_named_times_keep_their_order():
+    table = pd.DataFrame({"before": [1], "after": [2], "dose": [5]})
+    long = rl.to_long(
+        table, varying={"x": {"pre": "before", "post": "after"}, "a": {"pre": "dose"}}
+    )
+    assert long["time"].tolist() == list(long["time"].cat.categories) == ["pre", "post"]
+    np.testing.assert_array_equal(long[["id", "x", "a"]], [[1, 1, 5], [1, 2, np.nan]])
+    assert rl.to_long(table, varying={"x": ["before", "after"]})["time"].tolist() == [1, 2]
+
+
+def test_a_column_for_one_time_is_never_spread_over_the_others_unasked():
+    table = wide().assign(y_10=[7, 8])
+    with pytest.raises(rl.RLInferError, match=r"`y_10`.*'mood', 'y'\]"):
+        rl.to_long(table)
+    assert rl.to_long(table, varying=["r", "y"])["y"].fillna(0).tolist() == [0, 0, 7, 0, 0, 8]
+
+
+@pytest.mark.parametrize(
+    ("table", "options", "message"),
+    [
+        (LONG, {}, "more than one row"),
+        (wide().assign(id=["a", None]), {}, "missing in 1 row"),
+        (wide(), {"id": "ID"}, "Did you mean `id`"),
+        (wide().assign(r=1), {}, "two columns named `r`"),
+        (wide().assign(r_01=1), {}, "both `r` at one time"),
+        (wide(), {"varying": ["moood"]}, "Did you mean `mood`"),
+        (wide(), {"varying": {"x": ["r_1", "r_3"]}}, "no column `r_3`"),
+        (wide()[["id", "age"]], {}, "Found no columns"),
+    ],
+)
+def test_what_cannot_be_reshaped_is_refused(table, options, message):
+    with pytest.raises(rl.RLInferError, match=message):
+        rl.to_long(table, **options)
+
+
+@pytest.mark.parametrize(
+    "formula", ["r ~ mood | sent | id | t", "r_1 ~ mood_1 | sent_1 | id", "r ~ 1 | sent | who"]
+)
+def test_a_wide_table_is_recognised(formula):
+    with pytest.raises(rl.RLInferError, match=r"looks wide.*rl\.to_long"):
+        refuse_wide(wide(), formula)
+
+
+def test_numbered_columns_alone_do_not_make_a_table_wide():
+    refuse_wide(LONG.assign(x1=0, x2=0, dose1=0, dose2=0), "r ~ x1 + x2 | dose | id | time")
+    refuse_wide(wide(), "r_1 ~ mood_1 | sent_1 | id", whole_rows=True)
