@@ -29,15 +29,13 @@ def read_delimited(text: bytes, reading: Reading) -> pd.DataFrame:
     reading = replace(reading, separator=separator)
     head = itertools.islice(_rows(text, 1, reading), layout.HEAD_ROWS + (reading.header_line or 0))
     header, start, rows = layout.locate({line: all_tidy(row) for line, row in head}, reading)
-    first, end = sum(map(len, itertools.islice(io.BytesIO(text), start - 1))), len(text)
-    while end > first and _REMARK.fullmatch(
-        text[(last := text.rfind(b"\n", 0, end)) + 1 : end].strip()
-    ):
-        end = last
-    body, header = text[first:end], _full_header(header, rows, text.startswith(b'"', first))
+    body = _without_remarks(text, sum(map(len, itertools.islice(io.BytesIO(text), start - 1))))
+    header = _full_header(header, rows, body.startswith(b'"'))
     lines, regular = pd.RangeIndex(start, start + body.count(b"\n") + 1), False
-    with contextlib.suppress(ValueError):  # what is wrong, and where, is found below
-        table, marks, regular = parse_rows(body, header, rows, reading)
+    # Spaces come in runs, so their number does not show that each row is whole.
+    if separator != " " and all(len(row) == len(header) for row in rows):
+        with contextlib.suppress(ValueError):  # what is wrong, and where, is found below
+            table, marks, regular = parse_rows(body, header, rows, reading)
     if not regular or len(table) != len(lines):
         body, lines = _evened(body, start, header, reading)
         table, marks, _ = parse_rows(body, header, rows, reading)
@@ -47,8 +45,8 @@ def read_delimited(text: bytes, reading: Reading) -> pd.DataFrame:
 def _sniffed(text: bytes) -> str:
     """Have CleverCSV choose among the marks that could part both the names and the rows."""
     sample = re.sub(r'"[^"]*"', "_", text[:50_000].decode(errors="ignore"))
-    lines = [line.strip(" ") for line in sample.split("\n") if line.strip()][:60]
-    rows = [line for line in lines if not line.startswith("# ")] or [""]
+    lines = [line.strip(" ") for line in sample.split("\n") if line.strip()][: layout.HEAD_ROWS]
+    rows = [line for line in lines[len(lines) // 3 :] if not line.startswith("# ")] or [""]
     shares = {mark: sum(mark in row for row in rows) / len(rows) for mark in "\t;|, "}
     in_names = re.sub(r"(?<=\d),(?=\d)", "", "\n".join(lines))
     marks = [mark for mark in "\t;|," if shares[mark] > 0.3 and mark in in_names]
@@ -57,7 +55,7 @@ def _sniffed(text: bytes) -> str:
         return marks[0] if marks else " " if shares[" "] > 0.7 else ","
     from clevercsv import Sniffer
 
-    return getattr(Sniffer().sniff("\n".join(lines), marks), "delimiter", "") or marks[0]
+    return getattr(Sniffer().sniff("\n".join(lines[:60]), marks), "delimiter", "") or marks[0]
 
 
 def _rows(
@@ -77,6 +75,14 @@ def _rows(
             f"a quotation mark on line {line:,} is not closed, or the cell is too long ({error}). "
             "Mend that cell, or copy the file again if it is cut short."
         ) from error
+
+
+def _without_remarks(text: bytes, first: int) -> bytes:
+    """Return the text from byte `first` on, less any comments or code fence at its end."""
+    end = len(text)
+    while end > first and _REMARK.fullmatch(text[text.rfind(b"\n", 0, end) + 1 : end].strip()):
+        end = text.rfind(b"\n", 0, end)
+    return text[first:end]
 
 
 def _full_header(header: list[str], rows: layout.Rows, quoted: bool) -> list[str]:

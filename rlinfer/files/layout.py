@@ -63,20 +63,21 @@ def framed(body: pd.DataFrame, header: Sequence[str], reading: Reading) -> pd.Da
         names[key] = name or f"column_{key + 1}"
         if not name:
             reading.notes.append(f"Column {key + 1} has no name, and was named `{names[key]}`.")
-    echoes = body
-    for key in sorted(
-        filter(header.__getitem__, names), key=lambda key: body[key].dtype.kind == "O"
-    ):
-        cells = echoes[key].unique() if echoes[key].dtype.kind == "O" else []
-        echoes = echoes[
-            echoes[key].isin([c for c in cells if str(c).strip().lower() == header[key].lower()])
-        ]
-    if len(echoes) and any(header):
+    _refuse_second_header(body, {key: name for key, name in enumerate(header) if name}, reading)
+    return body[list(names)].set_axis(list(names.values()), axis=1)
+
+
+def _refuse_second_header(body: pd.DataFrame, names: Mapping[int, str], reading: Reading) -> None:
+    if not names or any(body[key].dtype.kind != "O" for key in names):
+        return
+    for key, name in names.items():
+        same = [cell for cell in body[key].unique() if str(cell).strip().lower() == name.lower()]
+        body = body[body[key].isin(same)]
+    if len(body):
         raise reading.error(
-            f"line {echoes.index[0]:,} repeats the header, as when files are joined. Delete the "
+            f"line {body.index[0]:,} repeats the header, as when files are joined. Delete the "
             "repeated headers, and check that the parts do not share ids by accident."
         )
-    return body[list(names)].set_axis(list(names.values()), axis=1)
 
 
 def _header_line(rows: Mapping[int, list[str]]) -> int | None:
@@ -127,11 +128,8 @@ def _descriptions(rows: Rows, header: list[str], reading: Reading) -> int:
 
 
 def _blank(column: pd.Series) -> pd.Series:
-    return (
-        pd.Series(Cells.of(column).codes < 0, column.index)
-        if column.dtype.kind == "O"
-        else column.isna()
-    )
+    is_text = column.dtype.kind == "O"
+    return pd.Series(Cells.of(column).codes < 0, column.index) if is_text else column.isna()
 
 
 def _without_footer(body: pd.DataFrame, reading: Reading) -> pd.DataFrame:

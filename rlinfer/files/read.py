@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from pathlib import Path
 
 import pandas as pd
@@ -139,13 +140,14 @@ def read_table(
 
 
 def _table(contents: bytes, reading: Reading) -> pd.DataFrame:
+    stored_reading = replace(reading, separator=None)
     for kind, signature in _SIGNATURES.items():
         if re.match(signature, contents):
-            return stored.read_stored(contents, kind, reading)
+            return stored.read_stored(contents, kind, stored_reading)
     if _FOREIGN.match(text := source.as_utf8(contents, reading)):
         raise reading.error("it is a web page, XML, PDF or Git LFS pointer. Save the table as CSV.")
     if _JSON.match(text) or reading.name.lower().endswith((".json", ".jsonl", ".ndjson")):
-        return stored.read_json(text.decode(), reading)
+        return stored.read_json(text.decode(), stored_reading)
     return read_delimited(text, reading)
 
 

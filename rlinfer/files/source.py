@@ -18,7 +18,7 @@ _STRAYS = {codecs.BOM_UTF8: b"", b"\0": b"", b"\r\n": b"\n", b"\r": b"\n"}
 # Windows-1252 decodes nearly anything, but these runs of bytes are other scripts, or UTF-8.
 _NOT_WESTERN = re.compile(
     rb"[\x80-\xff](?:[\x80-\xff]{3}|(?<=[\x81-\x90])[@-\xff][\x81-\x90]"
-    rb"|(?<=\xc3)[\xa0-\xbf]|(?<=\xe2)\x80[\x80-\xbf])"
+    rb"|(?<=\xc3)[\xa0-\xbf]|(?<=\xe2)\x80[\x80-\xbf]|(?<=\xef)\xbb\xbf)"
 )
 
 

@@ -188,7 +188,7 @@ def test_sas(read, name):
 def test_parquet_keeps_a_named_index_and_the_order_of_categories(read):
     pytest.importorskip("pyarrow")
     stored = EXPECTED.assign(arm=pd.Categorical(EXPECTED["arm"], ["Low dose", "Café"]))
-    table = read(saved("to_parquet", stored.set_index("patient")))
+    table = read(saved("to_parquet", stored.set_index("patient")), separator=";")
     assert table["patient"].tolist() == ["007", "007", "7"]
     assert list(table["arm"].cat.categories) == ["Low dose", "Café"]
 
@@ -261,6 +261,9 @@ REFUSED = {
         CLEAN.replace("dose,True\n0", "dose,True,x\n0").replace(",False", ""),
         "line 2",
     ),
+    "long first and short": ("id,x\np,1,2\nq\n", "line 2 has 3 fields"),
+    "short between spaces": ("id x y\n1  2.5\n2  3.5\n", "line 2 has 2 fields"),
+    "marked and broken": (b"\xef\xbb\xbfid,x\n1,\xe9\n", "line 2 .*--encoding"),
     "all rows long": ("id,x\n1,0,5\n1,0,7\n", "line 2 has 3 fields"),
     "repeated name": (CLEAN.replace("arm", "visit "), "repeats the column name 'visit'"),
     "repeated header": (CLEAN + "\ufeff" + CLEAN, "line 5 repeats the header"),
