@@ -11,7 +11,7 @@ from rlinfer.files.numbers import DECIMAL_MARKS, is_number, plain_numbers, twins
 from rlinfer.files.reading import Reading
 
 _ISO = re.compile(r"\d{4}-\d\d-\d\d([T ][\d:.]+)?")
-_TEXTS = ("object", "category")
+_TEXTS = ("str", "category")
 
 
 def parse_rows(
@@ -36,14 +36,14 @@ def parse_rows(
     def kind_of(at: int) -> str:
         cells, joined = seen[at], "".join(seen[at])
         if reading.is_text(header[at]) or reading.date_format or not cells:
-            return "object"
+            return "str"
         if decimal in fits[at] and re.fullmatch(rf"[-+\deE{decimal}{thousands}]+", joined):
             like_ids = twins(cells) or 10 * len(cells) < len(rows) or decimal == reading.separator
-            return "object" if (like_ids if decimal in joined else padded) else "number"
+            return "str" if (like_ids if decimal in joined else padded) else "number"
         if all(map(_ISO.fullmatch, cells)):
             return "date"
         # Categories are quicker, but pandas 3.1 turns one that is all digits into numbers.
-        return "object" if 2 * len(cells) > len(rows) or any(map(is_number, cells)) else "category"
+        return "str" if 2 * len(cells) > len(rows) or any(map(is_number, cells)) else "category"
 
     def parse(kinds: dict[int, str]) -> pd.DataFrame:
         # The warnings are about columns of mixed types or offsets, which are read again as text.
@@ -73,7 +73,7 @@ def parse_rows(
 
     table = parse(kinds := {at: kind_of(at) for at in columns})
     if doubtful := [at for at in columns if not is_sound(table[at])]:
-        table[doubtful] = parse(dict.fromkeys(doubtful, "object"))
+        table[doubtful] = parse(dict.fromkeys(doubtful, "str"))
     marks = {decimal for at in columns if fits[at] == decimal and table[at].dtype.kind in "if"}
     # pandas pads a short row without a word, so every separator must be accounted for.
     spare = body.count(str(reading.separator).encode()) - len(table) * (len(header) - 1)
@@ -86,7 +86,7 @@ def parse_rows(
 
 
 def _count(column: pd.Series, mark: str) -> int:
-    if column.dtype == object:
+    if column.dtype != "category":
         return "".join(map(str, column.tolist())).count(mark)
     return sum(str(cell).count(mark) * rows for cell, rows in column.value_counts().items())
 
