@@ -8,6 +8,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import replace
 
+import numpy as np
 import pandas as pd
 
 from rlinfer.errors import counted
@@ -100,19 +101,24 @@ def _evened(body: bytes, start: int, header: list[str], reading: Reading) -> tup
     """Write the rows again without their harmless irregularities, and refuse the others."""
     width, named = len(header), max((at + 1 for at, name in enumerate(header) if name), default=1)
     output, lines, after_gap = io.StringIO(), [], False
-    writer = csv.writer(output, delimiter=str(reading.separator), quoting=csv.QUOTE_ALL)
+    separator = str(reading.separator)
+    quoting = csv.QUOTE_ALL if separator == " " else csv.QUOTE_MINIMAL
+    writer = csv.writer(output, delimiter=separator, quoting=quoting, lineterminator="\n")
     for line, row in _rows(body, start, reading, strict=True):
-        if len(row) != width and not "".join(row).strip():
+        if len(row) == width:
+            after_gap = False
+        elif not "".join(row).strip():
             after_gap = True
             continue
         # A lone sentence below an empty line is a footnote, which is judged later.
-        after_gap = after_gap and len(row) == 1 and " " in row[0].strip()
-        if "".join(row[width:]).strip() or (len(row) < named and not after_gap):
+        elif "".join(row[width:]).strip() or (
+            len(row) < named and not (after_gap and len(row) == 1 and " " in row[0].strip())
+        ):
             raise reading.error(
                 f"line {line:,} has {counted(len(row), 'field')}, but the header has {named}. Give "
                 "each row all its fields, and quote the cells that hold the separator. Or copy the "
                 f"file again if it is cut short, or pass {option('separator', repr(';'))}."
             )
-        writer.writerow((row + [""] * width)[:width])
+        writer.writerow(row if len(row) == width else (row + [""] * width)[:width])
         lines.append(line)
-    return output.getvalue().encode(), pd.Index(lines)
+    return output.getvalue().encode(), pd.Index(np.array(lines))
