@@ -7,6 +7,7 @@ import itertools
 import re
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -102,7 +103,7 @@ def _evened(body: bytes, start: int, header: list[str], reading: Reading) -> tup
     width, named = len(header), max((at + 1 for at, name in enumerate(header) if name), default=1)
     output, lines, after_gap = io.StringIO(), [], False
     separator = str(reading.separator)
-    quoting = csv.QUOTE_ALL if separator == " " else csv.QUOTE_MINIMAL
+    quoting: Any = csv.QUOTE_ALL if separator == " " else csv.QUOTE_MINIMAL
     writer = csv.writer(output, delimiter=separator, quoting=quoting, lineterminator="\n")
     for line, row in _rows(body, start, reading, strict=True):
         if len(row) == width:

@@ -72,7 +72,7 @@ def test_what_cannot_be_reshaped_is_refused(table, options, message):
     "formula", ["r ~ mood | sent | id | t", "r_1 ~ mood_1 | sent_1 | id", "r ~ 1 | sent | who"]
 )
 def test_a_wide_table_is_recognised(formula):
-    with pytest.raises(rl.RLInferError, match=r"looks wide.*rl\.to_long"):
+    with pytest.raises(rl.RLInferError, match=r"looks wide.*\('r_10', 'r_1'.*rl\.to_long"):
         refuse_wide(wide(), formula)
 
 

@@ -107,7 +107,7 @@ def refuse_wide(table: Any, formula: str, whole_rows: bool = False) -> None:
             return
     elif not named or len(variables) < 2:
         return
-    columns = _numbered(table.columns)[variables[0]].values()
+    columns = [same[0] for same in _numbered(table.columns)[variables[0]].values()]
     subject = f", id={keys[0]!r}" if keys and keys[0] in table.columns else ""
     raise RLInferError(
         f"The table looks wide, with one row for each subject and a column for each time "
