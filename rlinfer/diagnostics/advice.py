@@ -198,14 +198,13 @@ class Adviser:
         """Whole numbers that recur may be codes, which a spline takes for amounts."""
         rows = self.design.sample.gather()
         for item in self._variables:
-            if (
-                item.levels is None
-                and item.expression.is_column
-                and item.name != self.design.formula.time
-            ):
-                values = np.unique(rows.states.values(item))
-                if (values % 1 == 0).all() and len(values) * _ROWS_FOR_A_CODE <= len(rows):
-                    yield f"if `{item.name}` holds codes, write C({item.expression.written})"
+            values = rows.states.values(item)
+            only_rises = (values[rows.following] >= values[rows.current]).all()
+            recur = (values % 1 == 0).all() and len(np.unique(values)) * _ROWS_FOR_A_CODE <= len(
+                rows
+            )
+            if item.levels is None and item.expression.is_column and recur and not only_rises:
+                yield f"if `{item.name}` holds codes, write C({item.expression.written})"
 
     def _unused_lag(self, expression: Expression) -> str:
         """Return the nearest lag of an expression that the state lacks."""

@@ -33,9 +33,16 @@ def dependence_findings(
     judge, policies = _Judge(evidence, errors), max(len(evidence), 1)
     for kind, cause, label in (("subjects", "subjects differ", SUBJECT), ("time", "trend", TREND)):
         if kind in obstacles and evidence:
-            move = judge.move({n: item.suspects.among(label) for n, item in evidence.items()})
+            added = {name: item.suspects.among(label) for name, item in evidence.items()}
+            move = judge.move(added)
+            # A term that is not significant for any policy would move it by noise alone.
+            real = any(
+                evidence[n].rejects(at, at & False, SUBJECT_LEVEL) for n, at in added.items()
+            )
             # Without clustering, lasting differences make the standard errors too small as well.
-            failed = move > LEAST_MOVE or (kind == "subjects" and not sandwich.is_clustered)
+            failed = (real and move > LEAST_MOVE) or (
+                kind == "subjects" and not sandwich.is_clustered
+            )
             facts = {"obstacle": obstacles[kind], "clustered": sandwich.is_clustered}
             yield Finding(cause + ", harmless" * (not failed), None, move, "", facts, failed)
     found = []

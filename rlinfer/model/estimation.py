@@ -128,7 +128,7 @@ class _Analysis:
                     self.reader,
                     options.horizon,
                     options.seed,
-                    self.sieve.net_rewards,
+                    self.remedies.net_rewards,
                 )
                 estimator = SAVE(optimal, trainer, self.evaluate, flaw_of, self.tick)
             work.setdefault(id(estimator), (estimator, []))[1].append(estimand)

@@ -6,9 +6,9 @@ from functools import partial
 
 import numpy as np
 
-from rlinfer.arrays import Ints
-from rlinfer.design import Cells, Design, Input, Partition, Transitions
-from rlinfer.design.table.groupings import Grouping, run_lengths
+from rlinfer.arrays import Floats, Ints
+from rlinfer.design import Basis, Cells, Design, Input, Partition, Sample, Transitions
+from rlinfer.design.table.groupings import Grouping, run_lengths, run_means
 from rlinfer.diagnostics.heterogeneity import (
     LEFT_OUT,
     NOT_THE_SIEVE,
@@ -29,6 +29,8 @@ LEAST_ROWS_OF_A_SUBJECT = 5
 _MOST_ROWS_OF_A_SUBJECT = 100_000
 # An effect that is measured within groups needs some of them to have taken two actions.
 _LEAST_MIXED_GROUPS = 5
+# The share of a state variable's variation that absorbing time must leave.
+_LEAST_LEFT = 0.2
 _MOST_TIMES, _MOST_PERIODS, _ROWS_FOR_A_PERIOD = 300, 50, 50
 
 
@@ -43,6 +45,23 @@ class Remedies:
     why_clustered: str
     obstacles: dict[str, str]
     findings: tuple[Finding, ...]
+    is_automatic: bool
+
+    def net_rewards(self, rows: Transitions, basis: Basis | Cells) -> Floats:
+        """Return a learner's rewards. Effects that a test asked for must show in its own rows too,
+        so that later rows have no say in what it learns."""
+        sieve, wanted = self.sieve, self.sieve.absorption
+        if wanted and self.is_automatic:
+            sample, kept = Sample.of(rows), Absorption(jackknife=wanted.jackknife)
+            if wanted.subjects and Heterogeneity.of(sample, replace(sieve, absorption=kept)).differ:
+                kept = replace(kept, subjects=True)
+            if (
+                wanted.groupings
+                and Heterogeneity.of(sample, replace(sieve, absorption=kept)).drifts
+            ):
+                kept = replace(kept, groupings=wanted.groupings)
+            sieve = replace(sieve, absorption=kept)
+        return sieve.net_rewards(rows, basis)
 
 
 def choose_remedies(design: Design, options: Options) -> tuple[Design, Remedies]:
@@ -79,11 +98,13 @@ class _Chooser:
             sandwich = FewClusters()
         if sandwich.is_clustered and self.sample.census.subjects < 2:
             raise RLInferError(
-                "Clustering by subject, as IPW and AIPW also do, needs at least 2 subjects, and "
-                f'`{self.formula.id}` has 1. Use the sieve with cov_type="HC2".'
+                "Clustering by subject, or weighting whole trajectories, needs at least 2 "
+                f'subjects, and `{self.formula.id}` has 1. Use the sieve with cov_type="HC2".'
             )
         absorbed, findings = "; ".join(self.absorbed), tuple(self.findings)
-        return Remedies(self.sieve, sandwich, absorbed, why, self.obstacles, findings)
+        return Remedies(
+            self.sieve, sandwich, absorbed, why, self.obstacles, findings, options.absorb is None
+        )
 
     def _mend(self) -> bool:
         """Absorb what the tests ask for, where that is sound. Return whether subjects differ."""
@@ -148,9 +169,8 @@ class _Chooser:
         self.absorbed.append(f"{name}, {reason}{how}")
 
     def _obstacle(self, grouping: Grouping | None) -> str:
-        unsound = self._unsound(grouping, _LEAST_MIXED_GROUPS) or self._too_short() * (
-            grouping is None
-        )
+        unsound = self._unsound(grouping, _LEAST_MIXED_GROUPS)
+        unsound = unsound or (self._too_short() if grouping is None else self._clock(grouping))
         return unsound or LEFT_OUT * (self.options.absorb is not None)
 
     def _unsound(self, grouping: Grouping | None, least_mixed: int) -> str:
@@ -178,6 +198,19 @@ class _Chooser:
         if grouping is None and max(sample.parts.collect(_longest)) > _MOST_ROWS_OF_A_SUBJECT:
             return f"the limit is {_MOST_ROWS_OF_A_SUBJECT:,} transitions for one subject"
         return "there is only one subject" * (grouping is None and sample.census.subjects < 2)
+
+    def _clock(self, times: Grouping) -> str:
+        """A variable that time all but determines would be fitted on the little that is left."""
+        rows = self.sample.gather()
+        moment = times.of_rows(rows)
+        for variable in self.sample.space.variables.values():
+            values = rows.states.values(variable)[rows.current]
+            if self.sieve.absorption.subjects:
+                values = values - run_means(rows.subject, values[:, None])[:, 0]
+            means = np.bincount(moment, values) / np.maximum(np.bincount(moment), 1)
+            if 1e-12 < np.var(values - means[moment]) / (np.var(values) or np.inf) < _LEAST_LEFT:
+                return f"`{variable.name}` in the state nearly tells the time already"
+        return ""
 
     def _too_short(self) -> str:
         is_short = len(self.sample) < LEAST_ROWS_OF_A_SUBJECT * self.sample.census.subjects

@@ -137,7 +137,7 @@ class ValueModel:
             self._reader(),
             options.horizon,
             options.seed,
-            remedies.sieve.net_rewards,
+            remedies.net_rewards,
         )
         trained = trainer.train(design.sample)
         if not trained.converged:

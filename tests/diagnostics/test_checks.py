@@ -63,15 +63,17 @@ def test_basis(study):
 
 def test_subject_effects(study):
     study["reward"] += np.random.default_rng(0).normal(0, 0.5, 61)[study.id]
-    assert "markov" in failed_checks(study, FORMULA, policy=1)
-    assert "markov" not in failed_checks(study, FORMULA, policy=1, cov_type="cluster")
-    assert "markov" not in failed_checks(study, FORMULA, policy=1, checks=False)
+    assert not failed_checks(study, FORMULA, policy=1)
+    assert "markov" in failed_checks(study, FORMULA, policy=1, absorb=None, cov_type="HC2")
+    assert not failed_checks(study, FORMULA, policy=1, absorb=None, cov_type="HC2", checks=False)
 
 
 @pytest.mark.parametrize("policy", [1, "behavior", "optimal"])
 def test_a_hidden_lag(study, policy):
     study["reward"] += study.groupby("id").action.shift().fillna(0)
-    assert "markov" in failed_checks(study, FORMULA, policy=policy)
+    notes = quiet_fit(study, FORMULA, policy=policy, checks=True).notes.set_index("check")
+    # The other two take the action about as often as the data do, so the lag cannot bias them.
+    assert notes.failed["markov"] == (policy == 1)
     mended = "reward ~ x1 + x2 + lag(action) | action | id | t"
     assert "markov" not in failed_checks(study, mended, policy=policy)
 
@@ -102,7 +104,9 @@ def test_a_clock_that_runs_out_within_the_horizon(study):
 def test_clustering_does_not_hide_a_memory(study):
     shocks = np.random.default_rng(0).normal(size=len(study) + 1)
     study["reward"] += shocks[1:] + shocks[:-1]
-    assert "markov" in failed_checks(study, FORMULA, policy=1, cov_type="cluster")
+    results = quiet_fit(study, FORMULA, policy=1, cov_type="cluster", absorb=None, checks=True)
+    assert results.diagnostics.markov_p.item() < 1e-6
+    assert results.notes.text.str.contains("previous step").any()
 
 
 def test_endings_that_are_marked_in_the_wrong_way(study):

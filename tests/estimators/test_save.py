@@ -20,7 +20,9 @@ def q_on_each_block(table, optimal):
     results = quiet_fit(table, FORMULA, policy=optimal, reference=PROBES)
     functions = results._functions
     states = functions.sample.space.read(PROBES, "probes")
-    return [policy.q_function(states) for policy in functions.policies("optimal")]
+    return [
+        p.q_function(states) for p in dict.fromkeys(functions.policies("optimal")) if p.is_stated
+    ]
 
 
 @pytest.mark.parametrize("learner", ["double_fqi", "fqi", "ggq"])
@@ -32,7 +34,9 @@ def test_later_blocks_do_not_touch_the_policy(study, learner, blocks, third_on):
     changed, later = study.copy(), study.eval(third_on)
     changed.loc[later, ["x1", "x2"]] *= [1.3, -0.8]
     changed.loc[study.eval(third_on.replace("t >", "t >=")), "reward"] += 1
-    before, after = (q_on_each_block(t, rl.Optimal(learner, blocks)) for t in (study, changed))
+    before, after = (
+        q_on_each_block(t, rl.Optimal(learner, blocks, order="ids")) for t in (study, changed)
+    )
     np.testing.assert_array_equal(before[:2], after[:2])
     assert not np.allclose(before[2], after[2])
 
@@ -44,7 +48,7 @@ def test_a_learner_sees_only_the_earlier_blocks(study):
         seen.append(table)
         return "x1 > 0"
 
-    quiet_fit(study, FORMULA, policy=rl.Optimal(learner, blocks=4))
+    quiet_fit(study, FORMULA, policy=rl.Optimal(learner, blocks=4, order="ids"))
     assert [table.id.max() for table in seen] == [10, 20, 30, 40]
     assert list(seen[0]) == ["id", "t", "x1", "x2", "action", "reward", "next_x1", "next_x2"]
     original = study.assign(next_x1=study.x1.shift(-1)).dropna().head(400)
@@ -53,7 +57,7 @@ def test_a_learner_sees_only_the_earlier_blocks(study):
 
 def test_the_papers_interval(study):
     """With equal blocks and HC0: weights 1/σ, and the harmonic mean of σ over √(N(K − 1)/K)."""
-    optimal = rl.Optimal(lambda table: "x1 > 0", blocks=(10, 40), weights="block")
+    optimal = rl.Optimal(lambda table: "x1 > 0", blocks=(10, 40), weights="block", order="ids")
     options = {"reference": PROBES, "cov_type": "HC0"}
     results = quiet_fit(study, FORMULA, policy=optimal, **options)
     blocks = [
@@ -69,7 +73,7 @@ def test_the_papers_interval(study):
 
 
 def test_the_difference_by_block_and_its_floor(study):
-    optimal = rl.Optimal(lambda table: "x1 > 0", blocks=(20, 40))
+    optimal = rl.Optimal(lambda table: "x1 > 0", blocks=(20, 40), order="ids")
     options = {"reference": PROBES, "cov_type": "HC0"}
     results = quiet_fit(study, FORMULA, policy=[optimal, "behavior"], **options)
     last = quiet_fit(study[study.id > 20], FORMULA, policy=["x1 > 0", "behavior"], **options)

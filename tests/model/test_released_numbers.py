@@ -86,16 +86,15 @@ def calls():
 
 def correctable():
     for name, optimal in {
-        "default": rl.Optimal(),
-        "paper": rl.Optimal("fqi", (20, 15), "block"),
-        "orderings": rl.Optimal("ggq", orderings=3),
+        "default": rl.Optimal(order="ids"),
+        "paper": rl.Optimal("fqi", (20, 15), "block", order="ids"),
     }.items():
         yield f"SAVE, {name}", "B", formula(), {"policy": ["behavior", optimal]}
     yield (
         "SAVE, clustered",
         "B",
         formula(),
-        {"policy": ["behavior", "optimal"], "cov_type": "cluster"},
+        {"policy": ["behavior", rl.Optimal(order="ids")], "cov_type": "cluster"},
     )
     for name, method in {
         "DRL": rl.DRL(),

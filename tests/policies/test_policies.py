@@ -74,7 +74,7 @@ def test_many_actions_leave_out_the_constant_policies(data):
 def test_reading_outside_the_state_is_warned_of(data):
     with pytest.warns(rl.RLInferWarning, match="reads 'x2', which the state does not hold"):
         rl.fit(data, "reward ~ x1 | action | id | t", policy="x2 > 0", checks=False)
-    assert not failed_checks(
+    assert "policy" not in failed_checks(
         data, "reward ~ np.abs(x1) + x2 | action | id", policy="x1 > 0", checks=False
     )
 

@@ -142,7 +142,7 @@ class Procedure:
             self.reader,
             horizon,
             self.options.seed,
-            self.remedies.sieve.net_rewards,
+            self.remedies.net_rewards,
         )
         return learn_critic(trainer, first)
 

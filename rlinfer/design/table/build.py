@@ -32,6 +32,7 @@ from rlinfer.design.table.states import States, StateSpace, Variable
 from rlinfer.design.table.surveying import Coded, sorted_rows
 from rlinfer.design.table.timeline import Timeline
 from rlinfer.design.table.transitions import Partition, Transitions
+from rlinfer.design.table.wide import refuse_wide
 from rlinfer.errors import RLInferError, counted, shown
 
 MOST_DISCRETE_VALUES = 5
@@ -82,6 +83,7 @@ def build_design(
     `context` holds the caller's variables. Columns in `carry` travel beside the states without
     being part of them, and ``.`` leaves out those in `reserve`.
     """
+    refuse_wide(table, text, layout.terminal is not None or layout.next_state is not None)
     names = Names(table.columns)
     layout = layout.checked(names, context)
     taken = [*layout.taken, *(key.column for key in layout.inputs), *reserve]
