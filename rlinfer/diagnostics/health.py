@@ -29,6 +29,7 @@ class Health:
     effective_n: float
     df: float
     allowed: tuple[float, float]
+    judges_itself: bool = False
 
     @classmethod
     def of(cls, joint: Joint, estimand: Estimand, column: int = 0) -> "Health":
@@ -40,14 +41,15 @@ class Health:
             float(np.sqrt(covariance.matrix[column, column])),
             estimate.support,
             extrapolation,
-            absolute**2 / max(squared, np.finfo(float).tiny),
+            estimate.effective_n or absolute**2 / max(squared, np.finfo(float).tiny),
             covariance.degrees_of_freedom(np.eye(len(joint.estimates))[column]),
             estimand.horizon.allowed(joint.sample.census),
+            estimate.effective_n is not None,
         )
 
     @property
     def is_supported(self) -> bool:
-        return self.support >= LEAST_SUPPORT
+        return self.support >= LEAST_SUPPORT or self.judges_itself
 
     @property
     def has_variation(self) -> bool:
@@ -60,6 +62,8 @@ class Health:
         return max(low - self.value, self.value - high) - 1e-9 * max(abs(low), abs(high))
 
     def findings(self, name: str) -> Iterator[Finding]:
+        if self.judges_itself:
+            return
         if not self.is_supported:
             yield Finding("no support", name, max(self.support, 0), facts={"least": LEAST_SUPPORT})
             return

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+from rlinfer.diagnostics.weighting_wording import WEIGHTING
+
 
 @dataclass(frozen=True)
 class Wording:
@@ -18,6 +20,7 @@ _BLOCKS = (
 )
 
 WORDING = {
+    **{cause: Wording(*words) for cause, words in WEIGHTING.items()},
     "assumption": Wording(
         "assumption",
         "The estimates assume that the state holds everything that affects both the action and "
@@ -25,10 +28,6 @@ WORDING = {
         "this.",
     ),
     "checks off": Wording("checks", "The basis and Markov checks were switched off."),
-    "unchecked": Wording(
-        "checks",
-        "The basis and Markov checks apply to the sieve, so DRL's estimates have not had them.",
-    ),
     # The policies.
     "outside the state": Wording(
         "policy",
@@ -71,12 +70,6 @@ WORDING = {
         "The learner of {policies} did not converge. The interval holds for the policies it "
         "reached, which may be far from the best. Raise its `max_iter`, lower `gamma` or use a "
         "smaller basis.",
-    ),
-    "truncation": Wording(
-        "truncation",
-        "IPW stops at the end of each trajectory, where the discount gamma^T averages "
-        "{statistic:.2g}, so it leaves out rewards worth about {lost:.2g} in size. AIPW and the "
-        "sieve do not.",
     ),
     # The weights.
     "no support": Wording(

@@ -2,24 +2,26 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cache
 from typing import Any
 
 import numpy as np
 
 from rlinfer.arguments import whole_number
 from rlinfer.arrays import Floats
-from rlinfer.design import Sample, States, Transitions, build_basis
-from rlinfer.estimators.cross_fitting import Weighting, by_chunk, chances, cross_fitted, source_of
+from rlinfer.design import Sample, States, Transitions
+from rlinfer.estimators import weight_checks
+from rlinfer.estimators.cross_fitting import CrossFit, row_folds, source_of
+from rlinfer.estimators.density_ratio import DensityRatio, is_own_states
 from rlinfer.estimators.estimand import Estimand
 from rlinfer.estimators.estimate import Estimate
 from rlinfer.estimators.methods import Call
-from rlinfer.estimators.propensities import checked
+from rlinfer.estimators.overlap import Overlap
+from rlinfer.estimators.propensities import checked, estimated
+from rlinfer.estimators.weight_checks import Precision
+from rlinfer.estimators.weighting import Weighting
 from rlinfer.finding import Finding
 from rlinfer.learners.regressions import check_regressor
-from rlinfer.policies import Behavior
-
-# On held-out rows a flexible ratio has wild tails, and its bias is offset by the Q-function.
-_RATIO_EXPONENT = 1 / 3
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,7 +37,7 @@ class DRL(Weighting):
         As in `IPW`. If it is given, the ratio is one for the state times π/b, as in the paper's
         comparison. If not, the ratio is fitted for states and actions together.
     folds : int
-        Of subjects, or of time where subjects are few.
+        Of subjects, or of short runs of rows where subjects are few.
 
     Examples
     --------
@@ -66,41 +68,63 @@ class DRL(Weighting):
         self, call: Call, sample: Sample, rows: Transitions, estimands: Sequence[Estimand]
     ) -> list[Estimate]:
         given = self._propensity(call.reader)
-        behavior = None if given is None else checked(given, rows)
-        unchecked = () if self.rests_on_sieve else (Finding("unchecked", failed=False),)
-        return [
-            replace(
-                self._one(call, estimand, rows, behavior),
-                support=on_sieve.support,
-                fits=on_sieve.fits * self.rests_on_sieve,
-                findings=unchecked,
-            )
-            for estimand, on_sieve in zip(
-                estimands, call.sieve.estimate(sample, estimands), strict=True
-            )
-        ]
-
-    def _one(
-        self, call: Call, estimand: Estimand, rows: Transitions, behavior: Floats | None
-    ) -> Estimate:
-        """Return the mean of V over the reference, plus Σ w·(Y + g·V(X′) − Q(X, A))."""
-        # The ratio is a smooth function, of the state alone if b is given, times a known factor.
-        weighted = replace(
-            rows, weight=chances(estimand, rows) / (1 if behavior is None else behavior)
+        behavior = cache(
+            lambda: checked(given, rows) if given else estimated(call.sieve.basis(sample), rows)
         )
-        smooth = estimand if behavior is None else replace(estimand, policy=Behavior())
-        w, e = np.zeros((2, len(rows)))
-        folds = list(cross_fitted(call, estimand, rows, self.regressor, self.folds, False))
-        for held, q in folds:
-            training, test = Sample.of(weighted.take(~held)), weighted.take(held)
-            small = build_basis(call.sieve.formula, training, _RATIO_EXPONENT)
-            ratio = call.sieve.on_basis(training, [smooth], small)[smooth].summands[0].source
-            w[held] = by_chunk(test, ratio.weights)[:, 0] * len(training) / len(rows)
-            e[held] = by_chunk(test, q.residuals)
+        folds = row_folds(rows, self.folds, call.seed)
 
-        def values(states: States) -> Any:
-            return sum(held.mean() * q.values(states) for held, q in folds)
+        def one(estimand: Estimand) -> Estimate:
+            own = is_own_states(estimand.reference, rows)
+            overlap = Overlap.of(estimand, rows, behavior()) if given or own else None
+            ratio = DensityRatio(call, estimand, rows, folds, overlap, bool(given), own)
+            lost = ratio.lost()
+            if refusal := overlap and overlap.refusal(lost):
+                return Estimate(np.nan, findings=(refusal,))
+            support = min(ratio.support(), 1 - lost)
+            if refusal := weight_checks.unsupported(estimand.name, support):
+                return Estimate(np.nan, findings=(refusal,))
+            fit = CrossFit(call, sample, estimand, self.regressor, folds)
+            found = self._corrected(fit, ratio)
+            precision = Precision.of(found, sample, estimand, clustered=False)
+            findings = list(overlap.findings(lost)) if overlap else []
+            findings += weight_checks.of_drl(precision, 1.0 if findings else support, own)
+            if not self.rests_on_sieve:
+                findings.append(Finding("unchecked", failed=False))
+            return replace(
+                found,
+                support=support,
+                fits=fit.on_sieve.fits if self.rests_on_sieve else (),
+                findings=tuple(findings),
+                effective_n=precision.effective_rows,
+            )
 
-        reference = estimand.reference
-        direct = reference.total(lambda states: values(states).sum()) / reference.size
-        return Estimate.of_rows(direct + w @ e, rows, w * e, w, lambda x: values(x) - direct)
+        return list(map(one, estimands))
+
+    def _corrected(self, fit: CrossFit, ratio: DensityRatio) -> Estimate:
+        """Return the mean of V over the reference, plus Σ w·(Y + g·V(X′) − Q(X, A))."""
+        rows, reference, w, e = fit.rows, fit.estimand.reference, ratio.weights, fit.residuals
+        direct = reference.total(lambda states: fit.values(states).sum()) / reference.size
+        value, influence, stretch = direct + w @ e, w * e + fit.imputing(w), 0.0
+        here = np.full(len(rows), ratio.own / len(rows))
+        if ratio.own:
+            # A row's own state is valued by its own fold's critic, as in the textbook.
+            mean_critic = fit.values(rows.here)
+            value += here @ (fit.baseline - mean_critic)
+            if reference.sampled:
+                # Rows and first states count as independent, so what they share goes to the latter.
+                influence += here * (fit.baseline - mean_critic)
+                spread = here * (mean_critic - direct)
+                varies = np.ptp(mean_critic) > 1e-9 * np.abs(mean_critic).max()
+                stretch = influence @ spread / (spread @ spread) if varies else 0.0
+                influence -= stretch * spread
+            influence -= influence.mean()
+        if self.regressor is None and not ratio.is_exact:
+            left, added = fit.critics_error(w, here, over_reference=True)
+            influence, w = influence + left, w + added
+        # The ratio is fitted to the first states, so it also brings the spread that V has missed.
+        missed = None if self.regressor is None or ratio.own else ratio.correction(e)
+
+        def deviations(starts: States) -> Floats:
+            return (1 + stretch) * (fit.values(starts) - direct) + (missed(starts) if missed else 0)
+
+        return Estimate.of_rows(value, rows, influence, w, deviations)

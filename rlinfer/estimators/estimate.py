@@ -66,7 +66,8 @@ class Estimate:
     """What an `Estimator` returns. Standard errors and tests are computed from this alone.
 
     `support` is the share of the policy's future that the data cover. An estimate with no
-    `summands` has no value, and its `findings` say why.
+    `summands` has no value, and its `findings` say why. One that gives its own `effective_n`
+    has judged its support, weights and range itself, and its `findings` hold the outcome.
 
     Examples
     --------
@@ -79,6 +80,7 @@ class Estimate:
     support: float = 1.0
     fits: tuple[Fit, ...] = ()
     findings: tuple[Finding, ...] = ()
+    effective_n: float | None = None
 
     @classmethod
     def of_rows(

@@ -7,17 +7,24 @@ from typing import Any, ClassVar
 import numpy as np
 
 from rlinfer.arguments import whole_number
-from rlinfer.arrays import Floats, Ints
+from rlinfer.arrays import Floats
 from rlinfer.design import Sample, Transitions
-from rlinfer.errors import RLInferError, counted
-from rlinfer.estimators.cross_fitting import Weighting, by_chunk, chances, cross_fitted, source_of
+from rlinfer.errors import RLInferError, shown
+from rlinfer.estimators import weight_checks
+from rlinfer.estimators.cross_fitting import CrossFit, source_of
+from rlinfer.estimators.cuts import folds_of
+from rlinfer.estimators.episodes import Episodes, Importance
 from rlinfer.estimators.estimand import Estimand
 from rlinfer.estimators.estimate import Estimate
 from rlinfer.estimators.methods import Call
+from rlinfer.estimators.overlap import Overlap
 from rlinfer.estimators.propensities import checked, estimated
-from rlinfer.estimators.sandwich import Clustered, Joint
-from rlinfer.finding import Finding
+from rlinfer.estimators.weight_checks import Precision
+from rlinfer.estimators.weighting import Weighting
 from rlinfer.learners.regressions import check_regressor
+
+# A regressor's error is corrected on the sieve once this share of the future is past the ends.
+_NEGLIGIBLE_TAIL = 0.01
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,16 +40,25 @@ class IPW(Weighting):
         The behavior's probabilities: a column with the probability of the action that was taken;
         a dict from action to a number or a column (one action may be left out); any random
         policy; or a scikit-learn classifier to fit. By default a logistic model on the sieve.
+    normalize : bool
+        Whether to divide each step's weights by their sum, and not by the number of episodes.
+        This self-normalized form has a small bias, and far less variance where the rewards do
+        not average zero.
 
     Examples
     --------
-    >>> IPW(propensity={1: "probability_of_sending"})
-    IPW(propensity={1: 'probability_of_sending'})
+    >>> IPW(propensity={1: "probability_of_sending"}, normalize=True)
+    IPW(propensity={1: 'probability_of_sending'}, normalize=True)
     """
 
     propensity: Any = None
+    normalize: bool = False
     # An importance weight is a product along a trajectory, so a subject is one term.
     _needs_clustering: ClassVar[bool] = True
+
+    def __post_init__(self) -> None:
+        if self.normalize not in (True, False):
+            raise RLInferError(f"`normalize` must be True or False, not {shown(self.normalize)}.")
 
     @property
     def rests_on_sieve(self) -> bool:
@@ -51,85 +67,73 @@ class IPW(Weighting):
     @property
     def description(self) -> str:
         is_fitted = self.propensity is None or hasattr(self.propensity, "fit")
-        return f"{type(self).__name__} with {'estimated' if is_fitted else 'given'} propensities"
+        name = "self-normalized " * self.normalize + type(self).__name__
+        return f"{name} with {'estimated' if is_fitted else 'given'} propensities"
 
     def _estimate(
         self, call: Call, sample: Sample, rows: Transitions, estimands: Sequence[Estimand]
     ) -> list[Estimate]:
-        """Return the mean over episodes of V(X₀) + Σ γᵗρₜ(Y + g·V(X′) − Q(X, A))."""
-        first = self._episode_starts(call, rows, estimands)
-        start = first[np.cumsum(~rows.follows) - 1]
+        episodes = Episodes.of(type(self).__name__, call, rows, estimands)
         given = self._propensity(call.reader)
         behavior = checked(given, rows) if given else estimated(call.sieve.basis(sample), rows)
-        estimates = []
-        for estimand in estimands:
-            earlier = np.where(rows.follows, np.roll(rows.discount, 1), 1.0)
-            w = _running_product(earlier * chances(estimand, rows) / behavior, start) / len(first)
-            e, baseline = self._augmented(call, estimand, rows)
-            influence, value = w * e, w @ e + baseline[first].mean()
-            influence[first] += (baseline[first] - value) / len(first)
-            estimates.append(Estimate.of_rows(value, rows, influence, w))
-        findings = self._findings(sample, rows, estimands, estimates)
-        support = [1.0] * len(estimands)
-        if given is None:
-            support = [item.support for item in call.sieve.estimate(sample, estimands)]
-        pairs = zip(estimates, support, strict=True)
-        return [replace(item, support=share, findings=findings) for item, share in pairs]
 
-    def _augmented(
-        self, call: Call, estimand: Estimand, rows: Transitions
-    ) -> tuple[Floats, Floats]:
-        """Return each transition's residual and V(X), which are Y and 0 with no Q-function."""
-        return rows.reward, np.zeros(len(rows))
-
-    def _findings(
-        self, sample: Sample, rows: Transitions, keys: Sequence[Estimand], found: Sequence[Estimate]
-    ) -> tuple[Finding, ...]:
-        gamma, first = keys[0].horizon.gamma, np.flatnonzero(~rows.follows)
-        lengths = np.diff(first, append=len(rows))
-        truncation = float(np.mean(gamma**lengths * rows.continues[first + lengths - 1]))
-        lost = truncation * np.abs(rows.reward).mean() / (1 - gamma)
-        least = np.sqrt(Joint.of(found, sample, Clustered()).covariance.matrix.diagonal().min())
-        facts = {"lost": lost}
-        return (
-            Finding("truncation", None, truncation, facts=facts, failed=bool(lost > least / 2)),
-        )
-
-    def _episode_starts(self, call: Call, rows: Transitions, estimands: Sequence[Estimand]) -> Ints:
-        name, first, account = (
-            type(self).__name__,
-            np.flatnonzero(~rows.follows),
-            call.design.account,
-        )
-        if not all(estimand.reference.sampled for estimand in estimands):
-            raise RLInferError(
-                f'{name} weights whole trajectories, so it needs reference="initial". For other '
-                'starting states use method="sieve" or "drl".'
+        def one(estimand: Estimand) -> Estimate:
+            overlap = Overlap.of(estimand, rows, behavior)
+            weights = Importance(episodes, episodes.running_product(overlap.ratio))
+            lost = overlap.lost(episodes.before(weights.plain * rows.discount, 1 / len(episodes)))
+            if refusal := overlap.refusal(lost):
+                return Estimate(np.nan, findings=(refusal,))
+            found = self._weighted(call, sample, estimand, weights)
+            return replace(
+                found,
+                support=min(found.support, 1 - lost),
+                findings=(*overlap.findings(lost), *found.findings),
+                effective_n=weights.effective_size,
             )
-        if breaks := sum(account.losses.values()) or max(len(first) - call.design.episodes, 0):
-            raise RLInferError(
-                f"{name} needs unbroken trajectories, and gaps or missing values break them in "
-                f'{counted(breaks, "place")} (rows: {account}). Use method="sieve" or "drl".'
-            )
-        return first
+
+        return list(map(one, estimands))
+
+    def _weighted(
+        self, call: Call, sample: Sample, estimand: Estimand, weights: Importance
+    ) -> Estimate:
+        """Return the mean over episodes of Σ γᵗρₜYₜ."""
+        rows = weights.episodes.rows
+        w, value, influence = self._sum(weights, rows.reward, np.zeros(len(rows)))
+        found = Estimate.of_rows(value, rows, influence, w)
+        precision = Precision.of(found, sample, estimand, clustered=True)
+        normalized = None if self.normalize else self._typed("IPW", "normalize=True")
+        findings = weight_checks.of_ipw(precision, weights, normalized, self._typed("AIPW"))
+        return replace(found, support=1 - weights.unreached(1), findings=tuple(findings))
+
+    def _sum(
+        self, weights: Importance, terms: Floats, baseline: Floats
+    ) -> tuple[Floats, float, Floats]:
+        """Return w, the mean first `baseline` plus Σ w·terms, and each row's influence on it."""
+        starts, w = weights.episodes.starts, weights.normalized if self.normalize else weights.plain
+        influence = weights.normalized_influence(terms) if self.normalize else w * terms
+        influence += starts * baseline
+        return w, w @ terms + starts @ baseline, influence - starts * influence.sum()
 
 
 @dataclass(frozen=True, kw_only=True)
 class AIPW(IPW):
     """Importance weighting, augmented by a cross-fitted Q-function.
 
-    `propensity` is as in `IPW`, and `regressor` and `folds` as in `DRL`.
+    The Q-function also values what follows the trajectories' ends, and the interval allows for
+    its error there. `propensity` and `normalize` are as in `IPW`, and `regressor` and `folds` as
+    in `DRL`.
 
     Examples
     --------
     >>> AIPW(propensity="probability", folds=2)
-    AIPW(propensity='probability', regressor=None, folds=2)
+    AIPW(propensity='probability', normalize=False, regressor=None, folds=2)
     """
 
     regressor: Any = None
     folds: int = 5
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         check_regressor(self.regressor)
         whole_number("folds", self.folds, 2, 100)
 
@@ -137,24 +141,29 @@ class AIPW(IPW):
     def description(self) -> str:
         return f"{super().description} and Q from {source_of(self.regressor)}"
 
-    def _augmented(
-        self, call: Call, estimand: Estimand, rows: Transitions
-    ) -> tuple[Floats, Floats]:
-        e, baseline = np.zeros((2, len(rows)))
-        for held, q in cross_fitted(call, estimand, rows, self.regressor, self.folds, True):
-            test = rows.take(held)
-            e[held] = by_chunk(test, q.residuals)
-            baseline[held] = np.concatenate(list(map(q.values, test.here.chunks())))
-        return e, baseline
-
-    def _findings(self, *_: Any) -> tuple[Finding, ...]:
-        return ()
-
-
-def _running_product(ratios: Floats, start: Ints) -> Floats:
-    """Multiply the ratios from each row's `start` up to the row itself."""
-    terms = np.array([np.log(np.where(ratios > 0, ratios, 1.0)), ratios == 0])
-    totals = np.cumsum(terms, axis=1)
-    logs, zeros = totals - (totals - terms)[:, start]
-    products: Floats = np.exp(np.where(zeros > 0.5, -np.inf, np.minimum(logs, 150.0)))
-    return products
+    def _weighted(
+        self, call: Call, sample: Sample, estimand: Estimand, weights: Importance
+    ) -> Estimate:
+        """Return the mean over episodes of V(X₀) + Σ γᵗρₜ(Y + g·V(X′) − Q(X, A))."""
+        rows, starts = weights.episodes.rows, weights.episodes.starts
+        folds = folds_of(rows, self.folds, call.seed, by_subject=True)
+        fit = CrossFit(call, sample, estimand, self.regressor, folds)
+        w, value, influence = self._sum(weights, fit.residuals, fit.baseline)
+        left, dead = np.zeros(len(rows)), weight_checks.have_died(weights)
+        if self.regressor is not None and (dead or weights.truncation > _NEGLIGIBLE_TAIL):
+            added = fit.completed(w, starts) - w
+            w, value, left = w + added, value + added @ fit.residuals, added * fit.residuals
+        influence += fit.imputing(w)
+        if self.regressor is None and estimand.horizon.gamma > 0:
+            left, added = fit.critics_error(w, starts, over_reference=False)
+            w = w + added
+        found = Estimate.of_rows(value, rows, influence + left, w)
+        precision = Precision.of(found, sample, estimand, clustered=True)
+        leans = weight_checks.leans_on_critic(precision, weights, left)
+        critic = fit.on_sieve if leans else None
+        return replace(
+            found,
+            support=critic.support if critic else 1.0,
+            fits=critic.fits if critic and self.regressor is None else (),
+            findings=tuple(weight_checks.of_aipw(precision, weights, critic)),
+        )

@@ -14,6 +14,7 @@ from rlinfer.arrays import Floats
 from rlinfer.design import Basis, Cells, Input, States, Transitions
 from rlinfer.design.basis.span import Span
 from rlinfer.errors import RLInferError, counted, shown
+from rlinfer.estimators.calibration import refuse_impossible, refuse_misreading, refuse_too_small
 from rlinfer.extras import require
 from rlinfer.learners.regressions import regressor_inputs, seeded_clone
 from rlinfer.policies import Policy, Reader
@@ -22,13 +23,28 @@ _LEAST_ESTIMATE = 1e-3
 
 
 @dataclass(frozen=True)
-class Propensity:
-    """`of` gives one probability for each transition, from `columns` and a policy's `inputs`."""
+class Chances:
+    """For each transition, the probability of the action `taken`, and `of_all` if it is known."""
 
-    of: Callable[[Transitions], Floats]
+    taken: Floats
+    of_all: Floats | None = None
+    is_estimated: bool = False
+
+    @classmethod
+    def among(cls, shares: Floats, rows: Transitions, is_estimated: bool = False) -> "Chances":
+        taken = shares[np.arange(len(rows)), rows.action]
+        return cls(
+            np.maximum(taken, _LEAST_ESTIMATE) if is_estimated else taken, shares, is_estimated
+        )
+
+
+@dataclass(frozen=True)
+class Propensity:
+    """`of` gives the transitions' probabilities, from `columns` and a policy's `inputs`."""
+
+    of: Callable[[Transitions], Chances]
     inputs: tuple[Input, ...] = ()
     columns: tuple[Hashable, ...] = ()
-    is_estimated: bool = False
 
 
 def read_propensity(written: Any, reader: Reader) -> Propensity | None:
@@ -37,11 +53,11 @@ def read_propensity(written: Any, reader: Reader) -> Propensity | None:
         return None
     if isinstance(written, str):
         column = reader.names.find(written, "`propensity`")
-        return Propensity(partial(_logged, Input(column)), columns=(column,))
+        return Propensity(partial(_of_column, Input(column)), columns=(column,))
     if isinstance(written, Mapping):
         return _by_action(written, reader)
     if hasattr(written, "predict_proba"):
-        return Propensity(partial(_classified, written), is_estimated=True)
+        return Propensity(partial(_classified, written))
     if np.isscalar(written) or hasattr(written, "__len__"):
         raise RLInferError(
             f"`propensity` cannot be {shown(written)}. Name a column of the probability of the "
@@ -51,43 +67,28 @@ def read_propensity(written: Any, reader: Reader) -> Propensity | None:
     return Propensity(partial(_of_policy, policy), policy.named_inputs)
 
 
-def checked(propensity: Propensity, rows: Transitions) -> Floats:
+def checked(propensity: Propensity, rows: Transitions) -> Chances:
     """Return the probabilities, refusing impossible ones and any that the actions contradict."""
-    values, actions = propensity.of(rows), rows.states.space.actions
-    for bad, problem in (
-        (np.isnan(values), "missing"),
-        ((values <= 0) | (values > 1), "not in (0, 1]"),
-    ):
-        if bad.any():
-            first = int(bad.argmax())
-            raise RLInferError(
-                f"The propensity is {problem} in {counted(int(bad.sum()), 'transition')} (first: "
-                f"{shown(values[first])}, for subject {shown(rows.ids[rows.subject[first]])}). "
-                "Every action that was taken needs a probability above 0 and at most 1."
-            )
-    # If they are right, 1/b for one action (and 0 for the others) has a mean of at most 1.
-    for action, label in enumerate(actions.labels) if not propensity.is_estimated else ():
-        inverse = (rows.action == action) / values
-        if inverse.mean() > 1.02 + 5 * inverse.std() / np.sqrt(len(rows)):
-            raise RLInferError(
-                f"The propensities contradict the data: the action {shown(label)} was taken about "
-                f"{inverse.mean():.2f} times as often as they allow. A column must hold the "
-                "probability of the action that was taken; for that of one action, write "
-                "{action: column}."
-            )
-    return values
+    chances = propensity.of(rows)
+    if len(propensity.columns) == 1:
+        key = Input(propensity.columns[0])
+        refuse_misreading(chances.taken, key.name, _logged(key, rows), rows)
+    refuse_impossible(chances.taken, rows)
+    if not chances.is_estimated:
+        refuse_too_small(chances.taken, rows)
+    return chances
 
 
-def estimated(basis: Basis | Cells, rows: Transitions) -> Floats:
+def estimated(basis: Basis | Cells, rows: Transitions) -> Chances:
     """Fit the behaviour: its shares in each cell, or a multinomial logit on the sieve."""
     from scipy.optimize import minimize
 
     actions = len(rows.states.space.actions)
     if isinstance(basis, Cells):
         cells = basis.cells(rows.states)[rows.current]
-        pairs = cells * actions + rows.action
-        shares: Floats = np.bincount(pairs)[pairs] / np.bincount(cells)[cells]
-        return shares
+        counts = np.bincount(cells * actions + rows.action, minlength=basis.size * actions)
+        shares = counts.reshape(-1, actions)[cells] / np.bincount(cells)[cells, None]
+        return Chances(shares[np.arange(len(rows)), rows.action], shares, is_estimated=True)
     features = basis.pooled.features(rows.states).take(rows.current, axis=1)
     inputs = features.T @ Span.of(features @ features.T).basis * np.sqrt(len(rows))
     available = rows.states.available()
@@ -106,8 +107,7 @@ def estimated(basis: Basis | Cells, rows: Transitions) -> Floats:
         return value / len(rows), slope / len(rows)
 
     found = minimize(loss, np.zeros(inputs.shape[1] * actions), jac=True, method="L-BFGS-B")
-    fitted: Floats = np.maximum(np.exp(log_shares(found.x)[taken]), _LEAST_ESTIMATE)
-    return fitted
+    return Chances.among(np.exp(log_shares(found.x)), rows, is_estimated=True)
 
 
 def _numbers(key: Input, states: States) -> Floats:
@@ -120,8 +120,15 @@ def _logged(key: Input, rows: Transitions) -> Floats:
     return _numbers(key, rows.states)[rows.current]
 
 
-def _of_policy(policy: Policy, rows: Transitions) -> Floats:
-    return policy.probabilities(rows.states.take(rows.current))[np.arange(len(rows)), rows.action]
+def _of_column(key: Input, rows: Transitions) -> Chances:
+    """Where only one action was available it was certain, whatever was logged."""
+    available = rows.states.available()
+    forced = available is not None and available[rows.current].sum(axis=1) == 1
+    return Chances(np.where(forced, 1.0, _logged(key, rows)))
+
+
+def _of_policy(policy: Policy, rows: Transitions) -> Chances:
+    return Chances.among(policy.probabilities(rows.here), rows)
 
 
 def _by_action(written: Mapping[Any, Any], reader: Reader) -> Propensity:
@@ -137,7 +144,7 @@ def _by_action(written: Mapping[Any, Any], reader: Reader) -> Propensity:
     if len(omitted) > 1:
         raise RLInferError(f"`propensity` leaves out {len(omitted)} actions. At most one may be.")
 
-    def of(rows: Transitions) -> Floats:
+    def of(rows: Transitions) -> Chances:
         shares = np.zeros((len(rows), len(reader.actions)))
         for action, source in sources.items():
             shares[:, action] = _logged(source, rows) if isinstance(source, Input) else source
@@ -153,22 +160,22 @@ def _by_action(written: Mapping[Any, Any], reader: Reader) -> Propensity:
                 f"{shares[wrong.argmax()].tolist()}). Correct them."
             )
         shares = np.where(forced[:, None], allowed, shares * allowed)
-        taken: Floats = shares[np.arange(len(rows)), rows.action] / shares.sum(axis=1)
-        return taken
+        return Chances.among(shares / shares.sum(axis=1, keepdims=True), rows)
 
     return Propensity(of, columns=tuple(s.column for s in sources.values() if isinstance(s, Input)))
 
 
-def _classified(classifier: Any, rows: Transitions) -> Floats:
+def _classified(classifier: Any, rows: Transitions) -> Chances:
     """Fit a classifier, and predict each row from folds that do not hold it."""
     selection = require("sklearn.model_selection", "ml", "A classifier of the behavior")
     inputs = regressor_inputs(rows.states)[rows.current]
-    shares = selection.cross_val_predict(
+    shares = np.zeros((len(rows), len(rows.states.space.actions)))
+    shares[:, np.unique(rows.action)] = selection.cross_val_predict(
         seeded_clone(classifier, 0),
         inputs,
         rows.action,
         cv=selection.KFold(5),
         method="predict_proba",
     )
-    fitted: Floats = np.maximum(shares[np.arange(len(rows)), rows.action], _LEAST_ESTIMATE)
-    return fitted
+    # A tree's probability of exactly 0 is a guess, and does not make the action impossible.
+    return Chances.among(np.maximum(shares, _LEAST_ESTIMATE), rows, is_estimated=True)

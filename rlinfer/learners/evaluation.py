@@ -29,12 +29,9 @@ class RegressedQ:
         values: Floats = (self.policy.probabilities(states) * self._q(states)).sum(axis=1)
         return values
 
-    def residuals(self, chunk: Transitions) -> Floats:
-        ahead = chunk.discount * self.values(chunk.states)[chunk.following]
-        residuals: Floats = (
-            chunk.reward + ahead - self._q(chunk.states)[chunk.current, chunk.action]
-        )
-        return residuals
+    def taken(self, chunk: Transitions) -> Floats:
+        """Return Q(X, A) for each transition."""
+        return self._q(chunk.states)[chunk.current, chunk.action]
 
     def _q(self, states: States) -> Floats:
         q_values = states.remembered(self.q_function, lambda: self.q_function(states))

@@ -1,0 +1,160 @@
+"""How DRL, IPW and AIPW judge their own weights. The sieve's limits do not suit them."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from rlinfer.arrays import Floats
+from rlinfer.design import Sample
+from rlinfer.estimators.covariance import ROUNDING
+from rlinfer.estimators.episodes import Importance
+from rlinfer.estimators.estimand import Estimand
+from rlinfer.estimators.estimate import Estimate
+from rlinfer.estimators.sandwich import HC2, Clustered, Joint
+from rlinfer.finding import Finding
+
+# The weights have died if this share of the future rests on fewer than this many episodes.
+_DEAD = ((0.3, 2), (0.55, 5))
+# Products of ratios are skewed even in a healthy study, whose intervals cover down to these.
+_LEAST_EPISODES, _LEAST_EPISODE_DF, _LEAST_SUBJECTS = 4, 5, 10
+# DRL sums over rows, as the sieve does, and has its limits.
+_LEAST_ROWS, _LEAST_ROW_DF, _MOST_EXTRAPOLATION = 30, 10, 2.0
+_FULL_SUPPORT, _LEAST_SUPPORT = 0.995, 0.9
+# Past this share of the future, or of the variance, AIPW is only as good as its critic.
+_CRITICS_SHARE = 0.3
+_SIEVE = 'Use method="sieve", which needs no product of ratios.'
+_MORE_DATA = "There is no remedy but more data, or a policy nearer to what was done."
+
+
+@dataclass(frozen=True)
+class Precision:
+    """An estimate's error, and the sums of its weights: Σ|w|, Σw² and Σ|w|(1 − g)."""
+
+    estimand: Estimand
+    sample: Sample
+    value: float
+    std_error: float
+    df: float
+    sums: Floats
+
+    @classmethod
+    def of(
+        cls, estimate: Estimate, sample: Sample, estimand: Estimand, clustered: bool
+    ) -> "Precision":
+        sandwich = Clustered() if clustered else HC2()
+        joint = Joint.of([estimate], sample, sandwich, [estimand.reference])
+        std_error = float(np.sqrt(joint.covariance.matrix[0, 0]))
+        df = joint.covariance.degrees_of_freedom(np.ones(1))
+        return cls(estimand, sample, estimate.value, std_error, df, joint.weights[:, 0])
+
+    @property
+    def effective_rows(self) -> float:
+        return float(self.sums[0] ** 2 / max(self.sums[1], 1e-300))
+
+    def found(self, cause: str, statistic: float, remedy: str = "", **facts: float) -> Finding:
+        return Finding(cause, self.estimand.name, statistic, remedy, facts)
+
+    def oddities(self, remedy: str) -> Iterator[Finding]:
+        """Find an interval of no length, or a value that the rewards do not allow."""
+        low, high = self.estimand.horizon.allowed(self.sample.census)
+        size, excess = max(abs(low), abs(high)), max(low - self.value, self.value - high)
+        if self.std_error <= ROUNDING * size:
+            yield Finding("no variation", self.estimand.name)
+        elif not excess <= min(self.std_error / 2, (high - low) / 10) + 1e-9 * size:
+            yield self.found("weighted out of range", self.value, remedy, low=low, high=high)
+
+
+def have_died(weights: Importance) -> bool:
+    return any(weights.unreached(least) > share for share, least in _DEAD)
+
+
+def of_ipw(
+    precision: Precision, weights: Importance, normalized: str | None, augmented: str
+) -> Iterator[Finding]:
+    """`normalized` and `augmented` are the arguments for those forms, if it is not one already."""
+    rows, error, masses = weights.episodes.rows, precision.std_error, weights.masses
+    if have_died(weights):
+        yield _died(precision, weights, "dead weights")
+        return
+    horizon = 1 / (1 - rows.discount.mean())
+    # What the weights fail to reach is counted as 0, and is worth about this much for each unit.
+    worth = max(abs(rows.reward.mean()) * horizon, abs(weights.normalized @ rows.reward))
+    unreached = weights.unreached(1)
+    if unreached * worth > error * (1 if normalized else 1 / 2) and unreached > 1 - _FULL_SUPPORT:
+        yield _died(precision, weights, "dead weights")
+        return
+    lost = weights.truncation * np.abs(rows.reward).mean() * horizon
+    cut = precision.found("truncation", weights.truncation, augmented, lost=lost)
+    yield (cut := replace(cut, failed=bool(lost > error / 2)))
+    if cut.failed:
+        return
+    # Normalizing helps only where it would not itself be cut short.
+    helps = normalized and unreached < 1 - _FULL_SUPPORT
+    remedy = f"Use {normalized}." if helps else _SIEVE
+    deficit = 1 - masses.mean()
+    is_short = deficit > 2 * masses.std() / np.sqrt(len(masses)) and deficit * worth > 1.5 * error
+    if normalized and is_short:
+        yield precision.found("short weights", masses.mean(), remedy)
+    else:
+        yield from list(_few_episodes(precision, weights)) or precision.oddities(remedy)
+
+
+def leans_on_critic(precision: Precision, weights: Importance, left: Floats) -> bool:
+    """`left` is the influence that the rows have through the critic."""
+    carried = left @ left > _CRITICS_SHARE * precision.std_error**2
+    return bool(carried or weights.truncation > _CRITICS_SHARE or have_died(weights))
+
+
+def of_aipw(
+    precision: Precision, weights: Importance, critic: Estimate | None
+) -> Iterator[Finding]:
+    """`critic` is the sieve's own estimate, if AIPW leans on it."""
+    if have_died(weights):
+        yield _died(precision, weights, "dead augmented weights")
+        return
+    if critic is not None:
+        index = Precision.of(critic, precision.sample, precision.estimand, False).sums[2]
+        if index > _MOST_EXTRAPOLATION or critic.support < _FULL_SUPPORT:
+            yield precision.found("critic beyond the data", index, support=critic.support)
+            return
+        yield replace(precision.found("critic", weights.truncation), failed=False)
+    yield from list(_few_episodes(precision, weights)) or precision.oddities(_SIEVE)
+
+
+def unsupported(name: str, support: float) -> Finding | None:
+    if support >= _LEAST_SUPPORT:
+        return None
+    return Finding("no support", name, max(support, 0), facts={"least": _LEAST_SUPPORT})
+
+
+def of_drl(precision: Precision, support: float, own: bool) -> Iterator[Finding]:
+    """`own` is whether the reference is already the data's own states."""
+    if support < _FULL_SUPPORT:
+        yield precision.found("support", support)
+    remedy = _MORE_DATA
+    if not own:
+        remedy = (
+            'Use reference="pooled", which starts from the states that have data. For this '
+            "reference there is no remedy but more data near it."
+        )
+    size, index = precision.effective_rows, precision.sums[2]
+    if index > _MOST_EXTRAPOLATION:
+        yield precision.found("wild ratio", index, remedy)
+    elif size < _LEAST_ROWS or precision.df < _LEAST_ROW_DF:
+        yield precision.found("few weighted rows", size, remedy, df=precision.df)
+    else:
+        yield from precision.oddities(remedy)
+
+
+def _died(precision: Precision, weights: Importance, cause: str) -> Finding:
+    return precision.found(cause, weights.unreached(_DEAD[-1][1]), _SIEVE)
+
+
+def _few_episodes(precision: Precision, weights: Importance) -> Iterator[Finding]:
+    size, subjects = weights.effective_size, precision.sample.census.subjects
+    if size < _LEAST_EPISODES or precision.df < _LEAST_EPISODE_DF or subjects < _LEAST_SUBJECTS:
+        remedy = _SIEVE
+        if subjects < 2 * _LEAST_SUBJECTS:
+            remedy = 'Use method="sieve" with reference="pooled", which counts every transition.'
+        yield precision.found("few episodes", size, remedy, df=precision.df)
