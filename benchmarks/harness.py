@@ -43,6 +43,14 @@ def _study(arguments, env, policy, replications, show=MEASURES, **options):
         n_jobs=arguments.jobs,
         **{"checks": False, **options},
     )
-    table = found.table[["estimand", "method", "n", "horizon", "truth", *show]]
+    keys = ["estimand", "method", "n", "horizon"]
+    alarms = found.replications.groupby(keys).alarms.agg(_tally)
+    table = found.table.join(alarms, on=keys)[[*keys, "truth", *show]]
     table.insert(0, "process", env.name)
     return table
+
+
+def _tally(alarms):
+    """Count the replications in which each check failed."""
+    counts = alarms[alarms != ""].str.split(", ").explode().value_counts()
+    return ", ".join(f"{check} {count}" for check, count in counts.items())

@@ -3,7 +3,7 @@
 All use the features (1, x1, x2) for each of two actions. A policy gives a row's probabilities.
 """
 
-from collections import namedtuple
+from collections import defaultdict, namedtuple
 from itertools import pairwise
 
 import numpy as np
@@ -46,8 +46,8 @@ def folds(steps, count, seed):
 class Critic:
     def __init__(self, steps, policy, gamma):
         self.policy, self.gamma = policy, gamma
-        matrix = sum(np.outer(xi(s), xi(s) - gamma * self.loading(s.after)) for s in steps)
-        self.beta = np.linalg.solve(matrix, sum(xi(s) * s.reward for s in steps))
+        self.matrix = sum(np.outer(xi(s), self.difference(s)) for s in steps)
+        self.beta = np.linalg.solve(self.matrix, sum(xi(s) * s.reward for s in steps))
 
     def loading(self, row):
         return np.kron(self.policy(row), phi(row))
@@ -55,43 +55,60 @@ class Critic:
     def value(self, row):
         return self.loading(row) @ self.beta
 
+    def difference(self, step):
+        return xi(step) - self.gamma * self.loading(step.after)
+
     def residual(self, step):
-        return step.reward + self.gamma * self.value(step.after) - xi(step) @ self.beta
+        return step.reward - self.difference(step) @ self.beta
+
+    def influence(self, u, step):
+        """What one of its own steps adds to uᵀβ."""
+        return u @ np.linalg.solve(self.matrix, xi(step)) * self.residual(step)
 
 
 def drl(data, policy, gamma, count, seed=0):
     """Return the value and its variance, from the first states and with logged propensities."""
     steps, starts = steps_of(data), first_rows(data)
-    corrections, values = [], np.zeros(len(starts))
+    total, values, influences = 0.0, np.zeros(len(starts)), defaultdict(float)
 
     def ratio(step):
         return policy(step.row)[step.action] / step.row["propensity"]
 
     for held, training in folds(steps, count, seed):
-        critic = Critic(training, policy, gamma)
+        critic, share = Critic(training, policy, gamma), len(held) / len(steps)
         matrix = sum(
             ratio(s) * np.outer(phi(s.row), phi(s.row) - gamma * phi(s.after)) for s in training
         )
         occupancy = np.linalg.solve(matrix.T, np.mean([phi(row) for row in starts], axis=0))
-        scale = len(training) / len(steps)
-        corrections += [
-            scale * (phi(s.row) @ occupancy) * ratio(s) * critic.residual(s) for s in held
-        ]
-        values += len(held) / len(steps) * np.array([critic.value(row) for row in starts])
-    variance = np.sum(np.square(corrections)) + values.var(ddof=1) / len(starts)
-    return values.mean() + sum(corrections), variance
+        met = [0.0] + [phi(s.row) @ occupancy for s in training]
+        left = share * np.mean([critic.loading(row) for row in starts], axis=0)
+        for s in held:
+            weight = (1 - share) * np.clip(phi(s.row) @ occupancy, min(met), max(met)) * ratio(s)
+            total += weight * critic.residual(s)
+            influences[s.id, s.row["t"]] += weight * critic.residual(s)
+            left -= weight * critic.difference(s)
+        for s in training:
+            influences[s.id, s.row["t"]] += critic.influence(left, s)
+        values += share * np.array([critic.value(row) for row in starts])
+    variance = np.sum(np.square(list(influences.values()))) + values.var(ddof=1) / len(starts)
+    return values.mean() + total, variance
 
 
 def importance_weighting(data, policy, gamma, count=None, seed=0):
     """Return each subject's term of IPW, or of AIPW if there is a `count` of folds."""
-    steps, terms = steps_of(data), {}
-    for held, training in folds(steps, count, seed) if count else [(steps, None)]:
-        critic = training and Critic(training, policy, gamma)
+    steps, terms = steps_of(data), defaultdict(float)
+    for held, training in folds(steps, count, seed) if count else [(steps, [])]:
+        critic, left = training and Critic(training, policy, gamma), np.zeros(6)
         for step in held:
-            if step.id not in terms:
-                terms[step.id], weight = critic.value(step.row) if critic else 0.0, 1 / gamma
+            if step.row["t"] == 0:
+                weight = 1 / gamma
+                terms[step.id] += critic.value(step.row) if critic else 0.0
+                left += critic.loading(step.row) if critic else 0.0
             weight *= gamma * policy(step.row)[step.action] / step.row["propensity"]
             terms[step.id] += weight * (critic.residual(step) if critic else step.reward)
+            left -= weight * critic.difference(step) if critic else 0.0
+        for step in training:
+            terms[step.id] += critic.influence(left, step)
     return np.array(list(terms.values()))
 
 

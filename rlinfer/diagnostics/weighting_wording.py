@@ -4,6 +4,7 @@ _IMPOSSIBLE = (
     "If the action was impossible there, say so with `available`. Otherwise there is no remedy but "
     "a policy that keeps to what was done."
 )
+_BEYOND = "If the policy also leaves the states that have data, no method is a remedy."
 
 WEIGHTING: dict[str, tuple[str, ...]] = {
     "unchecked": (
@@ -49,13 +50,13 @@ WEIGHTING: dict[str, tuple[str, ...]] = {
     "dead weights": (
         "weights",
         "The importance weights die out: hardly any trajectory keeps to {policies} for long, so "
-        "IPW misses its later rewards and the interval does not show it. {remedy}",
+        "IPW misses its later rewards and the interval does not show it. {remedy} " + _BEYOND,
         " ({statistic:.0%} of its future rests on under 5 episodes)",
     ),
     "dead augmented weights": (
         "weights",
         "The importance weights die out: hardly any trajectory keeps to {policies} for long, so "
-        "they add noise to AIPW's Q-function and cannot correct it. {remedy}",
+        "they add noise to AIPW's Q-function and cannot correct it. {remedy} " + _BEYOND,
         " ({statistic:.0%} of its future rests on under 5 episodes)",
     ),
     "short weights": (

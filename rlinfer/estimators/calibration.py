@@ -1,6 +1,6 @@
 """Refusing propensities that are impossible, or that the actions contradict."""
 
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 
 import numpy as np
 
@@ -13,7 +13,7 @@ _MISCALIBRATED = 4.0
 _EDGES = np.array([0.15, 0.3, 0.5, 0.7, 0.85])
 
 
-def refuse_misreading(values: Floats, name: str, column: Floats, rows: Transitions) -> None:
+def refuse_misreading(values: Floats, name: Hashable, column: Floats, rows: Transitions) -> None:
     """With two actions, refuse `values` if their `column` fits far better when read otherwise."""
     labels, available = rows.states.space.actions.labels, rows.states.available()
     free = np.isfinite(column) & (available is None or available[rows.current].all(axis=1))
@@ -28,8 +28,8 @@ def refuse_misreading(values: Floats, name: str, column: Floats, rows: Transitio
             yield np.where(is_taken, column, 1 - column), f"the action {shown(label)}", written
 
     error = _miscalibration(values[free], second)
-    least, meaning, written = min((_miscalibration(b, second), *words) for b, *words in readings())
-    if error > _MISCALIBRATED and least < min(error / 2, 1e6):
+    least, meaning, written = min((_miscalibration(b, second), x, y) for b, x, y in readings())
+    if error > _MISCALIBRATED and least < error / 2:
         raise RLInferError(
             f"The propensities contradict the data: `{name}` behaves like the probability of "
             f"{meaning}, and was not given as that. Write propensity={written}."

@@ -81,11 +81,11 @@ class CrossFit:
             weight[~held] += own[1]
         return influence, weight
 
-    def completed(self, w: Floats, here: Floats) -> Floats:
-        """Add the sieve's weights for what `w` leaves of a critic's error in Σ here·V + Σ w·e."""
+    def completion(self, w: Floats, here: Floats) -> Floats:
+        """Return the sieve's weights for what Σ here·V(X) + Σ w·e leaves of a critic's error."""
         sieve = SieveCritic.of(self.on_sieve)
         u = sieve.imbalance(self.rows, here, w, self._onward(w))
-        return w + sieve.error_of(u, self.rows)[1]
+        return sieve.error_of(u, self.rows)[1]
 
     @cached_property
     def _unseen(self) -> Unseen:

@@ -49,7 +49,12 @@ class DensityRatio:
     def weights(self) -> Floats:
         w = self._first_step / len(self.rows)
         for held, fitted in self._fits:
-            w[held] += by_chunk(self._weighted.take(held), fitted.weights)[:, 0] * np.mean(~held)
+            everywhere = by_chunk(self._weighted, fitted.weights)[:, 0] * np.mean(~held)
+            factor = np.maximum(self._weighted.weight, 1e-300)
+            # The smooth function is held within its range on the rows that it was fitted to.
+            smooth, fitted_to = everywhere / factor, ~held & (self._weighted.weight > 0)
+            limits = smooth[fitted_to].min(initial=0), smooth[fitted_to].max(initial=0)
+            w[held] += (smooth.clip(*limits) * self._weighted.weight)[held]
         return w
 
     def support(self) -> float:
@@ -67,12 +72,13 @@ class DensityRatio:
 
     def correction(self, e: Floats) -> Callable[[States], Floats]:
         """Return what Σ w·e would be if a state were the whole reference, less what it is."""
-        parts = []
+        parts, mean = [], 0.0
         for held, fitted in self._fits:
             equation, test = fitted.solution.equation, self._weighted.take(held)
             total = add_up(equation.Z(chunk).T @ own for chunk, own in pieces(test, e[held]))
             parts.append((equation.U, fitted.solution.S.solve(total) * np.mean(~held)))
-        return lambda states: sum(U(states) @ slopes for U, slopes in parts) - self.weights @ e
+            mean += float(total @ fitted.d[:, 0] * np.mean(~held))
+        return lambda states: np.asarray(sum(U(states) @ slopes for U, slopes in parts) - mean)
 
     @property
     def _is_one_step(self) -> bool:

@@ -125,6 +125,7 @@ class DRL(Weighting):
         missed = None if self.regressor is None or ratio.own else ratio.correction(e)
 
         def deviations(starts: States) -> Floats:
-            return (1 + stretch) * (fit.values(starts) - direct) + (missed(starts) if missed else 0)
+            spread: Floats = (1 + stretch) * (fit.values(starts) - direct)
+            return spread + missed(starts) if missed else spread
 
         return Estimate.of_rows(value, rows, influence, w, deviations)

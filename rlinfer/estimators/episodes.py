@@ -98,7 +98,7 @@ class Importance:
         """Each episode's weight on the whole future, the part past its end too. Its mean is 1."""
         episodes = self.episodes
         passed_on = episodes.rows.discount * ~episodes.is_last
-        return len(episodes) * np.bincount(episodes.episode, self.plain * (1 - passed_on))
+        return np.add.reduceat(len(episodes) * self.plain * (1 - passed_on), episodes.first)
 
     @property
     def effective_size(self) -> float:
@@ -109,9 +109,8 @@ class Importance:
     def truncation(self) -> float:
         """The share of the future that lies past the trajectories' ends."""
         last, g = self.episodes.last, self.episodes.rows.discount
-        return float(
-            max(np.mean((self.episodes.discount * g)[last]), self.normalized[last] @ g[last])
-        )
+        in_data = float(np.mean((self.episodes.discount * g)[last]))
+        return max(in_data, float(self.normalized[last] @ g[last]))
 
     def unreached(self, least: float) -> float:
         """Return the share of the future from the first step that under `least` episodes carry."""

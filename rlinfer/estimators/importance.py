@@ -19,7 +19,7 @@ from rlinfer.estimators.estimate import Estimate
 from rlinfer.estimators.methods import Call
 from rlinfer.estimators.overlap import Overlap
 from rlinfer.estimators.propensities import checked, estimated
-from rlinfer.estimators.weight_checks import Precision
+from rlinfer.estimators.weight_checks import Advice, Precision
 from rlinfer.estimators.weighting import Weighting
 from rlinfer.learners.regressions import check_regressor
 
@@ -70,6 +70,11 @@ class IPW(Weighting):
         name = "self-normalized " * self.normalize + type(self).__name__
         return f"{name} with {'estimated' if is_fitted else 'given'} propensities"
 
+    @property
+    def _advice(self) -> Advice:
+        normalized = None if self.normalize else self._typed("IPW", "normalize=True")
+        return Advice(normalized, self._typed("AIPW"), self._typed("DRL"))
+
     def _estimate(
         self, call: Call, sample: Sample, rows: Transitions, estimands: Sequence[Estimand]
     ) -> list[Estimate]:
@@ -87,7 +92,8 @@ class IPW(Weighting):
             return replace(
                 found,
                 support=min(found.support, 1 - lost),
-                findings=(*overlap.findings(lost), *found.findings),
+                # Wrong ratios upset every measure of the weights, so only the cause is named.
+                findings=tuple(overlap.findings(lost)) or found.findings,
                 effective_n=weights.effective_size,
             )
 
@@ -101,8 +107,7 @@ class IPW(Weighting):
         w, value, influence = self._sum(weights, rows.reward, np.zeros(len(rows)))
         found = Estimate.of_rows(value, rows, influence, w)
         precision = Precision.of(found, sample, estimand, clustered=True)
-        normalized = None if self.normalize else self._typed("IPW", "normalize=True")
-        findings = weight_checks.of_ipw(precision, weights, normalized, self._typed("AIPW"))
+        findings = weight_checks.of_ipw(precision, weights, self._advice)
         return replace(found, support=1 - weights.unreached(1), findings=tuple(findings))
 
     def _sum(
@@ -112,7 +117,7 @@ class IPW(Weighting):
         starts, w = weights.episodes.starts, weights.normalized if self.normalize else weights.plain
         influence = weights.normalized_influence(terms) if self.normalize else w * terms
         influence += starts * baseline
-        return w, w @ terms + starts @ baseline, influence - starts * influence.sum()
+        return w, float(w @ terms + starts @ baseline), influence - starts * influence.sum()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -149,10 +154,11 @@ class AIPW(IPW):
         folds = folds_of(rows, self.folds, call.seed, by_subject=True)
         fit = CrossFit(call, sample, estimand, self.regressor, folds)
         w, value, influence = self._sum(weights, fit.residuals, fit.baseline)
-        left, dead = np.zeros(len(rows)), weight_checks.have_died(weights)
+        left: Floats = np.zeros(len(rows))
+        dead = weight_checks.have_died(weights)
         if self.regressor is not None and (dead or weights.truncation > _NEGLIGIBLE_TAIL):
-            added = fit.completed(w, starts) - w
-            w, value, left = w + added, value + added @ fit.residuals, added * fit.residuals
+            added = fit.completion(w, starts)
+            w, value, left = w + added, value + float(added @ fit.residuals), added * fit.residuals
         influence += fit.imputing(w)
         if self.regressor is None and estimand.horizon.gamma > 0:
             left, added = fit.critics_error(w, starts, over_reference=False)
@@ -165,5 +171,5 @@ class AIPW(IPW):
             found,
             support=critic.support if critic else 1.0,
             fits=critic.fits if critic and self.regressor is None else (),
-            findings=tuple(weight_checks.of_aipw(precision, weights, critic)),
+            findings=tuple(weight_checks.of_aipw(precision, weights, critic, self._advice)),
         )

@@ -17,14 +17,23 @@ from rlinfer.finding import Finding
 # The weights have died if this share of the future rests on fewer than this many episodes.
 _DEAD = ((0.3, 2), (0.55, 5))
 # Products of ratios are skewed even in a healthy study, whose intervals cover down to these.
-_LEAST_EPISODES, _LEAST_EPISODE_DF, _LEAST_SUBJECTS = 4, 5, 10
+_LEAST_EPISODES, _LEAST_DF, _LEAST_SUBJECTS = 4, 5, 10
 # DRL sums over rows, as the sieve does, and has its limits.
-_LEAST_ROWS, _LEAST_ROW_DF, _MOST_EXTRAPOLATION = 30, 10, 2.0
+_LEAST_ROWS, _MOST_EXTRAPOLATION = 30, 2.0
 _FULL_SUPPORT, _LEAST_SUPPORT = 0.995, 0.9
-# Past this share of the future, or of the variance, AIPW is only as good as its critic.
-_CRITICS_SHARE = 0.3
+# Past these shares of the future, or of the variance, AIPW is only as good as its critic.
+_CRITICS_FUTURE, _CRITICS_VARIANCE = 0.1, 0.3
 _SIEVE = 'Use method="sieve", which needs no product of ratios.'
 _MORE_DATA = "There is no remedy but more data, or a policy nearer to what was done."
+
+
+@dataclass(frozen=True)
+class Advice:
+    """What to type for IPW's `normalized` form, unless it is in use, for AIPW and for DRL."""
+
+    normalized: str | None
+    augmented: str
+    double: str
 
 
 @dataclass(frozen=True)
@@ -69,23 +78,21 @@ def have_died(weights: Importance) -> bool:
     return any(weights.unreached(least) > share for share, least in _DEAD)
 
 
-def of_ipw(
-    precision: Precision, weights: Importance, normalized: str | None, augmented: str
-) -> Iterator[Finding]:
-    """`normalized` and `augmented` are the arguments for those forms, if it is not one already."""
+def of_ipw(precision: Precision, weights: Importance, advice: Advice) -> Iterator[Finding]:
+    normalized = advice.normalized
     rows, error, masses = weights.episodes.rows, precision.std_error, weights.masses
     if have_died(weights):
-        yield _died(precision, weights, "dead weights")
+        yield _died(precision, weights, advice, "dead weights")
         return
     horizon = 1 / (1 - rows.discount.mean())
     # What the weights fail to reach is counted as 0, and is worth about this much for each unit.
     worth = max(abs(rows.reward.mean()) * horizon, abs(weights.normalized @ rows.reward))
     unreached = weights.unreached(1)
     if unreached * worth > error * (1 if normalized else 1 / 2) and unreached > 1 - _FULL_SUPPORT:
-        yield _died(precision, weights, "dead weights")
+        yield _died(precision, weights, advice, "dead weights")
         return
     lost = weights.truncation * np.abs(rows.reward).mean() * horizon
-    cut = precision.found("truncation", weights.truncation, augmented, lost=lost)
+    cut = precision.found("truncation", weights.truncation, advice.augmented, lost=lost)
     yield (cut := replace(cut, failed=bool(lost > error / 2)))
     if cut.failed:
         return
@@ -97,21 +104,21 @@ def of_ipw(
     if normalized and is_short:
         yield precision.found("short weights", masses.mean(), remedy)
     else:
-        yield from list(_few_episodes(precision, weights)) or precision.oddities(remedy)
+        yield from list(_few_episodes(precision, weights, advice)) or precision.oddities(remedy)
 
 
 def leans_on_critic(precision: Precision, weights: Importance, left: Floats) -> bool:
     """`left` is the influence that the rows have through the critic."""
-    carried = left @ left > _CRITICS_SHARE * precision.std_error**2
-    return bool(carried or weights.truncation > _CRITICS_SHARE or have_died(weights))
+    carried = left @ left > _CRITICS_VARIANCE * precision.std_error**2
+    return bool(carried or weights.truncation > _CRITICS_FUTURE or have_died(weights))
 
 
 def of_aipw(
-    precision: Precision, weights: Importance, critic: Estimate | None
+    precision: Precision, weights: Importance, critic: Estimate | None, advice: Advice
 ) -> Iterator[Finding]:
     """`critic` is the sieve's own estimate, if AIPW leans on it."""
     if have_died(weights):
-        yield _died(precision, weights, "dead augmented weights")
+        yield _died(precision, weights, advice, "dead augmented weights")
         return
     if critic is not None:
         index = Precision.of(critic, precision.sample, precision.estimand, False).sums[2]
@@ -119,7 +126,7 @@ def of_aipw(
             yield precision.found("critic beyond the data", index, support=critic.support)
             return
         yield replace(precision.found("critic", weights.truncation), failed=False)
-    yield from list(_few_episodes(precision, weights)) or precision.oddities(_SIEVE)
+    yield from list(_few_episodes(precision, weights, advice)) or precision.oddities(_SIEVE)
 
 
 def unsupported(name: str, support: float) -> Finding | None:
@@ -141,20 +148,26 @@ def of_drl(precision: Precision, support: float, own: bool) -> Iterator[Finding]
     size, index = precision.effective_rows, precision.sums[2]
     if index > _MOST_EXTRAPOLATION:
         yield precision.found("wild ratio", index, remedy)
-    elif size < _LEAST_ROWS or precision.df < _LEAST_ROW_DF:
+    elif size < _LEAST_ROWS or precision.df < _LEAST_DF:
         yield precision.found("few weighted rows", size, remedy, df=precision.df)
     else:
         yield from precision.oddities(remedy)
 
 
-def _died(precision: Precision, weights: Importance, cause: str) -> Finding:
-    return precision.found(cause, weights.unreached(_DEAD[-1][1]), _SIEVE)
+def _died(precision: Precision, weights: Importance, advice: Advice, cause: str) -> Finding:
+    """Weights that are few from the very first step have not died: the data are thin."""
+    share = weights.unreached(_DEAD[-1][1])
+    return precision.found(cause, share, _SIEVE) if share < 1 else _thin(precision, weights, advice)
 
 
-def _few_episodes(precision: Precision, weights: Importance) -> Iterator[Finding]:
+def _few_episodes(precision: Precision, weights: Importance, advice: Advice) -> Iterator[Finding]:
     size, subjects = weights.effective_size, precision.sample.census.subjects
-    if size < _LEAST_EPISODES or precision.df < _LEAST_EPISODE_DF or subjects < _LEAST_SUBJECTS:
-        remedy = _SIEVE
-        if subjects < 2 * _LEAST_SUBJECTS:
-            remedy = 'Use method="sieve" with reference="pooled", which counts every transition.'
-        yield precision.found("few episodes", size, remedy, df=precision.df)
+    if size < _LEAST_EPISODES or precision.df < _LEAST_DF or subjects < _LEAST_SUBJECTS:
+        yield _thin(precision, weights, advice)
+
+
+def _thin(precision: Precision, weights: Importance, advice: Advice) -> Finding:
+    remedy = _SIEVE
+    if precision.sample.census.subjects < 2 * _LEAST_SUBJECTS:
+        remedy = f'Use {advice.double} with reference="pooled", which counts every transition.'
+    return precision.found("few episodes", weights.effective_size, remedy, df=precision.df)

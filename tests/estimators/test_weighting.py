@@ -1,9 +1,15 @@
+import re
+
 import numpy as np
+import pandas as pd
 import pytest
+from sklearn.dummy import DummyRegressor
 from sklearn.linear_model import LinearRegression, LogisticRegression
 from sklearn.tree import DecisionTreeRegressor
 
 import rlinfer as rl
+from benchmarks.weighting import EVEN, always_drifting, cart_pole, drifting, habit, survival
+from tests.naive_methods import LINEAR
 from tests.shared import FORMULA, QUADRANT, assert_same, failed_checks, quiet_fit
 
 
@@ -107,3 +113,230 @@ def test_a_dot_leaves_out_the_propensity(study):
         quiet_fit(study, "reward ~ . | action | id | t", policy=1, method=method),
         quiet_fit(study, FORMULA, policy=1, method=method),
     )
+
+
+ONE = "reward ~ s | action | id | t"
+
+
+def warned(table, formula, cause, **options):
+    """Return the one warning of a fit, which must match `cause`."""
+    with pytest.warns(rl.RLInferWarning) as caught:
+        rl.fit(table, formula, checks=False, **options)
+    text, *others = (str(item.message) for item in caught)
+    assert not others, text
+    assert re.search(cause, text), text
+    return text
+
+
+def advised(text):
+    """Read the arguments that a message says to type."""
+    found = re.findall(
+        r"""(?:method|reference|propensity)=(?:rl\.\w+\(.*?\)|".*?"|'.*?'|{.*?})""", text
+    )
+    return eval(f"dict({', '.join(found)})")
+
+
+def assert_sound(truth, table, formula, **options):
+    results = rl.fit(table, formula, checks=False, **options)
+    assert not results.notes.failed.any()
+    assert abs(results.params.item() - truth) < 3 * results.bse.item()
+    return results
+
+
+def levels(n=1_500, actions=2, seed=0):
+    """Six decisions each. The state is drawn afresh, and the reward is s + action + noise."""
+    rng = np.random.default_rng(seed)
+    table = pd.DataFrame({"id": np.arange(6 * n) // 6, "t": np.arange(6 * n) % 6})
+    table["s"] = rng.choice(3, 6 * n, p=[0.6, 0.37, 0.03])
+    return acted(table, rng.integers(actions, size=6 * n))
+
+
+def acted(table, action):
+    noise = np.random.default_rng(1).normal(size=len(table))
+    return table.assign(action=action, reward=table.s + action + noise)
+
+
+def test_the_normalized_form_is_the_sum_of_each_steps_weighted_mean():
+    env = survival()
+    table = env.simulate(300, 8, seed=0, propensity=True).assign(reward=lambda d: d.reward + 3)
+    rows = table.dropna().assign(ratio=lambda d: d.action / d.propensity)
+    ratios, rewards = (rows.pivot(index="id", columns="t", values=c) for c in ("ratio", "reward"))
+    rho, rewards = ratios.fillna(1).cumprod(axis=1).to_numpy(), rewards.fillna(0).to_numpy()
+
+    def by_hand(kept):
+        return np.average(rewards[kept], 0, rho[kept]) @ 0.5 ** np.arange(8)
+
+    method = rl.IPW(propensity="propensity", normalize=True)
+    results = quiet_fit(table, env.formula, policy=1, terminal="terminal", method=method)
+    assert results.params.item() == pytest.approx(by_hand(slice(None)))
+    jackknife = np.std([by_hand(np.arange(300) != i) for i in range(300)]) * np.sqrt(299)
+    assert results.bse.item() == pytest.approx(jackknife, rel=0.03)
+
+
+@pytest.mark.parametrize("regressor", [None, LinearRegression()])
+@pytest.mark.parametrize("reference", ["pooled", "initial"])
+def test_at_gamma_0_drl_is_the_textbook_estimator(study, regressor, reference):
+    rows = study.dropna().reset_index(drop=True)
+    rows = rows.assign(id=rows.index, t=0, terminal=True)
+    fold, terms = np.random.default_rng(0).permutation(len(rows)) % 3, np.zeros(len(rows))
+    for k in range(3):
+        treated, held = rows[(fold != k) & (rows.action == 1)], rows[fold == k]
+        q = (
+            LinearRegression()
+            .fit(treated[["x1", "x2"]], treated.reward)
+            .predict(held[["x1", "x2"]])
+        )
+        terms[fold == k] = q + held.action / held.propensity * (held.reward - q)
+    method = rl.DRL(propensity="propensity", regressor=regressor, folds=3)
+    options = {"gamma": 0, "terminal": "terminal", "reference": reference}
+    results = quiet_fit(rows, LINEAR, policy=1, method=method, **options)
+    assert results.params.item() == pytest.approx(terms.mean(), abs=1e-9)
+    if reference == "initial":
+        assert results.bse.item() == pytest.approx(pd.Series(terms).sem(), rel=1e-3)
+
+
+def test_a_cell_that_a_fold_never_met_does_not_bias_drl():
+    table = levels(300).assign(s=lambda d: np.random.default_rng(2).integers(400, size=len(d)))
+    table = table.assign(s=table.s.astype(str), reward=100.0 + table.action)
+    method = rl.DRL(propensity=EVEN)
+    results = quiet_fit(table, ONE, policy=1, gamma=0, reference="pooled", method=method)
+    assert results.params.item() == pytest.approx(101, abs=0.05)
+
+
+def test_drl_counts_the_spread_of_first_states_that_its_critic_missed(scenario_b):
+    table = scenario_b.simulate(100, 40, seed=0)
+    method = rl.DRL(regressor=DummyRegressor(), propensity=scenario_b.behavior, folds=2)
+    initial, fixed = (
+        quiet_fit(table, FORMULA, policy=1, method=method, reference=reference).bse.item()
+        for reference in ("initial", table[table.t == 0])
+    )
+    values = quiet_fit(table, FORMULA, policy=1).predict(table[table.t == 0]).estimate
+    assert np.sqrt(initial**2 - fixed**2) == pytest.approx(values.sem(), rel=0.3)
+
+
+@pytest.mark.parametrize("regressor", [None, DummyRegressor()])
+@pytest.mark.parametrize("normalize", [False, True])
+def test_aipw_carries_its_critics_error_past_the_trajectories(regressor, normalize):
+    table, options = drifting().simulate(600, 4, seed=0), {"policy": 1, "gamma": 0.99}
+    method = rl.AIPW(propensity=EVEN, regressor=regressor, normalize=normalize, folds=3)
+    results = assert_sound(always_drifting(0.99), table, ONE, method=method, **options)
+    assert results.bse.item() == pytest.approx(
+        quiet_fit(table, ONE, **options).bse.item(), rel=0.15
+    )
+
+
+@pytest.mark.parametrize("kind", [rl.DRL, rl.AIPW])
+@pytest.mark.parametrize("regressor", [None, LinearRegression()])
+def test_censored_rows_in_value_and_variance(kind, regressor):
+    """Most next states are unseen, and they decide the value, so the imputation is its error."""
+    rng = np.random.default_rng(0)
+    first = pd.DataFrame({"id": range(6_000), "t": 0, "s": 0})
+    second = first[:600].assign(t=1, s=rng.integers(1, 3, 600))
+    table = pd.concat([first, second]).assign(action=rng.integers(2, size=6_600))
+    table = table.assign(reward=10.0 * (table.s - 1).clip(0), terminal=table.s > 0)
+    method = kind(propensity=EVEN, regressor=regressor)
+    options = {"policy": 1, "gamma": 0.8, "terminal": "terminal"}
+    results = quiet_fit(table, ONE, method=method, **options)
+    seen = second.s[table.action[:600].to_numpy() == 1]
+    assert results.params.item() == pytest.approx(8 * (seen - 1).mean(), abs=0.1)
+    assert results.bse.item() == pytest.approx(8 * seen.sem(), rel=0.15)
+
+
+@pytest.mark.parametrize("kind", [rl.DRL, rl.IPW, rl.AIPW])
+@pytest.mark.parametrize("chances", [(0.6, 0.6, 0.6), (0.3, 0.7, 0.5), (0.55, 0.5, 0.9)])
+def test_a_column_with_the_chance_of_treatment_is_caught(kind, chances):
+    table = levels().assign(p=lambda d: np.array(chances)[d.s])
+    table = acted(table, 1 * (np.random.default_rng(2).random(len(table)) < table.p))
+    table["taken"] = table.p.where(table.action == 1, 1 - table.p)
+    for wrong in ("p", {0: "p"}, {1: "taken"}):
+        with pytest.raises(rl.RLInferError, match="contradict") as refusal:
+            rl.fit(table, ONE, policy=0, method=kind(propensity=wrong))
+        method = kind(**advised(str(refusal.value)))
+        assert_sound(0.43 / 0.8, table, ONE, policy=0, gamma=0.2, method=method)
+
+
+@pytest.mark.parametrize("kind", [rl.DRL, rl.IPW, rl.AIPW])
+def test_propensities_that_are_wrong_in_some_states(kind):
+    table = levels().assign(s=lambda d: d.s.clip(upper=1))
+    table = acted(table, 1 * (np.random.default_rng(2).random(len(table)) < 0.62 - 0.3 * table.s))
+    options = {"policy": 1, "gamma": 0.2}
+    warned(table, ONE, "leave `propensity` out", method=kind(propensity=EVEN), **options)
+    assert_sound(1.4 / 0.8, table, ONE, method=kind(), **options)
+
+
+@pytest.mark.parametrize("kind", [rl.DRL, rl.IPW, rl.AIPW])
+@pytest.mark.parametrize("given", [{1: "p"}, "taken", EVEN])
+def test_an_action_that_is_never_taken_does_not_pass(kind, given):
+    def barred(level):
+        table = levels().assign(p=lambda d: 0.5 * (d.s != level))
+        return acted(table, table.action * (table.p > 0)).assign(taken=1 - table.p, can=table.p > 0)
+
+    options = {"policy": 1, "gamma": 0.2, "method": kind(propensity=given)}
+    with pytest.raises(rl.RLInferError, match=r"never taken|contradict"):
+        rl.fit(barred(1), ONE, **options)
+    warned(barred(2), ONE, "propensity of 0 or was never taken.*`available`", **options)
+    assert_sound(1.4 / 0.8, barred(2), ONE, available="can", **options)
+
+
+def test_an_action_that_is_never_taken_on_one_side_of_a_slanted_line(study):
+    table = study.assign(action=study.action * (study.x1 + study.x2 > -0.3))
+    with pytest.warns(rl.RLInferWarning) as caught:
+        rl.fit(table, FORMULA, policy=[1, "behavior"], method="ipw", checks=False)
+    assert re.search("never.*no remedy", " ".join(str(item.message) for item in caught))
+
+
+@pytest.mark.parametrize(
+    ("method", "n", "horizon", "gamma", "shift", "cause"),
+    [
+        (rl.IPW(propensity=EVEN), 800, 3, 0.8, 2, "IPW stops"),
+        (rl.IPW(propensity=EVEN), 100, 60, 0.95, 2, "weights die out"),
+        (rl.IPW(propensity=EVEN, normalize=True), 100, 60, 0.95, 0, "weights die out"),
+        (rl.AIPW(propensity=EVEN), 100, 60, 0.95, 0, "weights die out"),
+    ],
+)
+def test_the_advice_on_trajectories_mends_them(method, n, horizon, gamma, shift, cause):
+    table = drifting().simulate(n, horizon, seed=0).assign(reward=lambda d: d.reward + shift)
+    text = warned(table, ONE, cause, policy=1, gamma=gamma, method=method)
+    truth = always_drifting(gamma) + shift / (1 - gamma)
+    assert_sound(truth, table, ONE, policy=1, gamma=gamma, **advised(text))
+
+
+@pytest.mark.parametrize(("treated", "cause"), [(0.42, "fall short"), (0.54, "Range")])
+def test_uneven_weights_on_large_rewards_are_normalized(treated, cause):
+    table = levels(400).query("t < 2")
+    table = acted(table, 1 * (table.id < 400 * treated) * (table.t == 0) + (table.t == 1))
+    table = table.assign(reward=table.reward + 1_000)
+    text = warned(table, ONE, cause, policy=1, gamma=0, method=rl.IPW(propensity=EVEN))
+    assert_sound(1_001.43, table, ONE, policy=1, gamma=0, **advised(text))
+
+
+def test_ipw_reports_its_own_support_on_cart_pole():
+    env = cart_pole()
+    table, method = env.simulate(100, 200, seed=0), rl.IPW(propensity=EVEN)
+    options = {"policy": "x3 + 0.3 * x4 > 0", "gamma": 0.99, "terminal": "terminal"}
+    warned(table, env.formula, "weights die out.*remedy", method=method, **options)
+    assert quiet_fit(table, env.formula, method=method, **options).diagnostics.support.item() < 0.2
+
+
+@pytest.mark.parametrize("kind", [rl.DRL, rl.IPW, rl.AIPW])
+def test_nine_subjects_are_sent_to_the_pooled_states(kind):
+    table = habit().simulate(9, 60, seed=0)
+    options = {"policy": 1, "gamma": 0, "method": kind(propensity=EVEN)}
+    text = warned(table, habit().formula, "few", **options)
+    truth = np.mean(0.5 * table.before + 20 * np.exp(-table.day / 20) + 6)
+    assert_sound(truth, table, habit().formula, **options | advised(text))
+
+
+def test_what_has_no_remedy_says_so():
+    table = drifting().simulate(4, 10, seed=0)
+    options = {"policy": 1, "gamma": 0, "reference": "pooled", "method": rl.DRL(propensity=EVEN)}
+    warned(table, ONE, "Thin data.*no remedy", **options)
+    table = levels().query("t < 3").assign(s=lambda d: d.s.mask((d.t == 2) & (d.s == 1), 3))
+    warned(table, ONE, "past the trajectories.*no remedy", policy=1, gamma=0.9, method="aipw")
+
+
+def test_drl_far_from_the_data_is_sent_to_the_pooled_states():
+    table, options = drifting().simulate(100, 20, seed=0), {"policy": 1, "method": "drl"}
+    text = warned(table, ONE, "both signs", reference={"s": 5.0}, **options)
+    truth = always_drifting(0.5) + 0.2 * table.s.mean() / 0.75
+    assert_sound(truth, table, ONE, **options, **advised(text))

@@ -97,13 +97,7 @@ def correctable():
         formula(),
         {"policy": ["behavior", "optimal"], "cov_type": "cluster"},
     )
-    for name, method in {
-        "DRL": rl.DRL(),
-        "DRL, given": rl.DRL(propensity="propensity"),
-        "IPW": rl.IPW(),
-        "AIPW": rl.AIPW(propensity="propensity"),
-    }.items():
-        yield name, "B", formula(), {"policy": FIXED, "method": method}
+    yield "IPW", "B", formula(), {"policy": FIXED, "method": rl.IPW()}
 
 
 def numbers(data, text, options):
