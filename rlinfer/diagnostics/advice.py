@@ -12,6 +12,7 @@ from rlinfer.design.formula.expression import Expression
 from rlinfer.design.formula.names import quoted
 from rlinfer.design.table.account import without
 from rlinfer.design.table.states import Variable
+from rlinfer.diagnostics.clocks import is_clock
 from rlinfer.diagnostics.heterogeneity import LEFT_OUT, NOT_THE_SIEVE
 from rlinfer.diagnostics.markov import ACTION, REWARD
 from rlinfer.estimators.reference import Reference
@@ -199,11 +200,15 @@ class Adviser:
         rows = self.design.sample.gather()
         for item in self._variables:
             values = rows.states.values(item)
-            only_rises = (values[rows.following] >= values[rows.current]).all()
             recur = (values % 1 == 0).all() and len(np.unique(values)) * _ROWS_FOR_A_CODE <= len(
                 rows
             )
-            if item.levels is None and item.expression.is_column and recur and not only_rises:
+            if (
+                item.levels is None
+                and item.expression.is_column
+                and recur
+                and not is_clock(rows, item)
+            ):
                 yield f"if `{item.name}` holds codes, write C({item.expression.written})"
 
     def _unused_lag(self, expression: Expression) -> str:

@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from rlinfer.design import Sample
+from rlinfer.design import Sample, Transitions
 from rlinfer.design.table.states import States, Variable
 from rlinfer.estimators.reference import Reference
 from rlinfer.finding import Finding
@@ -39,3 +39,10 @@ def _weight_beyond(
 ) -> float:
     steps = np.maximum(last - sign * states.values(variable), 0) / pace
     return float(np.sum(gamma ** (steps + 1)))
+
+
+def is_clock(rows: Transitions, variable: Variable) -> bool:
+    """Whether a variable that takes many values never falls, and rises often."""
+    values = rows.states.values(variable)
+    change = values[rows.following] - values[rows.current]
+    return variable.levels is None and bool((change >= 0).all() and np.mean(change > 0) > 0.05)

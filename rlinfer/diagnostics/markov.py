@@ -8,6 +8,7 @@ import numpy as np
 from rlinfer.arrays import Bools, Floats
 from rlinfer.design import States, StateSpace, Transitions
 from rlinfer.design.table.states import Variable
+from rlinfer.diagnostics.clocks import is_clock
 from rlinfer.diagnostics.scores import Candidates, Scores
 from rlinfer.estimators.estimand import Estimand
 
@@ -103,6 +104,8 @@ class Suspects:
         for variable in self.space.variables.values():
             values = rows.states.values(variable)[rows.current]
             standard = np.arcsinh((values - values.mean()) / (values.std() or 1.0))
+            # A clock's last value is known from its present one, so it holds no memory.
+            standard *= not is_clock(rows, variable)
             columns += [values == level for level in _levels(variable)] or [standard]
         present = np.array([*columns, *(rows.action == a for a in self._actions)], dtype=float)
         return np.asarray(present - present.mean(axis=1, keepdims=True))

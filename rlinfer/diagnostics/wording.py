@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+from rlinfer.diagnostics.weighting_wording import WEIGHTING
+
 
 @dataclass(frozen=True)
 class Wording:
@@ -13,6 +15,7 @@ class Wording:
 
 
 WORDING = {
+    **{cause: Wording(*words) for cause, words in WEIGHTING.items()},
     "assumption": Wording(
         "assumption",
         "The estimates assume that the state holds everything that affects both the action and "
@@ -20,10 +23,6 @@ WORDING = {
         "this.",
     ),
     "checks off": Wording("checks", "The basis and Markov checks were switched off."),
-    "unchecked": Wording(
-        "checks",
-        "The basis and Markov checks apply to the sieve, so DRL's estimates have not had them.",
-    ),
     # The policies.
     "outside the state": Wording(
         "policy",
@@ -66,12 +65,6 @@ WORDING = {
         "The learner of {policies} did not converge. The interval holds for the policies it "
         "reached, which may be far from the best. Raise its `max_iter`, lower `gamma` or use a "
         "smaller basis.",
-    ),
-    "truncation": Wording(
-        "truncation",
-        "IPW stops at the end of each trajectory, where the discount gamma^T averages "
-        "{statistic:.2g}, so it leaves out rewards worth about {lost:.2g} in size. AIPW and the "
-        "sieve do not.",
     ),
     # The weights.
     "no support": Wording(
@@ -157,8 +150,8 @@ WORDING = {
     "subjects differ, harmless": Wording(
         "markov",
         "Subjects differ in lasting ways. Their effects were not absorbed, since {obstacle}; but "
-        "the standard errors are clustered, and allowing for each subject's past would move no "
-        "number by more than {statistic:.2f} of its standard error.",
+        "the standard errors are clustered, and allowing for each subject's past would not "
+        "clearly move any number.",
     ),
     "short trajectories": Wording(
         "markov",
@@ -185,8 +178,7 @@ WORDING = {
     "trend, harmless": Wording(
         "time",
         "The process changes a little over time. Those effects were not absorbed, since "
-        "{obstacle}; but a trend would move no number by more than {statistic:.2f} of its "
-        "standard error.",
+        "{obstacle}; but a trend would not clearly move any number.",
     ),
     "fading": Wording(
         "time",

@@ -8,6 +8,7 @@ over the subjects, and uᵀβ is still the value.
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -18,8 +19,10 @@ from rlinfer.design import Sample, Transitions
 from rlinfer.design.table.groupings import Grouping, run_lengths, run_means
 from rlinfer.errors import RLInferError
 from rlinfer.estimators.equation import Equation
+from rlinfer.estimators.estimate import Contribution
 from rlinfer.estimators.imputation import reward_alone
 from rlinfer.estimators.matrices import Cross, DenseSystem, Operator, System
+from rlinfer.estimators.sieve import Functional
 
 # The absorbed system is dense, in the coefficients and in the groups.
 MOST_COEFFICIENTS = MOST_GROUPS = 2_000
@@ -209,10 +212,15 @@ class AbsorbedEquation(Equation):
         passing = self.effects.dummies(chunk) @ of_time - self.instrument.T_mean @ of_time
         return np.asarray(e - passing - self.net(chunk, e, beta, reward))
 
-    def shared(self, chunk: Transitions, d: Floats, lasting: Floats) -> Floats:
-        return self.instrument.between(chunk, d) * lasting[:, None]
+    def with_effects(self, found: Contribution, chunk: Transitions, of: Functional) -> Contribution:
+        return replace(
+            found,
+            effects_leverage=partial(self._effects_leverage, chunk),
+            shared=self.instrument.between(chunk, of.d) * of.solution.lasting(chunk)[:, None],
+            pooled_weight=super().Z(chunk) @ self.pooled_system.solve_transposed(of.u),
+        )
 
-    def effects_leverage(self, chunk: Transitions) -> Floats:
+    def _effects_leverage(self, chunk: Transitions) -> Floats:
         effects, sizes = self.effects, np.maximum(self.instrument.T_sizes, 1)
         own = effects.shares(chunk)[:, 0] * effects.absorption.subjects * (1 + effects.halves)
         return np.asarray(own + effects.dummies(chunk) @ (1 / sizes))

@@ -10,6 +10,7 @@ import numpy as np
 from rlinfer.arrays import Floats
 from rlinfer.design import Basis, Cells, Sample, States, StateSpace, Transitions
 from rlinfer.estimators.cell_features import CellFeatures
+from rlinfer.estimators.estimate import Contribution
 from rlinfer.estimators.features import Features
 from rlinfer.estimators.imputation import Imputation, Predictors, reward_alone
 from rlinfer.estimators.matrices import Cross, Operator, System, last_column
@@ -113,12 +114,9 @@ class Equation:
     def lasting(self, chunk: Transitions, e: Floats, beta: Floats, reward: int) -> Floats:
         return np.zeros(len(chunk))
 
-    def shared(self, chunk: Transitions, d: Floats, lasting: Floats) -> Floats | None:
-        """Return the influence that the `lasting` effects have, as a sample from a population."""
-        return None
-
-    def effects_leverage(self, chunk: Transitions) -> Floats | float:
-        return 0.0
+    def with_effects(self, found: Contribution, chunk: Transitions, of: Any) -> Contribution:
+        """Complete the contribution `of` a functional with what the absorbed effects add."""
+        return found
 
     def loadings(self, states: States, action: int | None = None) -> Loadings:
         """Return U(x) for each state, or ξ(x, `action`)."""

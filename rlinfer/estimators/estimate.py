@@ -21,7 +21,7 @@ class Contribution:
 
     `residual` is there if ψ is the one product w·e. The leverages, of the basis and of any
     absorbed effects, are computed only on demand. `shared` is a further influence, which belongs
-    to the row's subject as a whole.
+    to the row's subject as a whole, and `pooled_weight` is w with no effects absorbed.
     """
 
     influence: Floats
@@ -30,6 +30,7 @@ class Contribution:
     leverage: Callable[[], Floats | float] = float
     effects_leverage: Callable[[], Floats | float] = float
     shared: Floats | None = None
+    pooled_weight: Floats | None = None
 
 
 class Source(Protocol):
@@ -46,12 +47,14 @@ class Summand:
     """A source times a `scale`, fitted on all the transitions or on the `rows` picked.
 
     `subjects` is set if those are some of the subjects, whose residuals then sum to about zero.
+    A control only takes noise out of the others, so its weights say nothing of the data's reach.
     """
 
     source: Any
     scale: float = 1.0
     rows: Selector | None = None
     subjects: int | None = None
+    is_control: bool = False
 
 
 @dataclass(frozen=True)
@@ -70,7 +73,8 @@ class Estimate:
     """What an `Estimator` returns. Standard errors and tests are computed from this alone.
 
     `support` is the share of the policy's future that the data cover. An estimate with no
-    `summands` has no value, and its `findings` say why.
+    `summands` has no value, and its `findings` say why. One that gives its own `effective_n`
+    has judged its support, weights and range itself, and its `findings` hold the outcome.
 
     Examples
     --------
@@ -83,6 +87,7 @@ class Estimate:
     support: float = 1.0
     fits: tuple[Fit, ...] = ()
     findings: tuple[Finding, ...] = ()
+    effective_n: float | None = None
 
     @classmethod
     def of_rows(

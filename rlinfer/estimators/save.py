@@ -70,8 +70,9 @@ class Ordering:
         if self.level is None:
             return total
         levels = [b.level.on(b.rows, b.subjects) for b in self.blocks if b.level is not None]
-        moved = total + self.level - _weighted_sum(levels, self.shares)
-        return replace(total, value=moved.value, summands=moved.summands)
+        shift = self.level - _weighted_sum(levels, self.shares)
+        controls = tuple(replace(summand, is_control=True) for summand in shift.summands)
+        return replace(total, value=total.value + shift.value, summands=total.summands + controls)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -52,7 +52,7 @@ class Solution:
 
     def functional(self, u: Floats) -> "Functional":
         """Return the estimates uᵀβ, one for each column of u."""
-        return Functional(self, value=u.T @ self.beta, d=self.S.solve_transposed(u))
+        return Functional(self, u, value=u.T @ self.beta, d=self.S.solve_transposed(u))
 
 
 @dataclass(frozen=True)
@@ -60,6 +60,7 @@ class Functional:
     """Estimates uᵀβ. With d = S⁻ᵀu they are ΣwY, a weighted sum of the rewards."""
 
     solution: Solution
+    u: Floats
     value: Floats
     d: Floats
 
@@ -71,11 +72,8 @@ class Functional:
         solution, equation = self.solution, self.solution.equation
         w, e = self.weights(chunk), solution.residuals(chunk)
         psi = w * e[:, None] + equation.imputing(chunk, self.d, solution.beta)
-        leverages = partial(solution.leverage, chunk), partial(equation.effects_leverage, chunk)
-        shared = (
-            equation.shared(chunk, self.d, solution.lasting(chunk)) if self.has_effects else None
-        )
-        return Contribution(psi, w, e, *leverages, shared)
+        found = Contribution(psi, w, e, partial(solution.leverage, chunk))
+        return equation.with_effects(found, chunk, self)
 
     @property
     def has_effects(self) -> bool:

@@ -121,14 +121,12 @@ class _Walk:
                 yield None, self.of_units(at_starts), None, None
         for chunk in part.chunks():
             each = [self._of_sum(summands, chunk) for summands in self.estimates]
-            psi, shared, size = (np.hstack(arrays) for arrays in zip(*each, strict=True))
-            size = np.abs(size.T)
-            weights = np.array([size.sum(1), np.square(size).sum(1), size @ (1 - chunk.discount)])
+            psi, shared, size, reach = (np.hstack(arrays) for arrays in zip(*each, strict=True))
+            ones = np.ones(len(chunk))
+            weights = np.array([ones @ size, ones @ np.square(size), (1 - chunk.discount) @ reach])
             yield None if self.sandwich.is_clustered else self.summarise(psi), None, None, weights
             if self.by_subject:
-                total = np.column_stack(
-                    [shared + psi * self.sandwich.is_clustered, np.ones(len(chunk))]
-                )
+                total = np.column_stack([shared + psi * self.sandwich.is_clustered, ones])
                 if clusters is None:
                     yield (
                         None,
@@ -147,15 +145,19 @@ class _Walk:
         )
 
     def _of_sum(self, summands: Sequence[Summand], chunk: Transitions) -> list[Floats]:
-        """Return the corrected influences, the shared ones and the weights."""
+        """Return the corrected influences, the shared ones, and |w| with and without effects."""
         shape = len(chunk), np.size(getattr(summands[0].source, "value", 0.0))
-        psi, shared, weight = np.zeros((3, *shape))
+        psi, shared, weight, reach = np.zeros((4, *shape))
         for summand, rows, found in contributions(summands, chunk):
             psi[rows] += summand.scale * self.sandwich.corrected(found, summand)
-            weight[rows] += summand.scale * found.weight
             if found.shared is not None:
                 shared[rows] += summand.scale * found.shared
-        return [psi, shared, weight]
+            if not summand.is_control:
+                weight[rows] += summand.scale * found.weight
+                # Comparing a subject with itself takes negative weights, and is no extrapolation.
+                pooled = found.weight if found.pooled_weight is None else found.pooled_weight
+                reach[rows] += summand.scale * pooled
+        return [psi, shared, np.abs(weight), np.abs(reach)]
 
 
 def _tally(clusters: Grouping, codes: Ints, columns: Floats) -> Floats:

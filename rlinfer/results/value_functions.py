@@ -135,7 +135,7 @@ class ValueFunctions:
             blocks = {
                 (s.rows, s.subjects): replace(other, policy=_policy(s))
                 for s in summands
-                if _policy(s).is_stated
+                if not s.is_control
             }
             estimate, added = self.evaluate.difference(self.sample, blocks, other, floor)
             joint = Joint.of([estimate], self.sample, self.evaluate.sandwich, [other.reference])

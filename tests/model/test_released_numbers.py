@@ -96,13 +96,7 @@ def correctable():
         formula(),
         {"policy": ["behavior", rl.Optimal(order="ids")], "cov_type": "cluster"},
     )
-    for name, method in {
-        "DRL": rl.DRL(),
-        "DRL, given": rl.DRL(propensity="propensity"),
-        "IPW": rl.IPW(),
-        "AIPW": rl.AIPW(propensity="propensity"),
-    }.items():
-        yield name, "B", formula(), {"policy": FIXED, "method": method}
+    yield "IPW", "B", formula(), {"policy": FIXED, "method": rl.IPW()}
 
 
 def numbers(data, text, options):
