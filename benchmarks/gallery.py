@@ -1,20 +1,26 @@
-"""A gallery of failures, and the false alarms on healthy studies: python -m benchmarks.gallery
+"""A gallery of failures: python -m benchmarks.gallery
 
-Each process is one healthy process with one thing wrong. It has 40 subjects with 50 decisions.
+Each process is one healthy process with one thing wrong. Most have 40 subjects with 50 decisions.
 """
 
 import numpy as np
 from scipy.special import expit
 
-from benchmarks.harness import NORMAL, A, B, C, main
-from benchmarks.processes import QUADRANT
-from rlinfer.environments import Environment
+from benchmarks.harness import NORMAL, main
+from benchmarks.panel_processes import (
+    Recorded,
+    discouraged,
+    jump_at_the_boundary,
+    panel,
+    rollout_during_a_trend,
+    survival,
+)
 
 SHOW = ["replications", "failed", "coverage", "alarm_rate", "silent_miss_rate"]
 STATES = 0.7 * NORMAL
 
 
-class Flawed(Environment):
+class Flawed(Recorded):
     """Two autoregressive states. `reward` adds to the reward, and `record` spoils the table."""
 
     def __init__(self, name, reward=None, treated=None, record=None, clock=False):
@@ -37,13 +43,7 @@ class Flawed(Environment):
             return np.column_stack([1 - share, share])
 
         hidden = ["trait", "mood", "last", *([] if clock else ["day"])]
-        super().__init__(initial, step, (0, 1), behavior, hidden=hidden, name=name)
-        self.record = record
-
-    def simulate(self, n, horizon, policy=None, seed=0):
-        rng = np.random.default_rng(seed)
-        table = super().simulate(n, horizon, policy, rng)
-        return table if self.record is None else self.record(table, rng)
+        super().__init__(initial, step, (0, 1), behavior, hidden=hidden, name=name, record=record)
 
 
 def _coded(table, rng):
@@ -63,7 +63,25 @@ def _leaves_unseen_when_high(table, rng):
 def _cases():
     """Yield each process, with the options that differ from the usual."""
     traits = Flawed("subject effects", lambda y, s, a, rng: y + 0.7 * s["trait"])
-    yield traits, {"methods": {"default": {}, "clustered": {"cov_type": "cluster"}}}
+    yield traits, {}
+    in_the_state, options = (
+        panel("a trait in the state and the reward", 1.0),
+        {"gamma": 0.9, "reference": "initial"},
+    )
+    methods = {"default": {}, "clustered alone": {"cov_type": "cluster", "absorb": None}}
+    yield in_the_state, options | {"methods": methods, "versus": 0}
+    yield rollout_during_a_trend(0.02), options | {"versus": 0, "n": 100, "horizon": 40}
+    yield (
+        panel("an effect that fades", extra=lambda s, a: a * (0.8 - s["day"] / 40)),
+        {"reference": "initial"},
+    )
+    yield survival(), options | {"n": 500, "horizon": 6}
+    methods = {"default": {}, "imputed": {"missing": "impute"}}
+    yield discouraged(), options | {"n": 300, "horizon": 15, "methods": methods}
+    yield (
+        jump_at_the_boundary(),
+        {"reference": "initial", "policy": "x1 > 0", "n": 100, "horizon": 30},
+    )
     yield Flawed("a hidden lag", lambda y, s, a, rng: y + 0.6 * s["last"]), {}
     product = Flawed("a missed interaction", lambda y, s, a, rng: y + s["x1"] * s["x2"])
     additive = {"formula": "reward ~ s(x1) + s(x2) | action | id | t"}
@@ -100,19 +118,9 @@ def failures(study):
     """Coverage of the value of always treating, the alarm rate, and the misses with no alarm."""
     usual = {"n": 40, "horizon": 50, "reference": STATES, "methods": {"default": {}}}
     for env, options in _cases():
-        yield study(env, 1, 200, SHOW, checks=True, **usual | options)
-
-
-def healthy(study):
-    """Alarms where nothing is wrong: one policy, and then all four of the default call."""
-    yield study(Flawed("no flaw"), 1, 300, SHOW, n=40, horizon=50, reference=STATES, checks=True)
-    yield study(B, {"quadrant": QUADRANT}, 300, SHOW, n=25, horizon=30, checks=True)
-    yield study(C, {"shortest path": C.optimal}, 300, SHOW, n=500, horizon=100, checks=True)
-    for env, n, horizon in [(A, 25, 30), (B, 50, 60)]:
-        yield study(
-            env, ["behavior", 0, 1, "optimal"], 300, SHOW, n=n, horizon=horizon, checks=True
-        )
+        table = study(env, options.pop("policy", 1), 200, SHOW, checks=True, **usual | options)
+        yield table[table.estimand == table.estimand.iloc[-1]]
 
 
 if __name__ == "__main__":
-    main(__doc__, [failures, healthy])
+    main(__doc__, [failures])

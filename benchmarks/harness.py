@@ -24,7 +24,9 @@ def main(description, parts):
     for name in arguments.parts or names:
         print(f"\n## {name}: {names[name].__doc__}\n", flush=True)
         columns = None
-        for rows in names[name](partial(_study, arguments)):
+        study = partial(_study, arguments)
+        study.jobs, study.replications = arguments.jobs, arguments.replications
+        for rows in names[name](study):
             table = pd.DataFrame(rows)
             if columns != list(table):
                 columns = list(table)

@@ -23,8 +23,9 @@ def _two_actions(share):
     return np.column_stack([1 - share, share])
 
 
-def panel(name, trait=0.0, extra=None, treated=None, record=None):
-    """One state. A hidden trait with this standard deviation raises both it and the reward."""
+def panel(name, trait=0.0, extra=None, treated=None, push=0.3):
+    """One state, which the action moves by `push`. A hidden trait with this standard deviation
+    raises both the state and the reward."""
 
     def initial(rng, n):
         own = trait * rng.normal(size=n)
@@ -33,14 +34,12 @@ def panel(name, trait=0.0, extra=None, treated=None, record=None):
     def step(rng, state, a):
         s, own, noise = state["s"], state["trait"], rng.normal(size=(2, len(a)))
         reward = 0.2 * s - 0.3 * a + own + noise[0] + (0 if extra is None else extra(state, a))
-        return state | {"s": 0.5 * s + 0.3 * a + own + noise[1], "day": state["day"] + 1}, reward
+        return state | {"s": 0.5 * s + push * a + own + noise[1], "day": state["day"] + 1}, reward
 
     def behavior(state):
         return _two_actions(np.full(len(state["s"]), 0.5) if treated is None else treated(state))
 
-    return Recorded(
-        initial, step, (0, 1), behavior, hidden=["trait", "day"], name=name, record=record
-    )
+    return Environment(initial, step, (0, 1), behavior, hidden=["trait", "day"], name=name)
 
 
 def rollout_during_a_trend(slope):
@@ -87,7 +86,7 @@ def discouraged():
     return Recorded(lambda rng, n: {"s": rng.normal(size=n)}, step, name=name, record=record)
 
 
-def jump(size=2.0, variables=6):
+def jump_at_the_boundary(size=2.0, variables=6):
     """The reward jumps where x1 passes 0, which is where the rule "x1 > 0" switches."""
     names = [f"x{index}" for index in range(1, variables + 1)]
 

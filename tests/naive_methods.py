@@ -156,9 +156,10 @@ def save(data, blocks, learn, gamma, reference, weights):
         earlier, own = data[data.id.isin(np.concatenate(blocks[:k]))], data[data.id.isin(blocks[k])]
         policy = learn(earlier)
         fit, past = (naive_fit(t, phi, policy, gamma, reference=reference) for t in (own, earlier))
-        source = past if weights == "past" else fit
+        own, before = (np.sqrt(len(x.by_row) * x.variance("HC2")) for x in (fit, past))
+        sigma = np.clip(before, own / 1.9, own * 1.9) if weights == "past" else own
         values.append(fit.value)
         variances.append(fit.variance("HC2"))
-        shares.append(len(fit.by_row) / np.sqrt(len(source.by_row) * source.variance("HC2")))
+        shares.append(len(fit.by_row) / sigma)
     shares = np.array(shares) / sum(shares)
     return shares @ values, shares**2 @ variances

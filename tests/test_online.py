@@ -65,3 +65,14 @@ def test_the_id_and_the_time_may_be_expressions(scenario_b):
         parts = batch.assign(**keys, day=batch.t // 5, beep=batch.t % 5)
         computed.update(parts.drop(columns=["id", "t"]))
     pd.testing.assert_frame_equal(*(x.results(checks=False).tidy() for x in (plain, computed)))
+
+
+@pytest.mark.parametrize("small", [1, 2, 3])
+def test_a_small_batch_joins_the_next_or_waits(scenario_b, small):
+    online = rl.OnlineEvaluation(scenario_b.formula, [0, 1])
+    for number in range(4):
+        size = (2, 3) if number == small else (40, 30)
+        online.update(scenario_b.simulate(*size, online.probabilities, number))
+    results = online.results(checks=False)
+    assert sorted(results.blocks.nobs) == [1_200, 1_200 if small == 3 else 1_206]
+    assert results.notes.text.str.contains("could not be evaluated alone").any()

@@ -76,8 +76,12 @@ class Evidence:
 
     def rejects(self, chosen: Bools, given: Bools, level: float) -> bool:
         """Whether the terms are significant, and not merely standing in for a richer basis."""
-        return self.scores.p_value(chosen, given) < level and (
-            self.richer_scores.scores.p_value(chosen, given) < level * BENEFIT_OF_DOUBT
+        if self.scores.p_value(chosen, given) >= level:
+            return False
+        fits_no_better = self.gain <= 0
+        return (
+            fits_no_better
+            or self.richer_scores.scores.p_value(chosen, given) < level * BENEFIT_OF_DOUBT
         )
 
     @cached_property

@@ -18,7 +18,8 @@ SUBJECT_LEVEL, MEMORY_LEVEL, FADING_LEVEL = 0.01, 0.015, 0.005
 # A bias of half a standard error takes coverage from 0.95 to 0.92, as does a variance that is too
 # small by a quarter.
 LEAST_MOVE, _LEAST_SERIAL = 0.5, 0.25
-_MOST_TERMS = 3
+# Advice names at most so many terms, and stops when this share of the memory is left.
+_MOST_TERMS, _LEFT_OVER = 3, 0.15
 
 
 def dependence_findings(
@@ -89,9 +90,10 @@ def _culprits(evidence: Evidence) -> list[object]:
     suspects, scores = evidence.suspects, evidence.scores
     left = list(dict.fromkeys(np.array(suspects.labels, dtype=object)[suspects.last_step]))
     chosen: list[object] = []
+    whole = scores.excess(suspects.last_step, suspects.among(SUBJECT))
     while left and len(chosen) < _MOST_TERMS:
         given = suspects.among(SUBJECT, *chosen)
-        if chosen and scores.p_value(suspects.last_step, given) > 10 * MEMORY_LEVEL:
+        if chosen and scores.excess(suspects.last_step, given) < max(_LEFT_OVER * whole, 0):
             break
         chosen.append(max(left, key=lambda x: scores.excess(suspects.among(x), given)))
         left.remove(chosen[-1])

@@ -11,7 +11,14 @@ from scipy import special
 from rlinfer.arrays import Floats
 from rlinfer.design import Cells, Sample, Transitions
 from rlinfer.design.basis.richer import richer_basis
-from rlinfer.diagnostics.markov import SUBJECT_TERMS, running_means, subject_p, time_ranks
+from rlinfer.design.basis.sizing import smaller_basis
+from rlinfer.diagnostics.markov import (
+    SUBJECT_TERMS,
+    moments_of,
+    running_means,
+    subject_p,
+    time_ranks,
+)
 from rlinfer.diagnostics.scores import BENEFIT_OF_DOUBT, Candidates, Scaled, Scores
 from rlinfer.estimators.sieve_estimator import SieveEstimator
 from rlinfer.policies.base import Customary
@@ -20,6 +27,8 @@ from rlinfer.policies.base import Customary
 DIFFERENCE_LEVEL, DRIFT_LEVEL = 0.01, 0.015
 # A time needs so many transitions for an effect of its own to be estimated.
 ROWS_FOR_A_TIME = 10
+# Residuals this large, beside the range of the rewards, come from a fit too unstable to test.
+_WILD = 0.5
 # The obstacles to absorbing that the call itself can remove.
 LEFT_OUT, NOT_THE_SIEVE = "`absorb` leaves them out", "only the sieve absorbs effects"
 
@@ -38,19 +47,21 @@ class Heterogeneity:
         part = Sample.of(rows)
         if isinstance(basis, Cells) and len(rows) < len(sample):
             basis = Cells.of(basis.variables, part) or basis
-        policy = Customary.of(sample)
-        found = cls._of_fit(sieve.solutions(part, policy, basis), rows, sample.census.spread)
-        if isinstance(basis, Cells) or not (found.differ or found.drifts):
+        policy, unit = Customary.of(sample), sample.census.spread
+        solutions = sieve.solutions(part, policy, basis)
+        found = cls._of_fit(solutions, rows, unit)
+        if isinstance(basis, Cells):
             return found
-        # What a coarse basis misses also persists along a trajectory, but a richer one removes it.
-        richer = sieve.solutions(part, policy, richer_basis(basis, part))
-        again = cls._of_fit(richer, rows, sample.census.spread)
-        return cls(
-            *(
-                max(p, q / BENEFIT_OF_DOUBT)
-                for p, q in zip(astuple(found), astuple(again), strict=True)
-            )
-        )
+        if found.differ or found.drifts:
+            # What a coarse basis misses persists along a trajectory too, but a richer one ends it.
+            richer = sieve.solutions(part, policy, richer_basis(basis, part))
+            if _misfit(richer, rows) < _misfit(solutions, rows):
+                again = cls._of_fit(richer, rows, unit)
+                pairs = zip(astuple(found), astuple(again), strict=True)
+                return cls(*(max(p, q / BENEFIT_OF_DOUBT) for p, q in pairs))
+        elif _misfit(solutions, rows) > _WILD * unit and (smaller := smaller_basis(basis, part)):
+            return cls._of_fit(sieve.solutions(part, policy, smaller), rows, unit)
+        return found
 
     @property
     def differ(self) -> bool:
@@ -65,21 +76,32 @@ class Heterogeneity:
         time = time_ranks(rows)
 
         def candidates(residuals: Floats, values: Floats) -> Candidates:
-            z = np.vstack([running_means(rows, residuals, values)[0], time, time**2, time**3])
+            z = np.vstack(
+                [running_means(rows, residuals, values)[0], time, time * time, time * time * time]
+            )
             return Candidates(z, z, z, np.zeros(len(z)))
 
         scores = Scores.of(solutions, rows, unit, candidates)
         degree = np.arange(len(scores.total)) + 1 - SUBJECT_TERMS
         linear, curved = scores.p_value(degree == 1), scores.p_value(degree > 0)
-        residuals = np.concatenate([solutions[0][1].residuals(chunk) for chunk in rows.chunks()])
-        shocks = _shocks_p(rows, residuals / unit)
+        shocks = _shocks_p(rows, _residuals(solutions, rows) / unit)
         # A steady trend is the likeliest, so it gets half of the level.
         return cls(subject_p(scores), min(2 * linear, 4 * curved, 4 * shocks, 1.0))
 
 
+def _residuals(solutions: Scaled, rows: Transitions) -> Floats:
+    return np.concatenate([solutions[0][1].residuals(chunk) for chunk in rows.chunks()])
+
+
+def _misfit(solutions: Scaled, rows: Transitions) -> float:
+    """Return the size of the residuals, with generalised cross-validation's price for the basis."""
+    unexplained = max(1 - len(solutions[0][1].beta) / len(rows), 1e-3)
+    return float(_residuals(solutions, rows).std() / unexplained)
+
+
 def _shocks_p(rows: Transitions, residuals: Floats) -> float:
     """Test whether the residuals of one time move together, as on a holiday."""
-    _, moment, counts = np.unique(rows.when, return_inverse=True, return_counts=True)
+    moment, counts = moments_of(rows)
     sums, squares = np.bincount(moment, residuals), np.bincount(moment, np.square(residuals))
     kept = (counts >= ROWS_FOR_A_TIME) & (squares > 1e-18 * counts)
     if kept.sum() < 2:

@@ -4,9 +4,11 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+import pandas as pd
 
-from rlinfer.arrays import Bools, Floats
+from rlinfer.arrays import Bools, Floats, Ints
 from rlinfer.design import States, StateSpace, Transitions
+from rlinfer.design.table.groupings import run_firsts
 from rlinfer.design.table.states import Variable
 from rlinfer.diagnostics.clocks import is_clock
 from rlinfer.diagnostics.scores import Candidates, Scores
@@ -119,20 +121,26 @@ def running_means(rows: Transitions, residuals: Floats, values: Floats) -> tuple
     """
     terms = np.array([residuals, values - values.mean(), rows.reward - rows.reward.mean()])
     terms[2] /= np.ptp(terms[2]) or np.inf
-    first = np.searchsorted(rows.subject, rows.subject)
+    first = run_firsts(rows.subject)
     before = np.cumsum(terms, axis=1) - terms
     total, count = before - before[:, first], np.arange(len(rows)) - first + _PRIOR_ROWS
     return total / count, (total + terms) / (count + 1)
 
 
+def moments_of(rows: Transitions) -> tuple[Ints, Ints]:
+    """Return the number of each transition's time, and the count of transitions at each."""
+
+    def numbered() -> tuple[Ints, Ints]:
+        moment: Ints = pd.factorize(rows.when, sort=True)[0]
+        return moment, np.bincount(moment)
+
+    return rows.remembered("moments", numbered)
+
+
 def time_ranks(rows: Transitions) -> Floats:
     """Return each transition's place in time, from −1 to 1."""
-
-    def ranks() -> Floats:
-        _, moment, counts = np.unique(rows.when, return_inverse=True, return_counts=True)
-        return np.asarray((2 * np.cumsum(counts) - counts)[moment] / len(rows) - 1)
-
-    return rows.remembered("time ranks", ranks)
+    moment, counts = moments_of(rows)
+    return np.asarray((2 * np.cumsum(counts) - counts)[moment] / len(rows) - 1)
 
 
 def subject_p(scores: Scores) -> float:

@@ -6,13 +6,14 @@ A residual must be unrelated to whatever was known when its action was chosen. S
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 from scipy import special
 
 from rlinfer.arrays import Bools, Floats
 from rlinfer.design import Transitions
-from rlinfer.design.table.groupings import run_lengths
+from rlinfer.design.table.groupings import run_firsts, run_lengths
 from rlinfer.estimators.sieve import Solution
 
 # A second test, on a richer basis, overrules the first if it misses the level by this factor.
@@ -119,13 +120,23 @@ class Scores:
         return float(self.pull[chosen] @ span @ np.linalg.pinv(slope) @ span.T @ self.total[chosen])
 
     def _chi_square(self, covariance: Floats, chosen: Bools) -> tuple[float, int]:
-        standard = self.total[chosen] @ self._whitening(covariance, chosen)
-        return float(standard @ standard), len(standard)
+        if (key := (id(covariance), chosen.tobytes())) not in self._known:
+            standard = (
+                self.total[chosen] @ self._whitening(covariance, chosen)
+                if chosen.any()
+                else np.zeros(0)
+            )
+            self._known[key] = float(standard @ standard), len(standard)
+        return self._known[key]
+
+    @cached_property
+    def _known(self) -> dict[object, tuple[float, int]]:
+        return {}
 
     def _whitening(self, covariance: Floats, chosen: Bools) -> Floats:
         """Leave out whatever the model holds already."""
         scale = 1 / np.sqrt(np.where(self.raw > 0, self.raw, np.inf))[chosen, None]
-        variances, directions = np.linalg.eigh(covariance[np.ix_(chosen, chosen)] * scale * scale.T)
+        variances, directions = np.linalg.eigh(covariance[chosen][:, chosen] * scale * scale.T)
         return np.asarray(
             scale * directions[:, variances > 1e-6] / np.sqrt(variances[variances > 1e-6])
         )
@@ -136,7 +147,7 @@ def _against_the_future(rows: Transitions, z: Floats) -> Floats:
 
     That removes the subject's effect, and unlike demeaning it never looks ahead in z.
     """
-    first = np.searchsorted(rows.subject, rows.subject)
+    first = run_firsts(rows.subject)
     earlier = np.arange(len(rows)) - first
     later = run_lengths(rows.subject) - earlier - 1
 

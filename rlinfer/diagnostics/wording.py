@@ -99,7 +99,8 @@ WORDING = {
     "no variation": Wording(
         "thin data",
         "Thin data: the residuals of {policies} do not vary at all, so the interval has no "
-        "length. Unless the process is deterministic, collect more data.",
+        "length. No argument can mend that: unless the process is deterministic, collect more "
+        "data.",
     ),
     "range": Wording(
         "range",

@@ -16,7 +16,7 @@ from scipy import sparse
 
 from rlinfer.arrays import Floats, Ints
 from rlinfer.design import Sample, Transitions
-from rlinfer.design.table.groupings import Grouping, run_lengths, run_means
+from rlinfer.design.table.groupings import Grouping, run_firsts, run_lengths, run_means
 from rlinfer.errors import RLInferError
 from rlinfer.estimators.equation import Equation
 from rlinfer.estimators.estimate import Contribution
@@ -113,7 +113,7 @@ class Effects:
     def _runs(self, chunk: Transitions) -> Ints:
         if not self.halves:
             return chunk.subject
-        index = np.arange(len(chunk)) - np.searchsorted(chunk.subject, chunk.subject)
+        index = np.arange(len(chunk)) - run_firsts(chunk.subject)
         return np.asarray(2 * chunk.subject + (2 * index >= run_lengths(chunk.subject)))
 
 

@@ -7,7 +7,6 @@ from typing import Any, Protocol
 
 import numpy as np
 from scipy import sparse
-from scipy.linalg import block_diag
 from scipy.sparse.linalg import lgmres
 
 from rlinfer.arrays import Floats
@@ -62,16 +61,16 @@ class BlockGram:
 
     @property
     def matrix(self) -> Floats:
-        return np.asarray(block_diag(*self.blocks))
+        return _block_diagonal(self.blocks)
 
     @property
     def whitening(self) -> Floats:
         """B, whose columns span the data and make BᵀGB the identity."""
-        return np.asarray(block_diag(*(span.basis for span in self.spans)))
+        return _block_diagonal([span.basis for span in self.spans])
 
     @property
     def pseudo_inverse(self) -> Floats:
-        return np.asarray(block_diag(*(span.basis @ span.basis.T for span in self.spans)))
+        return _block_diagonal([span.basis @ span.basis.T for span in self.spans])
 
     def __rmul__(self, factor: float) -> "BlockGram":
         return BlockGram([factor * block for block in self.blocks])
@@ -160,6 +159,14 @@ class SparseSystem:
                 "Lower `gamma`, or group the states."
             )
         return np.asarray(solved)
+
+
+def _block_diagonal(blocks: list[Floats]) -> Floats:
+    ends = np.cumsum([(0, 0), *(block.shape for block in blocks)], axis=0)
+    matrix = np.zeros(ends[-1])
+    for block, (top, left), (bottom, right) in zip(blocks, ends, ends[1:], strict=False):
+        matrix[top:bottom, left:right] = block
+    return matrix
 
 
 def last_column(values: Floats, like: Any) -> Any:

@@ -165,10 +165,14 @@ class SplineFeatures(Features):
 
         return states.remembered(self, split)
 
+    @cached_property
+    def _of_actions(self) -> tuple[list[int], tuple[Sieve, ...]]:
+        slots = self.policy.options(np.arange(len(self.basis.by_action))).tolist()
+        return slots, tuple(self.sieves[slot] for slot in slots)
+
     def _groups(self, chunk: Transitions) -> list[tuple[int, _Group]]:
         """List each action's slot and rows. Policies on the same sieves share the groups."""
-        slots = self.policy.options(np.arange(len(self.basis.by_action)))
-        sieves = tuple(self.sieves[slot] for slot in slots)
+        slots, sieves = self._of_actions
 
         def group() -> list[_Group]:
             rows = (np.flatnonzero(chunk.action == action) for action in range(len(sieves)))

@@ -12,10 +12,15 @@ from rlinfer.results.record import Record
 
 def adjusted(p_values: Sequence[float], method: str) -> list[float]:
     """Correct for multiplicity, passing over the missing p-values."""
-    from statsmodels.stats.multitest import multipletests
-
     corrected = np.array(p_values, dtype=float)
-    if (known := ~np.isnan(corrected)).sum() > 1:
+    known = np.argsort(corrected)[: np.count_nonzero(~np.isnan(corrected))]
+    if method == "holm":
+        # Every summary needs Holm's, and statsmodels' runs the garbage collector each time.
+        steps = corrected[known] * np.arange(len(known), 0, -1)
+        corrected[known] = np.maximum.accumulate(steps).clip(max=1)
+    elif len(known) > 1:
+        from statsmodels.stats.multitest import multipletests
+
         corrected[known] = multipletests(corrected[known], method=method)[1]
     return list(corrected)
 

@@ -150,3 +150,37 @@ def test_bad_options_are_refused(options):
 def test_blocks_from_a_column_must_follow_time(study):
     with pytest.raises(rl.RLInferError, match="falls within a subject"):
         rl.fit(study.assign(wave=study.t % 2), FORMULA, policy=rl.Optimal(blocks="wave"))
+
+
+def test_a_policy_does_not_beat_itself_when_ids_follow_sites(scenario_b):
+    table = scenario_b.simulate(200, 10, seed=0)
+    table["reward"] += table.id > 100
+    policies = {"fixed": 1} | {
+        o: rl.Optimal(lambda table: 1, 2, order=o) for o in ("random", "ids")
+    }
+    results = quiet_fit(table, FORMULA, policy=policies, absorb=None)
+    assert results.compare("random", "fixed").p_value > 0.05
+    assert results.compare("ids", "fixed").p_value < 1e-4
+
+
+def test_a_noisy_block_is_not_favoured(study):
+    noise = np.random.default_rng(0).normal(0, 8, len(study))
+    for noisy in range(3):
+        wave = (study.id - 1) // 10
+        table = study.assign(wave=wave, reward=study.reward + noise * (wave == noisy))
+        blocks = quiet_fit(
+            table, LINEAR, policy=rl.Optimal(lambda t: 1, "wave"), cov_type="HC2"
+        ).blocks
+        worst = blocks.std_error.idxmax()
+        assert (
+            blocks.weight[worst]
+            <= blocks.weight[blocks.std_error < blocks.std_error[worst] / 4].min()
+            or noisy == 0
+        )
+
+
+def test_the_floor_holds_where_the_baseline_is_the_learned_policy(study):
+    results = quiet_fit(study, LINEAR, policy=[rl.Optimal(lambda table: 1, blocks=2), 1])
+    floor = study.reward.std(ddof=0) * 1_600 ** (-1 / 7) / 0.5
+    found = results.compare_by_block("optimal", "always 1")
+    assert found.std_error == pytest.approx(floor / np.sqrt(800))

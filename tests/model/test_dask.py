@@ -1,5 +1,7 @@
 """Dask tables on a real cluster of two worker processes."""
 
+import re
+
 import dask.dataframe as dd
 import joblib
 import numpy as np
@@ -53,6 +55,13 @@ def test_the_default_call_and_prediction(table):
 )
 def test_references_covariances_and_bases(table, state, options):
     assert_agree(table, f"reward ~ {state} | action | id | t", policy=["behavior", 1], **options)
+
+
+def test_absorbing_clustering_and_imputing(table):
+    number = table.id.str[1:].astype(int)
+    table = table.assign(reward=table.reward + number % 5 + table.t / 20, clinic=number % 9)
+    local, _ = assert_agree(table, FORMULA, cluster="clinic", missing="impute")
+    assert re.match("id, since.*; t, since", dict(local.summary().facts)["Absorbed"])
 
 
 def test_a_thinned_sample_is_the_same_one(scenario_b):

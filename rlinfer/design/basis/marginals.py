@@ -8,7 +8,7 @@ from typing import Any, Protocol
 
 import numpy as np
 from formulaic.transforms import TRANSFORMS
-from scipy.interpolate import BSpline, CubicSpline, PPoly
+from scipy.interpolate import BSpline, PPoly
 
 from rlinfer.arrays import Floats
 from rlinfer.design.basis.scales import Scale, quantiles
@@ -109,17 +109,39 @@ class Spline:
     @cached_property
     def _pieces(self) -> Any:
         knots = np.array(self.knots)
-        if self.kind == "natural":
-            spline = CubicSpline(knots, np.eye(len(knots)), bc_type="natural")
-        else:
-            spline = BSpline(np.pad(knots, 3, mode="edge"), np.eye(len(knots) + 2), 3)
         # Taylor coefficients at each knot, highest power first, and a straight piece at each end.
-        taylor = np.array([spline(knots, nu=order) / factorial(order) for order in (3, 2, 1, 0)])
+        taylor = _natural_taylor(knots) if self.kind == "natural" else _bspline_taylor(knots)
         taylor = np.concatenate([taylor[:, :1], taylor], axis=1)
         taylor[:2, [0, -1]] = 0.0
         taylor[3, 0] -= taylor[2, 0]
         taylor = np.delete(taylor, taylor.shape[2] // 2, axis=2)
-        return PPoly(taylor, np.concatenate([[knots[0] - 1], knots, [knots[-1] + 1]]))
+        return PPoly.construct_fast(
+            np.ascontiguousarray(taylor), np.concatenate([[knots[0] - 1], knots, [knots[-1] + 1]])
+        )
+
+
+def _natural_taylor(knots: Floats) -> Floats:
+    """For the natural splines that are 1 at one knot and 0 at the others.
+
+    scipy's CubicSpline gives the same, but its checks cost a tenth of a small fit.
+    """
+    values, widths = np.eye(len(knots)), np.diff(knots)[:, None]
+    chords, bends = np.diff(values, axis=0) / widths, np.zeros_like(values)
+    inner = widths[1:-1, 0]
+    system = np.diag(2 * (widths[:-1] + widths[1:])[:, 0])
+    system[range(len(inner)), range(1, len(inner) + 1)] = system[
+        range(1, len(inner) + 1), range(len(inner))
+    ] = inner
+    bends[1:-1] = np.linalg.solve(system, 3 * np.diff(chords, axis=0))
+    cubes = np.diff(bends, axis=0) / (3 * widths)
+    slopes = chords - widths * (2 * bends[:-1] + bends[1:]) / 3
+    last_slope = chords[-1] + widths[-1] * bends[-2] / 3
+    return np.array([np.vstack([cubes, cubes[-1]]), bends, np.vstack([slopes, last_slope]), values])
+
+
+def _bspline_taylor(knots: Floats) -> Floats:
+    spline = BSpline(np.pad(knots, 3, mode="edge"), np.eye(len(knots) + 2), 3)
+    return np.array([spline(knots, nu=order) / factorial(order) for order in (3, 2, 1, 0)])
 
 
 def _apart(knots: Floats) -> Floats:

@@ -61,6 +61,12 @@ def run_starts(labels: Ints) -> Ints:
     return np.flatnonzero(np.diff(labels, prepend=labels[:1] - 1))
 
 
+def run_firsts(labels: Ints) -> Ints:
+    """Return, for each label, the position at which its run begins."""
+    first = run_starts(labels)
+    return np.repeat(first, np.diff(first, append=len(labels)))
+
+
 def run_lengths(labels: Ints) -> Ints:
     """Return, for each label, the length of its run."""
     lengths = np.diff(run_starts(labels), append=len(labels))

@@ -70,7 +70,7 @@ class Transitions:
         arrays = (*vars(self).values(), *self.states.columns.values())
         return sum(array.nbytes for array in arrays if isinstance(array, np.ndarray))
 
-    @property
+    @cached_property
     def discount(self) -> Floats:
         """g, which is γ, or 0 on a terminal row."""
         return np.asarray(self.gamma * self.continues)

@@ -1,0 +1,289 @@
+"""Each warning is tripped; then its advice is typed as given, and must end in a right answer."""
+
+import re
+
+import numpy as np
+import pytest
+
+import rlinfer as rl
+from benchmarks.panel_processes import discouraged, panel, survival
+from tests.shared import quiet_fit
+
+GAMMA = 0.5
+# Always treating less never, in `panel`, and always treating's value where s averages 0.
+GAIN, VALUE = -0.6 + 0.08, -0.6 + 0.08
+
+
+def healthy(n=100, horizon=40, seed=0, **options):
+    return panel("", **options).simulate(n, horizon, seed=seed)
+
+
+def fit(table, state="s", **options):
+    options = {"policy": [0, 1], "checks": True} | options
+    return quiet_fit(table, f"reward ~ {state} | action | id | t", **options)
+
+
+def said(results, pattern):
+    """Return what the warning that matches `pattern` tells the user to type."""
+    texts = results.notes.query("failed").text.tolist()
+    found = [match for text in texts if (match := re.search(pattern, text))]
+    assert len(found) == 1, texts
+    return found[0].groups()[0] if found[0].groups() else None
+
+
+def typed(argument):
+    return eval(f"dict({argument})")
+
+
+def assert_right(results, truth=GAIN, most_error=0.25):
+    assert not results.notes.query("failed").text.tolist()
+    found = (
+        results.tidy().iloc[0]
+        if len(results.params) == 1
+        else results.compare_all("always 0").iloc[0]
+    )
+    assert abs(found.estimate - truth) < 3 * found.std_error < 3 * most_error
+
+
+def test_subjects_that_the_call_does_not_absorb():
+    table = healthy(trait=1.0)
+    column = said(
+        fit(table, absorb=None, cov_type="cluster", gamma=0.9), r"Add '(\w+)' to `absorb`"
+    )
+    assert_right(fit(table, absorb=column))
+
+
+def test_subjects_that_cannot_be_absorbed():
+    table = healthy(2_000, 4, trait=0.7)
+    terms = said(fit(table), r"too short\. Add (.*) to the state")
+    assert terms == "past_mean(reward) + baseline(s)"
+    assert said(fit(table, absorb="id"), r"Leave `absorb` out, and add (.*) to the") == terms
+    again = fit(table, f"s + {terms} + t")
+    assert "past_mean(reward)" not in " ".join(again.notes.text)
+
+
+def test_a_trend_that_the_call_does_not_absorb():
+    table = healthy(extra=lambda s, a: 0.03 * s["day"])
+    assert_right(
+        fit(table, absorb=said(fit(table, absorb=None), r"trend.*Add '(\w+)' to `absorb`"))
+    )
+
+
+def test_a_trend_beside_endings():
+    table = healthy(300, 40, extra=lambda s, a: 0.03 * s["day"]).dropna()
+    table["end"] = table.t == 39
+    column = said(fit(table, terminal="end"), r"trend.*endings.*Add (\w+) to the state")
+    assert_right(fit(table, f"s + {column}", terminal="end"))
+
+
+def test_an_effect_that_fades():
+    table = healthy(300, extra=lambda s, a: a * (1 - s["day"] / 20))
+    column = said(fit(table), r"grows or fades.*Add (\w+) to the state")
+    assert_right(fit(table, f"s + {column}"), GAIN + 2 - 2 / 20)
+
+
+@pytest.mark.parametrize(("column", "term"), [("action", "lag(action)"), ("s", "lag(s)")])
+def test_a_memory_is_named(column, term):
+    table = healthy(200)
+    table["reward"] += 0.8 * table.groupby("id")[column].shift().fillna(table[column].mean())
+    assert said(fit(table, gamma=0.8), r"previous step.*Add (.*) to the state") == term
+    # Once the first row is lost, the earlier action is as the data had it.
+    more = 0.8 if column == "action" else 0.8 * 0.3 * 0.25 / (0.5 * 0.75)
+    assert_right(fit(table, f"s + {term}"), GAIN + more)
+
+
+def test_a_lag_that_is_there_is_not_advised_again():
+    table = healthy(200)
+    table["reward"] += table.groupby("id").action.shift(2).fillna(0)
+    assert (
+        said(fit(table, "s + lag(action)", gamma=0.8), r"Add (.*) to the state") == "lag(action, 2)"
+    )
+
+
+def test_a_memory_that_moves_nothing_is_a_note():
+    table = healthy(200)
+    table["reward"] += 0.8 * table.groupby("id").action.shift().fillna(0.5)
+    notes = fit(table, policy="behavior").notes
+    assert notes.query("check == 'markov'").failed.tolist() == [False]
+
+
+def test_a_coarse_basis():
+    table = healthy(extra=lambda s, a: a * s["s"] ** 2)
+    options = {"reference": {"s": 0.0}, "gamma": 0}
+    state = said(fit(table, "linear(s)", **options), r"Basis.*Write the state as (.*?), and")
+    assert_right(fit(table, state, **options), -0.3)
+
+
+def test_an_automatic_basis_that_is_too_coarse():
+    table = healthy(200, extra=lambda s, a: a * np.cos(4 * s["s"]))
+    options = {"reference": {"s": 0.0}, "gamma": 0, "basis_exponent": 0.25}
+    term = said(fit(table, **options), r"Basis.*Add (te\(.*?\)) to the state")
+    assert_right(fit(table, f"s + {term}", **options), 0.7)
+
+
+def test_codes_taken_for_amounts():
+    rng = np.random.default_rng(0)
+    table = healthy(200).assign(cell=lambda d: rng.integers(40, size=len(d)))
+    worth = rng.normal(size=40)
+    table["reward"] = worth[table.cell] * table.action + rng.normal(size=len(table))
+    options = {"reference": {"cell": 7}, "gamma": 0}
+    term = said(fit(table, "cell", **options), r"holds codes, write (C\(\w+\))")
+    assert_right(fit(table, term, **options), worth[7])
+
+
+def test_first_states_that_are_all_alike():
+    table = healthy(60)
+    table.loc[table.t == 0, "s"] = 0.0
+    table["far"] = np.where(table.t == 0, 3.0, np.random.default_rng(0).normal(size=len(table)))
+    table = table.assign(action=table.action.mask(table.t == 0, 0))
+    argument = said(fit(table, "s + far"), r"(?:Extrapolation|Thin).*alike, pass (reference=\S+\")")
+    assert_right(fit(table, "s + far", **typed(argument)))
+
+
+def test_too_few_first_states():
+    table = healthy(6, 400)
+    assert_right(fit(table, **typed(said(fit(table), r"Thin data.*Pass (reference=\S+\")"))))
+    pooled = fit(table.head(40), reference="pooled", absorb=None)
+    assert "pooled" not in " ".join(pooled.notes.text)
+    said(pooled, "no argument can make up")
+
+
+def test_a_value_out_of_range():
+    table = healthy()
+    argument = said(fit(table, "linear(s)", reference={"s": 500}), r"Range.*pass (reference=\S+\")")
+    assert_right(fit(table, "linear(s)", **typed(argument)))
+
+
+@pytest.mark.parametrize("share", [0.03, 0.3])
+def test_an_action_that_was_impossible(share):
+    table = healthy().assign(free=lambda d: np.random.default_rng(0).random(len(d)) > share)
+    table = table.assign(action=table.action * table.free, reward=0.0)
+    table["reward"] += table.action + np.random.default_rng(1).normal(size=len(table))
+    said(fit(table, "free"), "Support.*`available`")
+    assert_right(fit(table, "1", available="free"), 2 * (1 - share))
+
+
+def test_a_forgotten_terminal():
+    table = (
+        survival().simulate(3_000, 8, seed=0).rename(columns={"terminal": "died", "marker": "s"})
+    )
+    table["reward"] = -table.reward
+    argument = said(fit(table, policy=1), r"dropped for lack.*pass (terminal='\w+')")
+    assert_right(fit(table, policy=1, **typed(argument)), -survival().value(1, GAMMA))
+
+
+def test_leaving_after_a_bad_reward():
+    table = discouraged().simulate(500, 15, seed=0)
+    argument = said(fit(table, policy=1), r'lower than.*pass (missing="impute")')
+    assert_right(fit(table, policy=1, **typed(argument)), 0.4 * 0.5 - 0.4)
+
+
+def test_lost_rows():
+    table = healthy().loc[lambda d: d.index % 10 != 5]
+    assert_right(fit(table, **typed(said(fit(table), r'Lost rows.*Pass (missing="impute")'))))
+    table = healthy().assign(reward=lambda d: d.reward.mask(d.index % 10 == 5))
+    said(fit(table), "No argument can bring back")
+
+
+def test_a_state_that_is_often_missing():
+    table = healthy().assign(weight=lambda d: (d.id % 7 * 1.5).mask((d.t % 5 == 3) & (d.t > 0)))
+    term = said(fit(table, "s + weight"), r"Lost rows.*write (carried\(\w+\))")
+    assert_right(fit(table, f"s + {term}"))
+
+
+def events(seed=0):
+    rng = np.random.default_rng(seed)
+    table = healthy(1_500, 8).dropna().assign(reward=lambda d: 1.0 * (rng.random(len(d)) < 0.1))
+    return table.assign(ever=table.groupby("id").reward.cummax() > 0)
+
+
+def until_the_end(table):
+    return table[table.groupby("id").ever.cumsum() <= 1]
+
+
+def test_an_ending_that_was_carried_forward():
+    table, options = (
+        events().assign(reward=lambda d: 1.0 * d.ever),
+        {"terminal": "ever", "policy": 1},
+    )
+    said(fit(table, **options), "remove each subject's rows after its first ending")
+    assert_right(fit(until_the_end(table), **options), 0.1 / 0.55)
+
+
+def test_survivors_whose_last_row_has_no_reward():
+    table, options = until_the_end(events()), {"terminal": "ever", "policy": 1}
+    blank = table.assign(reward=table.reward.mask((table.t == 7) & ~table.ever))
+    said(fit(blank, **options), "give those rows the reward")
+    assert_right(fit(table, **options), 0.1 / 0.55)
+
+
+def test_endings_marked_on_the_final_state():
+    table = healthy()
+    said(fit(table.assign(end=table.t == 40), terminal="end"), "Mark the row whose action")
+    marked = table.assign(end=table.t == 39)
+    said(fit(marked, terminal="end"), "remove it")
+    assert_right(fit(marked[marked.t < 40], terminal="end"))
+
+
+@pytest.mark.parametrize(("column", "code"), [("reward", 9999), ("reward", -99), ("s", 999)])
+def test_a_code_for_missing(column, code):
+    table = healthy()
+    lost = table.index % 70 == 3
+    said(
+        fit(table.assign(**{column: table[column].mask(lost, code)})),
+        "Outliers.*make (?:it|them) missing",
+    )
+    assert_right(fit(table.assign(**{column: table[column].mask(lost)})))
+
+
+def test_a_clock_that_runs_out():
+    table = healthy()
+    said(fit(table, "s + linear(t)", gamma=0.95), "only rises.*Take it out of the state")
+    assert_right(fit(table, gamma=0.95), -6 + 0.057 / (0.05 * 0.525), 1)
+
+
+def test_a_policy_that_reads_beyond_the_state():
+    table = healthy()
+    said(fit(table, "1", policy="s > -9"), "Add it to the formula")
+    assert_right(fit(table, policy="s > -9"), VALUE)
+
+
+def test_a_policy_on_its_own_training_data():
+    table = healthy().round(2)
+    learned = rl.ValueModel(table, "reward ~ s | action | id | t").learn()
+    for same in (table[table.t > 0], table.assign(id=-table.id)):
+        argument = said(fit(same, policy=learned), r'same data.*Use (policy="optimal")')
+    assert_right(fit(table, **typed(argument)), 0)
+
+
+def test_a_learner_that_stops_early():
+    table = healthy()
+    said(fit(table, policy=rl.Optimal(rl.FQI(max_iter=1))), "Raise its `max_iter`")
+    assert_right(fit(table, policy=rl.Optimal(rl.FQI(max_iter=100))), 0)
+
+
+def test_blocks_that_are_too_many():
+    table = healthy(40, 20)
+    said(fit(table, policy=["behavior", rl.Optimal(blocks=(1, 8))]), "Leave `blocks` out")
+    assert_right(fit(table, policy="optimal"), 0)
+    said(
+        fit(table.head(150), policy=["behavior", "optimal"], reference="pooled"),
+        "until there are more data",
+    )
+
+
+def test_a_clock_that_may_hide_gaps():
+    table = healthy(200).loc[lambda d: np.random.default_rng(0).random(len(d)) < 0.45]
+    said(fit(table), r'clock was taken as irregular.*pass step="irregular"')
+    assert "clock" not in fit(table, step=1).notes.check.tolist()
+
+
+def test_what_has_no_remedy_says_so():
+    table = healthy().assign(action=lambda d: d.id % 2)
+    said(fit(table, policy="s > 0"), "switched.*no argument can mend")
+    said(fit(healthy().assign(reward=1.0)), "do not vary at all.*No argument")
+
+
+def test_a_finding_about_several_policies_is_said_once():
+    policies = {"a": "t > 3", "b": "t > 9"}
+    assert said(fit(healthy(), policy=policies), r"The policy (.*) reads") == "`a` and `b`"
