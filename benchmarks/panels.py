@@ -39,11 +39,13 @@ def traits(study):
         (panel("no trait"), 300, 12),
         *((panel(f"a trait of SD {size}", size), 40, 100) for size in (0.05, 0.1, 0.2, 0.4)),
     ]
-    # The checks change no number, so the slower jackknife that was asked for goes without.
-    methods = {"default": {"checks": True}, "jackknife": {"absorb": "id"}}
     for env, n, horizon in cases:
         options = {"n": n, "horizon": horizon, "gamma": 0.9, "versus": "behavior"}
-        yield _last(study(env, RULE, REPLICATIONS, SHOW, methods=methods, **options))
+        options["truth"] = {"rule": env.value("s > 0", 0.9), "behavior": env.value("behavior", 0.9)}
+        table = _last(study(env, RULE, REPLICATIONS, SHOW, checks=True, **options))
+        # A mean length needs few replications.
+        asked = _last(study(env, RULE, 30, ["length"], absorb="id", **options))
+        yield table.assign(jackknife_length=asked.length)
 
 
 def learned(study):

@@ -27,6 +27,8 @@ from rlinfer.policies.base import Customary
 DIFFERENCE_LEVEL, DRIFT_LEVEL = 0.01, 0.015
 # A time needs so many transitions for an effect of its own to be estimated.
 ROWS_FOR_A_TIME = 10
+# With shorter trajectories than these, the jackknife leaves too much of the bias.
+LEAST_ROWS_OF_A_SUBJECT = 5
 # Residuals this large, beside the range of the rewards, come from a fit too unstable to test.
 _WILD = 0.5
 # The obstacles to absorbing that the call itself can remove.
@@ -82,11 +84,28 @@ class Heterogeneity:
             return Candidates(z, z, z, np.zeros(len(z)))
 
         scores = Scores.of(solutions, rows, unit, candidates)
-        degree = np.arange(len(scores.total)) + 1 - SUBJECT_TERMS
+        subjects, degree = subject_p(scores), np.arange(len(scores.total)) + 1 - SUBJECT_TERMS
+        if subjects < DIFFERENCE_LEVEL and rows.follows.mean() >= 1 - 1 / LEAST_ROWS_OF_A_SUBJECT:
+            subjects = max(subjects, _beyond_memory_p(solutions, rows, unit) / BENEFIT_OF_DOUBT)
         linear, curved = scores.p_value(degree == 1), scores.p_value(degree > 0)
         shocks = _shocks_p(rows, _residuals(solutions, rows) / unit)
         # A steady trend is the likeliest, so it gets half of the level.
-        return cls(subject_p(scores), min(2 * linear, 4 * curved, 4 * shocks, 1.0))
+        return cls(subjects, min(2 * linear, 4 * curved, 4 * shocks, 1.0))
+
+
+def _beyond_memory_p(solutions: Scaled, rows: Transitions, unit: float) -> float:
+    """Test the running means given the last step, whose effect would pass for a lasting one."""
+
+    def candidates(residuals: Floats, values: Floats) -> Candidates:
+        actions = rows.action == np.argsort(np.bincount(rows.action))[-3:, None]
+        step = np.vstack([residuals, values, rows.reward / unit, actions])
+        step = np.roll(step - step.mean(axis=1, keepdims=True), 1, axis=1) * rows.follows
+        z = np.vstack([running_means(rows, residuals, values)[0], step])
+        return Candidates(z, z, z, np.zeros(len(z)))
+
+    scores = Scores.of(solutions, rows, unit, candidates)
+    means = np.arange(len(scores.total)) < SUBJECT_TERMS
+    return scores.p_value(means, given=~means)
 
 
 def _residuals(solutions: Scaled, rows: Transitions) -> Floats:

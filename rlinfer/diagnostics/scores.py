@@ -16,7 +16,7 @@ from rlinfer.design import Transitions
 from rlinfer.design.table.groupings import run_firsts, run_lengths
 from rlinfer.estimators.sieve import Solution
 
-# A second test, on a richer basis, overrules the first if it misses the level by this factor.
+# A second test, with more in the model, overrules the first if it misses the level by this factor.
 BENEFIT_OF_DOUBT = 3.0
 Scaled = Sequence[tuple[float, Solution]]
 

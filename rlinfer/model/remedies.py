@@ -10,6 +10,7 @@ from rlinfer.arrays import Floats, Ints
 from rlinfer.design import Basis, Cells, Design, Input, Partition, Sample, Transitions
 from rlinfer.design.table.groupings import Grouping, run_lengths, run_means
 from rlinfer.diagnostics.heterogeneity import (
+    LEAST_ROWS_OF_A_SUBJECT,
     LEFT_OUT,
     NOT_THE_SIEVE,
     ROWS_FOR_A_TIME,
@@ -23,8 +24,6 @@ from rlinfer.estimators.sieve_estimator import SieveEstimator
 from rlinfer.finding import Finding
 from rlinfer.model.options import Options
 
-# With shorter trajectories than these, the jackknife leaves too much of the bias.
-LEAST_ROWS_OF_A_SUBJECT = 5
 # A subject is absorbed in one piece, whose features must fit in memory.
 _MOST_ROWS_OF_A_SUBJECT = 100_000
 # An effect that is measured within groups needs some of them to have taken two actions.

@@ -238,3 +238,16 @@ def test_history_terms_combinations_and_computed_keys(trial, run):
         reference={"since(prompt == 'walk')": 2},
     )
     assert_same_numbers(document, results)
+
+
+def test_absorbing_clustering_and_imputing(trial, run):
+    trial.assign(clinic=pd.factorize(trial.person)[0] % 4).to_csv("trial.csv", index=False)
+    table, options = pd.read_csv("trial.csv"), ("-p", "walk", "--missing", "impute", *JSON)
+    given = ("--absorb", "person", "--absorb", "decision", "--cluster", "Clinic", "--no-jackknife")
+    same = {"policy": "walk", "missing": "impute", "checks": False}
+    with rl.errors.silenced():
+        absorbed = {"absorb": ["person", "decision"], "cluster": "clinic", "jackknife": False}
+        assert_same_numbers(run(*FIT, *options, *given), rl.fit(table, FORMULA, **same, **absorbed))
+        assert_same_numbers(
+            run(*FIT, *options, "--absorb", "none"), rl.fit(table, FORMULA, absorb=None, **same)
+        )

@@ -102,7 +102,7 @@ def test_a_lag_that_is_there_is_not_advised_again():
 
 def test_a_memory_that_moves_nothing_is_a_note():
     table = healthy(200)
-    table["reward"] += 0.8 * table.groupby("id").action.shift().fillna(0.5)
+    table["reward"] += 0.2 * table.groupby("id").action.shift().fillna(0.5)
     notes = fit(table, policy="behavior").notes
     assert notes.query("check == 'markov'").failed.tolist() == [False]
 

@@ -1,5 +1,6 @@
 """Data in parts. Every pass over the rows goes through here, in memory or on Dask."""
 
+import pickle
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
@@ -56,7 +57,17 @@ class DaskPartitions(Partitions[Part]):
 
 class _Opaque:
     def __init__(self, *functions: Callable[[Any], Any]) -> None:
-        self.functions = functions
+        self.functions, self.pickled = functions, b""
+
+    def __getstate__(self) -> bytes:
+        """Pickle once. A worker that passes this on may be filling its caches at the same time."""
+        import cloudpickle
+
+        self.pickled = self.pickled or cloudpickle.dumps(self.functions)
+        return self.pickled
+
+    def __setstate__(self, pickled: bytes) -> None:
+        self.functions, self.pickled = pickle.loads(pickled), pickled
 
     def apply(self, part: Any) -> Any:
         for function in self.functions:
