@@ -61,10 +61,12 @@ nav:
   - Values:
       - The formula: formula.md
       - Preparing data: data.md
+      - People who differ, drift and drop out: panels.md
       - Policies: policies.md
       - Results: results.md
       - Tables and plots: reports.md
       - Methods: methods.md
+      - DRL, IPW and AIPW: weighting.md
       - Checks: checks.md
       - Simulation studies: studies.md
       - On-policy evaluation: online.md
@@ -80,6 +82,7 @@ nav:
       - Command line: command-line.md
       - Validation: validation.md
       - Performance: performance.md
+      - Upgrading: upgrading.md
       - Architecture: architecture.md
       - "API: values": api.md
       - "API: action sets": api-action-sets.md

@@ -123,13 +123,12 @@ print(rl.side_by_side(fits))
 # ```py
 # steps = rl.read_table("heartsteps.csv")
 # formula = "jbsteps30.log ~ jbsteps30pre.log | send | user | decision.index.nogap"
-# results = rl.fit(steps, formula, available="avail", cov_type="cluster")
+# results = rl.fit(steps, formula, available="avail")
 # results.compare("always True", "always False")
 # ```
 #
-# Real people differ in lasting ways that half an hour of steps does not capture, so cluster by
-# person. Expect the Markov check to object to so small a state all the same;
-# [When not to trust it](4_when_not_to_trust_it.md) shows what to do about that.
+# Real people differ in lasting ways that half an hour of steps does not capture. The fit finds that,
+# and its header says that it has [absorbed and clustered by](../docs/panels.md) the person.
 #
 # ## Exercises
 #

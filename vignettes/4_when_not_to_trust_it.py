@@ -162,21 +162,24 @@ with_lag = "reward ~ x + lag(action) | action | id | t"
 show(rl.fit(lingering, with_lag, policy=0, reference=start | {"lag(action)": 0}), delayed_truth)
 
 # %% [markdown]
-# The same check notices subjects who differ in a lasting way. Give each a level of their own:
+# ## Subjects who differ: mended without being asked
+#
+# Give each subject a level of their own. Their rows are no longer independent news, and a fit that
+# is told to ignore that has too short an interval.
 
 # %% tags=["warns"]
 levels = np.random.default_rng(0).normal(0, 0.5, 101)
 personal = data.assign(reward=data["reward"] + levels[data["id"]])
-show(rl.fit(personal, formula, policy=1), truth)
+show(rl.fit(personal, formula, policy=1, absorb=None, cov_type="HC2"), truth)
 
 # %% [markdown]
-# A subject's rows are no longer independent news, so that interval is too short.
-# `cov_type="cluster"` mends its length, though not any bias. If what sets the subjects apart was
-# measured at baseline, put it in the state, which mends both.
+# Left to itself, `fit` [absorbs the subjects' levels](../docs/panels.md) and clusters. There is no
+# warning, and the summary's header says what was done.
 
 # %%
-measured = personal.assign(baseline=levels[data["id"]])
-show(rl.fit(measured, "reward ~ x + baseline | action | id | t", policy=1), truth)
+mended = rl.fit(personal, formula, policy=1)
+show(mended, truth)
+print(dict(mended.summary().facts)["Absorbed"])
 
 # %% [markdown]
 # ## Lost rows: the missing ones were different

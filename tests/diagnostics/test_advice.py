@@ -287,3 +287,21 @@ def test_what_has_no_remedy_says_so():
 def test_a_finding_about_several_policies_is_said_once():
     policies = {"a": "t > 3", "b": "t > 9"}
     assert said(fit(healthy(), policy=policies), r"The policy (.*) reads") == "`a` and `b`"
+
+
+def test_predicting_far_from_the_data():
+    table = healthy().assign(site=lambda d: np.where(d.id == 1, "rare", "usual"))
+    table.loc[table.id == 1, "action"] = 0
+    results = fit(table, "site", policy=1)
+    with pytest.warns(rl.RLInferWarning, match="Support.*Predict nearer to the data"):
+        assert results.predict({"site": "rare"}).estimate.isna().all()
+    found = results.predict({"site": "usual"}).iloc[0]
+    assert abs(found.estimate - VALUE) < 3 * found.std_error
+
+
+def test_the_estimand_line_says_where_a_lag_moves_the_start():
+    def estimand(state, **options):
+        return dict(fit(healthy(), state, checks=False, **options).summary().facts)["Estimand"]
+
+    assert estimand("s + lag(s, 2)").endswith("2 rows later because of lag()")
+    assert "lag" not in estimand("s + past_mean(s)") + estimand("lag(s)", reference="pooled")
