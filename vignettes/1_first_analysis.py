@@ -127,8 +127,8 @@ print(rl.side_by_side(fits))
 # results.compare("always True", "always False")
 # ```
 #
-# Real people differ in lasting ways that half an hour of steps does not capture. The fit finds that,
-# and its header says that it has [absorbed and clustered by](../docs/panels.md) the person.
+# Real people differ in lasting ways that half an hour of steps does not capture. The fit finds
+# that, and its header says that it has [absorbed](../docs/panels.md) the person.
 #
 # ## Exercises
 #

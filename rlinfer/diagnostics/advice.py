@@ -13,9 +13,11 @@ from rlinfer.design.formula.names import quoted
 from rlinfer.design.table.account import without
 from rlinfer.design.table.states import Variable
 from rlinfer.diagnostics.clocks import is_clock
+from rlinfer.diagnostics.health import LEAST_DF
 from rlinfer.diagnostics.heterogeneity import LEFT_OUT, NOT_THE_SIEVE
 from rlinfer.diagnostics.markov import ACTION, REWARD
 from rlinfer.estimators.reference import Reference
+from rlinfer.estimators.sandwich import Sandwich
 from rlinfer.estimators.sieve_estimator import SieveEstimator
 from rlinfer.finding import Finding
 
@@ -31,6 +33,7 @@ class Adviser:
     design: Design
     reference: Reference
     sieve: SieveEstimator
+    sandwich: Sandwich
     gamma: float
     table: Any
 
@@ -80,6 +83,10 @@ class Adviser:
             yield "try ridge=0.1"
 
     def _thin_data(self, finding: Finding) -> Iterator[str]:
+        clusters = len(self.sandwich.clusters or ()) or self.design.sample.census.subjects
+        if self.sandwich.is_clustered and clusters <= LEAST_DF:
+            yield f"collect more than {clusters} clusters, since no argument can make up for too few"
+            return
         if self.reference.is_initial and (self.design.episodes <= 30 or self._starts_are_alike):
             yield 'pass reference="pooled", which does not rest on a few first states'
         elif not self.reference.is_initial:
@@ -152,6 +159,8 @@ class Adviser:
         time = self.design.formula.time
         if finding.facts.get("obstacle") == LEFT_OUT:
             yield "leave `absorb` out" if time is None else f"add {str(time)!r} to `absorb`"
+        elif finding.facts.get("obstacle") == NOT_THE_SIEVE:
+            yield "leave `method` out, so that the sieve can absorb them"
         elif time is None or self.design.has_dates:
             yield "add a column that counts the days or the decisions, and put it in the state"
         elif Input(time) not in self.design.space.inputs:

@@ -28,12 +28,14 @@ def dependence_findings(
     absorption: Absorption,
     obstacles: Mapping[str, str],
     sandwich: Sandwich,
+    unchecked: bool,
 ) -> Iterator[Finding]:
     """`errors` has the standard errors of the values and of their differences, and `obstacles`
-    says why effects that were found have not been absorbed."""
+    says why effects that were found have not been absorbed. If some estimate that they would
+    bias is `unchecked`, nothing shows them to be harmless."""
     judge, policies = _Judge(evidence, errors), max(len(evidence), 1)
     for kind, cause, label in (("subjects", "subjects differ", SUBJECT), ("time", "trend", TREND)):
-        if kind in obstacles and evidence:
+        if kind in obstacles and (evidence or unchecked):
             added = {name: item.suspects.among(label) for name, item in evidence.items()}
             move = judge.move(added)
             # A term that is not significant for any policy would move it by noise alone.
@@ -44,6 +46,7 @@ def dependence_findings(
             failed = (real and move > LEAST_MOVE) or (
                 kind == "subjects" and not sandwich.is_clustered
             )
+            failed |= unchecked
             facts = {"obstacle": obstacles[kind], "clustered": sandwich.is_clustered}
             yield Finding(cause + ", harmless" * (not failed), None, move, "", facts, failed)
     found = []

@@ -111,8 +111,8 @@ class BlockEvaluator:
         return Joint.of(self.sieve.estimate(sample, estimands, basis), sample, sandwich)
 
     def level(self, sample: Sample, estimand: Estimand) -> Estimate | None:
-        """Where subjects differ, so do blocks of them. The behavior's value says how much."""
-        if not self.sieve.absorption.subjects:
+        """Where subjects or times differ, so do blocks. The behavior's value says how much."""
+        if not self.sieve.absorption:
             return None
         return self.sieve.estimate(sample, [replace(estimand, policy=Behavior())])[0]
 

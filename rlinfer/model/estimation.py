@@ -74,7 +74,7 @@ class _Analysis:
     def run(self, scope: Scope) -> ValueResults:
         design, options, basis = self.design, self.options, self.sieve.basis(self.sample)
         self.advised = Adviser(
-            design, self.reference, self.sieve, options.horizon.gamma, scope.table
+            design, self.reference, self.sieve, self.sandwich, options.horizon.gamma, scope.table
         )
         estimates = self._estimates()
         self.tick()
@@ -174,8 +174,16 @@ class _Analysis:
         yield from basis_findings(evidence, std_errors)
         yield from self.remedies.findings
         obstacles = self.remedies.obstacles
+        unchecked = any(
+            f.cause == "unchecked" for item in estimates.values() for f in item.findings
+        )
         yield from dependence_findings(
-            evidence, inference.reported_errors(), self.sieve.absorption, obstacles, self.sandwich
+            evidence,
+            inference.reported_errors(),
+            self.sieve.absorption,
+            obstacles,
+            self.sandwich,
+            unchecked,
         )
         yield from loss_findings(
             self.design, self.sieve, options.horizon.gamma, min(std_errors.values())

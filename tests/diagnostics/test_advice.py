@@ -4,6 +4,7 @@ import re
 
 import numpy as np
 import pytest
+from sklearn.linear_model import LinearRegression
 
 import rlinfer as rl
 from benchmarks.panel_processes import discouraged, panel, survival
@@ -305,3 +306,14 @@ def test_the_estimand_line_says_where_a_lag_moves_the_start():
 
     assert estimand("s + lag(s, 2)").endswith("2 rows later because of lag()")
     assert "lag" not in estimand("s + past_mean(s)") + estimand("lag(s)", reference="pooled")
+
+
+@pytest.mark.parametrize("regressor", [None, LinearRegression()])
+def test_a_method_that_cannot_absorb(regressor):
+    table, method = healthy(trait=1.0), rl.DRL(regressor=regressor, folds=2)
+    said(fit(table, method=method, gamma=0.8), "subjects differ.*Leave `method` out")
+    assert_right(fit(table))
+
+
+def test_too_few_clusters():
+    said(fit(healthy().assign(site=lambda d: d.id % 4), cluster="site"), "more than 4 clusters")

@@ -209,3 +209,10 @@ def test_a_rules_boundary_joins_the_sieve_where_the_reward_jumps():
     assert results.params.item() == pytest.approx(0.02 - 0.3 + 3, abs=0.25)
     assert quiet_fit(table, formula, policy=1, **options).params.item() < 2.2
     assert "basis" in failed_checks(table, LINEAR, policy="s > 0", gamma=0, reference={"s": 0.1})
+
+
+def test_a_learned_policy_gets_no_credit_for_a_trend():
+    table = panel("a trend", extra=lambda s, a: 0.002 * s["day"]).simulate(3, 1_500, seed=0)
+    policies = {"fixed": 1, "learned": rl.Optimal(lambda table: 1)}
+    found = quiet_fit(table, LINEAR, policy=policies).compare("learned", "fixed")
+    assert abs(found.estimate) < 2.5 * found.std_error < 0.2
