@@ -85,7 +85,7 @@ class Adviser:
     def _thin_data(self, finding: Finding) -> Iterator[str]:
         clusters = len(self.sandwich.clusters or ()) or self.design.sample.census.subjects
         if self.sandwich.is_clustered and clusters <= LEAST_DF:
-            yield f"collect more than {clusters} clusters, since no argument can make up for too few"
+            yield f"collect more than {clusters} clusters, as no argument can make up for too few"
             return
         if self.reference.is_initial and (self.design.episodes <= 30 or self._starts_are_alike):
             yield 'pass reference="pooled", which does not rest on a few first states'

@@ -10,6 +10,7 @@ from rlinfer.arrays import Floats, Ints
 from rlinfer.design import Basis, Cells, Design, Input, Partition, Sample, Transitions
 from rlinfer.design.table.groupings import Grouping, run_lengths, run_means
 from rlinfer.diagnostics.heterogeneity import (
+    DIFFERENCE_LEVEL,
     LEAST_ROWS_OF_A_SUBJECT,
     LEFT_OUT,
     NOT_THE_SIEVE,
@@ -24,6 +25,8 @@ from rlinfer.estimators.sieve_estimator import SieveEstimator
 from rlinfer.finding import Finding
 from rlinfer.model.options import Options
 
+# With endings the remedy is clustering alone, which a barely detectable difference does not need.
+_LEVEL_WITH_ENDINGS = 0.001
 # A subject is absorbed in one piece, whose features must fit in memory.
 _MOST_ROWS_OF_A_SUBJECT = 100_000
 # An effect that is measured within groups needs some of them to have taken two actions.
@@ -113,7 +116,8 @@ class _Chooser:
         # each is judged with the other absorbed, where that can be done.
         if first.drifts and not now.has_time and not self._obstacle(times := self._times()):
             found = replace(first, subjects=self._test(now.with_groups(times)).subjects)
-        if differ := found.differ and not now.subjects:
+        level = _LEVEL_WITH_ENDINGS if self.sample.census.has_terminal else DIFFERENCE_LEVEL
+        if differ := found.subjects < level and not now.subjects:
             if obstacle := self._obstacle(None):
                 self.obstacles["subjects"] = obstacle
             else:
