@@ -127,8 +127,7 @@ stiff = rl.fit(bent, "reward ~ linear(x) | action | id | t", policy=1, reference
 show(stiff, curved.value(1, reference=start))
 
 # %% [markdown]
-# The interval is short and wrong, and the misfit trips the Markov check as well. Mend the basis
-# first: a plain `x` gets the automatic sieve, which bends.
+# The interval is short and wrong. As the warning says, a plain `x` gets the automatic sieve, which bends.
 
 # %%
 show(rl.fit(bent, formula, policy=1, reference=start), curved.value(1, reference=start))
@@ -191,13 +190,13 @@ skipped = data.assign(x=data["x"].mask((data["x"] > 1) & (data["t"] > 0)))
 show(rl.fit(skipped, formula, policy=1), truth)
 
 # %% [markdown]
-# The steps that went badly are the ones that were lost, so the value is too high. The check only
-# counts the loss: the data cannot say whether it was harmless. Recover the values if you can. In
-# this simulator the reward on the row before gives them away.
+# The steps that went badly are the ones that were lost, so the value is too high. Here the check
+# can see that, since their rewards were recorded. Keep those rows, as it advises: the reward then
+# predicts the state that was skipped. The rows whose own state is missing stay lost, and are still
+# warned of, but losing a row by its own state does no harm.
 
-# %%
-recovered = skipped.assign(x=skipped["x"].fillna(-skipped.groupby("id")["reward"].shift()))
-show(rl.fit(recovered, formula, policy=1), truth)
+# %% tags=["warns"]
+show(rl.fit(skipped, formula, policy=1, missing="impute"), truth)
 
 # %% [markdown]
 # ## Outliers: a code is read as a measurement

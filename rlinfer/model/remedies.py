@@ -92,9 +92,7 @@ class _Chooser:
         sandwich = SANDWICHES.get(options.cov_type, HC2())
         if options.cluster is not None:
             sandwich = FewClusters(self._clusters(options.cluster))
-        elif (
-            options.cov_type == "auto" and (differ or subjects) and self.sample.census.subjects > 1
-        ):
+        elif options.cov_type == "auto" and (differ or subjects):
             sandwich, why = FewClusters(), ", since subjects differ" * differ
         elif sandwich.is_clustered and self.absorbed:
             sandwich = FewClusters()
@@ -117,7 +115,11 @@ class _Chooser:
         if first.drifts and not now.has_time and not self._obstacle(times := self._times()):
             found = replace(first, subjects=self._test(now.with_groups(times)).subjects)
         level = _LEVEL_WITH_ENDINGS if self.sample.census.has_terminal else DIFFERENCE_LEVEL
-        if differ := found.subjects < level and not now.subjects:
+        if (
+            differ := found.subjects < level
+            and not now.subjects
+            and self.sample.census.subjects > 1
+        ):
             if obstacle := self._obstacle(None):
                 self.obstacles["subjects"] = obstacle
             else:
