@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from rlinfer.design import Cells, Design, Input
+from rlinfer.design import Cells, Design
 from rlinfer.design.formula.expression import Expression
 from rlinfer.design.formula.names import quoted
 from rlinfer.design.table.account import without
@@ -115,7 +115,7 @@ class Adviser:
             size = max(map(len, basis.by_action)) / cells
             df = max(round(1.5 * size ** (1 / len(smooth))), round(size ** (1 / len(smooth))) + 2)
             yield f"add te({', '.join(item.written for item in smooth)}, df={df}) to the state"
-        else:
+        elif formula.plain:
             yield f"pass basis_exponent={min(self.sieve.exponent + 0.12, 0.9):.2f}"
 
     def _memory(self, finding: Finding) -> Iterator[str]:
@@ -163,8 +163,8 @@ class Adviser:
             yield "leave `method` out, so that the sieve can absorb them"
         elif time is None or self.design.has_dates:
             yield "add a column that counts the days or the decisions, and put it in the state"
-        elif Input(time) not in self.design.space.inputs:
-            yield f"add {quoted(time)} to the state"
+        elif Expression.of_column(time) not in self.design.formula.plain:
+            yield f"add {quoted(time)} to the state, as a plain term"
 
     def _lost_rows(self, _: Finding) -> Iterator[str]:
         if self.design.dropped and not self.design.layout.imputes:
