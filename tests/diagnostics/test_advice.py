@@ -101,6 +101,14 @@ def test_a_lag_that_is_there_is_not_advised_again():
     )
 
 
+def test_the_lag_of_an_arm_that_never_changes_is_not_advised():
+    table = healthy(400, 6).assign(action=lambda table: table.id % 2)
+    table["reward"] += 2 * table.action * (table.t == 0)
+    notes = fit(table, gamma=0.8, absorb=None).notes
+    assert notes.failed.any()
+    assert not notes.text.str.contains("lag(action)", regex=False).any()
+
+
 def test_a_memory_that_moves_nothing_is_a_note():
     table = healthy(200)
     table["reward"] += 0.2 * table.groupby("id").action.shift().fillna(0.5)
