@@ -16,14 +16,10 @@ from benchmarks.locations import OUTSIDE_DATA
 
 def heartsteps():
     trial = pd.read_csv(OUTSIDE_DATA / "heartsteps" / "HS1_cleaned.csv")
-    formula = "jbsteps30.log ~ jbsteps30pre.log{} | send | user | decision.index.nogap"
+    formula = "jbsteps30.log ~ jbsteps30pre.log | send | user | decision.index.nogap"
     options = {"gamma": 0, "reference": trial[trial.avail], "cov_type": "cluster"}
-    immediate = rl.fit(
-        trial, formula.format(""), policy=[True, False], available="avail", **options
-    )
-    print(immediate.compare("always True", "always False"))
-    for more in ("", " + study.day.nogap"):
-        print(rl.fit(trial, formula.format(more), available="avail").summary(), end="\n\n")
+    options |= {"policy": [True, False], "available": "avail", "absorb": None}
+    print(rl.fit(trial, formula, **options).compare("always True", "always False"))
 
 
 def icu_sepsis():
