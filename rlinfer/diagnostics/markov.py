@@ -112,7 +112,7 @@ class Suspects:
         present = np.array([*columns, *(rows.action == a for a in self._actions)], dtype=float)
         # Nor does what never changes, such as the arm of a parallel trial.
         changes = np.diff(present)[:, rows.follows[1:]].any(axis=1, keepdims=True)
-        return np.asarray(present - present.mean(axis=1, keepdims=True)) * changes
+        return np.asarray((present - present.mean(axis=1, keepdims=True)) * changes)
 
 
 def running_means(rows: Transitions, residuals: Floats, values: Floats) -> tuple[Floats, Floats]:
