@@ -25,7 +25,7 @@ from rlinfer.finite import FiniteMDP
 from rlinfer.learners import FQI, GGQ, DoubleFQI, LearnedPolicy, Learner
 from rlinfer.model import ValueModel, fit
 from rlinfer.online import OnlineEvaluation
-from rlinfer.policies import always, epsilon_greedy, randomized, rule
+from rlinfer.policies import always, epsilon_greedy, randomized, rule, sequence
 from rlinfer.results import Comparison, ValueResults, load, side_by_side
 from rlinfer.studies import coverage_study, plan_sample_size, select_basis
 
@@ -74,6 +74,7 @@ __all__ = [
     "reports",
     "rule",
     "select_basis",
+    "sequence",
     "side_by_side",
     "to_long",
 ]

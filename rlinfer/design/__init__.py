@@ -3,7 +3,7 @@
 from rlinfer.design.basis import Basis, Cells, build_basis
 from rlinfer.design.formula.rewriting import Input
 from rlinfer.design.formula.roles import Formula
-from rlinfer.design.horizons import Discounted, Horizon
+from rlinfer.design.horizons import Discounted, Horizon, read_horizon
 from rlinfer.design.table.build import Design
 from rlinfer.design.table.sample import Sample, add_up
 from rlinfer.design.table.states import States, StateSpace
@@ -24,4 +24,5 @@ __all__ = [
     "Transitions",
     "add_up",
     "build_basis",
+    "read_horizon",
 ]

@@ -1,54 +1,262 @@
 """How the rewards to come are added up into a value."""
 
-from dataclasses import dataclass
-from typing import Protocol
+import math
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any, ClassVar
 
-from rlinfer.arguments import number_in
+import numpy as np
+
+from rlinfer.arguments import number_in, whole_number
+from rlinfer.design import limits
 from rlinfer.design.table.sample import Census, Sample
+from rlinfer.design.table.transitions import Transitions
+from rlinfer.errors import RLInferError, counted, shown
 
-
-class Horizon(Protocol):
-    @property
-    def gamma(self) -> float: ...
-
-    @property
-    def description(self) -> str: ...
-
-    def total_of(self, reward: str) -> str:
-        """Say in words what is added up."""
-
-    def discounting(self, sample: Sample) -> Sample:
-        """Return the sample with each transition's discount in place."""
-
-    def allowed(self, census: Census) -> tuple[float, float]:
-        """Return the lowest and the highest value that these rewards allow."""
+DEFAULT_GAMMA = 0.5
+# The tests of a table look no further ahead than this, since they lose power with the horizon.
+_MOST_FOR_TESTS = 0.9
 
 
 @dataclass(frozen=True)
-class Discounted:
-    """All the rewards to come, each worth `gamma` times the one before."""
+class Horizon:
+    """Each reward is worth `gamma` times the one before, or than one a time `per` earlier.
+
+    `steps` is the number of rewards that count, if that is limited.
+    """
 
     gamma: float
+    per: Any = field(default=None, kw_only=True)
+    steps: int | None = field(default=None, kw_only=True)
+    heading: ClassVar[str] = "Horizon"
+
+    @property
+    def description(self) -> str:
+        """The words that follow `heading` in a summary."""
+        raise NotImplementedError
+
+    @property
+    def label(self) -> str:
+        """A few words for an axis."""
+        return f"γ = {self.gamma:g}" + self._for_each
+
+    def total_of(self, reward: str) -> str:
+        """Say in words what is added up."""
+        raise NotImplementedError
+
+    @property
+    def stand_in(self) -> "Horizon":
+        """A horizon whose Q-function meets one Bellman equation, as the score tests need."""
+        return self
+
+    def discounting(self, sample: Sample) -> Sample:
+        """Return the sample with each transition's discount in place."""
+        if self.per is None:
+            return sample.carrying(gamma=self.gamma)
+        return Sample(sample.space, sample.parts.view(partial(_by_elapsed_time, self.gamma)))
+
+    def length(self, discount: float) -> float:
+        """Return the value of a reward of 1, if every step had this `discount`."""
+        if discount >= 1:
+            return self.steps or math.inf
+        return float((1 - discount ** (self.steps or math.inf)) / (1 - discount))
+
+    def beyond(self, steps: Any, discount: float) -> Any:
+        """Return the share of that value which comes after so many `steps`."""
+        last = self.steps or math.inf
+        if discount >= 1:
+            return np.maximum(1 - steps / last, 0)
+        return np.maximum(discount**steps - discount**last, 0) / (1 - discount**last)
+
+    def allowed(self, census: Census) -> tuple[float, float]:
+        """Return the lowest and the highest value that these rewards allow."""
+        return census.total_range(self.length(self.gamma if self.per is None else census.discount))
+
+    @property
+    def _for_each(self) -> str:
+        return "" if self.per is None else f" for each {self.per}"
+
+
+@dataclass(frozen=True)
+class Discounted(Horizon):
+    """All the rewards to come."""
+
+    heading: ClassVar[str] = "Discount"
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "gamma", number_in("gamma", self.gamma, 0, 1, "[)"))
 
     @property
     def description(self) -> str:
+        if self.per is not None:
+            return f"gamma = {self.gamma:g}{self._for_each} of time that passes"
         return f"gamma = {self.gamma:g} (horizon 1/(1 - gamma) = {1 / (1 - self.gamma):.4g})"
 
     def total_of(self, reward: str) -> str:
+        if self.gamma and self.per is not None:
+            return f"sum of {reward}, discounted by the time that passes"
         return f"{'discounted sum of' if self.gamma else 'next'} {reward}"
 
-    def discounting(self, sample: Sample) -> Sample:
-        return sample.carrying(gamma=self.gamma)
-
     def allowed(self, census: Census) -> tuple[float, float]:
-        rewards = census.lowest_reward, census.highest_reward
-        return value_range(*rewards, self.gamma, census.has_terminal)
+        gamma = self.gamma if self.per is None else min(census.discount, 1 - 1e-12)
+        return value_range(census.lowest_reward, census.highest_reward, gamma, census.has_terminal)
+
+
+@dataclass(frozen=True)
+class OneDecision(Discounted):
+    """The reward of a row that nothing follows."""
+
+    gamma: float = 0.0
+    heading: ClassVar[str] = "Horizon"
+
+    @property
+    def description(self) -> str:
+        return "one decision on each row"
+
+    @property
+    def label(self) -> str:
+        return "one decision"
+
+    def total_of(self, reward: str) -> str:
+        return f"{reward} of one decision"
+
+
+@dataclass(frozen=True)
+class UntilEnd(Horizon):
+    """All the rewards until the process ends, with no discount."""
+
+    gamma: float = 1.0
+
+    @property
+    def description(self) -> str:
+        return "until the process ends, with no discount"
+
+    @property
+    def label(self) -> str:
+        return "until the end"
+
+    def total_of(self, reward: str) -> str:
+        return f"total of {reward} until the process ends"
+
+    @property
+    def stand_in(self) -> Horizon:
+        return Discounted(_MOST_FOR_TESTS)
+
+
+@dataclass(frozen=True)
+class Finite(Horizon):
+    """The first `steps` rewards, with the same dynamics at every step."""
+
+    _noun: ClassVar[str] = "decision"
+
+    @property
+    def description(self) -> str:
+        return f"{self._count}, with the same dynamics at each; {self._discount}"
+
+    @property
+    def label(self) -> str:
+        return self._count + f", {super().label}" * (self.gamma < 1)
+
+    def total_of(self, reward: str) -> str:
+        total = "total" if self.gamma == 1 else "discounted total"
+        return f"{total} of {reward} over the first {self._count}"
+
+    @property
+    def stand_in(self) -> Horizon:
+        return Discounted(min(1 - 1 / self.length(self.gamma), _MOST_FOR_TESTS))
+
+    @property
+    def _count(self) -> str:
+        return counted(self.steps or 0, self._noun)
+
+    @property
+    def _discount(self) -> str:
+        return "no discount" if self.gamma == 1 else f"gamma = {self.gamma:g}{self._for_each}"
+
+
+@dataclass(frozen=True)
+class Staged(Finite):
+    """The same, but each stage has dynamics of its own. `steps` may be left to the table.
+
+    The stage is then a part of the state, and the last stage an ending.
+    """
+
+    _noun: ClassVar[str] = "stage"
+
+    @property
+    def description(self) -> str:
+        count = "the stages" if self.steps is None else self._count
+        return f"{count}, each with its own coefficients; {self._discount}"
+
+    @property
+    def stand_in(self) -> Horizon:
+        return self
+
+
+@dataclass(frozen=True)
+class Average(Horizon):
+    """The mean reward for each decision in the long run."""
+
+    gamma: float = 1.0
+
+    @property
+    def description(self) -> str:
+        return "the long-run average"
+
+    @property
+    def label(self) -> str:
+        return "long-run average"
+
+    def total_of(self, reward: str) -> str:
+        return f"{reward} for each decision, on average in the long run"
+
+    @property
+    def stand_in(self) -> Horizon:
+        return Discounted(_MOST_FOR_TESTS)
+
+    def length(self, discount: float) -> float:
+        return 1.0
+
+
+def read_horizon(
+    gamma: Any = None, horizon: Any = None, stationary: Any = True, discount_per: Any = None
+) -> Horizon:
+    """Read the arguments of `fit` that say what the value is."""
+    if stationary not in (True, False):
+        raise RLInferError(f"`stationary` must be True or False, not {shown(stationary)}.")
+    if gamma is None:
+        gamma = DEFAULT_GAMMA if horizon is None and stationary else 1.0
+    gamma = number_in("gamma", gamma, 0, 1, "[]")
+    if discount_per is not None and gamma == 1:
+        raise RLInferError(
+            "`discount_per` is the time over which `gamma` applies, and gamma is 1 here. Give a "
+            "`gamma` below 1, or leave `discount_per` out."
+        )
+    if isinstance(horizon, str) and horizon.lower() == "average":
+        if gamma < 1 or not stationary:
+            raise RLInferError(
+                'horizon="average" weighs all decisions alike, and needs the same dynamics at '
+                "each. Leave `gamma` and `stationary` out."
+            )
+        return Average()
+    if horizon is None and stationary:
+        return UntilEnd() if gamma == 1 else Discounted(gamma, per=discount_per)
+    steps = None if horizon is None else _steps(horizon)
+    return (Finite if stationary else Staged)(gamma, per=discount_per, steps=steps)
+
+
+def _steps(horizon: Any) -> int:
+    try:
+        return whole_number("horizon", horizon, 1, limits.HORIZON)
+    except RLInferError as error:
+        raise RLInferError(f'{error} For the long run, use horizon="average".') from None
 
 
 def value_range(lowest: float, highest: float, gamma: float, can_end: bool) -> tuple[float, float]:
     """Return the discounted values that rewards from `lowest` to `highest` allow."""
     low, high = lowest / (1 - gamma), highest / (1 - gamma)
     return (min(low, lowest), max(high, highest)) if can_end else (low, high)
+
+
+def _by_elapsed_time(gamma: float, part: Transitions) -> Transitions:
+    return replace(part, gamma=gamma**part.elapsed)

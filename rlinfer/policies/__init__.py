@@ -2,7 +2,7 @@
 
 from rlinfer.policies.base import Behavior, Policy
 from rlinfer.policies.reading import BEHAVIOR, OPTIMAL, Reader, named
-from rlinfer.policies.written import always, epsilon_greedy, randomized, rule
+from rlinfer.policies.written import always, epsilon_greedy, randomized, rule, sequence
 
 __all__ = [
     "BEHAVIOR",
@@ -15,4 +15,5 @@ __all__ = [
     "named",
     "randomized",
     "rule",
+    "sequence",
 ]

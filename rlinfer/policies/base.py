@@ -40,6 +40,15 @@ class Policy(ABC):
         """The columns that any of its parts asks for by name."""
         return tuple(dict.fromkeys(key for part in self.parts for key in part.inputs or ()))
 
+    @property
+    def stages(self) -> int | None:
+        """The number of stages that it has rules for, or None if it has one rule for all."""
+        return None
+
+    def at(self, stage: int) -> "Policy":
+        """Return its rule for a stage, counted from 0."""
+        return self
+
     def settled(self, probe: States, everything: Callable[[], States]) -> "Policy":
         """Return an equivalent that was checked, on `probe`, to depend on each state alone."""
         return self

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from rlinfer.design.formula.expression import Expression, is_row_wise
 from rlinfer.design.formula.rewriting import Input
 from rlinfer.design.table.actions import Actions
 from rlinfer.design.table.comparisons import check_comparisons
-from rlinfer.design.table.states import States
+from rlinfer.design.table.states import STAGE, States
 from rlinfer.errors import RLInferError, counted, listed
 from rlinfer.policies.base import Policy, certain
 
@@ -145,6 +146,21 @@ class Mixture(Policy):
     def parts(self) -> tuple[Policy, ...]:
         return (*self.switch.parts, *self.then.parts, *self.otherwise.parts)
 
+    @property
+    def stages(self) -> int | None:
+        return self.then.stages or self.otherwise.stages
+
+    def at(self, stage: int) -> Policy:
+        if self.stages is None:
+            return self
+        branches = self.then.at(stage), self.otherwise.at(stage)
+        return self._rules.setdefault(branches, Mixture(self.name, self.switch, *branches))
+
+    @cached_property
+    def _rules(self) -> dict[tuple[Policy, Policy], Policy]:
+        """Stages with the same branches get one rule, and so share their moments."""
+        return {}
+
     def settled(self, probe: States, everything: Callable[[], States]) -> Policy:
         parts = (
             part.settled(probe, everything) for part in (self.switch, self.then, self.otherwise)
@@ -156,6 +172,45 @@ class Mixture(Policy):
         return switch[:, 1:] * self.then.propose(states) + switch[:, :1] * self.otherwise.propose(
             states
         )
+
+
+@dataclass(frozen=True, eq=False)
+class Schedule(Policy):
+    """A rule for each stage. As one policy, it acts on states that hold their stage."""
+
+    name: str
+    rules: tuple[Policy, ...]
+
+    @property
+    def parts(self) -> tuple[Policy, ...]:
+        return tuple(part for rule in dict.fromkeys(self.rules) for part in rule.parts)
+
+    @property
+    def stages(self) -> int:
+        return len(self.rules)
+
+    def at(self, stage: int) -> Policy:
+        if stage >= len(self.rules):
+            raise RLInferError(
+                f"The policy `{self.name}` has rules for {counted(len(self.rules), 'stage')}, and "
+                "is needed for more. Give a sequence with one policy for each stage."
+            )
+        return self.rules[stage].at(stage)
+
+    def settled(self, probe: States, everything: Callable[[], States]) -> Policy:
+        def rule_of(stage: int) -> Policy:
+            return self.rules[stage].settled(probe.of_stage(stage), everything)
+
+        if STAGE in probe.columns:
+            return Schedule(self.name, tuple(map(rule_of, range(len(self.rules)))))
+        each = {rule: rule.settled(probe, everything) for rule in dict.fromkeys(self.rules)}
+        return Schedule(self.name, tuple(each[rule] for rule in self.rules))
+
+    def propose(self, states: States) -> Floats:
+        stages, shares = states.columns[STAGE], np.zeros((len(states), len(states.space.actions)))
+        for stage in map(int, np.unique(stages)):
+            shares[stages == stage] = self.at(stage).propose(states.of_stage(stage))
+        return shares
 
 
 def refuse_missing(name: str, lacking: Mapping[Input, Bools]) -> None:

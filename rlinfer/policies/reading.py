@@ -1,6 +1,6 @@
 """Reading the `policy` argument."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Protocol, runtime_checkable
@@ -14,8 +14,8 @@ from rlinfer.design.formula.rewriting import Input
 from rlinfer.design.table.actions import Actions
 from rlinfer.errors import RLInferError, listed, shown, warn
 from rlinfer.policies.base import Policy
-from rlinfer.policies.kinds import TRUTH_VALUES, Called, Computed, Constant, Mixture
-from rlinfer.policies.written import Always, EpsilonGreedy, Randomized, Rule
+from rlinfer.policies.kinds import TRUTH_VALUES, Called, Computed, Constant, Mixture, Schedule
+from rlinfer.policies.written import Always, EpsilonGreedy, PolicySequence, Randomized, Rule
 
 BEHAVIOR = ("behavior", "behaviour")
 OPTIMAL = "optimal"
@@ -81,6 +81,9 @@ def name_of(policy: Any) -> str:
             return f"randomized({', '.join(f'{label}: {p:g}' for label, p in shares.items())})"
         case EpsilonGreedy(inner, epsilon):
             return f"epsilon_greedy({name_of(inner)}, {epsilon:g})"
+        case PolicySequence(each):
+            names = [str(item) if np.isscalar(item) else name_of(item) for item in each]
+            return f"sequence({', '.join(names if len(names) <= 12 else [*names[:11], '...'])})"
         case partial():
             return name_of(policy.func)
     return (
@@ -136,6 +139,8 @@ class Reader:
                 uniform = Constant(name, np.full(len(self.actions), 1 / len(self.actions)))
                 explores = Constant(name, np.array([1 - epsilon, epsilon]))
                 return Mixture(name, explores, uniform, self.read(name, inner))
+            case PolicySequence(each):
+                return self._schedule(name, each)
             case Bindable():
                 return policy.bind(name, self)
         if hasattr(policy, "predict"):
@@ -154,6 +159,14 @@ class Reader:
         """Return the input behind a column of a table of states."""
         known = {str(key.name): key for key in self.state}
         return known.get(str(column)) or Input(self.names.find(column, role))
+
+    def _schedule(self, name: str, written: Sequence[Any]) -> Policy:
+        """Stages with the same policy get one rule, and so share their moments."""
+        keys = [repr(x) if np.isscalar(x) or isinstance(x, Always) else id(x) for x in written]
+        rules = {
+            key: self.read(name, x) for key, x in dict(zip(keys, written, strict=True)).items()
+        }
+        return Schedule(name, tuple(rules[key] for key in keys))
 
     def _text(self, name: str, text: str) -> Policy:
         if self.keyword(text):

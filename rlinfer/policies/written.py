@@ -1,9 +1,11 @@
 """Policies as users write them, before they meet any data."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Set
 from dataclasses import dataclass
 from typing import Any
+
+import numpy as np
 
 from rlinfer.arguments import number_in
 from rlinfer.errors import RLInferError, shown
@@ -30,6 +32,11 @@ class Randomized:
 class EpsilonGreedy:
     policy: Any
     epsilon: float
+
+
+@dataclass(frozen=True)
+class PolicySequence:
+    policies: tuple[Any, ...]
 
 
 def always(label: Any) -> Always:
@@ -99,3 +106,20 @@ def epsilon_greedy(policy: Any, epsilon: float = 0.1) -> EpsilonGreedy:
     EpsilonGreedy(policy='x > 0', epsilon=0.2)
     """
     return EpsilonGreedy(policy, number_in("epsilon", epsilon, 0, 1, "[]"))
+
+
+def sequence(policies: Iterable[Any]) -> PolicySequence:
+    """Follow one policy at each stage of a finite horizon. Each may be of any fixed kind.
+
+    Examples
+    --------
+    >>> sequence([1, "x > 0", 0])
+    PolicySequence(policies=(1, 'x > 0', 0))
+    """
+    is_list = isinstance(policies, Iterable) and not isinstance(policies, str | Mapping | Set)
+    if not is_list or not (each := tuple(policies)):
+        raise RLInferError(
+            'A sequence needs a list with a policy for each stage, such as [1, "x > 0", 0], not '
+            f"{shown(policies)}."
+        )
+    return PolicySequence(tuple(x.item() if isinstance(x, np.generic) else x for x in each))

@@ -41,7 +41,11 @@ def _add(left: Any, right: Any) -> Any:
 
 @dataclass(frozen=True)
 class Census:
-    """Exact counts and ranges of a sample."""
+    """Exact counts and ranges of a sample.
+
+    `onward_rewards` spans 0 and the rewards of the rows that did not end. `discount` is the
+    highest of any row, and `longest` the highest number of a row within its subject, from 1.
+    """
 
     actions: Ints
     subjects: int
@@ -49,6 +53,9 @@ class Census:
     highest_reward: float
     has_terminal: bool
     unseen: int
+    onward_rewards: tuple[float, float]
+    discount: float
+    longest: int
 
     @property
     def unit(self) -> float:
@@ -60,8 +67,18 @@ class Census:
         """The range of the rewards, or else their size."""
         return (self.highest_reward - self.lowest_reward) or self.unit
 
+    def total_range(self, length: float) -> tuple[float, float]:
+        """Return the range of a total of these rewards, whose weights add up to `length`."""
+        low, high = self.lowest_reward, self.highest_reward
+        if not self.has_terminal:
+            return low * length, high * length
+        # All but the last reward come from rows that go on, so an event's total is at most 1.
+        before = [reward * (length - 1) if reward else 0.0 for reward in self.onward_rewards]
+        return low + before[0], high + before[1]
+
     @classmethod
     def of(cls, part: Transitions) -> "Census":
+        onward = part.reward if part.continues.all() else part.reward[part.continues]
         return cls(
             np.bincount(part.action, minlength=len(part.states.space.actions)),
             int(np.count_nonzero(np.diff(part.subject))) + (len(part) > 0),
@@ -69,6 +86,9 @@ class Census:
             float(part.reward.max(initial=-np.inf)),
             not part.continues.all(),
             int(np.count_nonzero(part.unseen)),
+            (float(onward.min(initial=0)), float(onward.max(initial=0))),
+            float(np.max(part.gamma, initial=0)),
+            int(part.position.max(initial=0)) + 1,
         )
 
     @classmethod
@@ -80,6 +100,9 @@ class Census:
             max(part.highest_reward for part in parts),
             any(part.has_terminal for part in parts),
             sum(part.unseen for part in parts),
+            (min(p.onward_rewards[0] for p in parts), max(p.onward_rewards[1] for p in parts)),
+            max(part.discount for part in parts),
+            max(part.longest for part in parts),
         )
 
 

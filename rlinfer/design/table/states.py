@@ -21,6 +21,17 @@ Value = TypeVar("Value")
 
 
 @dataclass(frozen=True)
+class _Stage:
+    """The name of the column that numbers the stages from 0, which no table's column can have."""
+
+    def __str__(self) -> str:
+        return "stage"
+
+
+STAGE = Input(_Stage())
+
+
+@dataclass(frozen=True)
 class Variable:
     """A state variable. `levels` holds its coded values if it is used as discrete."""
 
@@ -143,6 +154,10 @@ class States:
         """Return the rows at these positions."""
         size = len(range(self._size)[rows]) if isinstance(rows, slice) else len(rows)
         return States(self.space, {key: values[rows] for key, values in self.columns.items()}, size)
+
+    def of_stage(self, stage: int) -> "States":
+        """Return the states of one stage, of those that hold their stage."""
+        return self.take(np.flatnonzero(self.columns[STAGE] == stage))
 
     def probe(self) -> "States":
         """Return a few hundred of the states, evenly spread."""

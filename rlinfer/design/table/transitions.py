@@ -14,7 +14,7 @@ from rlinfer.design.table.states import CHUNK, States
 
 _BY_ROW = (
     *("action", "reward", "continues", "subject", "position", "joined", "row"),
-    *("time", "unseen", "gamma", "weight", "outcomes", "whole"),
+    *("time", "elapsed", "unseen", "gamma", "weight", "outcomes", "whole"),
 )
 Value = TypeVar("Value")
 
@@ -37,6 +37,8 @@ class Transitions:
     time, unseen
         The row's time, if the formula has one; and whether the process went on but X′ is not
         known, in which case `following` points to X.
+    elapsed
+        The time to the next row, in the periods over which the discount applies.
     whole
         Whether chunks must hold whole subjects.
     gamma, weight, outcomes
@@ -56,6 +58,7 @@ class Transitions:
     joined: Bools
     row: Ints
     time: Array | None = field(default=None, kw_only=True)
+    elapsed: Floats | float = field(default=1.0, kw_only=True)
     unseen: Bools | bool = field(default=False, kw_only=True)
     whole: bool = field(default=False, kw_only=True)
     gamma: Floats | float = field(default=1.0, kw_only=True)
