@@ -8,7 +8,9 @@ from scipy import sparse
 
 from rlinfer.arguments import number_in
 from rlinfer.arrays import Array, Bools, Floats
+from rlinfer.design.horizons import Average, Horizon, read_horizon
 from rlinfer.errors import RLInferError
+from rlinfer.finite import totals
 from rlinfer.finite.checks import action_sets, distributions, numbers, require_within
 
 _MOST_SWEEPS = 100
@@ -78,13 +80,42 @@ class Dynamics:
         ended.flags.writeable = False
         return ended
 
-    def value(self, policy: ArrayLike) -> float:
-        """Return the value of (S, A) action probabilities, from `initial`."""
-        return float(self.initial @ self.state_values(policy))
+    def value(
+        self, policy: ArrayLike, *, horizon: int | str | None = None, gamma: float | None = None
+    ) -> float:
+        """Return the value of (S, A) action probabilities, from `initial`.
 
-    def state_values(self, policy: ArrayLike) -> Floats:
-        """Return the policy's value V in each state."""
-        return self._evaluate(self._policy(policy), self.rewards)
+        `horizon` and `gamma` are as in `fit`, but with neither the discount is the MDP's own.
+        Over H steps the policy may be (H, S, A), with probabilities for each stage.
+        """
+        first = self.initial > 0
+        values = self.state_values(policy, horizon=horizon, gamma=gamma)[first]
+        if np.isnan(values).any():
+            raise RLInferError(
+                "gamma=1 adds up the rewards until the end, and under this policy the process may "
+                "never end. Give a gamma below 1, or a number of steps."
+            )
+        return float(self.initial[first] @ values)
+
+    def state_values(
+        self, policy: ArrayLike, *, horizon: int | str | None = None, gamma: float | None = None
+    ) -> Floats:
+        """Return the policy's value V in each state; at gamma=1, NaN where it may never end."""
+        asked = self._horizon(horizon, gamma)
+        if asked.steps is not None:
+            shape = asked.steps, *self.rewards.shape
+            stages = np.broadcast_to(numbers("policy", policy, shape[1:], shape), shape)
+            values = np.zeros(self.n_states)
+            for shares in map(self._policy, stages[::-1]):
+                values = (shares * (self.rewards + asked.gamma * self._expected(values))).sum(1)
+            return values
+        shares = self._policy(policy)
+        chain, rewards = self._chain(shares), (shares * self.rewards).sum(axis=1)
+        if isinstance(asked, Average):
+            return totals.average(chain, rewards)
+        if asked.gamma == 1:
+            return totals.until_end(chain, rewards, self.terminal_states)
+        return np.linalg.solve(np.eye(self.n_states) - asked.gamma * chain, rewards)
 
     def q_values(self, policy: ArrayLike) -> Floats:
         """Return the policy's Q-function, of shape (S, A)."""
@@ -95,13 +126,28 @@ class Dynamics:
         flow = self._discounted_flow(self._policy(policy))
         return np.maximum(np.linalg.solve(flow.T, (1 - self.gamma) * self.initial), 0.0)
 
-    def optimal_value(self) -> float:
-        """Return the largest value of any policy, from `initial`."""
-        return float(self.initial @ self.optimal_state_values())
+    def optimal_value(
+        self, *, horizon: int | str | None = None, gamma: float | None = None
+    ) -> float:
+        """Return the largest value of any policy, from `initial`. The options are `value`'s."""
+        return float(self.initial @ self.optimal_state_values(horizon=horizon, gamma=gamma))
 
-    def optimal_state_values(self) -> Floats:
+    def optimal_state_values(
+        self, *, horizon: int | str | None = None, gamma: float | None = None
+    ) -> Floats:
         """Return V* in each state."""
-        return np.asarray(self._optimal_q.max(axis=1))
+        asked, arrays = self._horizon(horizon, gamma), (self.transitions, self.rewards)
+        if asked.steps is not None:
+            values = np.zeros(self.n_states)
+            for _ in range(asked.steps):
+                values = (self.rewards + asked.gamma * self._expected(values)).max(axis=1)
+            return values
+        if isinstance(asked, Average):
+            return totals.best_average(*arrays)
+        if asked.gamma == 1:
+            return totals.best_until_end(*arrays, self.terminal_states)
+        mdp = self if asked.gamma == self.gamma else Dynamics(*arrays, asked.gamma, self.initial)
+        return np.asarray(mdp._optimal_q.max(axis=1))
 
     def optimal_q_values(self) -> Floats:
         """Return Q*, of shape (S, A)."""
@@ -118,6 +164,15 @@ class Dynamics:
     @cached_property
     def _optimal_q(self) -> Floats:
         return self._control(np.ones(self.rewards.shape, bool), self.rewards)
+
+    def _horizon(self, horizon: int | str | None, gamma: float | None) -> Horizon:
+        asked = read_horizon(self.gamma if gamma is None and horizon is None else gamma, horizon)
+        if isinstance(asked, Average) and self.terminal_states.any():
+            raise RLInferError(
+                "There is no long-run average in an MDP with terminal states. Ask for the total "
+                "until the end with gamma=1, or for a number of steps as `horizon`."
+            )
+        return asked
 
     def _control(self, allowed: Bools, rewards: Floats, start: Floats | None = None) -> Floats:
         """Return Q for the best policy within `allowed`, by value iteration from `start`."""
@@ -151,11 +206,12 @@ class Dynamics:
 
     def _discounted_flow(self, policy: Floats) -> Floats:
         """Return I − γP under the policy."""
+        return np.asarray(np.eye(self.n_states) - self.gamma * self._chain(policy))
+
+    def _chain(self, policy: Floats) -> Floats:
         if (np.count_nonzero(policy, axis=1) == 1).all():
-            chain = self.transitions[np.arange(self.n_states), policy.argmax(axis=1)]
-        else:
-            chain = (policy[:, None, :] @ self.transitions)[:, 0]
-        return np.asarray(np.eye(self.n_states) - self.gamma * chain)
+            return np.asarray(self.transitions[np.arange(self.n_states), policy.argmax(axis=1)])
+        return np.asarray((policy[:, None, :] @ self.transitions)[:, 0])
 
     def _certain(self, actions: Array) -> Floats:
         return np.asarray(np.arange(self.n_actions) == actions[:, None], dtype=float)
