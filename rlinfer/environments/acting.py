@@ -1,7 +1,8 @@
 """Running a written policy on a simulator's states, which are plain arrays."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import cache
+from dataclasses import dataclass
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -14,13 +15,38 @@ from rlinfer.design.formula.rewriting import Input
 from rlinfer.design.table.actions import Actions
 from rlinfer.design.table.coding import Coding, Kind, Survey
 from rlinfer.design.table.states import States, StateSpace
-from rlinfer.errors import RLInferError
-from rlinfer.policies import Reader
+from rlinfer.errors import RLInferError, counted
+from rlinfer.policies import Policy, Reader
 from rlinfer.policies.reading import name_of
 
 Columns = dict[str, Array]
-Actor = Callable[[Columns], Floats]
+Rule = Callable[[Columns], Floats]
 _NUMBERS: Mapping[str, Kind] = {"f": "float", "i": "int", "u": "int", "b": "bool"}
+
+
+@dataclass(frozen=True)
+class Actor:
+    """Functions from states to probabilities: one for each of `stages`, or one for all."""
+
+    rules: Sequence[Rule]
+    stages: int | None = None
+
+    def at(self, stage: int) -> Rule:
+        if self.stages is not None and stage >= self.stages:
+            raise RLInferError(
+                f"The policy has rules for {counted(self.stages, 'stage')}, and the simulation "
+                f"goes on. Give horizon={self.stages}, or a longer sequence."
+            )
+        return self.rules[0 if self.stages is None else stage]
+
+    def lasting(self, steps: int | None) -> "Actor":
+        """Refuse a sequence that is not as long as the value's horizon."""
+        if self.stages not in (None, steps):
+            raise RLInferError(
+                f"The policy has rules for {counted(len(self.rules), 'stage')}, so its value is "
+                f"that of so many rewards. Give value_horizon={self.stages}."
+            )
+        return self
 
 
 def as_columns(states: Mapping[str, Any], size: int) -> Columns:
@@ -39,7 +65,7 @@ def as_columns(states: Mapping[str, Any], size: int) -> Columns:
 def bind_policy(
     written: Any, actions: Actions, variables: Sequence[str], beside: Sequence[str] = ()
 ) -> Actor:
-    """Return the function from a simulator's states to the policy's probabilities.
+    """Return the functions from a simulator's states to the policy's probabilities.
 
     The policy may also read the columns `beside` the state.
     """
@@ -59,7 +85,7 @@ def bind_policy(
     def space_of_numbers(kinds: str) -> StateSpace:
         return space_of(Coding(n, _NUMBERS[kind]) for n, kind in zip(names, kinds, strict=True))
 
-    def act(columns: Columns) -> Floats:
+    def act(rule: Policy, columns: Columns) -> Floats:
         given = {key: columns[name] for key, name in zip(inputs, names, strict=True)}
         kinds = "".join(values.dtype.kind for values in given.values())
         if _NUMBERS.keys() >= set(kinds):
@@ -69,6 +95,7 @@ def bind_policy(
             series = {key: pd.Series(values, copy=False) for key, values in given.items()}
             space = space_of(Survey.of(c).coding(k.name, "category") for k, c in series.items())
             coded = {key: space.codings[key].encode(column) for key, column in series.items()}
-        return policy.propose(States(space, coded, len(next(iter(columns.values())))))
+        return rule.propose(States(space, coded, len(next(iter(columns.values())))))
 
-    return act
+    rules = [partial(act, policy.at(stage)) for stage in range(policy.stages or 1)]
+    return Actor(rules, policy.stages)

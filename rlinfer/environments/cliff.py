@@ -5,10 +5,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from rlinfer.arguments import number_in
 from rlinfer.arrays import Array, Floats
 from rlinfer.environments.acting import Columns
 from rlinfer.environments.environment import Environment, Truth
+from rlinfer.environments.question import endings_have_no_average, read_question
+from rlinfer.errors import RLInferError
+from rlinfer.finite import FiniteMDP
+from rlinfer.policies.reading import is_optimal
 
 ROWS, COLUMNS = 4, 12
 START = (ROWS - 1) * COLUMNS
@@ -43,20 +46,38 @@ class CliffWalking(Environment):
         return table.astype({"cell": "category"})
 
     def value(
-        self, policy: Any = "behavior", gamma: float = 0.5, reference: Any = None, **_: Any
+        self,
+        policy: Any = "behavior",
+        gamma: float | None = None,
+        reference: Any = None,
+        **options: Any,
     ) -> Truth:
-        """Return a policy's exact value."""
-        gamma = number_in("gamma", gamma, 0, 1, "[)")
-        cells = np.arange(START + 1)
-        shares = self._actor(policy)({"cell": cells})
-        moves, rewards = np.zeros((len(cells), len(cells))), np.zeros(len(cells))
-        for label, share in zip(MOVES, shares.T, strict=True):
-            arrival, reward, ended = _outcome(cells, np.full(len(cells), label))
-            rewards += share * reward
-            np.add.at(moves, (cells[~ended], arrival[~ended]), share[~ended])
-        values = np.linalg.solve(np.eye(len(cells)) - gamma * moves, rewards)
+        """Return a policy's exact value. The options are those of `Environment.value`."""
+        question = read_question(gamma, None, **options)
+        if question.is_average:
+            raise endings_have_no_average(self.name)
         start = [START] if reference is None else self._given(reference)["cell"].to_numpy(dtype=int)
-        return Truth(values[start].mean())
+        asked: dict[str, Any] = {"horizon": question.steps, "gamma": question.gamma}
+        if question.minimize and is_optimal(policy):
+            return Truth(-_as_mdp(start, -1).optimal_value(**asked))
+        actor, cells = self._actor(policy).lasting(question.steps), {"cell": np.arange(START + 1)}
+        shares = [np.pad(rule(cells), ((0, 1), (0, 0))) for rule in actor.rules]
+        return Truth(_as_mdp(start).value(shares if actor.stages else shares[0], **asked))
+
+
+def _as_mdp(start: Any, sign: int = 1) -> FiniteMDP:
+    """Return the grid with one more state, which stands for the cliff and the goal."""
+    cells, end = np.arange(START + 1), START + 1
+    if not np.isin(start, cells).all():
+        raise RLInferError(
+            f"`reference` must hold cells from 0 to {START}: the others are endings."
+        )
+    arrivals, rewards = np.full((end + 1, len(MOVES)), end), np.zeros((end + 1, len(MOVES)))
+    for code, label in enumerate(MOVES):
+        arrival, rewards[cells, code], _ = _outcome(cells, np.full(len(cells), label))
+        arrivals[cells, code] = arrival.clip(max=end)
+    first = np.bincount(start, minlength=end + 1) / len(start)
+    return FiniteMDP(np.eye(end + 1)[arrivals], sign * rewards, 0.0, first)
 
 
 def _outcome(cell: Array, action: Array) -> tuple[Array, Array, Array]:

@@ -2,24 +2,31 @@
 
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from functools import cached_property
+from itertools import count, islice
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from rlinfer.arguments import number_in, whole_number
-from rlinfer.arrays import Array, Bools, Floats, Ints
+from rlinfer.arguments import whole_number
+from rlinfer.arrays import Array, Floats
 from rlinfer.design.formula.names import quoted
 from rlinfer.design.table.actions import Actions
 from rlinfer.design.table.frames import as_frame
 from rlinfer.environments.acting import Actor, Columns, as_columns, bind_policy
+from rlinfer.environments.monte_carlo import Step, averages, totals
+from rlinfer.environments.question import Question, read_question
 from rlinfer.errors import RLInferError, listed
 from rlinfer.policies import BEHAVIOR
 from rlinfer.policies.reading import is_optimal
+from rlinfer.progress import progress_bar
 
 _RESERVED = ("id", "t", "action", "reward", "terminal", "propensity")
+# A policy that never ends shows it in a few episodes, at a fraction of the cost.
+_SCOUTS = 100
+# An average follows each episode for hundreds of decisions, so it needs fewer of them.
+_FEWER_FOR_AN_AVERAGE = 10
 
 
 class Truth(float):
@@ -50,20 +57,6 @@ class Truth(float):
         return str(float(self))
 
 
-@dataclass(frozen=True)
-class _Step:
-    """What happened to the subjects who were still there."""
-
-    subjects: Ints
-    states: Columns
-    action: Ints
-    propensity: Floats
-    reward: Floats
-    ended: Bools
-    can_end: bool
-    following: Columns
-
-
 class Environment:
     """A process to simulate studies from. Its functions act on all the subjects at once.
 
@@ -80,9 +73,12 @@ class Environment:
         What chooses actions in a study, uniformly at random by default. A function takes the
         state's dict and returns a matrix of probabilities, with a column for each action.
     optimal : policy, optional
-        The best policy, if it is known.
+        The best policy, if it is known. It is taken to be the best for whatever value is asked.
     hidden : sequence of str
         State variables that the simulated tables leave out.
+    clock : str, optional
+        A state variable that `step` advances. It becomes the tables' time `t`, in place of the
+        count of decisions, and is what `discount_per` measures.
 
     Examples
     --------
@@ -108,6 +104,7 @@ class Environment:
         optimal: Any = None,
         hidden: Sequence[str] = (),
         name: str = "a simulated process",
+        clock: str | None = None,
     ) -> None:
         if not callable(initial) or not callable(step) or not 0 < len(set(actions)) == len(actions):
             raise RLInferError(
@@ -116,7 +113,7 @@ class Environment:
             )
         self.initial, self.step, self.actions, self.name = initial, step, list(actions), name
         self.optimal, self.hidden, self._behavior = optimal, tuple(hidden), behavior
-        self._actions = Actions("action", tuple(actions))
+        self.clock, self._actions = clock, Actions("action", tuple(actions))
 
     def __repr__(self) -> str:
         return f"<Environment: {self.name}>"
@@ -124,9 +121,8 @@ class Environment:
     @cached_property
     def variables(self) -> list[str]:
         """The state variables that a simulated table holds."""
-        names = [
-            name for name in self._first(np.random.default_rng(0), 2) if name not in self.hidden
-        ]
+        first = self._first(np.random.default_rng(0), 2)
+        names = [name for name in first if name not in (*self.hidden, self.clock)]
         if clashes := [name for name in names if name in _RESERVED]:
             raise RLInferError(f"Rename the state variables {listed(clashes)}: tables use them.")
         return names
@@ -139,7 +135,12 @@ class Environment:
     def behavior(self, states: Any) -> pd.DataFrame:
         """Return the behavior's probabilities: a policy for `fit`, or a method's `propensity`."""
         frame = as_frame(states, "states")
-        shares = self._actor(None)(as_columns(frame, len(frame)))
+        if (actor := self._actor(None)).stages is not None:
+            raise RLInferError(
+                "This behavior depends on the stage as well as the state. Simulate with "
+                "propensity=True for its probabilities."
+            )
+        shares = actor.at(0)(as_columns(frame, len(frame)))
         return pd.DataFrame(shares, frame.index, self.actions)
 
     def simulate(
@@ -159,31 +160,54 @@ class Environment:
     def value(
         self,
         policy: Any = "behavior",
-        gamma: float = 0.5,
+        gamma: Any = None,
         reference: Any = None,
         *,
         episodes: int = 200_000,
         seed: int = 0,
+        value_horizon: int | str | None = None,
+        discount_per: float | None = None,
+        minimize: bool = False,
+        **unknown: Any,
     ) -> Truth:
         """Return a policy's value from the first states, or from a table or dict of states.
 
         It is the mean over `episodes` simulated ones, unless the scenario has an exact method.
+        `gamma`, `discount_per` and `minimize` are as in `fit`, and `value_horizon` is its
+        `horizon`: a number of rewards, or "average".
         """
-        gamma = number_in("gamma", gamma, 0, 1, "[)")
-        rng, act = np.random.default_rng(seed), self._actor(policy)
-        states, groups = self._first(rng, whole_number("episodes", episodes, 2)), 1
-        if reference is not None:
-            given = self._given(reference)
-            groups = len(given)
-            repeats = max(-(-episodes // groups), 2)
-            states = self._first(rng, episodes := groups * repeats)
+        question = read_question(
+            gamma,
+            self.clock,
+            value_horizon=value_horizon,
+            discount_per=discount_per,
+            minimize=minimize,
+            episodes=episodes,
+            seed=seed,
+            **unknown,
+        )
+        actor = self._actor(policy).lasting(question.steps)
+        given = None if reference is None else self._given(reference)
+        if question.is_until_end:
+            self._outcomes(actor, question, given, _SCOUTS)
+        episodes = question.episodes // (_FEWER_FOR_AN_AVERAGE if question.is_average else 1)
+        found = self._outcomes(actor, question, given, episodes)
+        return Truth(found.mean(), math.sqrt(found.var(axis=0, ddof=1).mean() / found.size))
+
+    def _outcomes(
+        self, actor: Actor, question: Question, given: pd.DataFrame | None, episodes: int
+    ) -> Floats:
+        """Return what each episode yields, with a column for each of the `given` states."""
+        rng, groups = np.random.default_rng(question.seed), 1 if given is None else len(given)
+        repeats = max(-(-episodes // groups), 2)
+        states = self._first(rng, size := groups * repeats)
+        if given is not None:
             states |= {name: np.tile(given[name].to_numpy(), repeats) for name in self.variables}
-        totals = np.zeros(episodes)
-        horizon = math.ceil(math.log(1e-5) / math.log(gamma)) if gamma else 1
-        for time, step in enumerate(self._steps(rng, states, act, horizon)):
-            totals[step.subjects] += gamma**time * step.reward
-        variance = totals.reshape(-1, groups).var(axis=0, ddof=1).mean()
-        return Truth(totals.mean(), math.sqrt(variance / episodes))
+        with progress_bar("auto", "Simulating the truth", question.steps, "decision") as bar:
+            steps = self._steps(rng, states, actor, bar.update)
+            if question.is_average:
+                return averages(steps, size, self.name).reshape(-1, groups)
+            return totals(steps, size, question, self.clock, self.name).reshape(-1, groups)
 
     def _given(self, reference: Any) -> pd.DataFrame:
         frame = as_frame(reference, "reference")
@@ -194,15 +218,17 @@ class Environment:
         return frame
 
     def _first(self, rng: np.random.Generator, n: int) -> Columns:
-        return as_columns(self.initial(rng, n), n)
+        states = as_columns(self.initial(rng, n), n)
+        if self.clock is not None and states.get(self.clock, np.array("")).dtype.kind not in "iuf":
+            raise RLInferError(
+                f"`clock` must name a state variable that holds numbers, among {listed(states)}."
+            )
+        return states
 
     def _actor(self, policy: Any) -> Actor:
-        """Return the function from states to probabilities."""
         if policy is None or (isinstance(policy, str) and policy in BEHAVIOR):
-            behavior, count = self._behavior, len(self.actions)
-            if behavior is None:
-                return lambda states: np.full((len(next(iter(states.values()))), count), 1 / count)
-            return behavior if callable(behavior) else self._actor(behavior)
+            behavior = self._uniform if self._behavior is None else self._behavior
+            return Actor([behavior]) if callable(behavior) else self._actor(behavior)
         if is_optimal(policy):
             if self.optimal is None:
                 raise RLInferError(
@@ -212,14 +238,19 @@ class Environment:
             policy = self.optimal
         return bind_policy(policy, self._actions, self.variables)
 
+    def _uniform(self, states: Columns) -> Floats:
+        size, actions = len(next(iter(states.values()))), len(self.actions)
+        return np.full((size, actions), 1 / actions)
+
     def _steps(
-        self, rng: np.random.Generator, states: Columns, act: Actor, horizon: int
-    ) -> Iterator[_Step]:
+        self, rng: np.random.Generator, states: Columns, actor: Actor, tick: Callable[[], Any] = int
+    ) -> Iterator[Step]:
+        """Go on until every subject has ended, which may be never."""
         labels = self._actions.decode(np.arange(len(self.actions)))
         subjects = np.arange(len(next(iter(states.values()))))
-        for _ in range(horizon):
+        for stage in count():
             size = len(subjects)
-            shares = np.asarray(act(states))
+            shares = np.asarray(actor.at(stage)(states))
             if shares.shape != (size, len(labels)):
                 raise RLInferError(
                     f"`behavior` must return probabilities of shape (n, {len(labels)}), one column "
@@ -228,22 +259,23 @@ class Environment:
             action = (shares.cumsum(axis=1)[:, :-1] <= rng.random((size, 1))).sum(axis=1)
             following, reward, *ending = self.step(rng, states, labels[action])
             following = as_columns(following, size)
+            if self.clock is not None and not (following[self.clock] > states[self.clock]).all():
+                raise RLInferError(f"`step` must advance the clock `{self.clock}` every time.")
             ended = np.full(size, ending[0] if ending else False, dtype=bool)
             propensity, reward = shares[np.arange(size), action], np.full(size, reward)
             if ended.any():
                 following = {name: values[~ended] for name, values in following.items()}
-            yield _Step(
-                subjects, states, action, propensity, reward, ended, bool(ending), following
-            )
+            tick()
+            yield Step(subjects, states, action, propensity, reward, ended, bool(ending), following)
             states, subjects = following, subjects[~ended]
             if not len(subjects):
                 return
 
     def _run(
-        self, rng: np.random.Generator, states: Columns, act: Actor, horizon: int
+        self, rng: np.random.Generator, states: Columns, actor: Actor, horizon: int
     ) -> tuple[pd.DataFrame, Columns]:
         """Return the table of one run, and the states of the subjects who are left."""
-        steps = list(self._steps(rng, states, act, horizon))
+        steps = list(islice(self._steps(rng, states, actor), horizon))
         last = steps[-1]
         left = last.subjects[~last.ended]
 
@@ -254,8 +286,12 @@ class Environment:
 
         times = np.repeat(np.arange(len(steps) + 1), [*(len(s.subjects) for s in steps), len(left)])
         columns = {"id": stacked("subjects", left) + 1, "t": times}
-        for name in self.variables:
-            columns[name] = np.concatenate([*(s.states[name] for s in steps), last.following[name]])
+        sources = {name: name for name in self.variables} | (
+            {"t": self.clock} if self.clock else {}
+        )
+        for column, name in sources.items():
+            each = [*(s.states[name] for s in steps), last.following[name]]
+            columns[column] = np.concatenate(each)
         labels = pd.Series([*self.actions, np.nan]).to_numpy()
         columns["action"] = labels[stacked("action", -1)]
         columns["reward"] = stacked("reward", np.nan)

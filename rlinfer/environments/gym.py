@@ -58,7 +58,8 @@ def rollout(
             act = bind_policy(policy, Actions("action", tuple(labels)), list(state), list(mask))
         for time in range(horizon):
             seen = state | mask
-            shares = None if act is None else act({k: np.array([v]) for k, v in seen.items()})[0]
+            columns = {name: np.array([value]) for name, value in seen.items()}
+            shares = None if act is None else act.at(time)(columns)[0]
             if not all(mask.values()):
                 shares, stuck = _within(shares, list(mask.values()))
                 overruled += stuck

@@ -1,18 +1,22 @@
 """The paper's scenarios with two continuous states, and their values by quadrature."""
 
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy import special
 
-from rlinfer.arguments import number_in, whole_number
+from rlinfer.arguments import whole_number
 from rlinfer.arrays import Array, Floats
-from rlinfer.environments.acting import Actor, Columns
+from rlinfer.environments.acting import Actor, Columns, Rule
 from rlinfer.environments.environment import Environment, Truth
+from rlinfer.environments.question import Question, never_ends, read_question
 from rlinfer.policies.reading import is_optimal
 
 _SLOPE, _NOISE, _REACH = 0.75, 0.5, 6.0
+# Whatever the actions, the state forgets its start at the rate _SLOPE: after this many, to 1e-10.
+_STEPS_TO_FORGET = 80
 # Where a policy is averaged within a cell of the grid: no two points share a row or a column.
 _WITHIN_A_CELL = (np.array([np.arange(8), np.arange(8) * 3 % 8]).T + 0.5) / 8 - 0.5
 
@@ -38,13 +42,22 @@ class LinearScenario(Environment):
         return pd.DataFrame(special.ndtri(points), columns=["x1", "x2"])
 
     def value(
-        self, policy: Any = "behavior", gamma: float = 0.5, reference: Any = None, **_: Any
+        self,
+        policy: Any = "behavior",
+        gamma: float | None = None,
+        reference: Any = None,
+        **options: Any,
     ) -> Truth:
-        """Return a policy's value by quadrature; its error is the change from a coarser grid."""
-        gamma = number_in("gamma", gamma, 0, 1, "[)")
-        act = None if is_optimal(policy) else self._actor(policy)
+        """Return a policy's value by quadrature; its error is the change from a coarser grid.
+
+        The options are those of `Environment.value`.
+        """
+        question = read_question(gamma, None, **options)
+        if question.is_until_end:
+            raise never_ends(self.name)
+        actor = None if is_optimal(policy) else self._actor(policy).lasting(question.steps)
         given = None if reference is None else self._given(reference)
-        fine, coarse = (self._integrate(act, gamma, given, cells) for cells in (200, 130))
+        fine, coarse = (self._integrate(actor, question, given, cells) for cells in (200, 130))
         return Truth(fine, abs(fine - coarse))
 
     def _move(self, rng: np.random.Generator, state: Columns, action: Array) -> tuple[Any, ...]:
@@ -52,8 +65,9 @@ class LinearScenario(Environment):
         x1, x2 = slope * state["x1"] + noise[0], -slope * state["x2"] + noise[1]
         return {"x1": x1, "x2": x2}, 2 * x1 + x2 - self._costs[action]
 
-    def _integrate(self, act: Actor | None, gamma: float, given: Any, cells: int) -> float:
-        width = 2 * _REACH / cells
+    def _integrate(self, actor: Actor | None, question: Question, given: Any, cells: int) -> float:
+        """Go backward from the last stage. With no `actor`, each takes the best action."""
+        gamma, width = question.gamma, 2 * _REACH / cells
         grid = (np.arange(cells) + 0.5) * width - _REACH
         x1, x2 = np.meshgrid(grid, grid, indexing="ij")
 
@@ -68,22 +82,32 @@ class LinearScenario(Environment):
             return drift
 
         def choose(q_values: Floats, shares: Floats | None) -> Any:
-            return q_values.max(axis=-1) if shares is None else (shares * q_values).sum(axis=-1)
+            if shares is None:
+                return q_values.min(axis=-1) if question.minimize else q_values.max(axis=-1)
+            return (shares * q_values).sum(axis=-1)
 
-        shares = None
-        if act is not None:
+        @lru_cache(maxsize=1)
+        def on_the_grid(rule: Rule) -> Any:
             points = (
                 {"x1": x1.ravel() + a, "x2": x2.ravel() + b} for a, b in width * _WITHIN_A_CELL
             )
-            shares = np.mean(list(map(act, points)), axis=0).reshape(cells, cells, 2)
+            return np.mean(list(map(rule, points)), axis=0).reshape(cells, cells, 2)
+
+        def earlier(values: Floats, stage: int) -> Any:
+            ahead = np.stack([first @ values @ second.T for first, second in moves], axis=-1)
+            return choose(
+                immediate + gamma * ahead, on_the_grid(actor.at(stage)) if actor else None
+            )
+
         moves = [(kernel(s * _SLOPE * grid), kernel(-s * _SLOPE * grid)) for s in self._signs]
         immediate, values = rewards(x1, x2), np.zeros((cells, cells))
-        for _ in range(int(np.log(1e-8) / np.log(gamma)) + 1 if gamma else 1):
-            ahead = np.stack([first @ values @ second.T for first, second in moves], axis=-1)
-            values = choose(immediate + gamma * ahead, shares)
-        if given is None:
+        for stage in range(_stages(question) - 1, 0, -1):
+            values = earlier(values, stage)
+        if given is None or question.is_average:
+            # The average is what one more decision adds to a long sum.
+            first = earlier(values, 0) - values * question.is_average
             weights = kernel(np.zeros(1), 1.0)[0]
-            return float(weights @ values @ weights)
+            return float(weights @ first @ weights)
         at = {name: given[name].to_numpy(dtype=float) for name in self.variables}
         ahead = np.column_stack(
             [
@@ -93,7 +117,17 @@ class LinearScenario(Environment):
                 for s in self._signs
             ]
         )
-        return float(choose(rewards(at["x1"], at["x2"]) + gamma * ahead, act and act(at)).mean())
+        q_values = rewards(at["x1"], at["x2"]) + gamma * ahead
+        return float(choose(q_values, actor.at(0)(at) if actor else None).mean())
+
+
+def _stages(question: Question) -> int:
+    """Return the number of decisions that matter."""
+    if question.is_average:
+        return _STEPS_TO_FORGET
+    return question.steps or (
+        int(np.log(1e-8) / np.log(question.gamma)) + 2 if question.gamma else 1
+    )
 
 
 def _standard_normal(rng: np.random.Generator, n: int) -> Columns:

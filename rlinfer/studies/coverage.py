@@ -11,13 +11,14 @@ import pandas as pd
 from rlinfer.arguments import as_list, number_in, whole_number
 from rlinfer.design.table.actions import Actions
 from rlinfer.environments import Environment
-from rlinfer.errors import RLInferError, counted, listed, shown
+from rlinfer.errors import RLInferError, counted, shown
 from rlinfer.model.options import as_method
 from rlinfer.policies import named
 from rlinfer.progress import Progress, progress_bar
 from rlinfer.reports import Summary, Table, count, decimals_for, fixed
 from rlinfer.reports.plots.coverage import coverage_plot
 from rlinfer.studies.replication import Protocol
+from rlinfer.studies.truths import Target
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -84,7 +85,12 @@ class CoverageStudy:
                 for row in part.itertuples()
             ]
             columns = ["method", "n", "T", "coverage", "MC err", "length", "bias", "RMSE"]
-            title = f"{estimand} (truth {fixed(part['truth'].iloc[0], digits)})"
+            truths = part.drop_duplicates("truth")
+            each = (
+                f"{fixed(row.truth, digits)}" + f" at T = {row.horizon:,}" * (len(truths) > 1)
+                for row in truths.itertuples()
+            )
+            title = f"{estimand} (truth {', '.join(each)})"
             tables.append(Table(title, [*columns, "alarms", "failed"], rows))
         notes = ["The data are simulated. A failed replication counts as one that does not cover."]
         for method, errors in self.replications.query("error != ''").groupby("method", sort=False):
@@ -109,7 +115,7 @@ def coverage_study(
     methods: Any = "sieve",
     versus: Any = None,
     formula: str | None = None,
-    gamma: float = 0.5,
+    gamma: float | None = None,
     reference: Any = "initial",
     truth: float | Mapping[str, float] | None = None,
     replications: int = 1_000,
@@ -117,6 +123,7 @@ def coverage_study(
     seed: int = 0,
     n_jobs: int | None = None,
     progress: Progress = "auto",
+    value_horizon: int | str | None = None,
     **options: Any,
 ) -> CoverageStudy:
     """Measure coverage, length, bias and MSE over a grid of designs and methods.
@@ -139,6 +146,8 @@ def coverage_study(
         By default ``env.formula``.
     gamma, reference
         As in `fit`, except that "pooled" has no fixed truth.
+    value_horizon : int or "average", optional
+        What `fit` calls `horizon`. With ``stationary=False`` it defaults to each design's own.
     truth : float or dict, optional
         The true value of the policy, or of each by name. By default from ``env.value``.
     replications, alpha, seed
@@ -148,6 +157,7 @@ def coverage_study(
     progress : bool or "auto"
     **options
         Other arguments of `fit`, for all the methods. ``checks=False`` is faster.
+        `stationary`, `discount_per` and `minimize` also set the truth.
 
     Examples
     --------
@@ -174,11 +184,13 @@ def coverage_study(
     for baseline, written in ({} if versus is None else named(versus, actions)).items():
         estimands |= {f"{a} - {baseline}": (a, baseline) for a in policies if a != baseline}
         policies.setdefault(baseline, written)
-    truths = true_values(env, policies, gamma, reference, truth)
     options |= {"formula": formula or env.formula, "policy": policies}
-    options |= {"gamma": gamma, "reference": reference}
+    target = Target.among(
+        options | {"gamma": gamma, "reference": reference, "value_horizon": value_horizon}
+    )
+    truths = _truths(env, target, policies, truth, {length for _, length in designs})
     protocol = Protocol(
-        env, _methods(methods), options, estimands, alpha, whole_number("seed", seed, 0)
+        env, _methods(methods), options, target, estimands, alpha, whole_number("seed", seed, 0)
     )
 
     batches = [range(at, min(at + _BATCH, replications)) for at in range(0, replications, _BATCH)]
@@ -193,34 +205,33 @@ def coverage_study(
     runs[["alarms", "error"]] = runs[["alarms", "error"]].astype(object).fillna("")
     if runs["estimate"].isna().all():
         raise RLInferError(f"Every replication failed. The first: {runs['error'].iloc[0]}")
-    differences = {name: truths[a] - truths.get(b or "", 0.0) for name, (a, b) in estimands.items()}
-    runs.insert(len(KEYS) + 1, "truth", runs["estimand"].map(differences))
+    differences = [
+        truths[length][estimands[name][0]] - truths[length].get(estimands[name][1] or "", 0.0)
+        for name, length in zip(runs["estimand"], runs["horizon"], strict=True)
+    ]
+    runs.insert(len(KEYS) + 1, "truth", differences)
     facts = [
         ("Process", env.name),
         ("Formula", options["formula"]),
-        ("Discount", f"gamma = {gamma:g}"),
+        (target.horizon.heading, target.horizon.description),
+        *[("Goal", "smaller values are better")] * target.minimize,
         ("Intervals", f"{1 - alpha:.4g} nominal coverage; {counted(replications, 'replication')}"),
     ]
     return CoverageStudy(runs, alpha, facts)
 
 
-def true_values(
-    env: Environment, policies: Mapping[str, Any], gamma: float, reference: Any, truth: Any
-) -> dict[str, float]:
-    """Return each policy's value: from `truth` if it is there, or else from the environment."""
-    if isinstance(reference, str) and reference != "initial":
+def _truths(
+    env: Environment, target: Target, policies: Mapping[str, Any], truth: Any, lengths: set[int]
+) -> dict[int, dict[str, float]]:
+    """Return the policies' values for each length of trajectory."""
+    if not target.follows_the_design:
+        return dict.fromkeys(lengths, target.true_values(env, policies, truth))
+    if truth is not None and len(lengths) > 1:
         raise RLInferError(
-            f'A study needs a fixed truth, so `reference` must be "initial", a DataFrame or a '
-            f"dict, not {shown(reference)}."
+            "With stationary=False each `horizon` has its own truth, so one `truth` cannot serve "
+            "them all. Give one `horizon`, or fix the number of stages with `value_horizon`."
         )
-    given = truth if isinstance(truth, Mapping) else {next(iter(policies)): truth}
-    if unknown := given.keys() - policies.keys():
-        raise RLInferError(f"`truth` names {listed(unknown)}; the policies are {listed(policies)}.")
-    states = None if isinstance(reference, str) else reference
-    return {
-        name: float(env.value(policy, gamma, states) if given.get(name) is None else given[name])
-        for name, policy in policies.items()
-    }
+    return {T: target.of_trajectories(T).true_values(env, policies, truth) for T in lengths}
 
 
 def _sizes(name: str, sizes: Any) -> list[int]:

@@ -14,7 +14,8 @@ from rlinfer.environments import Environment
 from rlinfer.errors import RLInferError
 from rlinfer.policies import named
 from rlinfer.reports import Summary, Table, count, fixed
-from rlinfer.studies.coverage import coverage_study, true_values
+from rlinfer.studies.coverage import coverage_study
+from rlinfer.studies.truths import Target
 
 _PILOT_TRANSITIONS = 1_000
 _CLOSE_ENOUGH = 1.05
@@ -81,7 +82,7 @@ def plan_sample_size(
     replications : int
         For each design that is tried.
     **options
-        Other arguments of `coverage_study`.
+        Other arguments of `coverage_study`, such as `value_horizon`.
 
     Examples
     --------
@@ -100,8 +101,14 @@ def plan_sample_size(
     if len(policies) > 1:
         raise RLInferError("A plan is for one `policy`, and at most one `versus`.")
     policies |= {} if versus is None else named(versus, actions)
-    settings = options.get("gamma", 0.5), options.get("reference", "initial"), options.get("truth")
-    options = {"checks": False, **options, "truth": true_values(env, policies, *settings)}
+    target = Target.among(options)
+    if horizon is None and target.follows_the_design:
+        raise RLInferError(
+            "With stationary=False a longer trajectory has more stages, and so another value. "
+            "Give `horizon`, and plan for `n`."
+        )
+    truth = target.of_trajectories(given).true_values(env, policies, options.get("truth"))
+    options = {"checks": False, **options, "truth": truth}
 
     least, most = 2, max(whole_number("most_transitions", most_transitions) // given, 2)
     size, too_small, enough, tried = (

@@ -11,6 +11,7 @@ from rlinfer.environments import Environment
 from rlinfer.errors import silenced
 from rlinfer.model import fit
 from rlinfer.results import ValueResults
+from rlinfer.studies.truths import Target
 
 
 @dataclass(frozen=True)
@@ -20,6 +21,7 @@ class Protocol:
     env: Environment
     methods: Mapping[str, Any]
     options: Mapping[str, Any]
+    target: Target
     estimands: Mapping[str, tuple[str, str | None]]
     alpha: float
     seed: int
@@ -31,26 +33,32 @@ class Protocol:
             seed = np.random.SeedSequence(self.seed, spawn_key=(n, horizon, number))
             data = self.env.simulate(n, horizon, seed=seed)
             where = {"n": n, "horizon": horizon, "replication": number}
+            shared = self._arguments(data, horizon, number)
             for name, method in self.methods.items():
                 rows += [
-                    where | {"method": name} | row for row in self._apply(method, data, number)
+                    where | {"method": name} | row for row in self._apply(method, data, shared)
                 ]
         return rows
 
-    def _apply(self, method: Any, data: pd.DataFrame, number: int) -> list[dict[str, Any]]:
+    def _arguments(self, data: pd.DataFrame, horizon: int, number: int) -> dict[str, Any]:
+        """Return the arguments of `fit` that all the methods share."""
+        layout = {"terminal": "terminal"} if "terminal" in data else {}
+        layout |= {"step": "irregular"} if self.env.clock else {}
+        asked = self.target.of_trajectories(horizon).arguments_of_fit()
+        return {"seed": number, "progress": False, **layout, **self.options, **asked}
+
+    def _apply(
+        self, method: Any, data: pd.DataFrame, shared: dict[str, Any]
+    ) -> list[dict[str, Any]]:
         try:
             with silenced():
-                results = method(data) if callable(method) else self._fit(method, data, number)
+                results = method(data) if callable(method) else fit(data, **{**shared, **method})
             return [
                 {"estimand": name} | self._read(results, *policies)
                 for name, policies in self.estimands.items()
             ]
         except (ValueError, ArithmeticError) as error:
             return [{"estimand": name, "error": str(error)} for name in self.estimands]
-
-    def _fit(self, method: Mapping[str, Any], data: pd.DataFrame, number: int) -> ValueResults:
-        ending = {"terminal": "terminal"} if "terminal" in data else {}
-        return fit(data, **{"seed": number, "progress": False, **ending, **self.options, **method})
 
     def _read(self, results: ValueResults, policy: str, versus: str | None) -> dict[str, Any]:
         inference = results._record.inference
