@@ -1,0 +1,1 @@
+"""Rules that a person can read: trees and linear scores."""
