@@ -2,19 +2,22 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, overload
 
 import numpy as np
 import pandas as pd
-from scipy import special
 
-from rlinfer.arguments import number_in, whole_number
+from rlinfer.arguments import whole_number
 from rlinfer.design.table.actions import Actions
 from rlinfer.environments import Environment
-from rlinfer.errors import RLInferError
+from rlinfer.errors import RLInferError, listed, shown
 from rlinfer.policies import named
 from rlinfer.reports import Summary, Table, count, fixed
+from rlinfer.results import ValueResults
 from rlinfer.studies.coverage import coverage_study
+from rlinfer.studies.goals import Goal, read_goal
+from rlinfer.studies.pilot import Pilot
+from rlinfer.studies.pilot_plan import PilotPlan, plan_from
 from rlinfer.studies.truths import Target
 
 _PILOT_TRANSITIONS = 1_000
@@ -54,8 +57,12 @@ class SampleSize:
         return self.summary().as_text()
 
 
+@overload
+def plan_sample_size(env: Environment, policy: Any, **options: Any) -> SampleSize: ...
+@overload
+def plan_sample_size(env: ValueResults, policy: str, **options: Any) -> PilotPlan: ...
 def plan_sample_size(
-    env: Environment,
+    env: Environment | ValueResults,
     policy: Any,
     *,
     length: float | None = None,
@@ -65,24 +72,30 @@ def plan_sample_size(
     horizon: int | None = None,
     most_transitions: int = 200_000,
     replications: int = 200,
+    effect: float | None = None,
     **options: Any,
-) -> SampleSize:
-    """Find, to within 5%, the `n` or the `horizon` that a goal needs, by simulation.
+) -> SampleSize | PilotPlan:
+    """Find the `n` or the `horizon` that a goal needs, from a fitted pilot or by simulation.
 
     Parameters
     ----------
-    env, policy, versus
-        The estimand is the value of one policy, or its difference from `versus`.
+    env : ValueResults or Environment
+        A pilot's results, whose standard error is scaled; or a process, of which studies are
+        simulated until the size is known to within 5%.
+    policy, versus
+        The estimand is the value of one policy, or its difference from `versus`. With a pilot
+        they are names in its results.
     length, power : float
         Give one: the mean length of the interval, or the chance of rejecting zero.
     n, horizon : int
-        Give one, and the other is found.
-    most_transitions : int
-        The largest design to try.
-    replications : int
-        For each design that is tried.
+        The subjects, and the decisions for each. Give one, and the other is found. With a pilot,
+        giving neither keeps its trajectories' length.
+    most_transitions, replications : int
+        For an Environment: the largest design to try, and the studies of each that is tried.
+    effect : float, optional
+        For a pilot: the value or difference to have `power` against, in place of its estimate.
     **options
-        Other arguments of `coverage_study`, such as `value_horizon`.
+        `alpha`; and for an Environment, other arguments of `coverage_study`.
 
     Examples
     --------
@@ -92,9 +105,39 @@ def plan_sample_size(
     >>> plan.horizon, 30 < plan.n < 300
     (20, True)
     """
-    if (length is None) == (power is None) or (n is None) == (horizon is None):
-        raise RLInferError("Give one of `length` and `power`, and one of `n` and `horizon`.")
-    goal = _Goal(length, power, options.get("alpha", 0.05))
+    goal = read_goal(length, power, options.get("alpha", 0.05))
+    if effect is not None and (power is None or not isinstance(env, ValueResults)):
+        raise RLInferError(
+            "`effect` is for a `power` from a fitted pilot. Leave it out: a length does not depend "
+            "on it, and an Environment has its own."
+        )
+    if isinstance(env, Environment):
+        options |= {"replications": replications}
+        return _by_simulation(env, policy, versus, goal, n, horizon, most_transitions, options)
+    if not isinstance(env, ValueResults):
+        raise RLInferError(
+            f"`env` must be the results of rl.fit, or an Environment, not {shown(env)}."
+        )
+    if others := options.keys() - {"alpha"}:
+        raise RLInferError(
+            f"A plan from a pilot keeps the pilot's analysis, so it does not take "
+            f"{listed(sorted(others))}. Give them to `fit`, and plan from those results."
+        )
+    return plan_from(Pilot(env, policy, versus, goal.alpha), goal, effect, n, horizon)
+
+
+def _by_simulation(
+    env: Environment,
+    policy: Any,
+    versus: Any,
+    goal: Goal,
+    n: int | None,
+    horizon: int | None,
+    most_transitions: int,
+    options: dict[str, Any],
+) -> SampleSize:
+    if (n is None) == (horizon is None):
+        raise RLInferError("Give one of `n` and `horizon`, and the other is found.")
     given = whole_number("n" if horizon is None else "horizon", n if horizon is None else horizon)
     actions = Actions("action", tuple(env.actions))
     policies = named(policy, actions)
@@ -119,11 +162,10 @@ def plan_sample_size(
     )
     while True:
         design: dict[str, Any] = {"n": n or size, "horizon": horizon or size}
-        study = coverage_study(
-            env, policy, versus=versus, replications=replications, **design, **options
-        )
+        study = coverage_study(env, policy, versus=versus, **design, **options)
         tried.append(row := study.table.iloc[-1])
-        shortfall = goal.shortfall(row)
+        often_fails = row.failed > 0.05 * row.replications
+        shortfall = 1.5 if often_fails else goal.shortfall(row[goal.measure])
         too_small, enough = (too_small, size) if shortfall <= 1 else (size, enough)
         if enough is not None and enough <= max(too_small * _CLOSE_ENOUGH, too_small + 1):
             break
@@ -146,31 +188,3 @@ def plan_sample_size(
             size = int(np.clip(round(guess), too_small + margin, enough - margin))
     table = pd.DataFrame(tried).sort_values(["n", "horizon"], ignore_index=True)
     return SampleSize(n or enough, horizon or enough, f"{goal} for {row.estimand}", table)
-
-
-@dataclass(frozen=True)
-class _Goal:
-    length: float | None
-    power: float | None
-    alpha: float
-
-    def __post_init__(self) -> None:
-        if self.power is None:
-            number_in("length", self.length, 0, math.inf)
-        else:
-            number_in("power", self.power, self.alpha, 1)
-
-    def __str__(self) -> str:
-        return (
-            f"a length of {self.length:g}" if self.power is None else f"a power of {self.power:g}"
-        )
-
-    def shortfall(self, row: pd.Series) -> float:
-        """Return the factor by which the standard error must still fall to meet the goal."""
-        if row.failed > 0.05 * row.replications:
-            return 1.5
-        if self.length is not None:
-            return float(row.length / self.length)
-        critical = special.ndtri(1 - self.alpha / 2)
-        reached = special.ndtri(np.clip(row.power, self.alpha, 1 - 1e-9))
-        return float((critical + special.ndtri(self.power)) / (critical + reached))
