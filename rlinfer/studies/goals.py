@@ -61,7 +61,7 @@ class Power(Goal):
     def reached(self, signal: Any, df: float) -> Any:
         """Only a finding in the direction that was planned for counts."""
         # The mean over the estimated standard error is the noncentral t's tail, with no overflow.
-        scales = np.sqrt(special.chdtri(df, (np.arange(200) + 0.5) / 200) / df)
+        scales = np.sqrt(special.chdtri(df, (np.arange(64) + 0.5) / 64) / df)
         return special.ndtr(np.subtract.outer(signal, self._critical(df) * scales)).mean(axis=-1)
 
     def shortfall(self, reached: float) -> float:

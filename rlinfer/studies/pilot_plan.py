@@ -183,8 +183,8 @@ class PilotPlan:
             )
         if pilot.is_learned:
             yield (
-                "The study will learn its own rule. With more data than the pilot's it tends to "
-                "learn a better one and to evaluate on a larger share; with less, the reverse."
+                "The study will learn its own rule, with the default number of blocks. The plan "
+                "takes that rule to be as good as the pilot's; more data tend to give a better one."
             )
         if pilot.clusters:
             size = pilot.subjects / pilot.clusters
@@ -199,7 +199,8 @@ class PilotPlan:
             )
         yield (
             "The study is taken to have the pilot's population, behavior, losses and analysis, "
-            "and a process that goes on as it did there."
+            "and a process that goes on as it did there. The ranges allow for chance in the pilot, "
+            "and not for a change in these or a bias in the estimate."
         )
 
 

@@ -103,6 +103,15 @@ def test_a_learned_policy_pays_for_its_orderings(data):
     assert plan(results, length=seen.conf_high - seen.conf_low, horizon=100).n < found.n
 
 
+def test_a_larger_study_evaluates_a_learned_policy_on_more_of_its_rows():
+    table, policy = trial(1_000, 11, effect=1.0), {"a": "optimal"}
+    large = fitted(table, policy=policy).conf_int().loc["a"]
+    small = fitted(table[table.id < 130], policy=policy)
+    # Scaling by n alone would ask for half as many again.
+    found = rl.plan_sample_size(small, "a", length=large[1] - large[0])
+    assert found.n == pytest.approx(1_000, rel=0.2)
+
+
 def test_a_saved_pilot_plans_for_its_own_length(pilot, tmp_path):
     pilot.save(tmp_path / "pilot.rlinfer")
     loaded = rl.load(tmp_path / "pilot.rlinfer")
