@@ -26,7 +26,7 @@ from rlinfer.learners import FQI, GGQ, DoubleFQI, LearnedPolicy, Learner
 from rlinfer.model import ValueModel, fit
 from rlinfer.online import OnlineEvaluation
 from rlinfer.policies import always, epsilon_greedy, randomized, rule, sequence
-from rlinfer.results import Comparison, ValueResults, load, side_by_side
+from rlinfer.results import Comparison, Moderation, Subgroups, ValueResults, load, side_by_side
 from rlinfer.studies import coverage_study, plan_sample_size, select_basis
 
 if TYPE_CHECKING:
@@ -50,11 +50,13 @@ __all__ = [
     "FiniteMDP",
     "LearnedPolicy",
     "Learner",
+    "Moderation",
     "OnlineEvaluation",
     "Optimal",
     "RLInferError",
     "RLInferWarning",
     "RewardModel",
+    "Subgroups",
     "ThresholdCalibrator",
     "ValueModel",
     "ValueResults",

@@ -45,7 +45,7 @@ class OnlineEvaluation:
         The chance of a uniformly random action.
     learner, weights
         As in `Optimal`.
-    gamma, reference, cov_type, ridge, seed, absorb, jackknife, cluster
+    gamma, reference, cov_type, ridge, seed, absorb, jackknife, cluster, minimize
         As in `fit`.
     **layout
         `terminal`, `available`, `next_state`, `step`, `max_gap` and `missing`, as in `fit`.
@@ -76,6 +76,7 @@ class OnlineEvaluation:
         absorb: Any = "auto",
         jackknife: bool = True,
         cluster: Hashable | None = None,
+        minimize: bool = False,
         **layout: Any,
     ) -> None:
         self.formula, self.actions = formula, None if actions is None else list(actions)
@@ -86,6 +87,7 @@ class OnlineEvaluation:
             "seed": seed,
             "absorb": absorb,
             "jackknife": jackknife,
+            "minimize": minimize,
         }
         self._inference = {
             "reference": reference,
@@ -94,7 +96,9 @@ class OnlineEvaluation:
             "cluster": cluster,
         }
         self._layout, self._rng = layout, np.random.default_rng(whole_number("seed", seed, 0))
-        subject, *time = (_UNTICKED.sub(r"\1", part) for part in formula_parts(formula)[3:])
+        if not (keys := formula_parts(formula)[3:]):
+            raise RLInferError('Batches need an id: write "reward ~ state | action | id".')
+        subject, *time = (_UNTICKED.sub(r"\1", part) for part in keys)
         self._log = _Log(subject, time[0] if time else None)
         self.learned_policy: LearnedPolicy | None = None
 

@@ -6,10 +6,11 @@ from rlinfer.design.formula.roles import Formula
 from rlinfer.design.horizons import Discounted, Horizon, read_horizon
 from rlinfer.design.table.build import Design
 from rlinfer.design.table.sample import Sample, add_up
-from rlinfer.design.table.states import States, StateSpace
+from rlinfer.design.table.states import STAGE, States, StateSpace
 from rlinfer.design.table.transitions import Partition, Transitions
 
 __all__ = [
+    "STAGE",
     "Basis",
     "Cells",
     "Design",

@@ -49,20 +49,32 @@ class Horizon:
         """A horizon whose Q-function meets one Bellman equation, as the score tests need."""
         return self
 
+    def for_table(self, sample: Sample) -> "Horizon":
+        """Return it with whatever was left to the table, or refuse a table that cannot have it."""
+        return self
+
     def discounting(self, sample: Sample) -> Sample:
         """Return the sample with each transition's discount in place."""
         if self.per is None:
             return sample.carrying(gamma=self.gamma)
         return Sample(sample.space, sample.parts.view(partial(_by_elapsed_time, self.gamma)))
 
+    def usual_discount(self, sample: Sample) -> float:
+        """Return the mean discount of a step, with the endings."""
+        return float(sample.gather().discount.mean())
+
+    def worth(self, sample: Sample) -> float:
+        """Return about what a reward of 1 at every step is worth."""
+        return self.length(self.usual_discount(sample))
+
     def length(self, discount: float) -> float:
-        """Return the value of a reward of 1, if every step had this `discount`."""
+        """Return the discounted number of steps, if each had this `discount`."""
         if discount >= 1:
             return self.steps or math.inf
         return float((1 - discount ** (self.steps or math.inf)) / (1 - discount))
 
     def beyond(self, steps: Any, discount: float) -> Any:
-        """Return the share of that value which comes after so many `steps`."""
+        """Return the share of that number which comes after so many `steps`."""
         last = self.steps or math.inf
         if discount >= 1:
             return np.maximum(1 - steps / last, 0)
@@ -96,6 +108,9 @@ class Discounted(Horizon):
         if self.gamma and self.per is not None:
             return f"sum of {reward}, discounted by the time that passes"
         return f"{'discounted sum of' if self.gamma else 'next'} {reward}"
+
+    def usual_discount(self, sample: Sample) -> float:
+        return self.gamma if self.per is None else super().usual_discount(sample)
 
     def allowed(self, census: Census) -> tuple[float, float]:
         gamma = self.gamma if self.per is None else min(census.discount, 1 - 1e-12)
@@ -137,6 +152,14 @@ class UntilEnd(Horizon):
 
     def total_of(self, reward: str) -> str:
         return f"total of {reward} until the process ends"
+
+    def for_table(self, sample: Sample) -> Horizon:
+        if not sample.census.has_terminal:
+            raise RLInferError(
+                "`gamma` must be below 1 unless the process ends, and no row here ends it. Mark "
+                'the endings with `terminal`; or ask for horizon=12, say, or horizon="average".'
+            )
+        return self
 
     @property
     def stand_in(self) -> Horizon:
@@ -192,6 +215,9 @@ class Staged(Finite):
     def stand_in(self) -> Horizon:
         return self
 
+    def for_table(self, sample: Sample) -> Horizon:
+        return replace(self, steps=sample.space.stages)
+
 
 @dataclass(frozen=True)
 class Average(Horizon):
@@ -210,12 +236,23 @@ class Average(Horizon):
     def total_of(self, reward: str) -> str:
         return f"{reward} for each decision, on average in the long run"
 
+    def for_table(self, sample: Sample) -> Horizon:
+        if sample.census.has_terminal:
+            raise RLInferError(
+                'horizon="average" is for a process that goes on for ever, and `terminal` ends '
+                "this. Ask for the total until the end with gamma=1, or give a number as `horizon`."
+            )
+        return self
+
     @property
     def stand_in(self) -> Horizon:
         return Discounted(_MOST_FOR_TESTS)
 
-    def length(self, discount: float) -> float:
+    def worth(self, sample: Sample) -> float:
         return 1.0
+
+    def allowed(self, census: Census) -> tuple[float, float]:
+        return census.lowest_reward, census.highest_reward
 
 
 def read_horizon(
@@ -243,6 +280,17 @@ def read_horizon(
         return UntilEnd() if gamma == 1 else Discounted(gamma, per=discount_per)
     steps = None if horizon is None else _steps(horizon)
     return (Finite if stationary else Staged)(gamma, per=discount_per, steps=steps)
+
+
+def read_one_decision(gamma: Any, horizon: Any, stationary: Any, discount_per: Any) -> Horizon:
+    """Read the same arguments for a formula that has no id."""
+    if gamma not in (None, 0) or horizon not in (None, 1) or not stationary or discount_per:
+        raise RLInferError(
+            "A formula with no id is one decision on each row, with no future to discount or add "
+            'up. Name the id, as in "reward ~ state | action | id"; or leave out `gamma`, '
+            "`horizon`, `stationary` and `discount_per`."
+        )
+    return OneDecision()
 
 
 def _steps(horizon: Any) -> int:

@@ -9,9 +9,11 @@ from scipy import special
 
 from rlinfer.arguments import number_in, whole_number
 from rlinfer.arrays import Array, Floats
+from rlinfer.design.horizons import DEFAULT_GAMMA
 from rlinfer.diabetes.intervals import glycemic_index
 from rlinfer.environments.acting import Columns
 from rlinfer.environments.environment import Environment, Truth
+from rlinfer.errors import RLInferError
 from rlinfer.policies.reading import is_optimal
 
 _USUAL_GLUCOSE, _NOISE, _BOLUS_EFFECT = 160.0, 0.2, 0.3
@@ -88,11 +90,20 @@ class GlucoseSimulator(Environment):
         return best_rule
 
     def value(
-        self, policy: Any = "behavior", gamma: float = 0.5, reference: Any = None, **options: Any
+        self,
+        policy: Any = "behavior",
+        gamma: float | None = None,
+        reference: Any = None,
+        **options: Any,
     ) -> Truth:
         """Return a policy's value by simulation. "optimal" stands for `optimal_policy`."""
         if is_optimal(policy):
-            policy = self.optimal_policy(gamma)
+            if any(options.get(name) for name in ("value_horizon", "discount_per", "minimize")):
+                raise RLInferError(
+                    "This simulator knows only the policy with the highest discounted value. "
+                    "Name a fixed policy, or give the study its `truth`."
+                )
+            policy = self.optimal_policy(DEFAULT_GAMMA if gamma is None else gamma)
         return super().value(policy, gamma, reference, **options)
 
 

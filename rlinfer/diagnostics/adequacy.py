@@ -127,23 +127,33 @@ def _of_fits(
         basis = Cells.of(basis.variables, part) or basis if isinstance(basis, Cells) else basis
         plain = sieve.on_basis(part, keys, basis)
     effects: Floats = np.zeros((len(keys), 4))
-    rich = plain
-    if isinstance(basis, Basis) and (richer := richer_basis(basis, part)) != basis:
-        rich = sieve.on_basis(part, keys, richer)
-        effects = _compare(plain, rich, part, unit)
+    richer = richer_basis(basis, part, sieve.formula) if isinstance(basis, Basis) else basis
+    known = {id(basis): plain}
+    if richer != basis:
+        known[id(richer)] = sieve.on_basis(part, keys, richer)
+        effects = _compare(plain, known[id(richer)], part, unit)
+    horizon, scale = keys[0].horizon, 1.0
+    if (stand_in := horizon.stand_in) is not horizon:
+        part, known = stand_in.discounting(part), {}
+        rows, scale = part.gather(), horizon.worth(sample) / stand_in.worth(part)
+        keys = [replace(key, policy=key.policy.at(0), horizon=stand_in) for key in keys]
 
-    def scored(estimate: Estimate, key: Estimand) -> tuple[Scores, Floats]:
+    def scored(on: Basis | Cells, key: Estimand) -> tuple[Scores, Floats]:
+        if id(on) not in known:
+            known[id(on)] = sieve.on_basis(part, keys, on)
+        estimate = known[id(on)][key]
         chunks, suspects = list(rows.chunks()), Suspects(key, sample.space, differenced)
         w = np.concatenate([_weights(estimate, chunk) for chunk in chunks])
         psi = w * np.concatenate([estimate.solutions[0][1].residuals(c) for c in chunks]) / unit
         serial = np.array([psi, np.roll(psi, 1) * rows.follows]) @ psi
-        return Scores.of(estimate.solutions, rows, unit, partial(suspects, rows), w), serial
+        scores = Scores.of(estimate.solutions, rows, unit, partial(suspects, rows), w)
+        return scores.scaled(scale), serial
 
     def later(key: Estimand) -> _Later:
-        return _Later([lambda: scored(rich[key], key)[0]])
+        return _Later([lambda: scored(basis if richer == basis else richer, key)[0]])
 
     return [
-        Evidence(change, variance, gain, gain_variance, *scored(plain[key], key), later(key))
+        Evidence(change, variance, gain, gain_variance, *scored(basis, key), later(key))
         for key, (change, variance, gain, gain_variance) in zip(keys, effects, strict=True)
     ]
 
@@ -153,17 +163,28 @@ def _weights(estimate: Estimate, chunk: Transitions) -> Floats:
     return np.asarray(np.sum(each, axis=0))
 
 
+def _influences(estimate: Estimate, chunk: Transitions) -> Floats:
+    each = [s.scale * s.source.contribution(chunk).influence[:, 0] for s in estimate.summands]
+    return np.asarray(np.sum(each, axis=0))
+
+
 def _compare(
     plain: Mapping[Estimand, Estimate], rich: Mapping[Estimand, Estimate], part: Sample, unit: float
 ) -> Floats:
-    """Return each policy's change, its variance Σ((w₂ − w₁)e₂)², the gain and its variance."""
+    """Return each policy's change, its variance Σ((w₂ − w₁)e₂)², the gain and its variance.
+
+    Where an influence is not one such product, the variance is Σ(ψ₂ − ψ₁)².
+    """
 
     def of_rows(chunk: Transitions, key: Estimand) -> list[float]:
         both = [each[key].solutions[0][1] for each in (plain, rich)]
         residuals = np.array([solution.residuals(chunk) for solution in both])
         weights = [_weights(each[key], chunk) for each in (plain, rich)]
         unexplained = np.maximum([1 - s.leverage(chunk) for s in both], LEAST_UNEXPLAINED)
-        variance = np.sum(np.square((weights[1] - weights[0]) * residuals[1]) / unexplained[1])
+        change = (weights[1] - weights[0]) * residuals[1]
+        if both[0].width > 1:
+            change = _influences(rich[key] - plain[key], chunk)
+        variance = np.sum(np.square(change) / unexplained[1])
         before, after = np.square(residuals / unit / unexplained.clip(min=0.7))
         return [variance, np.sum(before - after), np.sum(np.square(before - after))]
 

@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from rlinfer.design import Cells, Design
+from rlinfer.design import Cells, Design, Horizon
 from rlinfer.design.formula.expression import Expression
 from rlinfer.design.formula.names import quoted
-from rlinfer.design.table.account import without
+from rlinfer.design.horizons import Discounted
+from rlinfer.design.table.account import BEFORE_STAGES, without
 from rlinfer.design.table.states import Variable
 from rlinfer.diagnostics.clocks import is_clock
 from rlinfer.diagnostics.health import LEAST_DF
@@ -34,7 +35,7 @@ class Adviser:
     reference: Reference
     sieve: SieveEstimator
     sandwich: Sandwich
-    gamma: float
+    horizon: Horizon
     table: Any
 
     def __call__(self, finding: Finding) -> Finding:
@@ -72,7 +73,9 @@ class Adviser:
         yield from self._codes()
         yield from self._nearer_reference()
         yield "choose a policy nearer to what was done"
-        if self.gamma > 0.5:
+        if (self.horizon.steps or 0) > 1:
+            yield "shorten `horizon`"
+        elif isinstance(self.horizon, Discounted) and self.horizon.gamma > 0.5:
             yield "lower `gamma`"
 
     def _range(self, _: Finding) -> Iterator[str]:
@@ -161,12 +164,17 @@ class Adviser:
             yield "leave `absorb` out" if time is None else f"add {str(time)!r} to `absorb`"
         elif finding.facts.get("obstacle") == NOT_THE_SIEVE:
             yield "leave `method` out, so that the sieve can absorb them"
-        elif time is None or self.design.has_dates:
+        elif time is None or self.design.dates is not None:
             yield "add a column that counts the days or the decisions, and put it in the state"
         elif Expression.of_column(time) not in self.design.formula.plain:
-            yield f"add {quoted(time)} to the state, as a plain term"
+            yield (
+                f"add {quoted(time)} to the state, as a plain term; results.moderation can then "
+                "test the change, and a finite `horizon` keeps the value within the study"
+            )
 
     def _lost_rows(self, _: Finding) -> Iterator[str]:
+        if self.design.account.fates.get(BEFORE_STAGES) and self.design.layout.terminal is None:
+            yield "if the process ended for those who stop early, mark that with `terminal`"
         if self.design.dropped and not self.design.layout.imputes:
             yield 'pass missing="impute", which keeps the rows that lack only their next state'
         for key in self.design.space.inputs:
@@ -233,7 +241,7 @@ class Adviser:
 
     @property
     def _variables(self) -> Sequence[Variable]:
-        return list(self.design.space.variables.values())
+        return [self.design.space.variables[item] for item in self.design.formula.variables]
 
     @property
     def _written(self) -> set[str]:

@@ -28,7 +28,7 @@ _JUMP_LEVEL, _KINK_LEVEL = 0.01, 0.005
 _LEAST_CHANGE = 0.2
 # Each side of the boundary needs so many of an action's rows for each added function.
 _ROWS_FOR_A_FUNCTION = 10
-_MOST_KINKS = 3
+_MOST_KINKS, _MOST_RULES = 3, 10
 
 
 @dataclass(frozen=True)
@@ -66,9 +66,14 @@ class WithBoundaries:
         basis = plain.fits[0].basis
         if not (isinstance(basis, Basis) and basis.formula and estimand.policy.is_stated):
             return plain
-        if not (regions := self._needed(sample, estimand, plain, basis)):
+        richer = basis
+        for rule in estimand.policy.rules_on(sample.space)[:_MOST_RULES]:
+            richer = richer.adding(
+                self._needed(sample, replace(estimand, policy=rule), plain, basis)
+            )
+        if richer == basis:
             return plain
-        mended = self.sieve.on_basis(sample, [estimand], basis.adding(regions))[estimand]
+        mended = self.sieve.on_basis(sample, [estimand], richer)[estimand]
         std_error = Joint.of([plain], sample, HC2()).sigma() / np.sqrt(len(sample))
         if abs(mended.value - plain.value) <= _LEAST_CHANGE * std_error:
             return plain
@@ -83,8 +88,11 @@ class WithBoundaries:
         if not regions:
             return {}
         solutions = plain.solutions
-        if len(rows) < len(sample):
-            solutions = self.sieve.solutions(Sample.of(rows), policy, basis)
+        if (stand_in := estimand.horizon.stand_in) is not estimand.horizon or len(rows) < len(
+            sample
+        ):
+            part = stand_in.discounting(Sample.of(rows))
+            rows, solutions = part.gather(), self.sieve.solutions(part, policy, basis)
 
         def terms(chunk: Transitions) -> Floats:
             each = ((r.evaluate(chunk.states)[:, chunk.current], a) for a, r in regions.items())

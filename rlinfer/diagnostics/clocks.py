@@ -1,11 +1,12 @@
 """The check for a clock in the state, which carries every subject beyond the data."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
+from typing import Any
 
 import numpy as np
 
-from rlinfer.design import Sample, Transitions
+from rlinfer.design import Horizon, Sample, Transitions
 from rlinfer.design.table.states import States, Variable
 from rlinfer.estimators.reference import Reference
 from rlinfer.finding import Finding
@@ -14,9 +15,9 @@ from rlinfer.finding import Finding
 _MOST_BEYOND = 0.005
 
 
-def clock_findings(sample: Sample, reference: Reference, gamma: float) -> Iterator[Finding]:
-    rows = sample.gather()
-    for variable in sample.space.variables.values():
+def clock_findings(sample: Sample, reference: Reference, horizon: Horizon) -> Iterator[Finding]:
+    rows, discount = sample.gather(), horizon.usual_discount(sample)
+    for variable in () if sample.space.stages else sample.space.variables.values():
         if variable.levels is not None or not rows.has_next.any():
             continue
         values = rows.states.values(variable)
@@ -27,18 +28,30 @@ def clock_findings(sample: Sample, reference: Reference, gamma: float) -> Iterat
             ends_there = not rows.continues[sign * here == last].any()
             if (sign * change < 0).any() or pace <= 0 or ends_there:
                 continue
-            weight = partial(_weight_beyond, variable, sign, last, pace, gamma)
+            weight = partial(
+                _weight_beyond,
+                variable,
+                sign,
+                last,
+                pace,
+                partial(horizon.beyond, discount=discount),
+            )
             share = reference.total(weight) / reference.size
-            if share * pace / (1 - gamma) > _MOST_BEYOND * np.ptp(here):
+            if share * pace * horizon.length(discount) > _MOST_BEYOND * np.ptp(here):
                 facts = {"variable": variable.name, "verb": verb}
                 yield Finding("clock in the state", None, share, facts=facts)
 
 
 def _weight_beyond(
-    variable: Variable, sign: int, last: float, pace: float, gamma: float, states: States
+    variable: Variable,
+    sign: int,
+    last: float,
+    pace: float,
+    beyond: Callable[[Any], Any],
+    states: States,
 ) -> float:
     steps = np.maximum(last - sign * states.values(variable), 0) / pace
-    return float(np.sum(gamma ** (steps + 1)))
+    return float(np.sum(beyond(steps + 1)))
 
 
 def is_clock(rows: Transitions, variable: Variable) -> bool:

@@ -73,8 +73,9 @@ def switching_findings(sample: Sample, policies: Mapping[str, Policy]) -> Iterat
         return
     chunk = next(rows.chunks())
     for name, policy in policies.items():
-        shares = policy.probabilities(chunk.states)
-        if np.mean((shares[chunk.current] * shares[chunk.following]).sum(axis=1)) < 0.99:
+        each = [rule.probabilities(chunk.states) for rule in policy.rules_on(sample.space)]
+        stays = (each[0][chunk.current] * shares[chunk.following] for shares in each)
+        if min(chances.sum(axis=1).mean() for chances in stays) < 0.99:
             yield Finding("no switches", name, switches)
 
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from rlinfer.diagnostics.lookahead import may_never_end
 from rlinfer.estimators.covariance import ROUNDING
 from rlinfer.estimators.estimand import Estimand
 from rlinfer.estimators.variance import Joint
@@ -53,13 +54,18 @@ class Health:
 
     @property
     def has_variation(self) -> bool:
-        return self.std_error > ROUNDING * max(map(abs, self.allowed))
+        return self.std_error > ROUNDING * self._size
 
     @property
     def excess(self) -> float:
         """How far the value lies outside what the rewards allow, beyond rounding."""
         low, high = self.allowed
-        return max(low - self.value, self.value - high) - 1e-9 * max(abs(low), abs(high))
+        return max(low - self.value, self.value - high) - 1e-9 * self._size
+
+    @property
+    def _size(self) -> float:
+        size = max(map(abs, self.allowed))
+        return size if np.isfinite(size) else abs(self.value)
 
     def findings(self, name: str) -> Iterator[Finding]:
         if self.judges_itself:
@@ -85,6 +91,8 @@ class Health:
 def flaw_of(block: Joint, estimand: Estimand) -> str | None:
     """Say why a block of SAVE cannot be used, if so."""
     health = Health.of(block, estimand)
+    if may_never_end(block.estimates[0]):
+        return "may never end"
     if not health.is_supported:
         return f"has data for only {max(health.support, 0):.0%} of what the policy does"
     # A true value near a bound is often estimated just past it, which is only noise.

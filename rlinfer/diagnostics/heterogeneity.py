@@ -56,7 +56,7 @@ class Heterogeneity:
             return found
         if found.differ or found.drifts:
             # What a coarse basis misses persists along a trajectory too, but a richer one ends it.
-            richer = sieve.solutions(part, policy, richer_basis(basis, part))
+            richer = sieve.solutions(part, policy, richer_basis(basis, part, sieve.formula))
             if _misfit(richer, rows) < _misfit(solutions, rows):
                 again = cls._of_fit(richer, rows, unit)
                 pairs = zip(astuple(found), astuple(again), strict=True)

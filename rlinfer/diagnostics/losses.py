@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 from scipy import special
 
-from rlinfer.design import Design, Partition, Sample, Transitions
+from rlinfer.design import Design, Horizon, Partition, Sample, Transitions
 from rlinfer.estimators.equation import equations
 from rlinfer.estimators.sieve import Solution
 from rlinfer.estimators.sieve_estimator import SieveEstimator
@@ -20,7 +20,7 @@ _LEAST_ROWS = 5
 
 
 def loss_findings(
-    design: Design, sieve: SieveEstimator, gamma: float, std_error: float
+    design: Design, sieve: SieveEstimator, horizon: Horizon, std_error: float
 ) -> Iterator[Finding]:
     """Compare the dropped rows' rewards with what the kept rows predict from state and action."""
     sample = design.sample
@@ -46,7 +46,7 @@ def loss_findings(
     shift = float(surprise.mean())
     p = 2 * special.stdtr(len(rows) - 1, -abs(shift) / np.sqrt(variance + spread / len(rows)))
     share = len(rows) * len(dropped) / len(dropped.gather()) / len(sample)
-    if p < _LEVEL and share * abs(shift) / (1 - gamma) > _LEAST_MOVE * std_error:
+    if p < _LEVEL and share * abs(shift) * horizon.worth(sample) > _LEAST_MOVE * std_error:
         facts = {"rows": rows.row, "side": "higher" if shift > 0 else "lower"}
         yield Finding("loss by reward", None, abs(shift), facts=facts)
 

@@ -69,7 +69,10 @@ class Scores:
         e[np.abs(e) < 1e-9] = 0.0
         whole = e
         if main.equation.has_effects:
-            parts = (scale * (joined(s.residuals) + joined(s.lasting)) for scale, s in solutions)
+            parts = (
+                scale * (joined(s.residuals) + joined(s.errors.lasting)[:, 0])
+                for scale, s in solutions
+            )
             whole = sum(parts, np.zeros(len(rows))) / unit
         z = candidates(whole, joined(lambda c: main.values(c.states)[c.current]) / unit)
         tested = _against_the_future(rows, z.tested) if main.equation.by_subject else z.tested

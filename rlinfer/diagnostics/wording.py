@@ -40,6 +40,21 @@ WORDING = {
         "{policies} is left out: where that action is unavailable, it does not say which of the "
         "others to take. Write it as an rl.rule that does.",
     ),
+    "not at every stage": Wording(
+        "policy",
+        "{policies} is left out, since that action was not taken at every stage. Name an action "
+        "for each stage with rl.sequence.",
+    ),
+    "matrix": Wording(
+        "policy",
+        "The probabilities of {policies} were given row by row. Its value assumes that they were "
+        "computed from the state alone, and by nothing that was fitted to these rewards.",
+    ),
+    "maximised event": Wording(
+        "optimal",
+        "The learned policy makes `{reward}` as likely as it can. If that event is a bad one, "
+        "pass minimize=True.",
+    ),
     "smooth behavior": Wording(
         "behavior",
         "At a single state the behavior's value needs a behavior that is smooth in the state. If "
@@ -47,8 +62,8 @@ WORDING = {
     ),
     "learned": Wording(
         "optimal",
-        "The interval for {policies} is for the policies learned along the way, whose value rises "
-        "to the optimum as the data grow. Its lower end also bounds the optimum.",
+        "The interval for {policies} is for the policies learned along the way, whose value {way} "
+        "to the optimum as the data grow. Its {end} end also bounds the optimum.",
     ),
     "no blocks": Wording(
         "optimal",
@@ -65,6 +80,32 @@ WORDING = {
         "The learner of {policies} did not converge. The interval holds for the policies it "
         "reached, which may be far from the best. Raise its `max_iter`, lower `gamma` or use a "
         "smaller basis.",
+    ),
+    # The horizon.
+    "few stages": Wording(
+        "horizon",
+        "Every trajectory is only a few decisions long, and the default gamma counts each reward "
+        "{statistic:g} times as much as the one before. For the total outcome of a staged trial, "
+        "pass stationary=False.",
+    ),
+    "never ends": Wording(
+        "horizon",
+        "With gamma=1 there is no total for {policies}: as far as the data show, the process may "
+        "then never end. Give a `horizon` or a `gamma` below 1, or name only policies that end.",
+    ),
+    "far end": Wording(
+        "horizon",
+        "Horizon: the process is expected to last far longer under {policies} than the longest "
+        "trajectory of {longest:,} steps, so most of the total lies beyond the data. Pass "
+        "horizon={longest}.",
+        " ({statistic:,.0f} steps)",
+    ),
+    "slow to forget": Wording(
+        "horizon",
+        "Horizon: under {policies} the process takes too long to forget its start for these data "
+        "to show its long run. Pass horizon={longest}; or, if a state variable hardly changes, "
+        "hold it still with baseline().",
+        " (about {statistic:,.0f} steps)",
     ),
     # The weights.
     "no support": Wording(
@@ -87,9 +128,9 @@ WORDING = {
     ),
     "clock in the state": Wording(
         "extrapolation",
-        "Extrapolation: `{variable}` only {verb}, and about {statistic:.0%} of the discounted "
-        "future lies beyond its last value in the data. Take it out of the state, lower `gamma`, "
-        "or mark the end of the study as `terminal`.",
+        "Extrapolation: `{variable}` only {verb}, and about {statistic:.0%} of the future that "
+        "counts lies beyond its last value in the data. Take it out of the state, give a `horizon` "
+        "that ends within the data, lower `gamma`, or mark the end of the study as `terminal`.",
     ),
     "thin data": Wording(
         "thin data",
@@ -118,6 +159,16 @@ WORDING = {
         "thin data",
         "Thin data: at {states} of {where} the interval rests on one or two observations. Predict "
         "nearer to the data.",
+    ),
+    "unsupported groups": Wording(
+        "support",
+        "Support: for {groups}, a policy goes where there are no data. Those estimates are biased, "
+        "and NaN below support {least}. Merge the groups, or use a coarser state.",
+    ),
+    "thin groups": Wording(
+        "thin data",
+        "Thin data: very few observations carry {groups}, and the interval may be too short. Merge "
+        "the groups, or use fewer terms.",
     ),
     # The model.
     "basis": Wording(

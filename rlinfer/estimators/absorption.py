@@ -18,11 +18,9 @@ from rlinfer.arrays import Floats, Ints
 from rlinfer.design import Sample, Transitions
 from rlinfer.design.table.groupings import Grouping, run_firsts, run_lengths, run_means
 from rlinfer.errors import RLInferError
-from rlinfer.estimators.equation import Equation
-from rlinfer.estimators.estimate import Contribution
+from rlinfer.estimators.equation import BellmanErrors, Equation
 from rlinfer.estimators.imputation import reward_alone
-from rlinfer.estimators.matrices import Cross, DenseSystem, Operator, System
-from rlinfer.estimators.sieve import Functional
+from rlinfer.estimators.matrices import Cross, DenseSystem, Operator, System, paired
 
 # The absorbed system is dense, in the coefficients and in the groups.
 MOST_COEFFICIENTS = MOST_GROUPS = 2_000
@@ -157,15 +155,6 @@ class Instrument:
         return [xi.T @ M_xi, T.T @ M_xi, T_T, T.T @ np.ones(len(chunk)), T.T @ shares, shares.sum()]
 
 
-@dataclass(frozen=True)
-class _InstrumentedGram:
-    matrix: Floats
-    span: Floats
-
-    def __sub__(self, C: Cross) -> DenseSystem:
-        return DenseSystem(self.matrix - C.A, self.span, C.Pi)
-
-
 class AbsorbedEquation(Equation):
     """A `pooled` equation with another instrument. Support and leverage stay the pooled ones."""
 
@@ -173,16 +162,14 @@ class AbsorbedEquation(Equation):
         vars(self).update(vars(pooled))
         self.instrument, self.effects = instrument, instrument.effects
         self.has_effects, self.by_subject = True, self.effects.absorption.subjects
-        self.pooled_system: System = pooled.G - pooled.C
+        self._known = {}
         size, (xi, ahead, Y, self.exposure) = len(instrument.span), sums
         # What the ridge adds does not depend on the instrument.
         ones, ridge = pooled.moments.ones, pooled.ridge
         penalty = ridge * (pooled.moments.G.matrix - np.outer(ones, ones / pooled.moments.weight))
-        self.G = _InstrumentedGram(np.asarray(xi[:size] + penalty), instrument.span)
-        self.C, self.b = Cross(ahead[:size], None), Y[:size]
-        self.effects_of_Y, self.effects_of_D = (
-            instrument.T_inverse @ x[size:] for x in (Y, xi - ahead)
-        )
+        self.G, self.b = np.asarray(xi[:size] + penalty), Y[:size]
+        self.C = Cross(ahead[:size], sparse.eye_array(size))
+        self.effects_of = [instrument.T_inverse @ x[size:] for x in (Y, ahead, xi)]
 
     @staticmethod
     def sums(pooled: Equation, instrument: Instrument, chunk: Transitions) -> list[Any]:
@@ -199,34 +186,32 @@ class AbsorbedEquation(Equation):
             lambda d: instrument.times(chunk, d), lambda z: instrument.matrix(chunk).T @ z
         )
 
-    def leverage(self, S: System, chunk: Transitions) -> Floats:
-        return super().leverage(self.pooled_system, chunk)
-
-    def net(self, chunk: Transitions, e: Floats, beta: Floats, reward: int) -> Floats:
-        fitted = self.effects.dummies(chunk) @ self._fitted_effects(beta, reward)
-        return self.effects.demeaned(chunk, (e - fitted)[:, None])[:, 0]
-
-    def lasting(self, chunk: Transitions, e: Floats, beta: Floats, reward: int) -> Floats:
-        """Time's effects are held at their mean, but the others are a sample from a population."""
-        of_time = self.effects.is_time * self._fitted_effects(beta, reward)
-        passing = self.effects.dummies(chunk) @ of_time - self.instrument.T_mean @ of_time
-        return np.asarray(e - passing - self.net(chunk, e, beta, reward))
-
-    def with_effects(self, found: Contribution, chunk: Transitions, of: Functional) -> Contribution:
-        return replace(
-            found,
-            effects_leverage=partial(self._effects_leverage, chunk),
-            shared=self.instrument.between(chunk, of.d) * of.solution.lasting(chunk)[:, None],
-            pooled_weight=super().Z(chunk) @ self.pooled_system.solve_transposed(of.u),
-        )
-
-    def _effects_leverage(self, chunk: Transitions) -> Floats:
+    def of_effects(self, chunk: Transitions) -> Floats:
         effects, sizes = self.effects, np.maximum(self.instrument.T_sizes, 1)
         own = effects.shares(chunk)[:, 0] * effects.absorption.subjects * (1 + effects.halves)
         return np.asarray(own + effects.dummies(chunk) @ (1 / sizes))
 
-    def _fitted_effects(self, beta: Floats, reward: int) -> Floats:
-        return np.asarray(self.effects_of_Y[:, reward] - self.effects_of_D @ beta)
+    def net(self, chunk: Transitions, errors: BellmanErrors) -> Floats:
+        fitted = self.effects.dummies(chunk) @ self._fitted_effects(errors)
+        return self.effects.demeaned(chunk, errors.raw(chunk) - fitted)
+
+    def lasting(self, chunk: Transitions, errors: BellmanErrors) -> Floats:
+        """Time's effects are held at their mean, but the others are a sample from a population."""
+        of_time = self.effects.is_time[:, None] * self._fitted_effects(errors)
+        passing = self.effects.dummies(chunk) @ of_time - self.instrument.T_mean @ of_time
+        return np.asarray(errors.raw(chunk) - passing - self.net(chunk, errors))
+
+    def shared(self, chunk: Transitions, errors: BellmanErrors, d: Floats) -> Floats:
+        between = Operator(partial(self.instrument.between, chunk), NotImplemented)
+        return paired(between, d, self.lasting(chunk, errors))
+
+    def _fitted_effects(self, errors: BellmanErrors) -> Floats:
+        Y, ahead, xi = self.effects_of
+        of_Y = Y[:, [errors.of.reward]] * errors.rewards
+        return np.asarray(of_Y + ahead @ errors.onward - xi @ errors.own)
+
+    def _system(self, carry: float) -> System:
+        return DenseSystem(self.G - carry * self.C.A, self.instrument.span, None)
 
 
 def _absorbed(sample: Sample, pooled: Sequence[Equation], effects: Effects) -> list[Equation]:

@@ -67,7 +67,7 @@ class CellFeatures(Features):
         Pi.eliminate_zeros()
         return Pi
 
-    def leverage(self, S: SparseSystem, chunk: Transitions) -> Floats:
+    def leverage(self, S: SparseSystem, chunk: Transitions, discount: Floats) -> Floats:
         """Where M was too large to invert, it counts a row's own cell alone."""
         pair, inverse = self.xi(chunk).indices, S.inverse
         scale: Floats = S.scale.diagonal()[pair]
@@ -85,7 +85,7 @@ class CellFeatures(Features):
         step = S.step[met].tocoo()
         returns = np.bincount(step.row, step.data * visits(step.col, met[step.row]), len(met))
         onward = visits(self._columns(chunk.states)[chunk.following], pair)
-        return np.asarray(scale * (1 + returns[position] - chunk.discount * onward))
+        return np.asarray(scale * (1 + returns[position] - discount * onward))
 
     def names(self) -> list[tuple[int, str]]:
         labels = self.basis.labels

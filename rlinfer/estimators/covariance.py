@@ -1,6 +1,7 @@
 """Covariances and degrees of freedom, from sums of the powers of the influences."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -46,7 +47,7 @@ class Covariance:
     inflation: float
     unit: float
 
-    @property
+    @cached_property
     def matrix(self) -> Floats:
         return (self.rows.second + self.inflation * self.units.second) * self.unit**2
 

@@ -2,18 +2,16 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
 from rlinfer.arrays import Floats
 from rlinfer.design import Basis, Cells, Sample, States, StateSpace, Transitions
 from rlinfer.estimators.cell_features import CellFeatures
-from rlinfer.estimators.estimate import Contribution
 from rlinfer.estimators.features import Features
 from rlinfer.estimators.imputation import Imputation, Predictors, reward_alone
-from rlinfer.estimators.matrices import Cross, Operator, System, last_column
+from rlinfer.estimators.matrices import Cross, Operator, System, last_column, paired
 from rlinfer.estimators.spline_features import SplineFeatures
 from rlinfer.policies import Policy
 
@@ -28,6 +26,9 @@ class Loadings:
 
     full: Any
     supported: Any
+
+    def over(self, counts: Floats | float) -> "Loadings":
+        return Loadings(self.full / counts, self.supported / counts)
 
 
 @dataclass(frozen=True)
@@ -63,14 +64,18 @@ class Equation:
         if imputation is not None:
             moments = replace(moments, A=moments.A + imputation.A)
         self.features, self.moments, self.imputation = features, moments, imputation
-        self.ridge = ridge
-        self.exposure = None if imputation is None else imputation.exposure
+        self.ridge, self.exposure = ridge, None if imputation is None else imputation.exposure
         self.Pi, self.Pi_supported = features.Pi(moments.ones / moments.weight), features.Pi(None)
         self.G, self.C, self.b = moments.G, Cross(moments.A, self.Pi), moments.b
-        if ridge:
-            # Nλ·Cov(ξ) is λG less λ·ΣZ times the mean of ξ, which is the last row of Π.
-            self.G = (1 + ridge) * moments.G
-            self.C = Cross(moments.A + last_column(ridge * moments.ones, moments.A), self.Pi)
+        self.pooled = self
+        self._known: dict[tuple[str, float], Any] = {}
+
+    def system(self, carry: float = 1.0) -> System:
+        """Return S = G − `carry`·C, with any ridge."""
+        if ("system", carry) not in self._known:
+            self._known["system", carry] = self._system(carry)
+        system: System = self._known["system", carry]
+        return system
 
     def U(self, states: States) -> Operator:
         F, Pi = self.features.F(states), self.Pi
@@ -98,25 +103,31 @@ class Equation:
             lambda z: Pi.T @ (seen.T @ (g * z) + fitted.T @ (g * unseen * z)),
         )
 
-    def imputing(self, chunk: Transitions, d: Floats, beta: Floats) -> Floats | float:
-        """Return the influence that each row has by standing in for unseen next states."""
-        if self.imputation is None or self.exposure is None:
-            return 0.0
-        return self.imputation.influence(chunk, self.exposure, d, self.Pi @ beta)
+    def leverage(self, chunk: Transitions, carry: float) -> Floats:
+        """Return DᵀS⁻¹Z, with no effects absorbed and the discount times `carry`."""
+        pooled = self.pooled
 
-    def leverage(self, S: System, chunk: Transitions) -> Floats:
-        return chunk.weight * self.features.leverage(S, chunk)
+        def compute() -> Floats:
+            S, discount = pooled.system(carry), carry * chunk.discount
+            return chunk.weight * self.features.leverage(S, chunk, discount)
 
-    def net(self, chunk: Transitions, e: Floats, beta: Floats, reward: int) -> Floats:
+        return chunk.remembered((pooled, carry), compute)
+
+    def of_effects(self, chunk: Transitions) -> Floats | float:
+        """Return the leverage of the absorbed effects."""
+        return 0.0
+
+    def net(self, chunk: Transitions, errors: "BellmanErrors") -> Floats:
         """Take the absorbed effects out of the errors."""
-        return e
+        return errors.raw(chunk)
 
-    def lasting(self, chunk: Transitions, e: Floats, beta: Floats, reward: int) -> Floats:
-        return np.zeros(len(chunk))
+    def lasting(self, chunk: Transitions, errors: "BellmanErrors") -> Floats:
+        """Return the absorbed effects, other than time's."""
+        return np.zeros((len(chunk), len(errors.rewards)))
 
-    def with_effects(self, found: Contribution, chunk: Transitions, of: Any) -> Contribution:
-        """Complete the contribution `of` a functional with what the absorbed effects add."""
-        return found
+    def shared(self, chunk: Transitions, errors: "BellmanErrors", d: Floats) -> Floats | float:
+        """Return the influence of those effects, which belongs to each subject as a whole."""
+        return 0.0
 
     def loadings(self, states: States, action: int | None = None) -> Loadings:
         """Return U(x) for each state, or ξ(x, `action`)."""
@@ -124,24 +135,85 @@ class Equation:
             return self._loadings(self.features.F_columns(states))
         return Loadings(xi := self.features.xi_columns(states, action), xi)
 
-    def total_loading(self, states: States) -> Loadings:
-        return self._loadings(self.features.F(states).T @ np.ones((len(states), 1)))
+    def total_loading(self, states: States, weights: Floats | None = None) -> Loadings:
+        """Return the sum of U(x) over the states, or one for each column of `weights`."""
+        weights = np.ones((len(states), 1)) if weights is None else weights
+        return self._loadings(self.features.F(states).T @ weights)
 
-    def support(self, u: Loadings) -> Floats:
-        """Return the share of the policy's discounted future that has data, for each column."""
-        return np.asarray(u.supported.T @ self._support_coefficients)
+    def support(self, carry: float) -> Floats:
+        """Return the coefficients of the share of the discounted future that has data.
+
+        The reward 1 − g is worth 1, less whatever leaks to where there are no data.
+        """
+        moments, one = self.moments, self.features.constant
+        if not (moments.A @ (self.Pi @ one - self.Pi_supported @ one)).any():
+            return one
+        if ("support", carry) not in self._known:
+            S: System = moments.G - Cross(carry * moments.A, self.Pi_supported)
+            self._known["support", carry] = S.solve(moments.endings)
+        return np.asarray(self._known["support", carry])
 
     def _loadings(self, F: Any) -> Loadings:
         return Loadings(self.Pi.T @ F, self.Pi_supported.T @ F)
 
-    @cached_property
-    def _support_coefficients(self) -> Floats:
-        """The reward 1 − g is worth 1, less whatever leaks to where there are no data."""
-        moments, one = self.moments, self.features.constant
-        if not (moments.A @ (self.Pi @ one - self.Pi_supported @ one)).any():
-            return one
-        S: System = moments.G - Cross(moments.A, self.Pi_supported)
-        return S.solve(moments.endings)
+    def _system(self, carry: float) -> System:
+        G, A = self.G, carry * self.C.A
+        if self.ridge:
+            # Nλ·Cov(ξ) is λG less λ·ΣZ times the mean of ξ, which is the last row of Π.
+            G, A = (1 + self.ridge) * G, A + last_column(self.ridge * self.moments.ones, A)
+        S: System = G - Cross(A, self.Pi)
+        return S
+
+
+class Rewarded(Protocol):
+    """A reward, and its column among the transitions' rewards."""
+
+    reward: int
+
+    def Y(self, chunk: Transitions) -> Floats: ...
+
+
+@dataclass(frozen=True, eq=False)
+class BellmanErrors:
+    """Columns of Y·`rewards` + g·U(X′)ᵀ`onward` − ξᵀ`own`.
+
+    Where a method takes `d`, d[:, k] holds the coefficients of the weights on column k.
+    """
+
+    equation: Equation
+    of: Rewarded
+    rewards: Floats
+    onward: Floats
+    own: Floats
+
+    def raw(self, chunk: Transitions) -> Floats:
+        def compute() -> Floats:
+            ahead, xi = self.equation.ahead(chunk), self.equation.features.xi(chunk)
+            Y = self.of.Y(chunk)[:, None]
+            return np.asarray(Y * self.rewards - (xi @ self.own - ahead @ self.onward))
+
+        return chunk.remembered(self, compute) if len(self.rewards) <= 2 else compute()
+
+    def residuals(self, chunk: Transitions) -> Floats:
+        return self.equation.net(chunk, self)
+
+    def lasting(self, chunk: Transitions) -> Floats:
+        return self.equation.lasting(chunk, self)
+
+    def influence(self, chunk: Transitions, d: Floats) -> Floats:
+        """Return Σₖ wₖ·eₖ, with what imputing adds."""
+        return paired(self.equation.Z(chunk), d, self.residuals(chunk)) + self.imputing(chunk, d)
+
+    def imputing(self, chunk: Transitions, d: Floats) -> Floats | float:
+        """Return the influence that each row has by standing in for unseen next states."""
+        imputation, exposure = self.equation.imputation, self.equation.exposure
+        if imputation is None or exposure is None:
+            return 0.0
+        surprise = imputation.surprise(chunk, self.equation.Pi @ self.onward)
+        return paired(imputation.pull(chunk, exposure), d, surprise)
+
+    def shared(self, chunk: Transitions, d: Floats) -> Floats | float:
+        return self.equation.shared(chunk, self, d)
 
 
 def equations(
@@ -174,13 +246,13 @@ def equations(
 def _features(sample: Sample, basis: Basis | Cells, policies: Sequence[Policy]) -> list[Features]:
     if isinstance(basis, Basis):
         return [SplineFeatures(basis, policy) for policy in policies]
-    by_cell = [policy for policy in policies if _reads_cells_only(policy, sample.space)]
+    by_cell = [policy for policy in policies if reads_cells_only(policy, sample.space)]
     found = dict(zip(by_cell, CellFeatures.of(basis, sample, by_cell), strict=True))
     actions = len(sample.space.actions)
     return [found.get(p) or SplineFeatures(Basis.from_cells(basis, actions), p) for p in policies]
 
 
-def _reads_cells_only(policy: Policy, space: StateSpace) -> bool:
+def reads_cells_only(policy: Policy, space: StateSpace) -> bool:
     """Whether a state's cell settles all that the policy reads."""
     settled = {item.inputs[0] for item in space.variables if item.is_column}
     return all(

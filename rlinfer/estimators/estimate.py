@@ -21,7 +21,7 @@ class Contribution:
 
     `residual` is there if ψ is the one product w·e. The leverages, of the basis and of any
     absorbed effects, are computed only on demand. `shared` is a further influence, which belongs
-    to the row's subject as a whole, and `pooled_weight` is w with no effects absorbed.
+    to the row's subject as a whole. `share` is the row's part of the future, if not w·(1 − g).
     """
 
     influence: Floats
@@ -29,8 +29,8 @@ class Contribution:
     residual: Floats | None = None
     leverage: Callable[[], Floats | float] = float
     effects_leverage: Callable[[], Floats | float] = float
-    shared: Floats | None = None
-    pooled_weight: Floats | None = None
+    shared: Floats | float = 0.0
+    share: Floats | None = None
 
 
 class Source(Protocol):
@@ -114,6 +114,11 @@ class Estimate:
         numbers = np.column_stack([influence, weight])[order]
         return cls(float(value), (Summand(_Listed(rows.row[order], numbers, deviations)),))
 
+    @classmethod
+    def of_summands(cls, summands: Sequence[Summand]) -> "Estimate":
+        """Add up summands whose sources each hold their own value."""
+        return cls(sum(item.scale * item.source.value.item() for item in summands), tuple(summands))
+
     @property
     def versions(self) -> Sequence["Estimate"]:
         """Itself, once for each random ordering of the data that it was repeated on."""
@@ -188,6 +193,10 @@ class _Listed:
         at = np.searchsorted(self.rows, chunk.row).clip(max=len(self.rows) - 1)
         numbers = np.where((self.rows[at] == chunk.row)[:, None], self.numbers[at], 0.0)
         return Contribution(numbers[:, :1], numbers[:, 1:])
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Kept results need the rows' influences alone, and a method's closure may not pickle."""
+        return _Listed, (self.rows, self.numbers, None)
 
     def deviations(self, starts: States) -> Floats:
         return np.zeros(len(starts)) if self.at_starts is None else self.at_starts(starts)

@@ -53,8 +53,8 @@ class Features(ABC):
         """Return Π, given the mean of ξ; without it, the Π that keeps only what is supported."""
 
     @abstractmethod
-    def leverage(self, S: Any, chunk: Transitions) -> Floats:
-        """Return DᵀS⁻¹ξ for each transition."""
+    def leverage(self, S: Any, chunk: Transitions, discount: Floats) -> Floats:
+        """Return DᵀS⁻¹ξ for each transition, with this `discount` in D."""
 
     @abstractmethod
     def names(self) -> list[tuple[int, str]]:

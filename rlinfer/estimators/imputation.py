@@ -13,7 +13,7 @@ import numpy as np
 from scipy import sparse
 
 from rlinfer.arrays import Floats
-from rlinfer.design import Sample, Transitions
+from rlinfer.design import STAGE, Sample, Transitions
 from rlinfer.estimators.features import Features
 from rlinfer.estimators.matrices import Operator
 
@@ -31,7 +31,11 @@ class Exposure:
 
 
 def reward_alone(chunk: Transitions) -> Floats:
-    return chunk.reward[:, None]
+    """Each stage has a slope of its own."""
+    if STAGE not in chunk.states.columns:
+        return chunk.reward[:, None]
+    stages = np.arange(chunk.states.space.stages)
+    return np.asarray(chunk.reward[:, None] * (chunk.stage[:, None] == stages))
 
 
 class Imputation:
@@ -43,6 +47,7 @@ class Imputation:
 
     def __init__(self, features: Features, sample: Sample, predictors: Predictors) -> None:
         self.features, self.predictors = features, predictors
+        self.gamma = max(sample.parts.collect(_unseen_gamma))
         some = predictors(sample.gather())
         self.center, self.spread = some.mean(axis=0), np.ptp(some, axis=0)
         self.spread[self.spread == 0] = np.inf
@@ -76,12 +81,27 @@ class Imputation:
         weighted = (chunk.discount * chunk.unseen)[:, None] * Z
         return Exposure(self.features.xi(chunk).T @ weighted, self._others(chunk).T @ weighted)
 
-    def influence(self, chunk: Transitions, exposure: Exposure, d: Floats, v: Floats) -> Floats:
-        """Return how much each seen row moves the estimates through the regression; V is Fᵀv."""
-        pull = self.features.xi(chunk) @ (self.inverse @ (exposure.xi @ d))
-        pull += self._others(chunk) @ (self.inverse_others @ (exposure.others @ d))
-        surprise = (self.features.F(chunk.states) @ v)[chunk.following] - self.fitted(chunk) @ v
-        return np.asarray(pull * (chunk.weight * chunk.has_next * surprise)[:, None])
+    def pull(self, chunk: Transitions, exposure: Exposure) -> Operator:
+        """Return what turns d into the weight that each seen row gains through the regression."""
+        xi, others = self.features.xi(chunk), self._others(chunk)
+        return Operator(
+            lambda d: (
+                xi @ (self.inverse @ (exposure.xi @ d))
+                + others @ (self.inverse_others @ (exposure.others @ d))
+            ),
+            NotImplemented,
+        )
+
+    def surprise(self, chunk: Transitions, v: Floats) -> Floats:
+        """Return the regression's residuals for the columns V = Fᵀv, on the seen rows."""
+        ahead = self._stretch(chunk)[:, None] * (self.features.F(chunk.states) @ v)[chunk.following]
+        return np.asarray(
+            (chunk.weight * chunk.has_next)[:, None] * (ahead - self.fitted(chunk) @ v)
+        )
+
+    def _stretch(self, chunk: Transitions) -> Floats:
+        """An unseen step's length is unknown too, so the regression takes in the discount."""
+        return np.ones(len(chunk)) * (chunk.gamma / self.gamma if self.gamma else 1.0)
 
     def _standardised(self, chunk: Transitions) -> Floats:
         E = (self.predictors(chunk) - self.center) / self.spread
@@ -93,9 +113,14 @@ class Imputation:
     def _sums(self, chunk: Transitions) -> list[Any]:
         features, E, xi = self.features, self._standardised(chunk), self.features.xi(chunk)
         seen, unseen = chunk.weight * chunk.has_next, chunk.weight * chunk.discount * chunk.unseen
-        E_seen = seen[:, None] * E
+        E_seen, stretch = seen[:, None] * E, self._stretch(chunk)
         return [
-            *(features.gram(chunk, seen), features.cross(chunk, seen), xi.T @ E_seen, E.T @ E_seen),
-            (features.F(chunk.states).T @ chunk.at_next_states(E_seen)).T,
+            *(features.gram(chunk, seen), features.cross(chunk, seen * stretch)),
+            *(xi.T @ E_seen, E.T @ E_seen),
+            (features.F(chunk.states).T @ chunk.at_next_states(stretch[:, None] * E_seen)).T,
             *(features.gram(chunk, unseen), xi.T @ (unseen[:, None] * E)),
         ]
+
+
+def _unseen_gamma(part: Transitions) -> float:
+    return float(np.max(part.gamma * part.unseen, initial=0))

@@ -15,6 +15,7 @@ from rlinfer.errors import RLInferError
 
 # Past this many states, a discrete state's system is solved by iteration and not inverted.
 MOST_INVERTED = 2_500
+_MOST_COLUMNS = 256
 
 
 @dataclass(frozen=True)
@@ -39,6 +40,13 @@ class Cross:
 
     A: Any
     Pi: Any
+
+    def __matmul__(self, beta: Floats) -> Floats:
+        return np.asarray(self.A @ (self.Pi @ beta))
+
+    @property
+    def T(self) -> "Cross":
+        return Cross(self.Pi.T, self.A.T)
 
 
 class System(Protocol):
@@ -136,7 +144,9 @@ class SparseSystem:
         self.scale, self.Pi = sparse.diags_array(1 / counts), C.Pi
         self.step = (self.scale @ C.A).tocsr()
         self.M = sparse.eye_array(C.Pi.shape[0], format="csr") - C.Pi @ self.step
-        self.inverse = np.linalg.inv(self.M.toarray()) if self.M.shape[0] <= MOST_INVERTED else None
+        self.is_diagonal = not self.step.count_nonzero()
+        is_small = self.M.shape[0] <= MOST_INVERTED and not self.is_diagonal
+        self.inverse = np.linalg.inv(self.M.toarray()) if is_small else None
 
     def solve(self, b: Floats) -> Floats:
         means = self.scale @ b
@@ -147,6 +157,8 @@ class SparseSystem:
         return np.asarray(self.scale @ (u + self.Pi.T @ self._solve(self.step.T @ u, True)))
 
     def _solve(self, columns: Floats, transposed: bool) -> Floats:
+        if self.is_diagonal:
+            return columns
         if self.inverse is not None:
             return np.asarray((self.inverse.T if transposed else self.inverse) @ columns)
         if columns.ndim == 2:
@@ -173,3 +185,13 @@ def last_column(values: Floats, like: Any) -> Any:
     """Return a matrix of the shape and kind of `like`, that is zero but for its last column."""
     where = np.arange(len(values)), np.full(len(values), like.shape[1] - 1)
     return sparse.csr_array((values, where), like.shape)
+
+
+def paired(rows: Any, d: Floats, factors: Floats) -> Floats:
+    """Return Σₖ (`rows` · d[:, k]) × `factors`[:, k], a few k at a time."""
+    size, terms, columns = d.shape
+    total, step = np.zeros((len(factors), columns)), max(_MOST_COLUMNS // columns, 1)
+    for some in (slice(k, k + step) for k in range(0, terms, step)):
+        products = (rows @ d[:, some].reshape(size, -1)).reshape(len(factors), -1, columns)
+        total += np.einsum("ikj,ik->ij", products, factors[:, some])
+    return total

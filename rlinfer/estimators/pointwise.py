@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -33,6 +34,17 @@ def on_cells(summands: Sequence[Summand]) -> bool:
     return any(isinstance(s.source.solution.equation.features.basis, Cells) for s in summands)
 
 
+def covariance_of(
+    summands: Sequence[Summand], sample: Sample, sandwich: Sandwich, columns: Sequence[Any]
+) -> Floats:
+    """Return the covariance of the functionals with these loadings, on each summand's solution."""
+    if on_cells(summands) or columns[0].shape[1] <= sum(len(u) for u in columns):
+        found = _spread(summands, sample, sandwich, columns, lambda psi: psi.T @ psi)
+        return np.asarray(found.rows + found.inflation * found.units)
+    stacked = np.vstack(columns)
+    return np.asarray(stacked.T @ _of_coefficients(summands, sample, sandwich) @ stacked)
+
+
 def pointwise(
     summands: Sequence[Summand], sample: Sample, sandwich: Sandwich, count: int, load: Loader
 ) -> Pointwise:
@@ -43,28 +55,22 @@ def pointwise(
     """
     solutions: list[Solution] = [summand.source.solution for summand in summands]
 
-    def spread(columns: Sequence[Floats], summarise: Callable[[Floats], Floats]) -> Spread:
-        triples = zip(summands, solutions, columns, strict=True)
-        moved = [replace(summand, source=fit.functional(u)) for summand, fit, u in triples]
-        return spread_of([moved], sample, sandwich, summarise)
-
     def exactly(columns: Sequence[Floats]) -> tuple[Floats, Floats]:
-        found = spread(columns, _even_powers)
+        found = _spread(summands, sample, sandwich, columns, _even_powers)
         df = satterthwaite(found.rows, found.units, found.count, found.inflation)
         return found.rows[0] + found.inflation * found.units[0], df
 
     exact = on_cells(summands) or count <= _PROBES or count * len(sample) <= _MOST_EXACT_WORK
     if not exact:
-        ends = np.cumsum([len(solution.beta) for solution in solutions])
-        found = spread(np.split(np.eye(ends[-1]), ends[:-1]), lambda psi: psi.T @ psi)
-        covariance = found.rows + found.inflation * found.units
+        covariance = _of_coefficients(summands, sample, sandwich)
     estimate, variance, df, support = np.zeros((4, count))
-    for start in range(0, count, step := _BATCH if exact else CHUNK):
+    batch = _BATCH // max(solution.width for solution in solutions)
+    for start in range(0, count, step := batch if exact else CHUNK):
         chosen = np.arange(start, min(start + step, count))
         pairs = [(solution, load(solution, chosen)) for solution in solutions]
         values = [u.full.T @ solution.beta for solution, u in pairs]
         estimate[chosen] = np.array([summand.scale for summand in summands]) @ values
-        support[chosen] = np.min([solution.equation.support(u) for solution, u in pairs], axis=0)
+        support[chosen] = np.min([solution.support(u) for solution, u in pairs], axis=0)
         columns = [u.full for _, u in pairs]
         if exact:
             variance[chosen], df[chosen] = exactly(columns)
@@ -79,6 +85,23 @@ def pointwise(
     variance[variance <= (ROUNDING * unit) ** 2] = 0.0
     estimate[(variance == 0) & (np.abs(estimate) <= 1_000 * ROUNDING * unit)] = 0.0
     return Pointwise(estimate, np.sqrt(variance), df, support)
+
+
+def _spread(
+    summands: Sequence[Summand],
+    sample: Sample,
+    sandwich: Sandwich,
+    columns: Sequence[Floats],
+    summarise: Callable[[Floats], Floats],
+) -> Spread:
+    pairs = zip(summands, columns, strict=True)
+    moved = [replace(item, source=item.source.solution.functional(u)) for item, u in pairs]
+    return spread_of([moved], sample, sandwich, summarise)
+
+
+def _of_coefficients(summands: Sequence[Summand], sample: Sample, sandwich: Sandwich) -> Floats:
+    ends = np.cumsum([len(summand.source.solution.beta) for summand in summands])
+    return covariance_of(summands, sample, sandwich, np.split(np.eye(ends[-1]), ends[:-1]))
 
 
 def _even_powers(influence: Floats) -> Floats:

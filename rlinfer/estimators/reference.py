@@ -7,10 +7,18 @@ from typing import Any
 
 import numpy as np
 
-from rlinfer.design import Design, Input, Partition, States
+from rlinfer.design import STAGE, Design, Input, Partition, States
+from rlinfer.design.formula.expression import Expression
 from rlinfer.design.table.partitions import Partitions
 from rlinfer.design.table.sample import Sums, add_up
 from rlinfer.errors import RLInferError, counted, shown
+from rlinfer.policies import Reader
+from rlinfer.policies.kinds import TRUTH_VALUES, Computed
+
+_FORMS = (
+    '`reference` must be "initial", "pooled", a condition such as "day < 7", a DataFrame of '
+    "states or a dict for one state"
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,9 +43,23 @@ class Reference:
     def is_pooled(self) -> bool:
         return self.select is _observed
 
+    def gathered(self) -> States:
+        return States.concatenate(self.parts.collect(self.select))
+
     def total(self, function: Callable[[States], Sums]) -> Sums:
         """Add up what `function` gives for each chunk of the states."""
         return add_up(self.parts.collect(partial(_total, function, self.select)))
+
+
+def read_condition(reference: Any, reader: Reader) -> Any:
+    """Read a `reference` that is a condition, and leave any other as it is."""
+    if not isinstance(reference, str) or reference in ("initial", "pooled"):
+        return reference
+    try:
+        expression = Expression.parse(reference, reader.names, reader.context, "`reference`")
+    except RLInferError as error:
+        raise RLInferError(f"{_FORMS}, not {shown(reference)}. {error}") from error
+    return Computed(reference, TRUTH_VALUES, expression)
 
 
 def read_reference(reference: Any, design: Design, others: list[Input]) -> Reference:
@@ -45,7 +67,8 @@ def read_reference(reference: Any, design: Design, others: list[Input]) -> Refer
     if isinstance(reference, str) and reference == "initial":
         size = design.episodes
         unit = "episodes" if design.layout.terminal is not None else "subjects"
-        description = f"the population that the {unit}' first states were drawn from"
+        drawn = "rows" if design.formula.is_one_decision else f"{unit}' first states"
+        description = f"the population that the {drawn} were drawn from"
         if size == 1:
             description = "the subject's first state"
         return Reference(description, size, size > 1, design.parts, _starts)
@@ -53,11 +76,10 @@ def read_reference(reference: Any, design: Design, others: list[Input]) -> Refer
         size = sum(design.parts.collect(lambda part: len(_observed(part))))
         description = f"the {counted(size, 'observed state')}, taken as fixed"
         return Reference(description, size, False, design.parts, _observed)
+    if isinstance(reference, Computed):
+        return _meeting(reference, design)
     if reference is None or np.isscalar(reference):
-        raise RLInferError(
-            '`reference` must be "initial", "pooled", a DataFrame of states or a dict for one '
-            f"state, not {shown(reference)}."
-        )
+        raise RLInferError(f"{_FORMS}, not {shown(reference)}.")
     _, states = design.space.read_complete(reference, "reference", others)
     if not len(states):
         raise RLInferError("`reference` has no rows. Give at least one state.")
@@ -71,6 +93,26 @@ def read_reference(reference: Any, design: Design, others: list[Input]) -> Refer
     return Reference.fixed(states, description)
 
 
+def _meeting(condition: Computed, design: Design) -> Reference:
+    """A state for which the condition cannot be told does not meet it."""
+    everything = partial(design.all_states, condition.name)
+    select = partial(_where, condition.settled(design.sample.gather().states.probe(), everything))
+    if not (size := sum(design.parts.collect(lambda part: len(select(part))))):
+        raise RLInferError(
+            f"No observed state meets the `reference` {shown(condition.name)}. Check its names and "
+            "numbers, or give the states as a table."
+        )
+    description = f"the {counted(size, 'observed state')} where {condition.name}, taken as fixed"
+    return Reference(description, size, False, design.parts, select)
+
+
+def _where(condition: Any, part: Partition) -> States:
+    states = _observed(part)
+    lacking = condition.expression.lacking(states.columns).values()
+    states = states.take(np.flatnonzero(~np.any([np.zeros(len(states), bool), *lacking], axis=0)))
+    return states.take(np.flatnonzero(condition.propose(states)[:, 1])) if len(states) else states
+
+
 def _total(function: Callable[[States], Sums], select: Callable[[Any], States], part: Any) -> Sums:
     return add_up(map(function, select(part).chunks()))
 
@@ -80,7 +122,9 @@ def _starts(part: Partition) -> States:
 
 
 def _observed(part: Partition) -> States:
-    return part.states.take(part.observed)
+    """By stage, a value is from the first."""
+    states = part.states.take(part.observed)
+    return states.of_stage(0) if STAGE in states.columns else states
 
 
 def _itself(states: States) -> States:

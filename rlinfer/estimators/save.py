@@ -127,7 +127,7 @@ class BlockEvaluator:
         found = [self(sample.where(rows), [own, other]) for (rows, _), own in blocks.items()]
         sizes = np.array([len(joint.sample) for joint in found])
         sigmas = np.array([joint.sigma((1.0, -1.0)) for joint in found])
-        scale = sample.gather().reward.std() / (1 - other.horizon.gamma)
+        scale = sample.gather().reward.std() * other.horizon.worth(sample)
         floored = np.maximum(sigmas, max(floor, scale * len(sample) ** _FLOOR_RATE))
         shares = sizes / floored / (sizes / floored).sum()
         differences = [
@@ -154,7 +154,12 @@ class SAVE:
         name, repeats = estimand.name, self.options.orderings
         draws = np.random.default_rng(self.trainer.seed).integers(2**63, size=repeats).tolist()
         orderings: list[Ordering] = []
-        findings = [Finding("learned", name, failed=False)]
+        side = (
+            {"way": "falls", "end": "upper"}
+            if self.trainer.minimize
+            else {"way": "rises", "end": "lower"}
+        )
+        findings = [Finding("learned", name, facts=side, failed=False)]
         level = self.evaluate.level(sample, estimand)
         for seed in draws:
             order = np.asarray if self.options.order == "ids" else random_order(sample, seed)
@@ -230,6 +235,32 @@ class SAVE:
         return Block(
             last + 1, rows, subjects, fixed, len(earlier), trained.converged, found, sigma, level
         )
+
+
+@dataclass(frozen=True, eq=False)
+class Revaluation:
+    """The estimator of another reward under what was `learned`, with its blocks and weights."""
+
+    learned: Learned
+    evaluate: BlockEvaluator
+
+    def estimate(self, sample: Sample, estimands: Sequence[Estimand]) -> list[Estimate]:
+        return [self._estimate(sample, estimand) for estimand in estimands]
+
+    def _estimate(self, sample: Sample, estimand: Estimand) -> Learned:
+        def revalued(block: Block) -> Block:
+            own, fixed = sample.where(block.rows), replace(estimand, policy=block.estimand.policy)
+            found, level = self.evaluate(own, [fixed]), self.evaluate.level(own, estimand)
+            return replace(block, estimand=fixed, found=found, level=level)
+
+        level = self.evaluate.level(sample, estimand)
+        orderings = [
+            Ordering(each.cut, list(map(revalued, each.blocks)), level)
+            for each in self.learned.orderings
+        ]
+        if not orderings:
+            return self.learned
+        return replace(self.learned, **vars(orderings[0].estimate), orderings=orderings)
 
 
 def _weighted_sum(estimates: Sequence[Estimate], shares: Floats) -> Estimate:

@@ -6,53 +6,98 @@ transition's discount. An `Equation` has those, and their sums over the transiti
     G = Σ Zξᵀ        C = Σ Z·g·U(X′)ᵀ        b = Σ ZY
 
 The instrument Z is ξ times the transition's weight, and D = ξ − g·U(X′). Absorbing effects changes
-Z and takes them out of e. Imputing replaces an unseen U(X′), and adds to the influence.
+Z and takes them out of e. Imputing replaces an unseen U(X′), and adds to the influence. The other
+horizons, in `finite_horizon` and `long_run`, solve the same moments in other ways.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
+from typing import Self
+
+import numpy as np
 
 from rlinfer.arrays import Floats
-from rlinfer.design import States, Transitions
-from rlinfer.estimators.equation import Equation, Loadings
+from rlinfer.design import Basis, Cells, Sample, States, Transitions
+from rlinfer.estimators.equation import BellmanErrors, Equation, Loadings
+from rlinfer.estimators.estimand import Estimand
 from rlinfer.estimators.estimate import Contribution, Estimate, Summand
 from rlinfer.estimators.reference import Reference
+from rlinfer.policies import Policy
 
 
 class Solution:
     """The coefficients β of one policy's discounted Q-function, for one reward."""
 
+    # A factor on C, with which other horizons keep S from being singular.
+    carry = 1.0
+    # About how many products w·e an influence adds up.
+    width = 1
+
     def __init__(self, equation: Equation, reward: int = 0) -> None:
         self.equation, self.reward = equation, reward
-        G, C, b = equation.G, equation.C, equation.b[:, reward]
-        self.S = G - C
-        self.beta: Floats = self.S.solve(b)
+        self.S = equation.system(self.carry)  # G − C
+        self.beta: Floats = self.S.solve(self.b)
+
+    def functional(self, u: Floats) -> "Functional":
+        """Return the estimates uᵀβ, one for each column of u."""
+        return Functional(self, u, value=u.T @ self.beta, d=self.S.solve_transposed(u))
 
     def values(self, states: States) -> Floats:
         """Return V(x) = U(x)ᵀβ for each state."""
         return self.equation.U(states) @ self.beta
 
-    def errors(self, chunk: Transitions) -> Floats:
-        """Return Y + g·V(X′) − Q(X, A) for each transition."""
-        Y, D = chunk.rewards[:, self.reward], self.equation.D(chunk)
-        return chunk.remembered((self, "errors"), lambda: Y - D @ self.beta)
+    def Y(self, chunk: Transitions) -> Floats:
+        return chunk.rewards[:, self.reward]
+
+    @property
+    def b(self) -> Floats:
+        return self.equation.b[:, self.reward]
+
+    @cached_property
+    def errors(self) -> BellmanErrors:
+        """Y + g·V(X′) − Q(X, A)."""
+        beta = self.beta[:, None]
+        return BellmanErrors(self.equation, self, np.ones(1), onward=beta, own=beta)
 
     def residuals(self, chunk: Transitions) -> Floats:
         """Return e: the errors, net of any absorbed effects."""
-        return self.equation.net(chunk, self.errors(chunk), self.beta, self.reward)
-
-    def lasting(self, chunk: Transitions) -> Floats:
-        """Return the absorbed effects, other than time's."""
-        return self.equation.lasting(chunk, self.errors(chunk), self.beta, self.reward)
+        return self.errors.residuals(chunk)[:, 0]
 
     def leverage(self, chunk: Transitions) -> Floats:
         """Return h = DᵀS⁻¹Z for each transition."""
-        return chunk.remembered(self, lambda: self.equation.leverage(self.S, chunk))
+        return self.equation.leverage(chunk, self.carry)
 
-    def functional(self, u: Floats) -> "Functional":
-        """Return the estimates uᵀβ, one for each column of u."""
-        return Functional(self, u, value=u.T @ self.beta, d=self.S.solve_transposed(u))
+    def feedback(self, chunk: Transitions) -> Floats:
+        """Return the leverage with all that returns to a row through the steps to come."""
+        return self.leverage(chunk)
+
+    def support(self, u: Loadings) -> Floats:
+        """Return the share of the policy's future that has data, for each column."""
+        return np.asarray(u.supported.T @ self.equation.support(self.carry))
+
+    def shares(self, functional: "Functional", chunk: Transitions) -> Floats:
+        """Return each row's share of that future. They add up to 1, but may be negative."""
+        return np.asarray(functional.weights(chunk) * (1 - chunk.discount)[:, None])
+
+    @cached_property
+    def pooled(self) -> "Solution":
+        """The same with no effects absorbed."""
+        return type(self)(self.equation.pooled, self.reward) if self.equation.has_effects else self
+
+    @staticmethod
+    def rules(estimand: Estimand) -> list[Policy]:
+        """List the policies whose equations are needed."""
+        return [estimand.policy]
+
+    @staticmethod
+    def suited(basis: Basis | Cells, sample: Sample, estimand: Estimand) -> Basis | Cells:
+        """Return the basis, with any change that this horizon needs."""
+        return basis
+
+    @classmethod
+    def of(cls, estimand: Estimand, equations: Mapping[Policy, Equation]) -> Self:
+        return cls(equations[estimand.policy], estimand.reward)
 
 
 @dataclass(frozen=True)
@@ -69,18 +114,29 @@ class Functional:
         return self.solution.equation.Z(chunk) @ self.d
 
     def contribution(self, chunk: Transitions) -> Contribution:
-        solution, equation = self.solution, self.solution.equation
-        w, e = self.weights(chunk), solution.residuals(chunk)
-        psi = w * e[:, None] + equation.imputing(chunk, self.d, solution.beta)
-        found = Contribution(psi, w, e, partial(solution.leverage, chunk))
-        return equation.with_effects(found, chunk, self)
+        errors, d = self.solution.errors, self.d[:, None]
+        w, e = self.weights(chunk), self.solution.residuals(chunk)
+        psi = w * e[:, None] + errors.imputing(chunk, d)
+        return self._completed(chunk, psi, w, e, errors.shared(chunk, d))
+
+    def deviations(self, starts: States) -> Floats:
+        return self.solution.values(starts) - self.value
 
     @property
     def has_effects(self) -> bool:
         return self.solution.equation.has_effects
 
-    def deviations(self, starts: States) -> Floats:
-        return self.solution.values(starts) - self.value
+    def _completed(
+        self, chunk: Transitions, psi: Floats, w: Floats, e: Floats | None, shared: Floats | float
+    ) -> Contribution:
+        solution, pooled = self.solution, self._pooled
+        leverages = partial(solution.leverage, chunk), partial(solution.equation.of_effects, chunk)
+        return Contribution(psi, w, e, *leverages, shared, pooled.solution.shares(pooled, chunk))
+
+    @cached_property
+    def _pooled(self) -> "Functional":
+        """Comparing a subject with itself takes negative weights, and is no extrapolation."""
+        return self.solution.pooled.functional(self.u) if self.has_effects else self
 
 
 def average(solutions: Sequence[Solution], reference: Reference) -> list[Estimate]:
@@ -90,7 +146,7 @@ def average(solutions: Sequence[Solution], reference: Reference) -> list[Estimat
     )
     estimates = []
     for solution, total in zip(solutions, totals, strict=True):
-        functional = solution.functional(u=total.full / reference.size)
-        support = solution.equation.support(total).item() / reference.size
+        u = total.over(reference.size)
+        functional, support = solution.functional(u.full), solution.support(u).item()
         estimates.append(Estimate(functional.value.item(), (Summand(functional),), support))
     return estimates

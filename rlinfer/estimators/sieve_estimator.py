@@ -9,17 +9,27 @@ from rlinfer.arrays import Floats
 from rlinfer.design import Discounted, Formula, Sample, Transitions
 from rlinfer.design.basis import EXPONENT, Basis, Cells, build_basis
 from rlinfer.design.basis.sizing import describe, smaller_basis
+from rlinfer.design.horizons import Average, Finite, OneDecision, Staged, UntilEnd
 from rlinfer.estimators.absorption import Absorption
 from rlinfer.estimators.equation import Equation, equations
 from rlinfer.estimators.estimand import Estimand
 from rlinfer.estimators.estimate import Estimate, Fit
+from rlinfer.estimators.finite_horizon import ByStage, Recursion
+from rlinfer.estimators.long_run import Gain, UntilTheEnd
 from rlinfer.estimators.sieve import Solution, average
 from rlinfer.finding import Finding
 from rlinfer.policies import Policy
 from rlinfer.policies.base import Customary
 
 # How each kind of horizon turns the moments into coefficients and weights.
-SOLUTIONS: dict[type, type[Solution]] = {Discounted: Solution}
+SOLUTIONS: dict[type, type[Solution]] = {
+    Discounted: Solution,
+    OneDecision: Solution,
+    Finite: Recursion,
+    Staged: ByStage,
+    UntilEnd: UntilTheEnd,
+    Average: Gain,
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,13 +66,16 @@ class SieveEstimator:
         self, sample: Sample, estimands: Sequence[Estimand], basis: Basis | Cells
     ) -> dict[Estimand, Estimate]:
         """Make one pass over the transitions for all the estimands, and one over each reference."""
-        policies = list(dict.fromkeys(key.policy for key in estimands))
+        kinds = {key: SOLUTIONS[type(key.horizon)] for key in estimands}
+        policies = list(dict.fromkeys(rule for k, kind in kinds.items() for rule in kind.rules(k)))
+        for key, kind in kinds.items():
+            basis = kind.suited(basis, sample, key)
         found: dict[Estimand, Estimate] = {}
         for scale, each in self._equations(sample, policies, basis):
             of_policy = dict(zip(policies, each, strict=True))
             for reference in dict.fromkeys(key.reference for key in estimands):
                 keys = [key for key in estimands if key.reference is reference]
-                solved = [SOLUTIONS[type(k.horizon)](of_policy[k.policy], k.reward) for k in keys]
+                solved = [kinds[key].of(key, of_policy) for key in keys]
                 for key, part in zip(keys, average(solved, reference), strict=True):
                     found[key] = found[key] + scale * part if key in found else scale * part
         return {k: replace(found[k], fits=(Fit(k, found[k], sample, basis),)) for k in estimands}
@@ -82,11 +95,11 @@ class SieveEstimator:
             return rows.reward
         sample = Sample.of(rows)
         solutions = self.solutions(sample, Customary.of(sample), basis)
-        equation, beta = solutions[0][1].equation, sum(scale * s.beta for scale, s in solutions)
+        first, beta = solutions[0][1], np.sum([scale * s.beta for scale, s in solutions], axis=0)
+        errors = replace(first.errors, onward=beta[:, None], own=beta[:, None])
 
         def net(chunk: Transitions) -> Floats:
-            explained = equation.D(chunk) @ beta
-            return explained + equation.net(chunk, chunk.reward - explained, np.asarray(beta), 0)
+            return np.asarray(chunk.reward + (errors.residuals(chunk) - errors.raw(chunk))[:, 0])
 
         return np.concatenate([net(chunk) for chunk in rows.chunks()])
 
@@ -103,5 +116,5 @@ def _is_stable(estimand: Estimand, estimate: Estimate, sample: Sample) -> bool:
     One that is not marks a corner of the state whose few rows lead only to each other. S is
     then nearly singular, and a handful of rows can multiply the standard error.
     """
-    leverages = map(estimate.solutions[0][1].leverage, sample.gather().chunks())
+    leverages = map(estimate.solutions[0][1].feedback, sample.gather().chunks())
     return estimand.horizon.gamma == 0 or all(abs(h - 0.5).max() <= 1 for h in leverages)

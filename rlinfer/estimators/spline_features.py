@@ -127,12 +127,12 @@ class SplineFeatures(Features):
         given = len(self.constant), bool(self.spans), pooled
         return Operator(partial(_Pi_times, *given), partial(_Pi_transposed_times, *given))
 
-    def leverage(self, S: DenseSystem, chunk: Transitions) -> Floats:
+    def leverage(self, S: DenseSystem, chunk: Transitions, discount: Floats) -> Floats:
         leverage = np.empty(len(chunk))
         for slot, group in self._groups(chunk):
             own = S.inverse[self.slots[slot], self.slots[slot]]
             leverage[group.rows] = np.einsum("ij,ij->j", group.here, own @ group.here)
-        for own, at, rows, share, here, ahead in self._links(chunk, chunk.discount):
+        for own, at, rows, share, here, ahead in self._links(chunk, discount):
             leverage[rows] -= share * np.einsum("ij,ij->j", ahead, S.onward[at, own] @ here)
         return leverage
 
@@ -156,7 +156,7 @@ class SplineFeatures(Features):
         def split() -> list[tuple[slice, Sieve, Floats]]:
             probabilities = self.policy.probabilities(states)
             parts = list(zip(self.slots, self.sieves, probabilities.T, strict=False))
-            if self.spans or self.sieves[0].known:
+            if self.spans or self.sieves[0].has_gaps:
                 shares = Shares.of(probabilities, self._rows(states) * self.policy.allowed(states))
                 factors = np.hstack([shares.supported, shares.moved]).T
                 parts = list(zip(self.slots, self.sieves * 2, factors, strict=False))

@@ -18,7 +18,7 @@ from rlinfer.estimators.sandwich import Sandwich
 
 @dataclass(frozen=True)
 class Spread:
-    """Sums over single `rows`, and over `count` larger `units`; then Σ|w|, Σw² and Σ|w|(1 − g)."""
+    """Sums over single `rows`, and over `count` larger `units`; then Σ|w|, Σw² and Σ|share|."""
 
     rows: Any
     units: Any
@@ -123,7 +123,7 @@ class _Walk:
             each = [self._of_sum(summands, chunk) for summands in self.estimates]
             psi, shared, size, reach = (np.hstack(arrays) for arrays in zip(*each, strict=True))
             ones = np.ones(len(chunk))
-            weights = np.array([ones @ size, ones @ np.square(size), (1 - chunk.discount) @ reach])
+            weights = np.array([ones @ size, ones @ np.square(size), ones @ reach])
             yield None if self.sandwich.is_clustered else self.summarise(psi), None, None, weights
             if self.by_subject:
                 total = np.column_stack([shared + psi * self.sandwich.is_clustered, ones])
@@ -145,18 +145,18 @@ class _Walk:
         )
 
     def _of_sum(self, summands: Sequence[Summand], chunk: Transitions) -> list[Floats]:
-        """Return the corrected influences, the shared ones, and |w| with and without effects."""
+        """Return the corrected influences, the shared ones, |w|, and the shares' sizes."""
         shape = len(chunk), np.size(getattr(summands[0].source, "value", 0.0))
         psi, shared, weight, reach = np.zeros((4, *shape))
         for summand, rows, found in contributions(summands, chunk):
             psi[rows] += summand.scale * self.sandwich.corrected(found, summand)
-            if found.shared is not None:
-                shared[rows] += summand.scale * found.shared
+            shared[rows] += summand.scale * found.shared
             if not summand.is_control:
                 weight[rows] += summand.scale * found.weight
-                # Comparing a subject with itself takes negative weights, and is no extrapolation.
-                pooled = found.weight if found.pooled_weight is None else found.pooled_weight
-                reach[rows] += summand.scale * pooled
+                share = found.share
+                if share is None:
+                    share = found.weight * (1 - chunk.discount[rows])[:, None]
+                reach[rows] += summand.scale * share
         return [psi, shared, np.abs(weight), np.abs(reach)]
 
 

@@ -1,6 +1,7 @@
 """Fitted Q-iteration, single and double."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, ClassVar
 
 import numpy as np
@@ -8,11 +9,14 @@ import numpy as np
 from rlinfer.arguments import number_in, whole_number
 from rlinfer.arrays import Floats
 from rlinfer.design.basis import Basis, Cells
+from rlinfer.design.horizons import Horizon
 from rlinfer.design.table.states import States
 from rlinfer.design.table.transitions import Transitions
+from rlinfer.learners.induction import INDUCTIONS
 from rlinfer.learners.iteration import Backup, Iteration
 from rlinfer.learners.q_function import QFunction, best_actions
 from rlinfer.learners.regressions import check_regressor, regression_for
+from rlinfer.policies import Policy
 
 
 @dataclass(frozen=True)
@@ -54,6 +58,14 @@ class FQI:
         iteration = Iteration(regression, gamma, self.tolerance, self.max_iter)
         return iteration.run(self._folds(rows, gamma, seed), _greedy_backup)
 
+    def _plan(self, rows: Transitions, basis: Basis | Cells, horizon: Horizon, seed: int) -> Policy:
+        """Learn under one of the horizons in `INDUCTIONS`."""
+        regression = regression_for(basis, self.regressor, seed)
+        iteration = Iteration(regression, horizon.gamma, self.tolerance, self.max_iter)
+        folds = self._folds(rows, horizon.gamma * (horizon.steps != 1), seed)
+        backwards = partial(iteration.backwards, folds, _greedy_backup)
+        return INDUCTIONS[type(horizon)](backwards, rows, horizon, self.max_iter)
+
     def _folds(self, rows: Transitions, gamma: float, seed: int) -> list[Transitions]:
         return [rows]
 
@@ -76,7 +88,8 @@ class DoubleFQI(FQI):
         if gamma == 0 or len(rows) < 4:
             return [rows]
         # Dealing each action's rows in turn gives both halves the same share of every action.
-        dealt = np.lexsort((np.random.default_rng(seed).random(len(rows)), rows.action))
+        stage = rows.stage if rows.states.space.stages else 0 * rows.action
+        dealt = np.lexsort((np.random.default_rng(seed).random(len(rows)), rows.action, stage))
         return [rows.take(np.sort(dealt[half::2])) for half in (0, 1)]
 
 

@@ -9,10 +9,12 @@ from rlinfer.arguments import whole_number
 from rlinfer.arrays import Floats, Ints
 from rlinfer.design.basis import Basis, Cells
 from rlinfer.design.basis.span import Span
+from rlinfer.design.horizons import Horizon
 from rlinfer.design.table.transitions import Transitions
 from rlinfer.learners.fitted_q import FQI
 from rlinfer.learners.q_function import QFunction, best_actions
 from rlinfer.learners.regressions import SieveRegression
+from rlinfer.policies import Policy
 
 
 @dataclass(frozen=True)
@@ -47,6 +49,10 @@ class GGQ:
         error = _ProjectedError(rows, basis)
         found = least_squares(error.residuals, error.start, error.jacobian, max_nfev=self.max_iter)
         return QFunction(error.regression, [error.model(found.x)], found.success, 1e-9 * error.unit)
+
+    def _plan(self, rows: Transitions, basis: Basis | Cells, horizon: Horizon, seed: int) -> Policy:
+        """Given the next step's values, the regression has no projected error."""
+        return FQI()._plan(rows, basis, horizon, seed)
 
 
 class _ProjectedError:

@@ -1,29 +1,36 @@
-"""Iterating Bellman backups with a regression until they settle."""
+"""Bellman backups with a regression: to their fixed point, or backwards from a last step."""
 
 import math
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import count
 from typing import Any
 
 import numpy as np
 
 from rlinfer.arrays import Floats, Ints
 from rlinfer.design.horizons import value_range
+from rlinfer.design.table.sample import Census
 from rlinfer.design.table.states import States
 from rlinfer.design.table.transitions import Transitions
 from rlinfer.learners.q_function import QFunction
 from rlinfer.learners.regressions import CellRegression, Regression
 
 _MEMORY = 4
-_MOST_STEPS = 3_000
+MOST_STEPS = 3_000
+# With no discount, values are held within what so many times the usual length could give.
+_LONGEST = 20
 # Given Q at some states, from this estimate and from the other one, returns V at those states.
 Backup = Callable[[Floats, Floats], Floats]
 
 
 @dataclass(frozen=True)
 class Iteration:
-    """Stops when V moves by less than `tolerance` standard deviations of the reward."""
+    """Stops when V moves by less than `tolerance` standard deviations of the reward.
+
+    It keeps one estimate for each of one or two folds, each the other's second opinion.
+    """
 
     regression: Regression
     gamma: float
@@ -31,48 +38,98 @@ class Iteration:
     max_iter: int | None
 
     def run(self, folds: Sequence[Transitions], backup_at: Callable[[States], Backup]) -> QFunction:
-        """Keep one estimate for each of one or two `folds`, each the other's second opinion."""
-        gamma, regression = self.gamma, self.regression
-        rewards = np.concatenate([fold.reward for fold in folds])
-        can_end = not all(fold.continues.all() for fold in folds)
-        low, high = value_range(rewards.min(), rewards.max(), gamma, can_end)
+        """Return the fixed point."""
+        sweeps = _Sweeps(self.regression, folds, backup_at)
+        census, usual = sweeps.census, float(np.mean([fold.discount.mean() for fold in folds]))
+        usual = min(usual, 1 - 1 / MOST_STEPS) if self.gamma == 1 else usual
+        rate = self.gamma if self.gamma < 1 and np.ndim(folds[0].gamma) == 0 else usual
+        bounds = census.total_range(_LONGEST / (1 - usual))
+        if (highest := census.discount) < 1:
+            bounds = value_range(
+                census.lowest_reward, census.highest_reward, highest, census.has_terminal
+            )
         # Starting from the mean's value makes every iterate shift with the rewards.
-        prior = rewards.mean() / (1 - np.mean([fold.discount.mean() for fold in folds]))
-        unit = float(rewards.std()) or 1.0
-        fitters = [regression.fitter(fold) for fold in folds]
-        tables, positions = zip(*map(self._next_states, folds), strict=True)
-        predictors = [regression.predictor(states) for states in tables]
-        backups = [backup_at(states) for states in tables]
-
-        ahead = [np.full(len(states), prior) for states in tables]
-        history = deque([np.concatenate(ahead)], maxlen=_MEMORY + 1)
+        prior = sweeps.rewards.mean() / (1 - usual)
+        history = deque([np.full(sweeps.size, prior)], maxlen=_MEMORY + 1)
         models: list[Any] = []
         converged, first_move = False, math.inf
-        most = self.max_iter or min(2 * self._steps_to(self.tolerance) + 20, _MOST_STEPS)
-        for step in range(1, most + 1):
-            models = [
-                fit(fold.reward + fold.discount * values[at])
-                for fit, fold, values, at in zip(fitters, folds, ahead, positions, strict=True)
-            ]
-            if converged := gamma == 0:
+        # A policy may last far longer than the data's trajectories, if only an ending discounts.
+        most = 2 * _steps_to(self.tolerance, rate) + 20 if self.gamma < 1 else MOST_STEPS
+        for step in range(1, (self.max_iter or min(most, MOST_STEPS)) + 1):
+            models = sweeps.fitted(history[-1])
+            if converged := rate == 0:
                 break
-            for index, (predict, backup) in enumerate(zip(predictors, backups, strict=True)):
-                own = predict(models[index])
-                values = backup(own, predict(models[1 - index]) if len(folds) == 2 else own)
-                ahead[index] = np.where(np.isnan(values), prior, values).clip(low, high)
-            history.append(np.concatenate(ahead))
+            history.append(np.nan_to_num(sweeps.values(models), nan=prior).clip(*bounds))
             move = _distance(history[-1], history[-2])
             first_move = move if step == 1 else first_move
-            # Trees, and a maximiser that flips, never come to rest: they jitter about one place.
-            jitters = step >= max(self._steps_to(0.02), _MEMORY + 1) and (
-                _distance(history[-1], history[0]) < 2 * move < first_move
-            )
-            if converged := gamma * move <= self.tolerance * unit or jitters:
+            jitters = step >= _steps_to(0.02, rate) and _jitters(history, first_move)
+            if converged := rate * move <= self.tolerance * sweeps.unit or jitters:
                 break
-        return QFunction(regression, models, converged, 1e-9 * unit)
+        return sweeps.q_function(models, converged)
 
-    def _steps_to(self, error: float) -> int:
-        return math.ceil(math.log(error) / math.log(self.gamma)) if self.gamma else 1
+    def backwards(
+        self,
+        folds: Sequence[Transitions],
+        backup_at: Callable[[States], Backup],
+        inertia: float = 0.0,
+    ) -> Iterator[QFunction]:
+        """Yield Q with 1, 2, … steps to go. It has `converged` once each step adds as the last did.
+
+        V keeps the share `inertia` of its last value, which stills the cycles of a periodic chain.
+        """
+        sweeps = _Sweeps(self.regression, folds, backup_at)
+        ahead, length, first_move = np.zeros(sweeps.size), 0.0, math.inf
+        gains = deque([ahead], maxlen=_MEMORY + 1)
+        for step in count(1):
+            models, length = sweeps.fitted(ahead), 1 + sweeps.census.discount * length
+            values = sweeps.values(models)
+            known = values[~np.isnan(values)]
+            values = np.nan_to_num(values, nan=known.mean() if len(known) else 0.0)
+            gains.append(values.clip(*sweeps.census.total_range(length)) - ahead)
+            ahead = ahead + (1 - inertia) * gains[-1]
+            move = _distance(gains[-1], gains[-2])
+            first_move = move if step == 2 else first_move
+            jitters = step >= 10 * _MEMORY and _jitters(gains, first_move)
+            yield sweeps.q_function(
+                models, step > 1 and (move <= self.tolerance * sweeps.unit or jitters)
+            )
+
+
+class _Sweeps:
+    """The regressions of some folds, prepared once. V stands in one vector for all of them."""
+
+    def __init__(
+        self,
+        regression: Regression,
+        folds: Sequence[Transitions],
+        backup_at: Callable[[States], Backup],
+    ) -> None:
+        self.regression, self.folds = regression, folds
+        self.census = Census.merge(list(map(Census.of, folds)))
+        self.rewards = np.concatenate([fold.reward for fold in folds])
+        self.unit = float(self.rewards.std()) or 1.0
+        self.fitters = [regression.fitter(fold) for fold in folds]
+        tables, positions = zip(*map(self._next_states, folds), strict=True)
+        *firsts, self.size = np.cumsum([0, *map(len, tables)])
+        self.positions = [first + at for first, at in zip(firsts, positions, strict=True)]
+        self.predictors = [regression.predictor(states) for states in tables]
+        self.backups = [backup_at(states) for states in tables]
+
+    def fitted(self, ahead: Floats) -> list[Any]:
+        """Regress Y + g·V(X′) in each fold."""
+        each = zip(self.fitters, self.folds, self.positions, strict=True)
+        return [fit(fold.reward + fold.discount * ahead[at]) for fit, fold, at in each]
+
+    def values(self, models: Sequence[Any]) -> Floats:
+        """Return V, with NaN where the data say nothing."""
+        found = []
+        for index, (predict, backup) in enumerate(zip(self.predictors, self.backups, strict=True)):
+            own = predict(models[index])
+            found.append(backup(own, predict(models[1 - index]) if len(models) == 2 else own))
+        return np.concatenate(found)
+
+    def q_function(self, models: Sequence[Any], converged: bool) -> QFunction:
+        return QFunction(self.regression, models, bool(converged), 1e-9 * self.unit)
 
     def _next_states(self, fold: Transitions) -> tuple[States, Ints]:
         """Return the states at which V is needed, and the position of each X′ among them."""
@@ -81,6 +138,16 @@ class Iteration:
         cells = self.regression.table.cells(fold.states)
         _, first, position = np.unique(cells, return_index=True, return_inverse=True)
         return fold.states.take(first), position[fold.following]
+
+
+def _steps_to(error: float, rate: float) -> int:
+    return math.ceil(math.log(error) / math.log(rate)) if rate else 1
+
+
+def _jitters(history: Sequence[Floats], first_move: float) -> bool:
+    """Trees, and a maximiser that flips, never come to rest: they jitter about one place."""
+    move = _distance(history[-1], history[-2])
+    return len(history) > _MEMORY and _distance(history[-1], history[0]) < 2 * move < first_move
 
 
 def _distance(left: Floats, right: Floats) -> float:

@@ -1,20 +1,24 @@
 """A learned policy as users hold it, with a memory of the data that it was learned from."""
 
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from rlinfer.arguments import whole_number
 from rlinfer.arrays import Array, Floats
 from rlinfer.design.formula.rewriting import Input
 from rlinfer.design.table.actions import Actions
 from rlinfer.design.table.sample import Sample
 from rlinfer.design.table.states import States, StateSpace
 from rlinfer.design.table.transitions import Transitions, hash_ids
-from rlinfer.errors import RLInferError
+from rlinfer.errors import RLInferError, counted
+from rlinfer.learners.induction import GreedySchedule
 from rlinfer.learners.q_function import Greedy
 from rlinfer.policies import Policy, Reader
+from rlinfer.policies.kinds import Schedule
 
 _REMEMBERED_ROWS = 2_000
 
@@ -74,6 +78,8 @@ class LearnedPolicy:
     It can be pickled. Evaluate it on *other* data only: on its own training data its interval
     is too optimistic, and ``policy="optimal"`` is the valid way.
 
+    Under a finite horizon it has a rule for each `stage`, counted from 1.
+
     Examples
     --------
     >>> import rlinfer as rl
@@ -87,47 +93,72 @@ class LearnedPolicy:
     _space: StateSpace
     _fingerprint: Fingerprint
     description: str
+    _sign: float = 1.0
 
     @property
     def __name__(self) -> str:
         return "learned"
 
     def __repr__(self) -> str:
-        return f"<LearnedPolicy: {self.description}>"
+        stages = "" if self.stages is None else f", for {counted(self.stages, 'stage')}"
+        return f"<LearnedPolicy: {self.description}{stages}>"
 
-    def __call__(self, states: Any) -> pd.Series | pd.DataFrame:
+    @property
+    def stages(self) -> int | None:
+        """The number of stages that it has rules for, or None if it has one rule for all."""
+        return self._space.stages or self._policy.stages
+
+    def __call__(self, states: Any, *, stage: int = 1) -> pd.Series | pd.DataFrame:
         """Return each state's action, or a DataFrame of probabilities if the rule is random."""
-        table, actions = self.probabilities(states), self._space.actions
+        table, actions = self.probabilities(states, stage=stage), self._space.actions
         shares = table.to_numpy()
         if ((shares > 0) & (shares < 1)).any():
             return table
         return pd.Series(actions.decode(shares.argmax(axis=1)), table.index, name=actions.name)
 
-    def probabilities(self, states: Any, *, allow_unseen: bool = False) -> pd.DataFrame:
+    def probabilities(
+        self, states: Any, *, allow_unseen: bool = False, stage: int = 1
+    ) -> pd.DataFrame:
         """Return each action's probability in each state.
 
         A level that the training data never had is an error, unless `allow_unseen`; the rule then
         takes the first available action, as it does when it is evaluated on other data.
         """
-        index, coded = self._space.read_complete(states, "states", strict=not allow_unseen)
-        shares = self._stacked(self._policy.probabilities, coded)
+        at = self._index(stage)
+        index, coded = self._space.read_complete(states, "states", (), not allow_unseen, at)
+        shares = self._stacked(self._policy.at(at).probabilities, coded)
         return pd.DataFrame(shares, index, list(self._space.actions.labels))
 
-    def q_values(self, states: Any) -> pd.DataFrame:
-        """Return the learner's Q-function, with a column for each action and no intervals."""
-        if not isinstance(self._policy, Greedy):
+    def q_values(self, states: Any, *, stage: int = 1) -> pd.DataFrame:
+        """Return the learner's Q-function, with a column for each action and no intervals.
+
+        Under the long-run average, only the differences between its values mean anything.
+        """
+        policy, at = self._policy, self._index(stage)
+        if not isinstance(policy, Greedy | GreedySchedule):
             raise RLInferError("This policy came from your own learner, so it has no Q-function.")
-        index, coded = self._space.read_complete(states, "states")
-        q_values = self._stacked(self._policy.q_function, coded)
+        index, coded = self._space.read_complete(states, "states", stage=at)
+        q_function = policy.q_function if isinstance(policy, Greedy) else policy.q_functions[at]
+        q_values = self._sign * self._stacked(q_function, coded)
         return pd.DataFrame(q_values, index, list(self._space.actions.labels))
 
     def bind(self, name: str, reader: Reader) -> Policy:
         """Attach to another table's columns and actions. `fit` calls this."""
         role = f"the state of `{name}`"
-        inputs = (Input(reader.names.find(key.column, role), key.lag) for key in self._space.inputs)
-        return Transferred(
-            name, self._policy, self._space, self._fingerprint, tuple(inputs), reader.actions
-        )
+        inputs = tuple(Input(reader.names.find(k.column, role), k.lag) for k in self._space.inputs)
+
+        @cache
+        def moved(rule: Policy, stage: int) -> Policy:
+            home = self._space
+            return Transferred(name, rule, home, self._fingerprint, inputs, reader.actions, stage)
+
+        # Only a state that holds its stage needs to be told it.
+        stages = range(self.stages or 1)
+        rules = tuple(moved(self._policy.at(k), k * bool(self._space.stages)) for k in stages)
+        return rules[0] if self.stages is None else Schedule(name, rules)
+
+    def _index(self, stage: int) -> int:
+        return whole_number("stage", stage, 1, self.stages) - 1
 
     def _stacked(self, function: Any, states: States) -> Floats:
         nothing = np.zeros((0, len(self._space.actions)))
@@ -144,13 +175,14 @@ class Transferred(Policy):
     fingerprint: Fingerprint
     columns: tuple[Input, ...]
     actions: Actions
+    stage: int = 0
 
     @property
     def inputs(self) -> tuple[Input, ...]:
         return self.columns
 
     def propose(self, states: States) -> Floats:
-        at_home = self.home.read(states.frame(self.columns), "data", strict=False)
+        at_home = self.home.read(states.frame(self.columns), "data", strict=False, stage=self.stage)
         shares = self.policy.probabilities(at_home)
         proposed = np.zeros((len(states), len(self.actions)))
         for label, column in zip(self.home.actions.labels, shares.T, strict=True):

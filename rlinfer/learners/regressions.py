@@ -6,15 +6,16 @@ Every prediction has a column for each action, with NaN where the data say nothi
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import product
 from typing import Any, Protocol, TypeVar
 
 import numpy as np
 import pandas as pd
 
-from rlinfer.arrays import Array, Floats, Ints
+from rlinfer.arrays import Array, Bools, Floats, Ints
 from rlinfer.design.basis import Basis, Cells
 from rlinfer.design.basis.span import Span
-from rlinfer.design.table.states import States
+from rlinfer.design.table.states import STAGE, States
 from rlinfer.design.table.transitions import Transitions
 from rlinfer.errors import RLInferError, listed
 from rlinfer.extras import require
@@ -87,14 +88,17 @@ class CellRegression:
 
 @dataclass(frozen=True)
 class UserRegression:
-    """Clones of a scikit-learn regressor, on the state variables in the form that it takes."""
+    """Clones of a scikit-learn regressor, one for each action and any stage."""
 
     regressor: Any
     seed: int
 
     def fitter(self, rows: Transitions) -> Fit:
         inputs = ModelInputs(rows.states)
-        groups = [np.flatnonzero(rows.action == a) for a in range(len(rows.states.space.actions))]
+        actions, stages = range(len(rows.states.space.actions)), _by_stage(rows.states)
+        groups = [
+            np.flatnonzero((rows.action == a) & at[rows.current]) for at in stages for a in actions
+        ]
 
         def fit_one(at: Ints, targets: Floats) -> tuple[Any, bool]:
             model = inputs.offer(
@@ -115,12 +119,25 @@ class UserRegression:
         return fit
 
     def predictor(self, states: States) -> Predict:
-        inputs, nothing = ModelInputs(states), np.full(len(states), np.nan)
+        inputs, actions, stages = ModelInputs(states), len(states.space.actions), _by_stage(states)
 
-        def predict(model: Any, by_name: bool) -> Any:
-            return model.predict(inputs.frame if by_name else inputs.array)
+        def predict(fits: list[Any]) -> Floats:
+            values = np.full((len(states), actions), np.nan)
+            for (at, action), fit in zip(product(stages, range(actions)), fits, strict=True):
+                if fit is not None and at.any():
+                    model, by_name = fit
+                    values[at, action] = model.predict(
+                        (inputs.frame if by_name else inputs.array)[at]
+                    )
+            return values
 
-        return lambda fits: np.array([nothing if fit is None else predict(*fit) for fit in fits]).T
+        return predict
+
+
+def _by_stage(states: States) -> list[Bools]:
+    """Pick the states of each stage, or else all of them."""
+    each = [states.columns[STAGE] == stage for stage in range(states.space.stages)]
+    return each or [np.ones(len(states), dtype=bool)]
 
 
 class ModelInputs:

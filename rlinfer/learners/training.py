@@ -17,9 +17,11 @@ from rlinfer.errors import RLInferError, counted, listed, shown
 from rlinfer.learners.donors import with_donors
 from rlinfer.learners.fitted_q import FQI, DoubleFQI
 from rlinfer.learners.gradient import GGQ
+from rlinfer.learners.induction import INDUCTIONS
 from rlinfer.learners.learned import Fingerprint, LearnedPolicy
 from rlinfer.learners.q_function import Greedy, QFunction
 from rlinfer.policies import OPTIMAL, Policy, Reader
+from rlinfer.policies.kinds import refuse_wrong_length
 
 LEARNERS: dict[str, type[FQI | GGQ]] = {"double_fqi": DoubleFQI, "fqi": FQI, "ggq": GGQ}
 NOT_CONVERGED = "Raise its `max_iter`, lower `gamma` or use a smaller basis."
@@ -64,6 +66,8 @@ class _FromTable:
         keys = {formula.id: rows.ids[rows.subject]}
         if formula.time is not None:
             keys[formula.time] = rows.position.astype(np.int64)
+        if rows.states.space.stages and "stage" not in now:
+            keys["stage"] = rows.stage.astype(np.int64) + 1
         events = {
             formula.action.text: self.design.space.actions.decode(rows.action),
             formula.reward.text: rows.reward,
@@ -104,7 +108,8 @@ class Trained:
 
 @dataclass(frozen=True)
 class Trainer:
-    """`net_rewards` takes any absorbed effects out of the rewards."""
+    """`net_rewards` takes any absorbed effects out of the rewards. To `minimize`, the learner is
+    given them with the other sign."""
 
     learner: Any
     design: Design
@@ -112,25 +117,45 @@ class Trainer:
     horizon: Horizon
     seed: int
     net_rewards: Callable[[Transitions, Basis | Cells], Floats]
+    minimize: bool = False
 
     @property
     def title(self) -> str:
         learner = self._learner
         title = getattr(learner, "title", f"`{type(learner).__name__}`")
         regressor = getattr(learner, "regressor", None)
-        return title + ("" if regressor is None else f" with {type(regressor).__name__}")
+        if self._inducts:
+            kind = (
+                "relative value iteration" if self.horizon.steps is None else "backward induction"
+            )
+            title = "double " * isinstance(learner, DoubleFQI) + kind
+        title += "" if regressor is None else f" with {type(regressor).__name__}"
+        return title + " for the lowest value" * self.minimize
+
+    @property
+    def sign(self) -> float:
+        return -1.0 if self.minimize else 1.0
 
     def train(self, sample: Sample) -> Trained:
         """Learn from `sample` alone: knots, levels and the basis's size as well as Q."""
         sample = self.horizon.discounting(Sample.of(sample.gather(MOST_ROWS)))
         rows, basis = sample.gather(MOST_ROWS), build_basis(self.design.formula, sample, _EXPONENT)
-        net = replace(rows, reward=self.net_rewards(rows, basis))
-        found = self._learner.learn(
-            with_donors(net, self.seed), basis, self.horizon.gamma, self.seed
+        net = with_donors(
+            replace(rows, reward=self.sign * self.net_rewards(rows, basis)), self.seed
         )
-        if isinstance(found, QFunction):
-            return Trained(Greedy(OPTIMAL, sample.space, found), found.converged, sample, basis)
-        return Trained(self._read(found, rows), True, sample, basis)
+        if self._inducts:
+            found = self.learner._plan(net, basis, self.horizon, self.seed)
+        else:
+            found = self._learner.learn(net, basis, self.horizon.gamma, self.seed)
+            is_q = isinstance(found, QFunction)
+            found = Greedy(OPTIMAL, sample.space, found) if is_q else self._read(found, rows)
+        return Trained(
+            found, not isinstance(found, Greedy) or found.q_function.converged, sample, basis
+        )
+
+    @property
+    def _inducts(self) -> bool:
+        return isinstance(self.learner, FQI | GGQ) and type(self.horizon) in INDUCTIONS
 
     @property
     def _learner(self) -> Learner:
@@ -140,10 +165,13 @@ class Trainer:
     def publish(self, trained: Trained) -> LearnedPolicy:
         rows = trained.sample.gather(MOST_ROWS)
         description = f"{self.title} on {counted(len(rows), 'transition')}"
-        return LearnedPolicy(trained.policy, self.design.space, Fingerprint.of(rows), description)
+        return LearnedPolicy(
+            trained.policy, self.design.space, Fingerprint.of(rows), description, self.sign
+        )
 
     def _read(self, written: Any, rows: Transitions) -> Policy:
         policy = self.reader.read(f"learned by {self.title.strip('`')}", written)
+        refuse_wrong_length(policy.name, policy, self.horizon.steps)
         state = set(self.design.space.inputs)
         for key in (key for key in policy.named_inputs if key not in state):
             raise RLInferError(

@@ -12,7 +12,13 @@ from rlinfer.diagnostics.boundary import WithBoundaries
 from rlinfer.diagnostics.clocks import clock_findings
 from rlinfer.diagnostics.data import data_findings, switching_findings
 from rlinfer.diagnostics.dependence import dependence_findings
-from rlinfer.diagnostics.health import Health, flaw_of
+from rlinfer.diagnostics.health import Health
+from rlinfer.diagnostics.lookahead import (
+    default_findings,
+    direction_findings,
+    lookahead_findings,
+    may_never_end,
+)
 from rlinfer.diagnostics.losses import loss_findings
 from rlinfer.diagnostics.notes import notes_of, text_of
 from rlinfer.errors import RLInferError
@@ -20,14 +26,13 @@ from rlinfer.estimators.estimand import Estimand
 from rlinfer.estimators.estimate import Estimate, Estimator
 from rlinfer.estimators.methods import Call
 from rlinfer.estimators.reference import read_reference
-from rlinfer.estimators.save import MOST_BLOCKS, SAVE, BlockEvaluator, Learned
+from rlinfer.estimators.save import MOST_BLOCKS, BlockEvaluator, Learned, Revaluation
 from rlinfer.estimators.variance import Joint
 from rlinfer.finding import Finding
-from rlinfer.learners import Trainer
-from rlinfer.learners.training import as_learner
 from rlinfer.model.facts import Scope, blocks_table, diagnostics_table, header
+from rlinfer.model.learning import Learning
 from rlinfer.model.options import Options
-from rlinfer.model.remedies import Remedies
+from rlinfer.model.remedies import Remedies, choose_remedies
 from rlinfer.model.request import Request
 from rlinfer.policies import Behavior, Reader
 from rlinfer.progress import progress_bar
@@ -45,13 +50,22 @@ def estimate(
     remedies: Remedies,
     scope: Scope,
 ) -> ValueResults:
-    """Fit a design that the `remedies` have prepared."""
-    steps = 3 + sum(item.orderings * (MOST_BLOCKS - 1) for item in request.learned.values())
+    """Fit a design that the `remedies` have prepared, and then each of its further outcomes."""
+    steps = 3 * (1 + len(request.outcomes))
+    steps += sum(item.orderings * (MOST_BLOCKS - 1) for item in request.learned.values())
     with progress_bar(options.progress, "Fitting", steps, "step") as bar:
-        return _Analysis(design, request, reader, options, remedies, bar.update).run(scope)
+        main = _Analysis(design, request, reader, options, remedies, bar.update)
+        results, others = main.run(scope), {}
+        for index, name in enumerate(request.outcomes):
+            own, mended = choose_remedies(design.of_outcome(index), options)
+            analysis = _Analysis(own, request, reader, options, mended, bar.update, main.learned)
+            others[name] = analysis.run(scope)
+    return results._with_outcomes(others)
 
 
 class _Analysis:
+    """For a further outcome, the policies are those that were `learned` for the reward."""
+
     def __init__(
         self,
         design: Design,
@@ -60,7 +74,9 @@ class _Analysis:
         options: Options,
         remedies: Remedies,
         tick: Callable[[], Any],
+        learned: Mapping[str, Learned] | None = None,
     ) -> None:
+        self.learned, self.is_main = dict(learned or {}), learned is None
         self.design, self.request, self.options, self.tick = design, request, options, tick
         self.sample, self.reader = design.sample, reader
         self.reference = read_reference(options.reference, design, request.policy_inputs)
@@ -74,7 +90,7 @@ class _Analysis:
     def run(self, scope: Scope) -> ValueResults:
         design, options, basis = self.design, self.options, self.sieve.basis(self.sample)
         self.advised = Adviser(
-            design, self.reference, self.sieve, self.sandwich, options.horizon.gamma, scope.table
+            design, self.reference, self.sieve, self.sandwich, options.horizon, scope.table
         )
         estimates = self._estimates()
         self.tick()
@@ -86,7 +102,7 @@ class _Analysis:
             sound if options.checks else {}, self.sample, self.sieve, clustered
         )
         self.tick()
-        learned = {name: item for name, item in estimates.items() if isinstance(item, Learned)}
+        self.learned = learned = {n: e for n, e in estimates.items() if isinstance(e, Learned)}
         behaviors = (
             n for n, policy in self.request.policies.items() if isinstance(policy, Behavior)
         )
@@ -97,6 +113,7 @@ class _Analysis:
             formula=design.formula.text,
             reward=design.formula.reward.text,
             gamma=options.horizon.gamma,
+            horizon=options.horizon.label,
             cov_type=self.sandwich.name,
             nobs=len(self.sample),
             subjects=self.sample.census.subjects,
@@ -108,7 +125,9 @@ class _Analysis:
             diagnostics=diagnostics_table(list(estimates), healths, evidence),
             blocks=blocks_table(learned),
         )
-        functions = ValueFunctions.of(self.sample, basis, self.evaluate, self.estimands, estimates)
+        functions = ValueFunctions.of(
+            design, self.reader.names, basis, self.evaluate, self.estimands, estimates
+        )
         return ValueResults(record, functions)
 
     def _estimates(self) -> dict[str, Estimate]:
@@ -120,21 +139,22 @@ class _Analysis:
         work: dict[int, tuple[Estimator, list[Estimand]]] = {}
         for name, estimand in self.estimands.items():
             estimator: Estimator = method if estimand.policy.is_stated else sieve
-            if optimal := self.request.learned.get(name):
-                learner = as_learner(optimal.learner)
-                trainer = Trainer(
-                    learner,
-                    design,
-                    self.reader,
-                    options.horizon,
-                    options.seed,
-                    self.remedies.net_rewards,
-                )
-                estimator = SAVE(optimal, trainer, self.evaluate, flaw_of, self.tick)
+            if name in self.learned:
+                estimator = Revaluation(self.learned[name], self.evaluate)
+            elif optimal := self.request.learned.get(name):
+                learning = Learning(design, self.reader, options, self.remedies)
+                estimator = learning.estimator(optimal, self.reference, self.tick)
             work.setdefault(id(estimator), (estimator, []))[1].append(estimand)
         found: dict[Estimand, Estimate] = {}
         for estimator, keys in work.values():
             found.update(zip(keys, estimator.estimate(self.sample, keys), strict=True))
+        endless = [key for key, item in found.items() if may_never_end(item)]
+        findings = [Finding("never ends", key.name) for key in endless]
+        if endless and not self.request.is_default:
+            raise RLInferError(text_of(*findings))
+        found |= {
+            k: Estimate(np.nan, findings=(f,)) for k, f in zip(endless, findings, strict=True)
+        }
         return {name: found[estimand] for name, estimand in self.estimands.items()}
 
     def _jointly(self, estimates: Mapping[str, Estimate]) -> tuple[Inference, dict[str, Health]]:
@@ -169,7 +189,10 @@ class _Analysis:
         yield Finding("assumption", failed=False)
         yield from self.request.findings
         for name, health in healths.items():
-            yield from health.findings(name)
+            # An outcome such as the number of prompts is certain under a constant policy.
+            yield from (
+                f for f in health.findings(name) if self.is_main or f.cause != "no variation"
+            )
         std_errors = {name: health.std_error for name, health in healths.items()}
         yield from basis_findings(evidence, std_errors)
         yield from self.remedies.findings
@@ -185,18 +208,21 @@ class _Analysis:
             self.sandwich,
             unchecked,
         )
-        yield from loss_findings(
-            self.design, self.sieve, options.horizon.gamma, min(std_errors.values())
-        )
+        yield from loss_findings(self.design, self.sieve, options.horizon, min(std_errors.values()))
         rules = {
             n: item.policy._policy if isinstance(item, Learned) else self.estimands[n].policy
             for n, item in estimates.items()
         }
         yield from switching_findings(self.sample, rules)
-        yield from clock_findings(self.sample, self.reference, options.horizon.gamma)
+        yield from clock_findings(self.sample, self.reference, options.horizon)
         yield from data_findings(self.design, self.sieve.basis(self.sample), self.reference)
-        for estimate in estimates.values():
+        for name, estimate in estimates.items():
             yield from estimate.findings
+            yield from lookahead_findings(self.design, name, estimate)
+        if options.is_default_horizon:
+            yield from default_findings(self.design, options.horizon)
+        if self.request.learned and self.is_main and not options.minimize:
+            yield from direction_findings(self.design)
         at_one_state = self.reference.size == 1 and self.design.space.variables
         if at_one_state and any(isinstance(policy, Behavior) for policy in policies):
             yield Finding("smooth behavior", failed=False)

@@ -7,11 +7,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from rlinfer.design import Basis, Cells, Design
+from rlinfer.design import Basis, Cells, Design, Horizon
 from rlinfer.design.basis.sizing import describe
+from rlinfer.design.basis.unchanging import unchanging_variables
+from rlinfer.design.horizons import Average
 from rlinfer.diagnostics.adequacy import Evidence
 from rlinfer.diagnostics.health import Health
-from rlinfer.errors import counted
+from rlinfer.errors import counted, listed
 from rlinfer.estimators.reference import Reference
 from rlinfer.estimators.save import Learned
 from rlinfer.model.options import Options
@@ -53,29 +55,27 @@ def header(
     if space.availability:
         actions += f"; limited by {', '.join(map(str, design.layout.availability_columns))}"
     episodes = f", in {counted(design.episodes, 'episode')}" * (design.layout.terminal is not None)
-    total = options.horizon.total_of(formula.reward.text)
-    start = "in" if reference.size == 1 else "from"
+    horizon = options.horizon
     imputed = f", with the next state imputed for {census.unseen:,}" * (census.unseen > 0)
-    later = f", {counted(design.start_lag, 'row')} later because of lag()" * (
-        design.start_lag > 0 and reference.is_initial
-    )
+    estimand = _estimand(design, reference, horizon)
     ridge = f"; ridge {options.ridge:g}" * (options.ridge > 0)
     boundaries = "".join(f"; and for {name}, its own boundary" for name in mended)
     facts = [
         ("Formula", formula.text),
-        (
-            "Estimand",
-            f"expected {total}, starting {start} {reference.description}{later}",
-        ),
-        ("Discount", options.horizon.description),
+        ("Estimand", estimand),
+        (horizon.heading, horizon.description),
         ("Subjects", f"{census.subjects:,}{episodes}{scope.remark}"),
         ("Transitions", (scope.transitions or f"{design.account.used:,}") + imputed),
         ("Rows", str(design.account)),
         ("Clock", design.clock.description),
-        ("State", ", ".join(variable.name for variable in space.variables.values()) or "none"),
+        ("State", ", ".join(item.text for item in formula.variables) or "none"),
         ("Actions", actions + scope.remark),
         ("Basis", describe(basis) + ridge + boundaries),
     ]
+    if design.stages is not None:
+        facts.append(("Stages", design.stages.describe(space, formula.reward)))
+    if formula.is_one_decision:
+        facts = [fact for fact in facts if fact[0] not in ("Subjects", "Clock")]
     if remedies.absorbed:
         facts.append(("Absorbed", remedies.absorbed))
     if options.method is not None:
@@ -88,6 +88,21 @@ def header(
         *facts,
         ("Covariance", f"{remedies.sandwich.description}{remedies.why_clustered}; t intervals"),
     ]
+
+
+def _estimand(design: Design, reference: Reference, horizon: Horizon) -> str:
+    """Say what the value is, on what scale, and for whom."""
+    total = f"expected {horizon.total_of(design.formula.reward.text)}"
+    if horizon.gamma == 1 and design.sample.census.is_of_events:
+        total += ", which is the risk of that event"
+    if isinstance(horizon, Average):
+        lasting = [variable.name for variable in unchanging_variables(design.sample)]
+        mix = f", with {listed(lasting)} as in {reference.description}"
+        return total + mix * bool(lasting)
+    start = "in" if reference.size == 1 else "from"
+    is_later = design.start_lag > 0 and reference.is_initial
+    later = f", {counted(design.start_lag, 'row')} later because of lag()" * is_later
+    return f"{total}, starting {start} {reference.description}{later}"
 
 
 def diagnostics_table(

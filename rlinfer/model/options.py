@@ -1,14 +1,17 @@
 """The checked settings of one fit."""
 
 import math
-from collections.abc import Hashable
-from dataclasses import dataclass
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass, replace
 from typing import Any
 
 from rlinfer.arguments import as_list, number_in, one_of, whole_number
-from rlinfer.design import Discounted, Formula, Horizon
+from rlinfer.design import Design, Formula, Horizon
 from rlinfer.design.basis import EXPONENT
 from rlinfer.design.formula.names import Names
+from rlinfer.design.formula.roles import formula_parts
+from rlinfer.design.horizons import Staged, read_horizon, read_one_decision
+from rlinfer.design.table.layout import Layout
 from rlinfer.errors import RLInferError, shown
 from rlinfer.estimators.drl import DRL
 from rlinfer.estimators.estimate import Estimator
@@ -34,13 +37,16 @@ class Options:
     absorb: tuple[Hashable, ...] | None
     jackknife: bool
     cluster: Hashable | None
+    minimize: bool
+    is_default_horizon: bool
 
     @classmethod
     def read(
         cls,
         names: Names,
+        formula: str,
         *,
-        gamma: float,
+        gamma: float | None,
         seed: int,
         absorb: Any,
         jackknife: bool,
@@ -52,8 +58,12 @@ class Options:
         basis_exponent: float = EXPONENT,
         progress: Progress = False,
         cluster: Hashable | None = None,
+        horizon: Any = None,
+        stationary: bool = True,
+        discount_per: Any = None,
+        minimize: bool = False,
     ) -> "Options":
-        for name, flag in (("checks", checks), ("jackknife", jackknife)):
+        for name, flag in (("checks", checks), ("jackknife", jackknife), ("minimize", minimize)):
             if flag not in (True, False):
                 raise RLInferError(f"`{name}` must be True or False, not {shown(flag)}.")
         method, cov_type = as_method(method), one_of("cov_type", cov_type, ["auto", *SANDWICHES])
@@ -64,7 +74,7 @@ class Options:
         automatic = isinstance(absorb, str) and absorb == "auto"
         columns = [] if automatic or absorb is None else as_list(absorb)
         return cls(
-            horizon=Discounted(gamma),
+            horizon=horizon_for(formula, gamma, horizon, stationary, discount_per),
             reference=reference,
             cov_type="cluster" if method and method._needs_clustering else cov_type,
             ridge=number_in("ridge", ridge, 0, math.inf, "[)"),
@@ -78,12 +88,47 @@ class Options:
             else tuple(dict.fromkeys(names.find(c, "`absorb`") for c in columns)),
             jackknife=jackknife,
             cluster=None if cluster is None else names.find(cluster, "`cluster`"),
+            minimize=bool(minimize),
+            is_default_horizon=gamma is None and horizon is None,
         )
+
+    def for_table(self, design: Design) -> "Options":
+        return replace(self, horizon=self.horizon.for_table(design.sample))
 
     def grouping_columns(self, formula: Formula) -> list[Hashable]:
         """Return the columns to absorb or cluster by that must travel with the states."""
         absorbed = (column for column in self.absorb or () if column != formula.time)
         return [column for column in (*absorbed, self.cluster) if column not in (None, formula.id)]
+
+
+def horizon_for(
+    formula: str, gamma: Any, horizon: Any, stationary: Any, discount_per: Any
+) -> Horizon:
+    read = read_horizon if formula_parts(formula)[3:] else read_one_decision
+    return read(gamma, horizon, stationary, discount_per)
+
+
+def reading(layout: Layout, horizon: Horizon) -> Layout:
+    """Return the layout with what the horizon needs of the table."""
+    is_staged = isinstance(horizon, Staged)
+    stages = horizon.steps if is_staged else None
+    return replace(layout, stationary=not is_staged, stages=stages, discount_per=horizon.per)
+
+
+def read_outcomes(outcomes: Any, costs: Mapping[str, Hashable]) -> dict[str, Hashable]:
+    """Read the `outcomes` argument, and add the learners' costs."""
+    if outcomes is not None and not isinstance(outcomes, Mapping):
+        items = [outcomes] if hasattr(outcomes, "shape") else as_list(outcomes)
+        outcomes = {shown(x) if not isinstance(x, str) else x: x for x in items}
+    named = {str(name): item for name, item in (outcomes or {}).items()}
+    if not all(isinstance(item, str | int) for item in named.values()):
+        raise RLInferError(
+            '`outcomes` must map names to columns or expressions, as in {"prompts": "send"}. Add '
+            "any values to the data as a column, and give its name."
+        )
+    for name in (name for name, cost in costs.items() if named.get(name, cost) != cost):
+        raise RLInferError(f"The outcome `{name}` is the learner's cost. Give yours another name.")
+    return named | dict(costs)
 
 
 def as_method(method: Any) -> Method | None:

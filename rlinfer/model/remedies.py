@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 from rlinfer.arrays import Floats, Ints
-from rlinfer.design import Basis, Cells, Design, Input, Partition, Sample, Transitions
+from rlinfer.design import Basis, Cells, Design, Horizon, Input, Partition, Sample, Transitions
 from rlinfer.design.table.groupings import Grouping, run_lengths, run_means
 from rlinfer.diagnostics.heterogeneity import (
     DIFFERENCE_LEVEL,
@@ -48,11 +48,14 @@ class Remedies:
     obstacles: dict[str, str]
     findings: tuple[Finding, ...]
     is_automatic: bool
+    horizon: Horizon
 
     def net_rewards(self, rows: Transitions, basis: Basis | Cells) -> Floats:
         """Return a learner's rewards. Effects that a test asked for must show in its own rows too,
         so that later rows have no say in what it learns."""
         sieve, wanted = self.sieve, self.sieve.absorption
+        if wanted:
+            rows = self.horizon.stand_in.discounting(Sample.of(rows)).gather(len(rows))
         if wanted and self.is_automatic:
             sample, kept = Sample.of(rows), Absorption(jackknife=wanted.jackknife)
             if wanted.subjects and Heterogeneity.of(sample, replace(sieve, absorption=kept)).differ:
@@ -87,7 +90,7 @@ class _Chooser:
         options = self.options
         for column in options.absorb or ():
             self._absorb_as_asked(column)
-        differ = self._mend()
+        differ = not self.formula.is_one_decision and self._mend()
         subjects, why = self.sieve.absorption.subjects, ""
         sandwich = SANDWICHES.get(options.cov_type, HC2())
         if options.cluster is not None:
@@ -103,7 +106,14 @@ class _Chooser:
             )
         absorbed, findings = "; ".join(self.absorbed), tuple(self.findings)
         return Remedies(
-            self.sieve, sandwich, absorbed, why, self.obstacles, findings, options.absorb is None
+            self.sieve,
+            sandwich,
+            absorbed,
+            why,
+            self.obstacles,
+            findings,
+            options.absorb is None,
+            options.horizon,
         )
 
     def _mend(self) -> bool:
@@ -133,7 +143,10 @@ class _Chooser:
         return differ
 
     def _test(self, absorption: Absorption) -> Heterogeneity:
-        return Heterogeneity.of(self.sample, replace(self.sieve, absorption=absorption))
+        sample, horizon = self.sample, self.options.horizon
+        if horizon.stand_in is not horizon:
+            sample = horizon.stand_in.discounting(Sample.of(sample.gather()))
+        return Heterogeneity.of(sample, replace(self.sieve, absorption=absorption))
 
     def _times(self) -> Grouping:
         name = "the order of the rows" if self.formula.time is None else str(self.formula.time)
@@ -192,8 +205,12 @@ class _Chooser:
         absorbed = sum(map(len, (*self.sieve.absorption.groupings, grouping or ())))
         if self.options.method is not None:
             return NOT_THE_SIEVE
-        if sample.census.has_terminal:
+        if sample.space.stages:
+            return "each stage has its own coefficients"
+        if sample.census.has_terminal and not self.formula.is_one_decision:
             return "endings select the rows that are seen"
+        if self.options.horizon.per is not None:
+            return "the discount differs from row to row"
         if len(sample.space.actions) > 1 and (actions > 1).sum() < min(least_mixed, len(actions)):
             return (
                 f"the action {'hardly' if (actions > 1).any() else 'never'} changes within a group"

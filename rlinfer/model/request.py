@@ -5,8 +5,9 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
-from rlinfer.design import Design, Input, States, Transitions
-from rlinfer.design.table.partitions import DaskPartitions
+import numpy as np
+
+from rlinfer.design import Design, Input, Transitions
 from rlinfer.errors import RLInferError, listed
 from rlinfer.estimators.methods import Method
 from rlinfer.estimators.optimal import Optimal
@@ -15,6 +16,8 @@ from rlinfer.finding import Finding
 from rlinfer.learners.learned import Transferred
 from rlinfer.policies import BEHAVIOR, OPTIMAL, Behavior, Policy, Reader, always, named
 from rlinfer.policies.base import Unlearned
+from rlinfer.policies.kinds import refuse_wrong_length
+from rlinfer.policies.matrices import Tabled
 
 MOST_CONSTANT_POLICIES = 10
 MOST_POLICIES = 200
@@ -28,6 +31,8 @@ class Request:
     learned: Mapping[str, Optimal]
     propensity: Propensity | None
     findings: tuple[Finding, ...] = ()
+    is_default: bool = False
+    outcomes: tuple[str, ...] = ()
 
     @property
     def policy_inputs(self) -> list[Input]:
@@ -46,18 +51,22 @@ class Request:
         blocks = [item.blocks for item in self.learned.values() if isinstance(item.blocks, str)]
         return [*blocks, *(self.propensity.columns if self.propensity else ())]
 
-    def settled(self, design: Design) -> "Request":
-        """Check the policies against the data, and note what is doubtful about them."""
+    def settled(self, design: Design, steps: int | None = None) -> "Request":
+        """Check the policies against the data and a horizon's `steps`, and note any doubts."""
+        for name, policy in self.policies.items():
+            refuse_wrong_length(name, policy, steps)
         probe = design.sample.gather().states.probe()
         policies = {
-            name: policy.settled(probe, partial(_all_states, design, name))
+            name: policy.settled(probe, partial(design.all_states, name))
             for name, policy in self.policies.items()
         }
         return replace(self, policies=policies, findings=(*self.findings, *self._doubts(design)))
 
     def _doubts(self, design: Design) -> Iterator[Finding]:
         for name, policy in self.policies.items():
-            if outside := [k.name for k in policy.named_inputs if k not in design.space.inputs]:
+            if any(isinstance(part, Tabled) for part in policy.parts):
+                yield Finding("matrix", name, failed=False)
+            elif outside := [k.name for k in policy.named_inputs if k not in design.space.inputs]:
                 yield Finding("outside the state", name, facts={"columns": listed(outside)})
             learned = (part for part in policy.parts if isinstance(part, Transferred))
             if any(part.fingerprint.occurs_in(design.sample) for part in learned):
@@ -101,14 +110,27 @@ def _default_request(reader: Reader, design: Design, propensity: Propensity | No
     if len(labels) <= MOST_CONSTANT_POLICIES:
         for name, written in named([always(label) for label in labels], reader.actions).items():
             policy = reader.read(name, written)
-            if _is_always_defined(policy, design):
+            if not _is_offered(written.label, design):
+                findings.append(Finding("not at every stage", name, failed=False))
+            elif _is_always_defined(policy, design):
                 bound[name] = policy
             else:
                 findings.append(Finding("left out", name, failed=False))
     learned = {OPTIMAL: Optimal()} if len(labels) > 1 else {}
     return Request(
-        bound | dict.fromkeys(learned, Unlearned()), learned, propensity, tuple(findings)
+        bound | dict.fromkeys(learned, Unlearned()), learned, propensity, tuple(findings), True
     )
+
+
+def _is_offered(label: Any, design: Design) -> bool:
+    """Whether the action was taken at every stage, if there are stages."""
+    space = design.space
+
+    def counts(chunk: Transitions) -> Any:
+        own = chunk.action == space.actions.find(label)
+        return np.bincount(chunk.stage.astype(int), own, space.stages)
+
+    return not space.stages or bool(design.sample.total(counts).all())
 
 
 def _is_always_defined(policy: Policy, design: Design) -> bool:
@@ -120,12 +142,3 @@ def _is_always_defined(policy: Policy, design: Design) -> bool:
         return 0
 
     return not isinstance(design.layout.available, Mapping) or not design.sample.total(failures)
-
-
-def _all_states(design: Design, name: str) -> States:
-    if isinstance(design.parts, DaskPartitions):
-        raise RLInferError(
-            f"The policy `{name}` summarises a whole column, which is not done on a Dask table. "
-            "Compute the number first, and write it into the expression."
-        )
-    return design.parts.collect(lambda part: part.states.take(part.observed))[0]

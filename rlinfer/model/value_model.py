@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Hashable, Mapping
+from dataclasses import replace
 from typing import Any
 
 import pandas as pd
@@ -15,14 +16,17 @@ from rlinfer.design.table.frames import as_table
 from rlinfer.design.table.layout import Layout
 from rlinfer.diagnostics.notes import warn_of
 from rlinfer.errors import warn
-from rlinfer.learners import LearnedPolicy, Trainer
+from rlinfer.estimators.reference import read_condition
+from rlinfer.learners import LearnedPolicy
 from rlinfer.learners.training import NOT_CONVERGED, as_learner
 from rlinfer.model.estimation import estimate
 from rlinfer.model.facts import Scope
-from rlinfer.model.options import Options
+from rlinfer.model.learning import Learning, costs_of
+from rlinfer.model.options import Options, horizon_for, read_outcomes, reading
 from rlinfer.model.remedies import Remedies, choose_remedies
 from rlinfer.model.request import read_request
 from rlinfer.policies import Reader
+from rlinfer.policies.matrices import with_matrices
 from rlinfer.progress import Progress
 from rlinfer.results import ValueResults
 
@@ -30,7 +34,8 @@ from rlinfer.results import ValueResults
 class ValueModel:
     """A table read by a formula, to be fitted as often as you like.
 
-    The arguments are those of `fit`.
+    The arguments are those of `fit`. A table that can be read only by stage needs
+    ``stationary=False`` here, which is then the default of its fits.
 
     Examples
     --------
@@ -54,12 +59,14 @@ class ValueModel:
         step: Any = "auto",
         max_gap: Any = None,
         missing: str = "drop",
+        stationary: bool = True,
     ) -> None:
         self.formula = formula
         self._table = self._kept(as_table(data))
         self._layout = Layout(terminal, available, next_state, step, max_gap, missing)
-        self._context = caller_variables()
-        self._design = self._build()
+        self._context, self._stationary = caller_variables(), stationary
+        self._read_as = self._first_layout()
+        self._design = self._build(self._read_as)
 
     @property
     def nobs(self) -> int:
@@ -80,7 +87,7 @@ class ValueModel:
         self,
         policy: Any = None,
         *,
-        gamma: float = 0.5,
+        gamma: float | None = None,
         reference: Any = "initial",
         cov_type: str = "auto",
         ridge: float = 0.0,
@@ -92,10 +99,16 @@ class ValueModel:
         absorb: Any = "auto",
         jackknife: bool = True,
         cluster: Hashable | None = None,
+        horizon: int | str | None = None,
+        stationary: bool | None = None,
+        discount_per: Any = None,
+        minimize: bool = False,
+        outcomes: Any = None,
     ) -> ValueResults:
         """Estimate the values of policies. The arguments are those of `rlinfer.fit`."""
         options = Options.read(
             self._names(),
+            self.formula,
             gamma=gamma,
             reference=reference,
             cov_type=cov_type,
@@ -108,13 +121,24 @@ class ValueModel:
             absorb=absorb,
             jackknife=jackknife,
             cluster=cluster,
+            horizon=horizon,
+            stationary=self._stationary if stationary is None else stationary,
+            discount_per=discount_per,
+            minimize=minimize,
         )
-        reader = self._reader()
-        request = read_request(policy, reader, self._design, options.method)
-        design, remedies = self._prepared(options, request.inputs, request.reserved)
-        results = estimate(
-            design, request.settled(design), reader, options, remedies, Scope(table=self._table)
+        table, policy = with_matrices(self._table, policy)
+        design = self._designed(reading(self._layout, options.horizon))
+        reader = self._reader(design, table)
+        request = read_request(policy, reader, design, options.method)
+        further = read_outcomes(outcomes, costs_of(request.learned))
+        options = replace(options, reference=read_condition(options.reference, reader))
+        inputs = [*request.inputs, *getattr(options.reference, "named_inputs", ())]
+        reserved = [*request.reserved, *table.columns[len(self._table.columns) :]]
+        design, options, remedies = self._prepared(
+            design, options, inputs, reserved, further, table
         )
+        request = replace(request.settled(design, options.horizon.steps), outcomes=tuple(further))
+        results = estimate(design, request, reader, options, remedies, Scope(table=self._table))
         warn_of(results._record.notes)
         return results
 
@@ -122,23 +146,33 @@ class ValueModel:
         self,
         learner: Any = "double_fqi",
         *,
-        gamma: float = 0.5,
+        gamma: float | None = None,
         seed: int = 0,
         absorb: Any = "auto",
         jackknife: bool = True,
+        horizon: int | str | None = None,
+        stationary: bool | None = None,
+        discount_per: Any = None,
+        minimize: bool = False,
     ) -> LearnedPolicy:
         """Learn a policy from all the data, without evaluating it. `learner` is as in `Optimal`."""
-        learner, given = as_learner(learner), {"absorb": absorb, "jackknife": jackknife}
-        options = Options.read(self._names(), gamma=gamma, seed=seed, cov_type="HC2", **given)
-        design, remedies = self._prepared(options, [], [])
-        trainer = Trainer(
-            learner,
-            design,
-            self._reader(),
-            options.horizon,
-            options.seed,
-            remedies.net_rewards,
+        learner = as_learner(learner)
+        options = Options.read(
+            self._names(),
+            self.formula,
+            gamma=gamma,
+            seed=seed,
+            cov_type="HC2",
+            absorb=absorb,
+            jackknife=jackknife,
+            horizon=horizon,
+            stationary=self._stationary if stationary is None else stationary,
+            discount_per=discount_per,
+            minimize=minimize,
         )
+        design = self._designed(reading(self._layout, options.horizon))
+        design, options, remedies = self._prepared(design, options, [], [], {}, self._table)
+        trainer = Learning(design, self._reader(design), options, remedies).trainer(learner)
         trained = trainer.train(design.sample)
         if not trained.converged:
             warn(f"The learner did not converge. {NOT_CONVERGED}")
@@ -157,15 +191,34 @@ class ValueModel:
         """Copy the table, as a later fit may read more of it. pandas 3 copies only on a write."""
         return table.copy(deep=pd.__version__ < "3") if isinstance(table, pd.DataFrame) else table
 
+    def _first_layout(self) -> Layout:
+        return replace(self._layout, stationary=self._stationary)
+
+    def _designed(self, layout: Layout) -> Design:
+        """Read the table again if the horizon needs it read in another way."""
+        return self._design if layout == self._read_as else self._build(layout)
+
     def _prepared(
-        self, options: Options, inputs: list[Input], reserved: list[Hashable]
-    ) -> tuple[Design, Remedies]:
+        self,
+        design: Design,
+        options: Options,
+        inputs: list[Input],
+        reserved: list[Hashable],
+        outcomes: Mapping[str, Hashable],
+        table: Any,
+    ) -> tuple[Design, Options, Remedies]:
         """Read the table again if the call needs more of its columns, and choose the remedies."""
-        design, groups = self._design, options.grouping_columns(self._design.formula)
+        groups = options.grouping_columns(design.formula)
         inputs, reserved = [*inputs, *map(Input, groups)], [*reserved, *groups]
-        if reserved or not design.space.codings.keys() >= set(inputs):
-            design = self._build(inputs, reserved)
-        return choose_remedies(design, options)
+        if reserved or outcomes or not design.space.codings.keys() >= set(inputs):
+            layout = replace(
+                reading(self._layout, options.horizon), outcomes=tuple(outcomes.values())
+            )
+            context = self._context | caller_variables() if outcomes else self._context
+            design = build_design(table, self.formula, layout, context, inputs, reserved)
+        options = options.for_table(design)
+        design, remedies = choose_remedies(design, options)
+        return design, options, remedies
 
     def _names(self) -> Names:
         """The columns, with the id and the time even if they are computed."""
@@ -173,19 +226,27 @@ class ValueModel:
         keys = [key for key in (formula.id, formula.time) if key is not None]
         return Names(dict.fromkeys([*self._table.columns, *keys]))
 
-    def _build(self, *carry_and_reserve: Any) -> Design:
-        return build_design(
-            self._table, self.formula, self._layout, self._context, *carry_and_reserve
-        )
+    def _build(self, layout: Layout) -> Design:
+        return build_design(self._table, self.formula, layout, self._context)
 
-    def _reader(self) -> Reader:
-        space, context = self._design.space, self._context | caller_variables()
-        return Reader(Names(self._table.columns), space.inputs, space.actions, context)
+    def _reader(self, design: Design | None = None, table: Any = None) -> Reader:
+        table = self._table if table is None else table
+        space, context = (design or self._design).space, self._context | caller_variables()
+        return Reader(Names(table.columns), space.inputs, space.actions, context)
 
 
 class _FittedOnce(ValueModel):
+    """A model that is told its horizon first, and so reads its table only as that needs."""
+
+    def __init__(self, horizon: dict[str, Any], *arguments: Any, **layout: Any) -> None:
+        self._horizon = horizon
+        super().__init__(*arguments, **layout)
+
     def _kept(self, table: Any) -> Any:
         return table
+
+    def _first_layout(self) -> Layout:
+        return reading(self._layout, horizon_for(self.formula, **self._horizon))
 
 
 def fit(
@@ -193,7 +254,7 @@ def fit(
     formula: str,
     *,
     policy: Any = None,
-    gamma: float = 0.5,
+    gamma: float | None = None,
     reference: Any = "initial",
     terminal: Hashable | None = None,
     available: Hashable | Mapping[Any, Hashable] | None = None,
@@ -211,11 +272,17 @@ def fit(
     absorb: Any = "auto",
     jackknife: bool = True,
     cluster: Hashable | None = None,
+    horizon: int | str | None = None,
+    stationary: bool = True,
+    discount_per: Any = None,
+    minimize: bool = False,
+    outcomes: Any = None,
 ) -> ValueResults:
     """Estimate how good policies are, with intervals and tests, from a long table.
 
-    A policy's value is the expected sum of rewards, discounted by `gamma`, if it were followed
-    from now on. Formulas and policy expressions are Python code: do not take them from strangers.
+    A policy's value is the expected sum of rewards if it were followed from now on: discounted by
+    `gamma`, or over a `horizon`. Formulas and policy expressions are Python code: do not take
+    them from strangers.
 
     Parameters
     ----------
@@ -223,16 +290,20 @@ def fit(
         One row for each subject and decision; pandas, Polars, pyarrow or Dask. It is not modified.
     formula : str
         ``"reward ~ state | action | id"``, and ``| time`` unless the rows are in time order.
+        With no id, each row is one decision.
     policy : policy, list or dict, optional
         "behavior", "optimal" or `Optimal`, an action's label, an expression, `rule`,
-        `randomized`, `epsilon_greedy`, a function of a DataFrame of states, a fitted classifier
-        or a learned policy. A dict names them. By default: the behavior, each constant action
+        `randomized`, `epsilon_greedy`, a function of a DataFrame of states, a fitted classifier,
+        a learned policy, a `sequence`, or a matrix with each row's probabilities of the actions.
+        A dict names them. By default: the behavior, each constant action
         (if there are at most 10), and "optimal".
     gamma : float
-        The discount, in [0, 1).
-    reference : "initial", "pooled", DataFrame or dict
+        The discount: by default 0.5, or 1 with a `horizon`. With no `horizon`, 1 gives the total
+        until the process ends.
+    reference : "initial", "pooled", condition, DataFrame or dict
         The starting states to average over: the population that the episodes' first states were
-        drawn from; all observed states; the given states; or one state.
+        drawn from; all observed states; those that meet a condition such as ``"day < 7"``; the
+        given states; or one state.
     terminal : column, optional
         True where the process ends for good after this row's reward.
     available : column or dict, optional
@@ -269,6 +340,18 @@ def fit(
         Whether to remove the bias that absorbing the id leaves in short trajectories.
     cluster : column, optional
         Cluster by this column, each of whose groups holds whole subjects.
+    horizon : int or "average", optional
+        The number of rewards that count, up to 10,000; or the long-run reward for each decision.
+    stationary : bool
+        False gives each subject's first, second, … decision its own coefficients, as in a staged
+        trial. `horizon` is then the longest trajectory by default.
+    discount_per : number or length of time, optional
+        The time over which `gamma` applies, such as "30D", if it is not for each decision.
+    minimize : bool
+        Whether the learners seek the lowest value. Values keep the reward's own sign.
+    outcomes : dict or list, optional
+        More rewards for the same policies, from a name to a column or an expression. See
+        `ValueResults.outcome`.
 
     Returns
     -------
@@ -284,7 +367,14 @@ def fit(
     >>> results.compare("x1 > 0", "behavior").conf_low > 0
     True
     """
+    value: dict[str, Any] = {
+        "gamma": gamma,
+        "horizon": horizon,
+        "stationary": stationary,
+        "discount_per": discount_per,
+    }
     model = _FittedOnce(
+        value,
         data,
         formula,
         terminal=terminal,
@@ -296,7 +386,7 @@ def fit(
     )
     return model.fit(
         policy,
-        gamma=gamma,
+        **value,
         reference=reference,
         cov_type=cov_type,
         ridge=ridge,
@@ -308,4 +398,6 @@ def fit(
         absorb=absorb,
         jackknife=jackknife,
         cluster=cluster,
+        minimize=minimize,
+        outcomes=outcomes,
     )

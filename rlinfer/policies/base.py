@@ -10,7 +10,7 @@ import numpy as np
 from rlinfer.arrays import Bools, Floats, Ints
 from rlinfer.design.formula.rewriting import Input
 from rlinfer.design.table.sample import Sample
-from rlinfer.design.table.states import States
+from rlinfer.design.table.states import States, StateSpace
 from rlinfer.errors import RLInferError, counted
 
 
@@ -48,6 +48,11 @@ class Policy(ABC):
     def at(self, stage: int) -> "Policy":
         """Return its rule for a stage, counted from 0."""
         return self
+
+    def rules_on(self, space: StateSpace) -> list["Policy"]:
+        """List its distinct rules, each of which can act on all the states of a space."""
+        stages = range(0 if space.stages else self.stages or 0)
+        return list(dict.fromkeys(map(self.at, stages))) or [self]
 
     def settled(self, probe: States, everything: Callable[[], States]) -> "Policy":
         """Return an equivalent that was checked, on `probe`, to depend on each state alone."""

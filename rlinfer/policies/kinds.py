@@ -148,7 +148,10 @@ class Mixture(Policy):
 
     @property
     def stages(self) -> int | None:
-        return self.then.stages or self.otherwise.stages
+        lengths = {self.then.stages, self.otherwise.stages} - {None}
+        if len(lengths) > 1:
+            raise RLInferError(f"The sequences in `{self.name}` differ in length. Give them one.")
+        return next(iter(lengths), None)
 
     def at(self, stage: int) -> Policy:
         if self.stages is None:
@@ -220,3 +223,18 @@ def refuse_missing(name: str, lacking: Mapping[Input, Bools]) -> None:
                 f"The policy `{name}` reads `{key.name}`, which is missing in "
                 f"{counted(count, 'state')}. Put it in the formula's state, or fill it in."
             )
+
+
+def refuse_wrong_length(name: str, policy: Policy, steps: int | None) -> None:
+    if policy.stages is None or policy.stages == steps:
+        return
+    has = f"The policy `{name}` has a rule for each of {counted(policy.stages, 'stage')}"
+    if steps is None:
+        raise RLInferError(
+            f"{has}, so it needs a finite horizon. Pass horizon={policy.stages}, with "
+            "stationary=False for a staged trial."
+        )
+    raise RLInferError(
+        f"{has}, and the horizon has {steps:,}. Give a sequence with one policy for each "
+        f"stage, or pass horizon={policy.stages}."
+    )

@@ -2,6 +2,7 @@
 
 from rlinfer.results.inference import Comparison
 from rlinfer.results.several import side_by_side
+from rlinfer.results.subgroups import Moderation, Subgroups
 from rlinfer.results.value_results import ValueResults, load
 
-__all__ = ["Comparison", "ValueResults", "load", "side_by_side"]
+__all__ = ["Comparison", "Moderation", "Subgroups", "ValueResults", "load", "side_by_side"]

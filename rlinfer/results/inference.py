@@ -1,17 +1,19 @@
 """Intervals and tests for contrasts of the policies' values."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from scipy import special
 
 from rlinfer.arguments import number_in, one_of
-from rlinfer.arrays import Floats, Ints
+from rlinfer.arrays import Bools, Floats, Ints
 from rlinfer.errors import RLInferError, nearest
 from rlinfer.estimators.covariance import ROUNDING, Covariance
 from rlinfer.policies import BEHAVIOR
+from rlinfer.results.joint import is_joint, joint_alpha
 
 ALTERNATIVES = {
     "two-sided": "two-sided",
@@ -120,8 +122,8 @@ class Inference:
         versions = dict.fromkeys(map(tuple, self.columns[:, involved]))
         if any(column < 0 for columns in versions for column in columns):
             return []
-        identity = np.eye(len(self.values))
-        return [contrasts[:, involved] @ identity[list(columns)] for columns in versions]
+        places = np.arange(len(self.values))
+        return [contrasts[:, involved] @ np.equal.outer(columns, places) for columns in versions]
 
     def test(
         self,
@@ -130,13 +132,28 @@ class Inference:
         alternative: str = "two-sided",
         null: float = 0.0,
     ) -> Comparison:
-        found = np.array([self._moments(row[0]) for row in self.by_ordering(contrast[None])])
+        found = np.array([self.moments(row[0]) for row in self.by_ordering(contrast[None])])
         estimate, std_error, df = found.T if len(found) else np.full((3, 1), np.nan)
         fields = infer(estimate, std_error, df, alpha, alternative, null)
         return Comparison(**{name: float(value) for name, value in fields.items()})
 
+    def table(self, contrasts: Floats, alpha: float, joint: bool = False) -> pd.DataFrame:
+        """Test each row of `contrasts`. If `joint`, the intervals hold together."""
+        known = (
+            [row for row in contrasts if self.test(row).std_error > 0] if is_joint(joint) else []
+        )
+        if len(known) > 1:
+            each, matrix = self.by_ordering(np.array(known)), self.covariance.matrix
+            alpha = min(joint_alpha(rows @ matrix @ rows.T, alpha, len(each)) for rows in each)
+        rows = [vars(self.test(row, alpha)) for row in contrasts]
+        return pd.DataFrame(rows, columns=list(Comparison.__dataclass_fields__), dtype=float)
+
+    def without(self, dropped: Bools) -> "Inference":
+        """Return it with no estimate for some of the names."""
+        return replace(self, columns=np.where(dropped, -1, self.columns))
+
     def degrees_of_freedom(self, contrast: Floats) -> float:
-        each = [self._moments(row[0])[2] for row in self.by_ordering(contrast[None])]
+        each = [self.moments(row[0])[2] for row in self.by_ordering(contrast[None])]
         return min(each, default=np.nan)
 
     def reported_errors(self) -> dict[tuple[str, str], float]:
@@ -159,7 +176,8 @@ class Inference:
         """The size of the numbers behind each value, which its rounding error is a share of."""
         return np.asarray(np.maximum(np.abs(self.values), self.covariance.unit))
 
-    def _moments(self, contrast: Floats) -> tuple[float, float, float]:
+    def moments(self, contrast: Floats) -> tuple[float, float, float]:
+        """Return the estimate, standard error and degrees of freedom of a contrast of `values`."""
         matrix = self.covariance.matrix
         estimate, variance = contrast @ self.values, contrast @ matrix @ contrast
         size = np.abs(contrast) @ self.sizes

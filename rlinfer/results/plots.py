@@ -16,9 +16,9 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 
-def terms_of(record: Record, alpha: float) -> str:
-    """Write the discount and the level, for an axis label."""
-    return f"(γ = {record.gamma:g}, {100 * (1 - alpha):g}% interval)"
+def terms_of(record: Record, alpha: float, joint: bool = False) -> str:
+    """Write the horizon and the level, for an axis label."""
+    return f"({record.horizon}, {100 * (1 - alpha):g}% {'joint band' if joint else 'interval'})"
 
 
 def plot_estimates(record: Record, versus: str | None, alpha: float, ax: "Axes | None") -> "Axes":

@@ -1,7 +1,7 @@
 """Everything about a fit that holds no subject's rows, and so can be stored."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 
 import pandas as pd
 
@@ -11,7 +11,10 @@ from rlinfer.results.inference import Inference
 
 @dataclass(frozen=True, eq=False)
 class Record:
-    """`facts` head the summary. `baseline` names the behaviour, if it is among the policies."""
+    """`facts` head the summary. `baseline` names the behaviour, if it is among the policies.
+
+    `horizon` is a few words for an axis, and `outcomes` has the records of further rewards.
+    """
 
     inference: Inference
     formula: str
@@ -25,3 +28,5 @@ class Record:
     notes: Sequence[Note]
     diagnostics: pd.DataFrame
     blocks: pd.DataFrame | None
+    horizon: str
+    outcomes: Mapping[str, "Record"] = field(default_factory=dict)

@@ -14,7 +14,7 @@ from rlinfer.reports.plots.canvas import Grid
 
 # An axis leaves out this share of the states at each end, where there is little to go on.
 _TAIL = 0.01
-_MOST_DOTS = 600
+_MOST_DOTS, _AVERAGED = 600, 300
 # A map is drawn where so many states lie within this share of its side.
 _NEIGHBOURS, _NEAR = 10, 0.1
 
@@ -27,11 +27,12 @@ class Observed:
     keys: Mapping[Hashable, Input]
 
     @classmethod
-    def of(cls, sample: Sample, others: Iterable[Input]) -> "Observed":
+    def of(cls, sample: Sample, others: Iterable[Input], stage: int = 0) -> "Observed":
         """`others` are the columns that a policy reads beside the state."""
-        rows = sample.gather()
-        keys = {key.name: key for key in (*sample.space.inputs, *others)}
-        return cls(rows.states.take(rows.current), keys)
+        states, space = sample.gather().here, sample.space
+        absent = space.absent[stage] if space.stages else ()
+        keys = {key.name: key for key in (*space.inputs, *others) if key not in absent}
+        return cls(states.of_stage(stage) if space.stages else states, keys)
 
     def check(self, name: Any, argument: str) -> Hashable:
         """Return `name` if it is a column behind the state."""
@@ -102,6 +103,25 @@ class Observed:
         # However sparse the data, the part of the map that is nearest to them is drawn.
         near: Bools = distance <= max(_NEAR, np.quantile(distance, 0.25))
         return near
+
+    def borders(self, scale: Grid, held: Mapping[Hashable, Any]) -> Bools:
+        """Whether each point of a curve has observed states near it, at the levels `held`."""
+        if scale.discrete:
+            return np.ones(len(scale.values), dtype=bool)
+        alike, codings = np.ones(len(self.states), dtype=bool), self.states.space.codings
+        for key, value in ((self.keys[n], held[n]) for n in held if self.is_discrete(n)):
+            alike &= self.states.columns[key] == codings[key].encode(pd.Series([value]))
+        key = self.keys[scale.name]
+        seen, points = np.sort(self.states.columns[key][alike]), codings[key].encode(scale.values)
+        reach = _NEAR / 2 * np.ptp(points)
+        return np.searchsorted(seen, points + reach, "right") > np.searchsorted(
+            seen, points - reach
+        )
+
+    def some(self, names: Iterable[Hashable]) -> pd.DataFrame:
+        """Return a few hundred of the observed rows of these columns, evenly spread."""
+        rows = np.linspace(0, len(self.states) - 1, min(len(self.states), _AVERAGED)).astype(int)
+        return self.states.take(rows).frame(self.keys[name] for name in names)
 
     def dots(self, names: Sequence[Hashable]) -> list[Array]:
         """Return some of the observed values of these columns."""

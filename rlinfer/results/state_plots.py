@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 from pandas.api.types import is_list_like
 
+from rlinfer.arguments import whole_number
 from rlinfer.diagnostics.notes import notes_of, warn_of
 from rlinfer.errors import RLInferError, shown
 from rlinfer.finding import Finding
@@ -19,7 +20,7 @@ from rlinfer.reports.plots.maps import add_observations, region_plot, step_plot,
 from rlinfer.results.plots import terms_of
 from rlinfer.results.record import Record
 from rlinfer.results.sections import Observed, describe, section
-from rlinfer.results.value_functions import ValueFunctions
+from rlinfer.results.value_functions import Intervals, ValueFunctions
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -31,17 +32,23 @@ _GRID = "the plot's grid"
 
 @dataclass(frozen=True)
 class Quantity:
-    """What `plot_value` draws: values, differences from `versus`, or with `q` the Q-function."""
+    """What `plot_value` draws: values, differences from `versus`, or with `q` the Q-function.
+
+    It may be an `average` over the other columns.
+    """
 
     functions: ValueFunctions
     versus: str | None
     q: bool
     action: Any
-    alpha: float
+    level: Intervals
+    average: bool
 
     def __post_init__(self) -> None:
         if self.q and self.versus is not None:
             raise RLInferError("`versus` compares values, not Q-functions. Leave it or `q` out.")
+        if self.q and self.average:
+            raise RLInferError("`average` is for values, not Q-functions. Leave it or `q` out.")
 
     @property
     def name(self) -> str:
@@ -51,8 +58,8 @@ class Quantity:
 
     def policies(self) -> list[str]:
         """Those that have this quantity: the learned ones first, and the behavior last."""
-        summands, learned = self.functions.summands, self.functions.learned
-        names = [n for n in summands if n != self.versus and not isinstance(summands[n], str)]
+        learned = self.functions.learned
+        names = [name for name in self.functions.predictable if name != self.versus]
         fixed = [name for name in names if name not in learned and _rules(self.functions, [name])]
         ranked = fixed if self.q else [*(n for n in names if n in learned), *fixed, *names]
         if not ranked:
@@ -63,16 +70,17 @@ class Quantity:
         return list(dict.fromkeys(ranked))
 
     def tables(
-        self, policy: str, states: pd.DataFrame
+        self, policy: str, states: pd.DataFrame, others: pd.DataFrame
     ) -> tuple[dict[str, pd.DataFrame], list[Finding]]:
         """Return the intervals at these states for each action asked for, and any doubts."""
         if not self.q:
+            crossed = states.merge(others, how="cross").set_axis(states.index.repeat(len(others)))
             table, findings = self.functions.predict(
-                states, policy, self.versus, self.alpha, "at", _GRID
+                crossed, policy, self.versus, self.level, "at", _GRID, len(others)
             )
             return {"": table}, findings
         actions = self.functions.sample.space.actions
-        table = self.functions.q_values(states, policy, self.alpha, "at")
+        table = self.functions.q_values(states, policy, self.level, "at")
         asked = actions.labels if self.action is None else [self.action]
         codes = (actions.code(label, "`action`") for label in asked)
         return {
@@ -103,6 +111,11 @@ def plot_value(
         at = {levels.name: levels.values, **at}
     scales = [observed.scale(n, _SURFACE_POINTS if is_surface else _CURVE_POINTS) for n in names]
     held = _held(observed, names, at)
+    if wanted.average and is_surface:
+        raise RLInferError("`average` is for a curve. Leave it out, or name one continuous column.")
+    averaged = [name for name in held if name not in at] if wanted.average else []
+    others = observed.some(averaged) if averaged else pd.DataFrame(index=[0])
+    held = {name: value for name, value in held.items() if name not in averaged}
     series = {name: list(held.pop(name)) for name, value in at.items() if is_list_like(value)}
     settings = [dict(zip(series, values, strict=True)) for values in product(*series.values())]
     if not 0 < len(settings) <= _MOST_CURVES:
@@ -115,7 +128,9 @@ def plot_value(
     drawn = grid[observed.surrounds(grid[names])] if is_surface else grid
     tables, findings = {}, []
     for policy, setting in product(policies, settings):
-        by_action, doubts = wanted.tables(policy, pd.DataFrame({**drawn, **setting}))
+        near = drawn if is_surface else grid[observed.borders(scales[0], held | setting)]
+        states = pd.DataFrame({**(near if len(near) else drawn), **setting})
+        by_action, doubts = wanted.tables(policy, states, others)
         findings += doubts
         for action, table in by_action.items():
             parts = [policy * (len(policies) > 1), action, describe(setting)]
@@ -124,7 +139,7 @@ def plot_value(
     if all(table["estimate"].isna().all() for table in tables.values()):
         raise RLInferError("The data support no estimate at these states. Choose others with `at`.")
 
-    label = caption(wanted.name, terms_of(record, wanted.alpha), width=45)
+    label = caption(wanted.name, terms_of(record, wanted.level.alpha, wanted.level.joint), width=45)
     signed = wanted.versus is not None
     if not is_surface:
         ax = curve_plot(scales[0], tables, reference=0 if signed else None, ax=ax)
@@ -140,6 +155,7 @@ def plot_value(
     if not scales[0].discrete:
         add_observations(ax, *observed.dots(names))
     subject = [policies[0]] * (len(policies) == 1) + list(tables) * (len(tables) == 1)
+    subject += [f"averaged over {', '.join(map(str, averaged))}"] * bool(averaged)
     return _titled(ax, ", ".join(filter(None, subject)), held)
 
 
@@ -149,18 +165,21 @@ def plot_policy(
     y: Any,
     name: str | None,
     at: Mapping[Hashable, Any] | None,
+    stage: int,
     ax: "Axes | None",
 ) -> "Axes":
     name, policy = _one_rule(functions, name)
-    at = _settings(at)
-    observed = _observed(functions, [policy])
+    at, step = _settings(at), whole_number("stage", stage, 1, functions.horizon.steps) - 1
+    title = name + f", at stage {stage}" * bool(policy.stages or functions.sample.space.stages)
+    policy = policy.at(step)
+    observed = Observed.of(functions.sample, policy.named_inputs, step)
     names = observed.axes(x, y, 2, at)
     scales = [observed.scale(column, _POLICY_POINTS) for column in names]
     held = _held(observed, names, at)
     if any(map(is_list_like, held.values())):
         raise RLInferError("A policy's map is for one state. Give each column of `at` one value.")
     space = functions.sample.space
-    _, states = space.read_complete(section(scales, held), "at", policy.named_inputs)
+    _, states = space.read_complete(section(scales, held), "at", policy.named_inputs, stage=step)
     shares = np.vstack([policy.probabilities(chunk) for chunk in states.chunks()])
     codes, labels = shares.argmax(axis=1), space.actions.labels
     key = f"likeliest {space.actions.name}" if shares.max(1).min() < 1 else space.actions.name
@@ -171,15 +190,15 @@ def plot_policy(
         ax = region_plot(scales[0], scales[1], grid, labels, key, ax=ax)
         if not any(scale.discrete for scale in scales):
             add_observations(ax, *observed.dots(names))
-    return _titled(ax, name + ", learned on all the data" * (name in functions.learned), held)
+    return _titled(ax, title + ", learned on all the data" * (name in functions.learned), held)
 
 
 def _one_rule(functions: ValueFunctions, name: str | None) -> tuple[str, Policy]:
     for candidate in [*functions.learned, *functions.summands] if name is None else [name]:
         if candidate in functions.learned:
             return candidate, functions.learned[candidate]._policy
-        for rule in _rules(functions, [candidate]):
-            return candidate, rule
+        if _rules(functions, [candidate]):
+            return candidate, functions.estimands[candidate].policy
     raise RLInferError(
         f"There is no rule to draw{'' if name is None else f' for `{name}`'}. Name a learned "
         'policy, or a fixed one other than the behavior that was fitted with method="sieve".'

@@ -34,21 +34,7 @@ _SCALARS = {
 
 
 def write_record(record: Record, path: Destination) -> None:
-    inference = record.inference
-    document = {
-        "format": FORMAT,
-        "version": VERSION,
-        **{name: getattr(record, name) for name in _SCALARS},
-        "baseline": record.baseline,
-        "policies": inference.names,
-        "columns": inference.columns,
-        "values": inference.values,
-        "covariance": asdict(inference.covariance),
-        "facts": record.facts,
-        "notes": [asdict(note) for note in record.notes],
-        "diagnostics": record.diagnostics.to_dict("list"),
-        "blocks": None if record.blocks is None else record.blocks.to_dict("list"),
-    }
+    document = {"format": FORMAT, "version": VERSION, **_document(record)}
     archive = io.BytesIO()
     with zipfile.ZipFile(archive, "w") as file:
         # A member without a date makes equal results give equal bytes.
@@ -86,6 +72,24 @@ def read_record(path: Destination) -> Record:
         ) from error
 
 
+def _document(record: Record) -> dict[str, Any]:
+    inference = record.inference
+    return {
+        **{name: getattr(record, name) for name in _SCALARS},
+        "baseline": record.baseline,
+        "policies": inference.names,
+        "columns": inference.columns,
+        "values": inference.values,
+        "covariance": asdict(inference.covariance),
+        "facts": record.facts,
+        "notes": [asdict(note) for note in record.notes],
+        "diagnostics": record.diagnostics.to_dict("list"),
+        "blocks": None if record.blocks is None else record.blocks.to_dict("list"),
+        "horizon": record.horizon,
+        "outcomes": {name: _document(own) for name, own in record.outcomes.items()},
+    }
+
+
 def _record(document: Mapping[str, Any]) -> Record:
     names = tuple(map(str, document["policies"]))
     values = _numbers(document["values"], -1)
@@ -116,6 +120,9 @@ def _record(document: Mapping[str, Any]) -> Record:
         notes=list(map(_note, document["notes"])),
         diagnostics=pd.DataFrame(diagnostics, pd.Index(names, name="policy")),
         blocks=blocks,
+        # Files of the first release have neither of these.
+        horizon=str(document.get("horizon", f"γ = {document['gamma']:g}")),
+        outcomes={str(name): _record(own) for name, own in document.get("outcomes", {}).items()},
     )
 
 

@@ -44,17 +44,25 @@ def rounded(found: Collection[Comparison]) -> list[list[Number]]:
     ]
 
 
-def summarise(record: Record, alpha: float) -> Summary:
+def interval_columns(alpha: float) -> list[str]:
+    return ["estimate", "std err", f"[{alpha / 2:.10g}", f"{1 - alpha / 2:.10g}]"]
+
+
+def summarise(record: Record, alpha: float, versus: str | None = None) -> Summary:
     values = estimates(record, alpha)
-    columns = ["policy", "estimate", "std err", f"[{alpha / 2:.10g}", f"{1 - alpha / 2:.10g}]"]
+    columns = ["policy", *interval_columns(alpha)]
     rows: list[list[Cell]] = [
         [name, *numbers, *_health(record, name, values[name])]
         for name, numbers in zip(values, rounded(values.values()), strict=True)
     ]
     tables = [Table("Values", [*columns, "support", "eff. n"], rows)]
-    baseline = record.baseline or record.inference.names[0]
+    baseline = versus or record.baseline or record.inference.names[0]
     if differences := estimates(record, alpha, baseline):
         tables.append(_differences(f"Differences from {baseline}", columns, differences))
+    for name, outcome in record.outcomes.items():
+        found = estimates(outcome, alpha)
+        rows = [[policy, *row] for policy, row in zip(found, rounded(found.values()), strict=True)]
+        tables.append(Table(f"Values of the outcome {name}", columns, rows))
     return Summary("Policy values", record.facts, tables, [note.text for note in record.notes])
 
 

@@ -10,7 +10,10 @@ from scipy import sparse
 
 from rlinfer.arguments import number_in
 from rlinfer.arrays import Ints
-from rlinfer.design import Basis, Cells, Sample, States
+from rlinfer.design import Basis, Cells, Design, Horizon, Sample, States
+from rlinfer.design.formula.names import Names
+from rlinfer.design.horizons import Average
+from rlinfer.design.table.coding import Coding
 from rlinfer.diagnostics.data import beyond_fences, fence_findings
 from rlinfer.diagnostics.health import FULL_SUPPORT, LEAST_DF, LEAST_SUPPORT
 from rlinfer.diagnostics.notes import text_of
@@ -18,22 +21,38 @@ from rlinfer.errors import RLInferError, counted
 from rlinfer.estimators.equation import Loadings
 from rlinfer.estimators.estimand import Estimand
 from rlinfer.estimators.estimate import Estimate, Summand
-from rlinfer.estimators.pointwise import Pointwise, on_cells, pointwise
+from rlinfer.estimators.pointwise import Pointwise, covariance_of, on_cells, pointwise
+from rlinfer.estimators.reference import Reference
 from rlinfer.estimators.save import BlockEvaluator, Learned
 from rlinfer.estimators.sieve import Functional, Solution
 from rlinfer.estimators.variance import Joint
 from rlinfer.finding import Finding
 from rlinfer.learners import LearnedPolicy
 from rlinfer.policies import Behavior, Policy
-from rlinfer.results.inference import Comparison, infer
+from rlinfer.results.inference import Comparison, Inference, infer
+from rlinfer.results.joint import is_joint, joint_alpha
 
 INTERVAL = ["estimate", "std_error", "conf_low", "conf_high"]
+# A joint band needs the covariance of every pair of states.
+MOST_JOINT_STATES = 2_500
 Summands = Sequence[Summand]
 
 
 @dataclass(frozen=True)
+class Intervals:
+    """Intervals at the level 1 − `alpha`, each alone or else `joint`."""
+
+    alpha: float
+    joint: bool = False
+
+
+@dataclass(frozen=True)
 class ValueFunctions:
-    """Each policy's `summands`, once for each ordering, or else the reason why it has none."""
+    """Each policy's `summands`, once for each ordering, or else the reason why it has none.
+
+    `first_ordering` has them for any method, and `block_policies` what each block evaluated.
+    `columns` names the table's, and `times` reads its times if they are dates.
+    """
 
     sample: Sample
     basis: Basis | Cells
@@ -41,11 +60,16 @@ class ValueFunctions:
     estimands: Mapping[str, Estimand]
     summands: Mapping[str, Sequence[Summands] | str]
     learned: Mapping[str, LearnedPolicy]
+    first_ordering: Mapping[str, Summands]
+    block_policies: Mapping[str, Sequence[Mapping[Any, Policy]]]
+    columns: Names
+    times: Coding | None
 
     @classmethod
     def of(
         cls,
-        sample: Sample,
+        design: Design,
+        columns: Names,
         basis: Basis | Cells,
         evaluate: BlockEvaluator,
         estimands: Mapping[str, Estimand],
@@ -57,8 +81,46 @@ class ValueFunctions:
             return [item.summands for item in estimate.versions] or "See the summary's notes."
 
         summands = {name: kept(estimate) for name, estimate in estimates.items()}
-        learned = {n: item.policy for n, item in estimates.items() if isinstance(item, Learned)}
-        return cls(sample, basis, evaluate, estimands, summands, learned)
+        learned = {name: item for name, item in estimates.items() if isinstance(item, Learned)}
+        blocks = {
+            name: [
+                {(b.rows, b.subjects): b.estimand.policy for b in o.blocks} for o in item.orderings
+            ]
+            for name, item in learned.items()
+        }
+        policies = {name: item.policy for name, item in learned.items()}
+        first = {name: estimate.summands for name, estimate in estimates.items()}
+        given = design.sample, basis, evaluate, estimands, summands, policies, first, blocks
+        return cls(*given, columns, design.dates)
+
+    @property
+    def horizon(self) -> Horizon:
+        return next(iter(self.estimands.values())).horizon
+
+    @property
+    def reference(self) -> Reference:
+        return next(iter(self.estimands.values())).reference
+
+    @property
+    def predictable(self) -> list[str]:
+        """The policies that have a value function."""
+        return [name for name, found in self.summands.items() if not isinstance(found, str)]
+
+    def contrast(self, name: str, versus: str | None) -> list[Summands]:
+        """Return the summands of a value, less that of `versus`, once for each ordering."""
+        own = self._orderings(name)
+        others = [[]] if versus is None else self._orderings(versus)
+        return [
+            [*own[r % len(own)], *(replace(s, scale=-s.scale) for s in others[r % len(others)])]
+            for r in range(max(len(own), len(others)))
+        ]
+
+    def jointly(self, names: Sequence[str], orderings: Sequence[Sequence[Estimate]]) -> Inference:
+        """Make the pass for the influences of new estimates on the fit's own reference."""
+        flat = [estimate for each in orderings for estimate in each]
+        joint = Joint.of(flat, self.sample, self.evaluate.sandwich, [self.reference] * len(flat))
+        columns, values = np.arange(len(flat)).reshape(len(orderings), -1), [e.value for e in flat]
+        return Inference(tuple(names), columns, np.array(values), joint.covariance)
 
     def policies(self, *names: str | None) -> list[Policy]:
         """Return the policies whose value functions were fitted under these names."""
@@ -66,28 +128,29 @@ class ValueFunctions:
         return [_policy(item) for each in found if not isinstance(each, str) for item in each[0]]
 
     def predict(
-        self, newdata: Any, name: str, versus: str | None, alpha: float, argument: str, where: str
+        self,
+        newdata: Any,
+        name: str,
+        versus: str | None,
+        level: Intervals,
+        argument: str,
+        where: str,
+        run: int = 1,
     ) -> tuple[pd.DataFrame, list[Finding]]:
-        """Return the intervals, and the doubts about them. `where` says what the states are."""
-        orderings = self._orderings(name)
-        if versus is not None:
-            others = [
-                [replace(s, scale=-s.scale) for s in each] for each in self._orderings(versus)
-            ]
-            count = max(len(orderings), len(others))
-            orderings = [
-                [*orderings[r % len(orderings)], *others[r % len(others)]] for r in range(count)
-            ]
-        policies = self.policies(name, versus)
-        index, states = self._read(newdata, policies, argument)
-        found = [self._at_states(summands, states) for summands in orderings]
-        frame = _intervals(found, alpha, index)
+        """Return the intervals, and the doubts about them. `where` says what the states are.
+
+        Each estimate is the mean over a `run` of so many of the states.
+        """
+        orderings = self.contrast(name, versus)
+        index, states = self._read(newdata, self.policies(name, versus), argument)
+        found, alpha = self._at_states(orderings, states, level, run=run)
+        frame = _intervals(found, alpha, index[::run])
         if any(isinstance(self.estimands[n].policy, Behavior) for n in (name, versus or name)):
             frame.attrs["note"] = text_of(Finding("smooth behavior"))
         return frame, list(self._findings(found[0], states, where))
 
-    def q_values(self, newdata: Any, name: str, alpha: float, argument: str) -> pd.DataFrame:
-        summands = self._fixed(name, "Q-function")
+    def q_values(self, newdata: Any, name: str, level: Intervals, argument: str) -> pd.DataFrame:
+        summands = self._q_function(name, "Q-function")
         if not self.estimands[name].policy.is_stated:
             raise RLInferError(
                 "The behavior's value is estimated without a Q-function. Name a fixed policy."
@@ -96,7 +159,7 @@ class ValueFunctions:
         actions, available = self.sample.space.actions, states.available()
         frames = []
         for action, label in enumerate(actions.labels):
-            found = self._at_states(summands, states, action)
+            (found,), alpha = self._at_states([summands], states, level, action)
             if available is not None:
                 found = replace(found, support=found.support * available[:, action])
             frames.append(_intervals([found], alpha, index))
@@ -105,7 +168,7 @@ class ValueFunctions:
         return pd.concat(frames).iloc[order]
 
     def coefficients(self, name: str, alpha: float) -> pd.DataFrame:
-        summands = self._fixed(name, "set of coefficients")
+        summands = self._q_function(name, "set of coefficients")
         features = summands[0].source.solution.equation.features
         identity = sparse.eye_array(size := len(features.constant), format="csc")
 
@@ -131,12 +194,9 @@ class ValueFunctions:
             raise RLInferError(f"`{name}` has no blocks. Name the learned policy first.")
         self._fixed(baseline, "value on each block")
         other, rows = self.estimands[baseline], []
-        for summands in self._orderings(name):
-            blocks = {
-                (s.rows, s.subjects): replace(other, policy=_policy(s))
-                for s in summands
-                if not s.is_control
-            }
+        self._orderings(name)
+        for policies in self.block_policies[name]:
+            blocks = {at: replace(other, policy=policy) for at, policy in policies.items()}
             estimate, added = self.evaluate.difference(self.sample, blocks, other, floor)
             joint = Joint.of([estimate], self.sample, self.evaluate.sandwich, [other.reference])
             std_error = np.sqrt(joint.covariance.matrix[0, 0] + added)
@@ -160,6 +220,14 @@ class ValueFunctions:
             )
         return self._orderings(name)[0]
 
+    def _q_function(self, name: str, what: str) -> Summands:
+        if isinstance(self.horizon, Average):
+            raise RLInferError(
+                f"One action does not change a long-run average, so there is no {what} to show. "
+                "Fit with a `horizon` or a `gamma` to see what an action is worth."
+            )
+        return self._fixed(name, what)
+
     def _read(
         self, newdata: Any, policies: Sequence[Policy], argument: str
     ) -> tuple[pd.Index, States]:
@@ -167,19 +235,40 @@ class ValueFunctions:
         return self.sample.space.read_complete(newdata, argument, others)
 
     def _at_states(
-        self, summands: Summands, states: States, action: int | None = None
-    ) -> Pointwise:
+        self,
+        orderings: Sequence[Summands],
+        states: States,
+        level: Intervals,
+        action: int | None = None,
+        run: int = 1,
+    ) -> tuple[list[Pointwise], float]:
+        """Return each ordering's estimates, and the α at which to take each interval."""
         position: Ints | slice = slice(None)
-        if len(states) and on_cells(summands):
+        if len(states) and run == 1 and (level.joint or on_cells(orderings[0])):
             columns = np.column_stack([np.zeros(len(states)), *states.columns.values()])
+            columns = np.nan_to_num(columns)
             _, first, position = np.unique(columns, axis=0, return_index=True, return_inverse=True)
             states, position = states.take(first), np.ravel(position)
 
         def load(solution: Solution, chosen: Ints) -> Loadings:
-            return solution.equation.loadings(states.take(chosen), action)
+            if run == 1:
+                return solution.equation.loadings(states.take(chosen), action)
+            rows = (run * chosen[:, None] + np.arange(run)).ravel()
+            means = np.eye(len(chosen)).repeat(run, axis=0) / run
+            return solution.equation.total_loading(states.take(rows), means)
 
-        found = pointwise(summands, self.sample, self.evaluate.sandwich, len(states), load)
-        return Pointwise(*(values[position] for values in vars(found).values()))
+        count, alpha, sandwich = len(states) // run, level.alpha, self.evaluate.sandwich
+        if is_joint(level.joint) and count > MOST_JOINT_STATES:
+            raise RLInferError(
+                f"Joint intervals are for at most {MOST_JOINT_STATES:,} different states, and "
+                f"there are {count:,}. Give a grid of states."
+            )
+        for summands in orderings if level.joint and count else ():
+            loadings = [load(item.source.solution, np.arange(count)).full for item in summands]
+            covariance = covariance_of(summands, self.sample, sandwich, loadings)
+            alpha = min(alpha, joint_alpha(covariance, level.alpha, len(orderings)))
+        found = (pointwise(summands, self.sample, sandwich, count, load) for summands in orderings)
+        return [Pointwise(*(x[position] for x in vars(each).values())) for each in found], alpha
 
     def _findings(self, found: Pointwise, states: States, where: str) -> Iterator[Finding]:
         thin = (found.df < LEAST_DF / 4) & (found.support >= LEAST_SUPPORT)

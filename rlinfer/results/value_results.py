@@ -1,35 +1,35 @@
 """The results of a fit."""
 
 import pickle
-from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import pandas as pd
 
-from rlinfer.arguments import one_of
-from rlinfer.diagnostics.notes import notes_of, warn_of
-from rlinfer.errors import RLInferError, listed
+from rlinfer.arguments import as_list, one_of
+from rlinfer.errors import RLInferError, listed, nearest
 from rlinfer.files.atomic import Destination
-from rlinfer.learners import LearnedPolicy
 from rlinfer.reports import Summary
-from rlinfer.results import plots, state_plots
+from rlinfer.results import curves, plots
+from rlinfer.results.by_state import ByState
 from rlinfer.results.inference import Comparison
-from rlinfer.results.record import Record
+from rlinfer.results.influence import influence_table
+from rlinfer.results.learned import OfLearnedPolicies
+from rlinfer.results.ratios import ratio
 from rlinfer.results.storage import read_record, write_record
 from rlinfer.results.tabulation import adjusted, summarise
-from rlinfer.results.value_functions import ValueFunctions
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 ADJUSTMENTS = ("holm", "bonferroni", "sidak", "holm-sidak", "fdr_bh", "fdr_by", "none")
-_FIELDS = list(Comparison.__dataclass_fields__)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class ValueResults:
+class ValueResults(ByState, OfLearnedPolicies):
     """The policies' values, with their joint covariance. It is immutable.
 
     The parameters are the values, indexed by policy name, so the habits of statsmodels carry over.
@@ -46,9 +46,6 @@ class ValueResults:
     >>> results.predict({"x1": 0.5, "x2": 0.5}, "always 1").columns.tolist()
     ['estimate', 'std_error', 'conf_low', 'conf_high']
     """
-
-    _record: Record
-    _functions: ValueFunctions | None = None
 
     @property
     def params(self) -> pd.Series:
@@ -107,23 +104,12 @@ class ValueResults:
         """The summary's notes: the `check`, its `text`, and whether it `failed`."""
         return pd.DataFrame(map(vars, self._record.notes), columns=["check", "text", "failed"])
 
-    @property
-    def blocks(self) -> pd.DataFrame:
-        """One row for each block on which a learned policy was evaluated."""
-        if self._record.blocks is None:
-            raise _NotThereError('There are no blocks, since "optimal" was not among the policies.')
-        return self._record.blocks.copy()
+    def conf_int(self, alpha: float = 0.05, *, joint: bool = False) -> pd.DataFrame:
+        """Return the ends of each 1 − `alpha` interval, in columns 0 and 1.
 
-    @property
-    def learned_policy(self) -> LearnedPolicy:
-        """The rule that the (first) learner finds on all the data."""
-        for policy in self._live("The learned policy").learned.values():
-            return policy
-        raise _NotThereError('No policy was learned, since "optimal" was not among the policies.')
-
-    def conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
-        """Return the ends of each 1 − `alpha` interval, in columns 0 and 1."""
-        return self._values(alpha)[["conf_low", "conf_high"]].set_axis([0, 1], axis=1)
+        If `joint`, 1 − `alpha` is the chance that all of them hold together.
+        """
+        return self._values(alpha, joint)[["conf_low", "conf_high"]].set_axis([0, 1], axis=1)
 
     def cov_params(self) -> pd.DataFrame:
         """Return the values' covariance matrix."""
@@ -142,50 +128,41 @@ class ValueResults:
         alpha: float = 0.05,
         alternative: str = "two-sided",
         margin: float = 0,
+        scale: str = "difference",
     ) -> Comparison:
         """Estimate the value of `a` less that of `b`, and test whether it equals `margin`.
 
         `alternative` is "two-sided", "greater" or "less"; a one-sided interval has an infinite
         end. For non-inferiority of `a`, give "greater" and a negative margin.
+
+        With ``scale="ratio"`` it is the value of `a` over that of `b`. The interval and the test
+        are then on the log scale, and the test is against 1 unless `margin` gives another ratio.
         """
         inference = self._record.inference
+        if one_of("scale", scale, ("difference", "ratio")) == "ratio":
+            return ratio(inference, a, b, alpha, alternative, margin)
         return inference.test(inference.weights(a, b), alpha, alternative, margin)
 
     def compare_all(
-        self, baseline: str = "behavior", adjust: str | None = "holm", *, alpha: float = 0.05
+        self,
+        baseline: str = "behavior",
+        adjust: str | None = "holm",
+        *,
+        alpha: float = 0.05,
+        joint: bool = False,
     ) -> pd.DataFrame:
         """Compare every other policy with `baseline`.
 
         `adjust` corrects the p-values, but not the intervals, for multiplicity: "holm",
-        "bonferroni", "sidak", "holm-sidak", "fdr_bh", "fdr_by" or None.
+        "bonferroni", "sidak", "holm-sidak", "fdr_bh", "fdr_by" or None. `joint` widens the
+        intervals so that they hold together.
         """
         inference = self._record.inference
         method = one_of("adjust", adjust or "none", ADJUSTMENTS)
         others = [name for name in inference.names if name != self._name(baseline)]
-        rows = [dict(self.compare(name, baseline, alpha=alpha)) for name in others]
-        table = pd.DataFrame(rows, others, _FIELDS)
+        contrasts = np.array([inference.weights(name, baseline) for name in others])
+        table = inference.table(contrasts, alpha, joint).set_axis(others)
         return table if method == "none" else table.assign(p_value=adjusted(table.p_value, method))
-
-    def compare_by_block(
-        self,
-        a: str = "optimal",
-        b: str = "behavior",
-        *,
-        floor: float = 1e-8,
-        alpha: float = 0.05,
-        alternative: str = "two-sided",
-        margin: float = 0,
-    ) -> Comparison:
-        """Compare a learned policy with a fixed one block by block, as the paper does.
-
-        Both are evaluated on each block, which is weighted by Nₖ/max(σₖ, δ). The floor δ keeps
-        the interval valid if `b` is already optimal and the difference has no variance. It is
-        sd(Y)·N^(−1/7)/(1 − γ), or `floor` if that is larger.
-        `compare` is usually shorter: it values `b` on all the data.
-        """
-        functions = self._live("A comparison by block")
-        names = self._name(a), self._name(b)
-        return functions.compare_by_block(*names, floor, alpha, alternative, margin)
 
     def t_test(self, r_matrix: Any) -> Any:
         """Test linear hypotheses one by one, such as ``"optimal - behavior = 0"``.
@@ -213,47 +190,44 @@ class ValueResults:
         """Test linear hypotheses jointly by F, as `wald_test` does by default."""
         return self.wald_test(r_matrix)
 
-    def predict(
+    def curve(
         self,
-        newdata: Any,
         policy: str | None = None,
-        *,
         versus: str | None = None,
+        *,
         alpha: float = 0.05,
+        joint: bool = False,
     ) -> pd.DataFrame:
-        """Estimate a policy's value, or its difference from `versus`, at each state of `newdata`.
+        """Estimate the total of the first 1, 2, … rewards of a finite horizon, with intervals.
 
-        `policy` may be left out if there is only one, or only one besides the behavior. A lag
-        is supplied as a column named ``lag(x)``.
+        With an event as the reward, it is the risk curve. With `versus`, it is the difference
+        from that policy's. If `joint`, the band holds at all the steps together.
         """
         names = self._chosen(policy), self._optional(versus)
-        table, findings = self._live("Prediction").predict(
-            newdata, *names, alpha, "newdata", "`newdata`"
-        )
-        warn_of(notes_of(findings))
-        return table
+        return curves.running_total(self._live("A curve"), self._record, *names, alpha, joint)
 
-    def q_values(
-        self, newdata: Any, policy: str | None = None, *, alpha: float = 0.05
-    ) -> pd.DataFrame:
-        """Estimate a fixed policy's Q-function: a row for each state and action, on its index.
+    def outcome(self, name: str) -> "ValueResults":
+        """Return the same policies' results for one of the `outcomes`, or for the "cost"."""
+        if name not in (records := self._record.outcomes):
+            others = nearest(name, records) if records else "Give `outcomes` to the fit."
+            raise RLInferError(f"No outcome here is named `{name}`. {others}")
+        return ValueResults(records[name], self._of_outcomes.get(name))
 
-        An action that is unavailable in a state, or has no data there, gets NaN.
+    def influence(self, policy: str | None = None) -> pd.DataFrame:
+        """Return each transition's `id`, `time`, `weight`, `residual` and `influence`, by `policy`.
+
+        An influence is about what the estimate would lose without that row. Where it is a sum of
+        several products, as over a finite horizon, the weight and the residual are NaN.
         """
-        return self._live("The Q-function").q_values(
-            newdata, self._chosen(policy), alpha, "newdata"
-        )
+        names = self._record.inference.names if policy is None else [self._name(policy)]
+        return influence_table(self._live("The influence of each row"), names)
 
-    def coefficients(self, policy: str | None = None, *, alpha: float = 0.05) -> pd.DataFrame:
-        """Return a fixed policy's sieve coefficients, by `action` and `term`, with intervals.
+    def summary(self, alpha: float = 0.05, *, versus: str | None = None) -> Summary:
+        """Return the report: a header, the values, their differences and the notes.
 
-        A coefficient that the data do not identify is NaN.
+        The differences are from the policy `versus`: by default the behavior, or else the first.
         """
-        return self._live("The coefficients").coefficients(self._chosen(policy), alpha)
-
-    def summary(self, alpha: float = 0.05) -> Summary:
-        """Return the report: a header, the values, their differences and the notes."""
-        return summarise(self._record, alpha)
+        return summarise(self._record, alpha, self._optional(versus))
 
     def plot(
         self, versus: str | None = None, *, alpha: float = 0.05, ax: "Axes | None" = None
@@ -261,72 +235,23 @@ class ValueResults:
         """Draw a forest plot of the values, or of their differences from `versus`."""
         return plots.plot_estimates(self._record, self._optional(versus), alpha, ax)
 
-    def plot_value(
+    def plot_curve(
         self,
-        x: Hashable | None = None,
-        y: Hashable | None = None,
-        *,
         policy: str | Sequence[str] | None = None,
         versus: str | None = None,
-        q: bool = False,
-        action: Any = None,
-        at: Mapping[Hashable, Any] | None = None,
-        alpha: float = 0.05,
-        ax: "Axes | None" = None,
-    ) -> "Axes":
-        """Draw the value along one or two columns of the state, with pointwise intervals.
-
-        Parameters
-        ----------
-        x, y : str, optional
-            `x` defaults to the first continuous column. A discrete `y` gives a curve for each
-            level; two continuous columns give a map, with contours of the interval's half-width.
-        policy : str or list, optional
-            By default all of them; but where `y`, `q` or `at` multiplies the curves, the learned
-            policy, or else the first fixed one.
-        versus : str, optional
-            Draw the difference from this policy.
-        q, action
-            Draw a fixed policy's Q-function instead: for every action, or for this one.
-        at : dict, optional
-            Where to hold other columns, instead of at their median or commonest level. A list
-            gives a curve for each of its values.
-        """
-        functions = self._live("A plot along the state")
-        names = [policy] if isinstance(policy, str) else [] if policy is None else policy
-        is_q = q or action is not None
-        wanted = state_plots.Quantity(functions, self._optional(versus), is_q, action, alpha)
-        policies = [self._name(name) for name in names]
-        return state_plots.plot_value(self._record, wanted, x, y, policies, at, ax)
-
-    def plot_policy(
-        self,
-        x: Hashable | None = None,
-        y: Hashable | None = None,
         *,
-        policy: str | None = None,
-        at: Mapping[Hashable, Any] | None = None,
+        alpha: float = 0.05,
+        joint: bool = False,
         ax: "Axes | None" = None,
     ) -> "Axes":
-        """Map the action of the learned policy, or a named one, over one or two columns.
-
-        By default these are the first two, continuous ones first. `at` is as in `plot_value`.
-        """
-        functions = self._live("A map of a policy")
-        return state_plots.plot_policy(functions, x, y, self._optional(policy), at, ax)
+        """Draw the `curve` of one or more policies, by default all, each with its band."""
+        names = [self._name(name) for name in ([] if policy is None else as_list(policy))]
+        given = self._live("A curve"), self._record, names, self._optional(versus)
+        return curves.plot_running_totals(*given, alpha, joint, ax)
 
     def plot_diagnostics(self, *, ax: "Axes | None" = None) -> "Axes":
         """Draw each policy's `diagnostics` beside the limits of the checks."""
         return plots.plot_diagnostics(self._record, ax)
-
-    def plot_blocks(
-        self, policy: str | None = None, *, alpha: float = 0.05, ax: "Axes | None" = None
-    ) -> "Axes":
-        """Draw a learned policy's value on each of its `blocks`, and their combination.
-
-        A block's interval takes the starting states as fixed; the combined one is the summary's.
-        """
-        return plots.plot_blocks(self._record, self.blocks, self._optional(policy), alpha, ax)
 
     def save(self, path: Destination) -> None:
         """Write the tables, tests and summary, without any subject's rows, for `rlinfer.load`.
@@ -350,7 +275,7 @@ class ValueResults:
                     f"The policy `{name}` cannot be pickled ({error}). Write it as an expression "
                     "or a module-level function, or keep the tables with results.save(path)."
                 ) from error
-        return ValueResults, (self._record, self._functions)
+        return ValueResults, (self._record, self._functions, self._of_outcomes)
 
     def __copy__(self) -> "ValueResults":
         return self
@@ -358,40 +283,24 @@ class ValueResults:
     def __deepcopy__(self, memo: Any) -> "ValueResults":
         return self
 
-    def _values(self, alpha: float = 0.05) -> pd.DataFrame:
-        inference = self._record.inference
-        rows = [vars(inference.test(inference.weights(name), alpha)) for name in inference.names]
-        return pd.DataFrame(rows, list(inference.names))
+    def _values(self, alpha: float = 0.05, joint: bool = False) -> pd.DataFrame:
+        names = list(self._record.inference.names)
+        return self._record.inference.table(np.eye(len(names)), alpha, joint).set_axis(names)
 
-    def _name(self, name: str) -> str:
-        inference = self._record.inference
-        return inference.names[inference.index(name)]
-
-    def _optional(self, name: str | None) -> str | None:
-        return None if name is None else self._name(name)
-
-    def _chosen(self, policy: str | None) -> str:
-        if policy is not None:
-            return self._name(policy)
-        names = self._record.inference.names
-        targets = [name for name in names if name != self._record.baseline] or names
-        if len(targets) == 1:
-            return targets[0]
-        raise RLInferError(
-            f"There are several policies. Name one as `policy`: {listed(names, 20)}."
+    def _with_outcomes(self, others: Mapping[str, "ValueResults"]) -> "ValueResults":
+        """Take in further outcomes, and say whatever is doubtful of them alone."""
+        notes = list(self._record.notes)
+        for name, other in others.items():
+            own = (n for n in other._record.notes if n.failed and n not in self._record.notes)
+            notes += [
+                replace(note, text=f"For the outcome `{name}`. {note.text}", policies=())
+                for note in own
+            ]
+        records = {name: other._record for name, other in others.items()}
+        record = replace(
+            self._record, notes=sorted(notes, key=lambda n: not n.failed), outcomes=records
         )
-
-    def _live(self, what: str) -> ValueFunctions:
-        if self._functions is None:
-            raise _NotThereError(
-                f"{what} needs the transitions, which a saved file does not hold. Fit again, or "
-                "keep the results with pickle."
-            )
-        return self._functions
-
-
-class _NotThereError(RLInferError, AttributeError):
-    """Also an AttributeError, so that `hasattr` and other introspection work."""
+        return ValueResults(record, self._functions, {n: r._functions for n, r in others.items()})
 
 
 class _UnpicklableError(RLInferError, pickle.PicklingError):

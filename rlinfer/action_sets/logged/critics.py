@@ -77,14 +77,16 @@ def learn_critic(trainer: Trainer, sample: Sample) -> FittedCritic:
     return FittedCritic(q_function, trainer.title, floor, trained.converged, q_function.resolution)
 
 
-def given_critic(critic: Any, held_out: Sample) -> FittedCritic:
+def given_critic(critic: Any, held_out: Sample, minimize: bool) -> FittedCritic:
     """Wrap a critic that was fitted elsewhere."""
     if isinstance(critic, LearnedPolicy) and critic._fingerprint.occurs_in(held_out):
         raise RLInferError(
             "This `critic` was learned from these same data, which would make every interval too "
             "optimistic. Leave `critic` out, so that it is fitted on a part of its own."
         )
-    function = _Given(getattr(critic, "q_values", critic), held_out.space.actions)
+    function = _Given(
+        getattr(critic, "q_values", critic), held_out.space.actions, -1.0 if minimize else 1.0
+    )
     if not is_row_wise(function.at, held_out.gather().states.probe().frame()):
         raise RLInferError(
             "The critic gives one state different values in different calls. It must depend on "
@@ -98,6 +100,7 @@ def given_critic(critic: Any, held_out: Sample) -> FittedCritic:
 class _Given:
     function: Callable[[pd.DataFrame], Any]
     actions: Actions
+    sign: float
 
     def __call__(self, states: States) -> Floats:
         values, available = self.at(states.frame()), states.available()
@@ -110,7 +113,7 @@ class _Given:
                 f"{states.frame().iloc[row].to_dict()}), so the scores are undefined. Give a "
                 "number for every available action."
             )
-        return values
+        return self.sign * values
 
     def at(self, frame: pd.DataFrame) -> Floats:
         try:

@@ -13,7 +13,7 @@ from rlinfer.design.formula.names import Names
 from rlinfer.design.table.frames import as_frame, as_table
 from rlinfer.design.table.layout import Layout
 from rlinfer.diagnostics.notes import warn_of
-from rlinfer.model.options import Options
+from rlinfer.model.options import Options, reading
 from rlinfer.progress import Progress, progress_bar
 
 
@@ -27,7 +27,7 @@ def fit_action_sets(
     selector: Any = "uniform",
     critic: Any = None,
     threshold_step: float | None = None,
-    gamma: float = 0.5,
+    gamma: float | None = None,
     reference: Any = "initial",
     cov_type: str = "auto",
     ridge: float = 0.0,
@@ -45,6 +45,8 @@ def fit_action_sets(
     absorb: Any = "auto",
     jackknife: bool = True,
     cluster: Hashable | None = None,
+    minimize: bool = False,
+    discount_per: Any = None,
 ) -> ActionSetResults:
     """Find which actions are good enough in each state, and what keeping to them costs.
 
@@ -87,6 +89,7 @@ def fit_action_sets(
     table = as_frame(as_table(data), "data")
     options = Options.read(
         Names(table.columns),
+        formula,
         gamma=gamma,
         reference=reference,
         cov_type=cov_type,
@@ -98,6 +101,8 @@ def fit_action_sets(
         absorb=absorb,
         jackknife=jackknife,
         cluster=cluster,
+        minimize=minimize,
+        discount_per=discount_per,
     )
     if threshold_step is not None:
         threshold_step = number_in("threshold_step", threshold_step, 0, math.inf)
@@ -109,7 +114,9 @@ def fit_action_sets(
         critic,
         threshold_step,
     )
-    layout = Layout(terminal, available, next_state, step, max_gap, missing)
+    layout = reading(
+        Layout(terminal, available, next_state, step, max_gap, missing), options.horizon
+    )
     with progress_bar(progress, "Action sets", 3, "part") as bar:
         study = Procedure(table, formula, layout, settings, options)
         results = study.run(bar.update)

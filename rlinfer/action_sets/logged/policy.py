@@ -95,13 +95,13 @@ class PrunedPolicy(LearnedPolicy):
     def __repr__(self) -> str:
         return f"<PrunedPolicy: {self.description}>"
 
-    def __call__(self, states: Any) -> pd.DataFrame:
+    def __call__(self, states: Any, *, stage: int = 1) -> pd.DataFrame:
         """Return the probabilities, with a column for each action."""
         return self._by_action(self._policy.probabilities, states)
 
-    def q_values(self, states: Any) -> pd.DataFrame:
+    def q_values(self, states: Any, *, stage: int = 1) -> pd.DataFrame:
         """Return the critic's values: NaN where an action is unavailable or had no data."""
-        return self._by_action(self._policy.critic.estimates, states)
+        return self._sign * self._by_action(self._policy.critic.estimates, states)
 
     def _by_action(self, function: Callable[[States], Any], states: Any) -> pd.DataFrame:
         index, coded = self._space.read_complete(states, "newdata")

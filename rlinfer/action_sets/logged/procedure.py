@@ -28,10 +28,11 @@ from rlinfer.design.table.sample import Sample
 from rlinfer.diagnostics.notes import Note
 from rlinfer.errors import RLInferError
 from rlinfer.estimators.importance import IPW
-from rlinfer.learners import FQI, GGQ, Trainer
+from rlinfer.learners import FQI, GGQ
 from rlinfer.learners.learned import Fingerprint
 from rlinfer.model.estimation import estimate
 from rlinfer.model.facts import Scope
+from rlinfer.model.learning import Learning
 from rlinfer.model.options import Options
 from rlinfer.model.remedies import choose_remedies
 from rlinfer.model.request import Request
@@ -76,6 +77,7 @@ class Procedure:
         columns += self.propensity.columns if self.propensity else ()
         if carried := [*(self.propensity.inputs if self.propensity else ()), *map(Input, columns)]:
             design = build_design(table, formula, layout, context, carried, [*reserved, *columns])
+        self.options = options = options.for_table(design)
         self.design, self.remedies = choose_remedies(design, options)
         self.parts = Parts.of(self.design, self.remedies.sandwich.is_clustered)
         if isinstance(method, IPW) and self.parts.by != "subject":
@@ -89,7 +91,7 @@ class Procedure:
         settings, parts, rows = self.settings, self.parts, self.parts.rows
         alpha, cap, space = settings.alpha, settings.cap, self.design.space
         if self.learner is None:
-            critic = given_critic(settings.critic, parts.held_out.sample)
+            critic = given_critic(settings.critic, parts.held_out.sample, self.options.minimize)
         else:
             critic = self._learn(self.learner, self.options.horizon)
         estimates, available = critic.estimates(self.states), self.states.available()
@@ -126,7 +128,9 @@ class Procedure:
             alpha=alpha,
             cap=cap,
             values=values,
-            policy=PrunedPolicy(pruned, space, seen, description),
+            policy=PrunedPolicy(
+                pruned, space, seen, description, -1.0 if self.options.minimize else 1.0
+            ),
             history=history,
             capacity_warning=capacity,
             _held_out=held_out,
@@ -136,14 +140,8 @@ class Procedure:
 
     def _learn(self, learner: FQI | GGQ, horizon: Horizon) -> FittedCritic:
         first = Sample.of(self.parts.rows.take(np.flatnonzero(self.parts.block == 0)))
-        trainer = Trainer(
-            learner,
-            self.design,
-            self.reader,
-            horizon,
-            self.options.seed,
-            self.remedies.net_rewards,
-        )
+        learning = Learning(self.design, self.reader, self.options, self.remedies)
+        trainer = replace(learning.trainer(learner), horizon=horizon)
         return learn_critic(trainer, first)
 
     def _judge(self, q_values: Floats) -> tuple[targets.Judge, str]:

@@ -54,6 +54,11 @@ class Sieve:
         spelt = (product(*(factor.names for factor in factors)) for factors in self._all)
         return ["Intercept", *(":".join(parts) for names in spelt for parts in names)]
 
+    @property
+    def has_gaps(self) -> bool:
+        """Whether there are levels at which it is zero."""
+        return bool(self.known)
+
     def features(self, states: States) -> Floats:
         """Return one row for each function, and one column for each state."""
         return states.remembered(self, lambda: self._evaluate(states))
@@ -69,7 +74,7 @@ class Sieve:
     def _evaluate(self, states: States) -> Floats:
         marginals = dict.fromkeys(factor for factors in self._all for factor in factors)
         values = {marginal: marginal.evaluate(states) for marginal in marginals}
-        features: Floats = np.empty((len(self), len(states)))
+        features: Floats = np.empty((size_of(self._all), len(states)))
         features[0], start = 1.0, 1
         for *others, last in self._all:
             left = reduce(_outer, (values[factor] for factor in others), features[:1])

@@ -9,17 +9,31 @@ from rlinfer.design.basis.marginals import Indicators, Line, Marginal, Spline
 from rlinfer.design.basis.products import Product, Sieve, size_of
 from rlinfer.design.basis.profile import Profile
 from rlinfer.design.basis.sizing import Basis, profiles_of
+from rlinfer.design.basis.staged import stage_samples
 from rlinfer.design.formula.expression import Expression
+from rlinfer.design.formula.roles import Formula
 from rlinfer.design.table.sample import Sample
 
 _ROWS_FOR_A_FUNCTION = 5
 _MOST_ADDED = 250
 
 
-def richer_basis(basis: Basis, sample: Sample) -> Basis:
+def richer_basis(basis: Basis, sample: Sample, formula: Formula) -> Basis:
     """Add knots and products, as far as the rows of each action in `sample` bear them."""
+    sizes = list(map(len, basis.by_action))
+    spare = (limits.BASIS_FOR_ALL_ACTIONS - sum(sizes)) / len(sizes)
+    if not basis.stages:
+        return _richer(basis, sample, spare)
+    largest = max(*sizes, len(basis.pooled))
+    spare = min(spare, limits.BASIS_FOR_ONE_ACTION - largest, 2 * _MOST_ADDED) // len(basis.stages)
+    stages = zip(basis.stages, stage_samples(sample, formula), strict=True)
+    richer = Basis.by_stage([_richer(*pair, spare) for pair in stages], None)
+    pairs = zip(richer.by_action, basis.by_action, strict=True)
+    return replace(richer, by_action=tuple(replace(new, added=old.added) for new, old in pairs))
+
+
+def _richer(basis: Basis, sample: Sample, spare: float) -> Basis:
     profiles = profiles_of(sample)
-    spare = (limits.BASIS_FOR_ALL_ACTIONS - sum(map(len, basis.by_action))) / len(basis.by_action)
     enriched: dict[tuple[Sieve, int], Sieve] = {}
     shared: dict[Sieve, Sieve] = {}
 
@@ -58,8 +72,8 @@ def _improvements(
         return profile.indicators() if is_discrete(profile) else profile.line()
 
     def finer(factor: Marginal, extra: int) -> Marginal:
-        profile = profiles[factor.variable.expression]
-        if isinstance(factor, Indicators) or is_discrete(profile):
+        profile = profiles.get(factor.variable.expression)
+        if isinstance(factor, Indicators) or profile is None or is_discrete(profile):
             return factor
         return profile.curve(len(factor) + 1 + extra)
 

@@ -1,6 +1,6 @@
 """The basis for a formula and a sample: a table of cells, or a sieve for each action."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -14,6 +14,7 @@ from rlinfer.design.basis.marginals import Indicators
 from rlinfer.design.basis.products import Sieve
 from rlinfer.design.basis.profile import Profile
 from rlinfer.design.basis.scales import Scale
+from rlinfer.design.basis.staged import StagedScale, joined, stage_samples, within
 from rlinfer.design.basis.wrapped import too_large, written_products
 from rlinfer.design.formula.expression import Expression
 from rlinfer.design.formula.roles import Formula
@@ -23,6 +24,7 @@ from rlinfer.errors import counted
 EXPONENT = 3 / 7
 _LARGEST_BUDGET = 150
 _LARGEST_CAPACITY = 320
+_LARGEST_BY_STAGE = 800
 _MOST_LONE_ROWS = 0.02
 
 
@@ -32,6 +34,7 @@ class Basis:
 
     `scales` are those of the variables that are held between fences. `lacks_pairs` is true if
     the data could not bear every pairwise product. `formula` is kept if the size was automatic.
+    A basis by stage keeps those of its `stages`.
     """
 
     by_action: tuple[Sieve, ...]
@@ -40,16 +43,38 @@ class Basis:
     scales: tuple[Scale, ...] = ()
     lacks_pairs: bool = False
     formula: Formula | None = field(default=None, compare=False)
+    stages: tuple["Basis", ...] = field(default=(), compare=False)
 
     @classmethod
     def from_cells(cls, table: Cells, actions: int) -> "Basis":
         sieve = Sieve.of([(table,)] if table.variables else [])
         return cls((sieve,) * actions, sieve, describe(table)).within_limits()
 
+    @classmethod
+    def by_stage(cls, stages: Sequence["Basis"], formula: Formula | None) -> "Basis":
+        sizes = sorted(len(sieve) for own in stages for sieve in own.by_action)
+        scales = (
+            StagedScale(**vars(scale), stage=k)
+            for k, own in enumerate(stages)
+            for scale in own.scales
+        )
+        return cls(
+            tuple(map(joined, zip(*(own.by_action for own in stages), strict=True))),
+            joined([own.pooled for own in stages]),
+            f"one for each stage; {_span(sizes)} for each stage and action",
+            tuple(scales),
+            any(own.lacks_pairs for own in stages),
+            formula,
+            tuple(stages),
+        ).within_limits()
+
     def adding(self, terms: Mapping[int, Any]) -> "Basis":
         """Add a term to the sieve of each action that has one."""
         sieves = enumerate(self.by_action)
-        added = (replace(sieve, added=(terms[a],)) if a in terms else sieve for a, sieve in sieves)
+        added = (
+            replace(sieve, added=(*sieve.added, terms[a])) if a in terms else sieve
+            for a, sieve in sieves
+        )
         return replace(self, by_action=tuple(added))
 
     def within_limits(self) -> "Basis":
@@ -80,14 +105,17 @@ def build_basis(formula: Formula, sample: Sample, exponent: float = EXPONENT) ->
     table = _table(formula, sample)
     if table is not None:
         return table
-    return _sieves(
-        formula, sample, min(len(sample) ** exponent, _LARGEST_BUDGET), _LARGEST_CAPACITY
-    )
+    if not sample.space.stages:
+        return _automatic(formula, sample, exponent, _LARGEST_CAPACITY)
+    stages = stage_samples(sample, formula)
+    most = min(_LARGEST_CAPACITY, _LARGEST_BY_STAGE / len(stages))
+    each = [_automatic(within(formula, own.space), own, exponent, most) for own in stages]
+    return Basis.by_stage(each, formula if formula.plain else None)
 
 
 def smaller_basis(basis: Basis, sample: Sample) -> Basis | None:
     """Return an automatic basis of about half the size, if there is one."""
-    if basis.formula is None:
+    if basis.formula is None or basis.stages:
         return None
     size = max(map(len, basis.by_action))
     smaller = _sieves(basis.formula, sample, size / 2, size / 2)
@@ -96,7 +124,7 @@ def smaller_basis(basis: Basis, sample: Sample) -> Basis | None:
 
 def _table(formula: Formula, sample: Sample) -> Cells | None:
     """Return the table of cells, if the state is discrete and the formula asks for all of them."""
-    variables = sample.space.variables
+    variables = {key: sample.space.variables[key] for key in formula.variables}
     for key, variable in variables.items():
         as_cells = {"plain", "C", ""} if variable.coding.kind == "labels" else {"plain", "C"}
         if variable.levels is None or not formula.wrappers(key) <= as_cells:
@@ -107,7 +135,7 @@ def _table(formula: Formula, sample: Sample) -> Cells | None:
     )
     if not written and len(formula.plain) < len(variables):
         return None
-    table = Cells.of(list(variables.values()), sample)
+    table = Cells.of(list(sample.space.variables.values()), sample)
     if table is None or written or len(variables) < 3:
         return table
     # Many discrete variables leave most cells all but empty; pairwise products then do better.
@@ -116,6 +144,14 @@ def _table(formula: Formula, sample: Sample) -> Cells | None:
     # The share of rows that are alone in their cell estimates the chance of meeting an empty one.
     lone = np.count_nonzero(np.unique(pairs, return_counts=True)[1] == 1)
     return table if lone / len(sample) <= _MOST_LONE_ROWS else None
+
+
+def _automatic(formula: Formula, sample: Sample, exponent: float, capacity: float) -> Basis:
+    return _sieves(formula, sample, min(len(sample) ** exponent, _LARGEST_BUDGET), capacity)
+
+
+def _span(sizes: Sequence[int]) -> str:
+    return f"{sizes[0]} to " * (sizes[0] < sizes[-1]) + counted(sizes[-1], "function")
 
 
 def _sieves(formula: Formula, sample: Sample, budget: float, capacity: float) -> Basis:
@@ -144,8 +180,7 @@ def _sieves(formula: Formula, sample: Sample, budget: float, capacity: float) ->
     commonest = int(counts.argmax())
     terms = [":".join(factor.text for factor in term) for term in formula.terms]
     description = " + ".join(filter(None, [choices[commonest].description, *terms]))
-    sizes = sorted(map(len, by_action))
-    span = f"{sizes[0]} to " * (sizes[0] < sizes[-1]) + counted(sizes[-1], "function")
+    span = _span(sorted(map(len, by_action)))
     return Basis(
         tuple(by_action),
         pooled,

@@ -1,7 +1,7 @@
 """The formula ``reward ~ state | action | id | time``, and the roles it gives to columns."""
 
 import ast
-from collections.abc import Callable, Collection, Hashable, Mapping
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -13,12 +13,16 @@ from rlinfer.design.formula.syntax import tree_of
 from rlinfer.design.formula.terms import Term, parse_terms
 from rlinfer.errors import RLInferError, shown
 
+# The column that numbers the rows, if the formula has no id.
+ROW = "row №"
+
 
 @dataclass(frozen=True)
 class Formula:
     """A parsed formula. `plain` variables get the automatic sieve; `terms` are used as written.
 
     `id` and `time` name columns. One that is to be computed has its expression in `computed`.
+    With no id each row is one decision, and the id is `ROW`. `outcomes` are further rewards.
     """
 
     text: str
@@ -29,6 +33,15 @@ class Formula:
     id: Hashable
     time: Hashable | None
     computed: tuple[Expression, ...] = ()
+    outcomes: tuple[Expression, ...] = ()
+
+    @property
+    def rewards(self) -> tuple[Expression, ...]:
+        return self.reward, *self.outcomes
+
+    @property
+    def is_one_decision(self) -> bool:
+        return self.id == ROW
 
     @property
     def variables(self) -> tuple[Expression, ...]:
@@ -93,6 +106,7 @@ class Formula:
         return replace(
             self,
             reward=change(self.reward),
+            outcomes=tuple(map(change, self.outcomes)),
             action=change(self.action),
             plain=tuple(new[variable] for variable in self.plain),
             terms=tuple(tuple(factors[factor] for factor in term) for term in self.terms),
@@ -100,38 +114,49 @@ class Formula:
 
 
 def formula_parts(text: str) -> list[str]:
-    """Cut a formula into its reward, state, action, id and (if it has one) time."""
+    """Cut a formula into its reward, state and action, and its id and time if it has them."""
     if isinstance(text, str):
         check_size(text, "the formula")
         reward, *rest = split_outside_brackets(text, "~")
         parts = [part.strip() for part in (reward, *split_outside_brackets("~".join(rest), "|"))]
-        if len(rest) == 1 and len(parts) in (4, 5) and all(parts):
+        if len(rest) == 1 and len(parts) in (3, 4, 5) and all(parts):
             return parts
     raise RLInferError(
         f"The formula {shown(text)} is malformed. Write it as text of the form "
         '"reward ~ x1 + x2 | action | id" or "reward ~ x1 + x2 | action | id | time", with 1 '
-        "for a model without state."
+        "for a model without state. Leave the id out if each row is one decision."
     )
 
 
 def parse_formula(
-    text: str, names: Names, context: Mapping[str, Any], taken: Collection[Hashable] = ()
+    text: str,
+    names: Names,
+    context: Mapping[str, Any],
+    taken: Collection[Hashable] = (),
+    outcomes: Iterable[Hashable] = (),
 ) -> Formula:
     """Parse `text`. Columns in `taken` have other roles, so ``.`` leaves them out."""
     reward_text, state_text, action_text, *keys = formula_parts(text)
     reward = Expression.parse(reward_text, names, context, "the formula's reward").with_hindsight()
     action = Expression.parse(action_text, names, context, "the formula's action").with_hindsight()
+    further = tuple(
+        Expression.of_column(item)
+        if item in names
+        else Expression.parse(str(item), names, context, "an outcome").with_hindsight()
+        for item in outcomes
+    )
     read = [
         column_or_expression(key, names, context, f"the formula's {role}")
         for key, role in zip(keys, ("id", "time"), strict=False)
     ]
-    for item in (item for item in (reward, *read[1:]) if item.is_combination):
+    for item in (item for item in (reward, *further, *read[1:]) if item.is_combination):
         raise RLInferError(
             f"`{item.text}` is a combination of labels, which only the action and the id can be. "
             "The reward and the time need one number, such as day * 5 + beep."
         )
-    subject, *time = map(column_name, read)
-    roles = {*taken, *columns_behind(k for item in (reward, action, *read) for k in item.inputs)}
+    subject, *time = list(map(column_name, read)) or [ROW]
+    placed = (reward, *further, action, *read)
+    roles = {*taken, *columns_behind(key for item in placed for key in item.inputs)}
     rest = [names.alias(column) for column in names.columns if column not in roles]
     # Bracketed groups keep the parser's recursion shallow, however many columns there are.
     others = " + ".join(f"({' + '.join(rest[at : at + 50])})" for at in range(0, len(rest), 50))
@@ -149,6 +174,7 @@ def parse_formula(
         id=subject,
         time=time[0] if time else None,
         computed=tuple(item for item in read if not item.is_column),
+        outcomes=further,
     )
     _check_roles(formula)
     return formula
@@ -175,6 +201,13 @@ def column_name(item: Expression) -> Hashable:
 
 
 def _check_roles(formula: Formula) -> None:
+    items = (*formula.variables, *formula.rewards, formula.action)
+    for key in (key for item in items for key in item.inputs if formula.is_one_decision):
+        if not key.is_column:
+            raise RLInferError(
+                f"`{key.name}` reads a subject's other rows, and the formula has no id. Name the "
+                'id after the action: "reward ~ state | action | id".'
+            )
     for key in formula.state_inputs:
         if key.lag < 0:
             raise RLInferError(

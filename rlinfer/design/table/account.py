@@ -8,7 +8,10 @@ LAST = "at the end of observation"
 NO_HISTORY = "before a lag is known"
 NO_FUTURE = "before a lead is known"
 BEFORE_GAP = "before a gap in time"
-_NOT_LOST = (USED, LAST, NO_HISTORY, NO_FUTURE)
+AFTER_END = "with no state, after an ending"
+BEFORE_STAGES = "at an end of observation before the last stage"
+AFTER_STAGES = "after the last stage"
+_NOT_LOST = (USED, LAST, NO_HISTORY, NO_FUTURE, AFTER_END, AFTER_STAGES)
 
 
 def without(column: object) -> str:

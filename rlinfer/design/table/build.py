@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from rlinfer.design import limits
@@ -18,24 +19,26 @@ from rlinfer.design.formula.roles import Formula, parse_formula
 from rlinfer.design.table.account import Account, Endings
 from rlinfer.design.table.actions import Actions, near_spellings
 from rlinfer.design.table.availability import settle_availability
-from rlinfer.design.table.clock import Clock, choose_clock
+from rlinfer.design.table.clock import Clock, by_elapsed_time, choose_clock
 from rlinfer.design.table.coding import Coding, Survey
 from rlinfer.design.table.derived import with_ending, with_history
 from rlinfer.design.table.faults import raise_first
 from rlinfer.design.table.layout import Layout
 from rlinfer.design.table.linking import Linked, Plan, link
-from rlinfer.design.table.partitions import Partitions
+from rlinfer.design.table.partitions import DaskPartitions, Partitions
 from rlinfer.design.table.rows import Rows
 from rlinfer.design.table.sample import Sample, add_up
 from rlinfer.design.table.settling import settled
-from rlinfer.design.table.states import States, StateSpace, Variable
+from rlinfer.design.table.stages import Stages, refuse_thin_stages
+from rlinfer.design.table.states import MOST_DISCRETE_VALUES, States, StateSpace, Variable
 from rlinfer.design.table.surveying import Coded, sorted_rows
 from rlinfer.design.table.timeline import Timeline
 from rlinfer.design.table.transitions import Partition, Transitions
 from rlinfer.design.table.wide import refuse_wide
 from rlinfer.errors import RLInferError, counted, shown
 
-MOST_DISCRETE_VALUES = 5
+# On a grid of stages, more gaps than this share of the steps show that the grid is wrong.
+_MOST_GAPS = 0.25
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,7 +47,8 @@ class Design:
 
     `doubts` holds the name of a check and the text of its warning, for each doubt about the table.
     `start_lag` is the number of rows by which ``lag`` moves the starting states. `dropped` counts
-    the rows that were left out for lack of nothing but a next state.
+    the rows that were left out for lack of nothing but a next state. `dates` reads the times, if
+    they are dates.
     """
 
     formula: Formula
@@ -58,16 +62,34 @@ class Design:
     doubts: tuple[tuple[str, str], ...]
     start_lag: int
     dropped: int
-    has_dates: bool
+    dates: Coding | None
+    stages: Stages | None = None
 
     @property
     def space(self) -> StateSpace:
         return self.sample.space
 
+    def all_states(self, name: str) -> States:
+        """Return every observed state, for the expression of this name to summarise."""
+        if isinstance(self.parts, DaskPartitions):
+            raise RLInferError(
+                f"`{name}` summarises a whole column, which is not done on a Dask table. Compute "
+                "the number first, and write it into the expression."
+            )
+        return self.parts.collect(lambda part: part.states.take(part.observed))[0]
+
+    def of_outcome(self, index: int) -> "Design":
+        """Return the same transitions with one of the further outcomes as their reward."""
+        formula = replace(self.formula, reward=self.formula.outcomes[index], outcomes=())
+        parts = self.parts.view(partial(_rewarded, index))
+        return replace(self, formula=formula, parts=parts, sample=Sample(self.space, parts))
+
     @property
     def caller_names(self) -> set[str]:
         """The names that must be kept of the caller's variables, to read the table again."""
-        return words_in(self.formula.text) | words_in(str(self.layout.terminal))
+        return words_in(self.formula.text) | words_in(
+            str((self.layout.terminal, self.layout.outcomes))
+        )
 
 
 def build_design(
@@ -87,7 +109,7 @@ def build_design(
     names = Names(table.columns)
     layout = layout.checked(names, context)
     taken = [*layout.taken, *(key.column for key in layout.inputs), *reserve]
-    formula = parse_formula(text, names, context, taken)
+    formula = parse_formula(text, names, context, taken, layout.outcomes)
     formula = formula.with_state(layout.availability_columns)
     layout.check_against(formula)
     carried = tuple(dict.fromkeys((*formula.state_inputs, *carry)))
@@ -106,8 +128,9 @@ def build_design(
         layout.missing,
         layout.imputes,
     )
-    linked = coded.rows.map(partial(link, plan))
-    has_dates = any(coded.rows.collect(lambda part: part.times and part.times.is_date))
+    stages = None if layout.stationary else Stages.of(plan, coded.rows, layout.stages)
+    linked = coded.rows.map(partial(link if stages is None else stages.link, plan))
+    dates = coded.rows.collect(_dates)
     del coded
     inventories = linked.collect(lambda part: part.inventory)
     raise_first(found.faults for found in inventories)
@@ -117,7 +140,8 @@ def build_design(
         raise RLInferError(
             f"There are no usable transitions{f' (rows: {account})' if account.rows else ''}. "
             f"Each needs two rows of one `{formula.id}`, one step apart; check the id, the time "
-            "and `step`, or use `next_state` or `terminal` if a row holds a whole transition."
+            "and `step`, or use `next_state` or `terminal` if a row holds a whole transition. For "
+            "an outcome that stands on the last row alone, pass stationary=False."
         )
     counts = sum((found.actions for found in inventories), Counter[Any]())
     actions = Actions.of(formula.action.text, counts, inventories[0].categories)
@@ -131,8 +155,14 @@ def build_design(
         actions=actions,
         availability=settle_availability(layout.available, actions, linked),
     )
-    space = _with_levels(space, formula, linked)
+    space = _with_levels(space if stages is None else stages.space(space, linked), formula, linked)
     parts = linked.map(partial(_partition, space))
+    sample, lags = (
+        Sample(space, parts),
+        [k.lag for item in formula.variables for k in item.required],
+    )
+    if stages is not None:
+        refuse_thin_stages(sample)
     episodes = sum(found.episodes for found in inventories)
     endings = add_up(found.endings for found in inventories)
     return Design(
@@ -142,12 +172,13 @@ def build_design(
         account,
         episodes,
         parts,
-        Sample(space, parts),
+        sample,
         endings,
         doubts=(*formula.doubts, *doubts, *near_spellings(formula.action.text, counts)),
-        start_lag=max((key.lag for item in formula.variables for key in item.required), default=0),
+        start_lag=max(lags, default=0) if stages is None else 0,
         dropped=sum(found.dropped for found in inventories),
-        has_dates=has_dates,
+        dates=next(filter(None, dates), None),
+        stages=stages,
     )
 
 
@@ -156,7 +187,12 @@ def _read(
 ) -> tuple[Coded, Clock, dict[str, int]]:
     """Sort and code the rows, settle the clock, and add the columns that are computed from them."""
     action = () if formula.action_is_column else formula.action.inputs
-    inputs = (*carried, *formula.reward.inputs, *action, *layout.inputs)
+    inputs = (
+        *carried,
+        *(k for item in formula.rewards for k in item.inputs),
+        *action,
+        *layout.inputs,
+    )
     coded = sorted_rows(table, formula, layout, inputs)
     clock, unplaced = _clock(coded.rows, formula, layout)
     if layout.ending is not None:
@@ -169,6 +205,15 @@ def _read(
     return coded, clock, unplaced
 
 
+def _dates(part: Rows) -> Coding | None:
+    is_date = part.times is not None and part.times.is_date
+    return (
+        Coding(part.formula.time, "time", zone=getattr(part.times, "zone", None))
+        if is_date
+        else None
+    )
+
+
 def _clock(
     rows: Partitions[Rows], formula: Formula, layout: Layout
 ) -> tuple[Clock, dict[str, int]]:
@@ -178,11 +223,16 @@ def _clock(
     )
     steps, is_date, counts = zip(*reports, strict=True)
     clock = Clock("the order of each subject's rows")
-    if formula.time is not None:
-        clock = choose_clock(steps, any(is_date), layout.step, layout.max_gap)
+    given = steps, any(is_date), layout.step, layout.max_gap
+    if layout.discount_per is not None:
+        clock = by_elapsed_time(*given, layout.discount_per)
+    elif formula.time is not None and not layout.stationary and given[2:] == ("auto", None):
+        clock = _clock_of_stages(rows)
+    elif formula.time is not None:
+        clock = choose_clock(*given)
     unplaced: Counter[str] = sum(counts, Counter())
     # Without a regular clock, dropping such a row would join its neighbours unnoticed.
-    harmless = clock.is_regular or layout.next_state is not None
+    harmless = clock.is_regular or bool(clock.grid) or layout.next_state is not None
     for fate, count in unplaced.items():
         if layout.missing == "raise" or not harmless:
             raise RLInferError(
@@ -190,6 +240,30 @@ def _clock(
                 "trajectory. Fill in those cells, or remove the rows."
             )
     return clock, dict(sorted(unplaced.items()))
+
+
+def _clock_of_stages(rows: Partitions[Rows]) -> Clock:
+    """Stages may lie any time apart. If all subjects share their times, a missed one shows."""
+
+    def times(part: Rows) -> tuple[Any, int]:
+        assert part.times is not None
+        return pd.unique(part.times.ticks)[: limits.HORIZON], np.bincount(
+            part.subject, minlength=1
+        ).max()
+
+    def steps(part: Rows) -> Any:
+        assert part.times is not None
+        return np.bincount(clock.joins(part.times)[part.same_subject], minlength=2)
+
+    seen, longest = zip(*rows.collect(times), strict=True)
+    if 0 < len(grid := np.unique(np.concatenate(seen))) <= max(longest):
+        clock = Clock(
+            f"the {counted(len(grid), 'time')} that subjects share", grid=tuple(grid.tolist())
+        )
+        gaps, joined = add_up(rows.collect(steps))
+        if gaps <= _MOST_GAPS * (gaps + joined):
+            return clock
+    return Clock("each subject's rows are its stages, in the order of time")
 
 
 def _variable(
@@ -254,3 +328,11 @@ def _partition(space: StateSpace, part: Linked) -> Partition:
     return Partition(
         states, **coded(part.arrays), dropped=Transitions(states, **coded(part.dropped))
     )
+
+
+def _rewarded(index: int, part: Any) -> Any:
+    own = {"reward": part.outcomes[:, index], "outcomes": None}
+    if (dropped := getattr(part, "dropped", None)) is not None:
+        known = np.flatnonzero(~np.isnan(dropped.outcomes[:, index]))
+        own["dropped"] = _rewarded(index, dropped.take(known))
+    return replace(part, **own)

@@ -4,7 +4,7 @@ import datetime
 import math
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Real
 from typing import Any
 
@@ -39,7 +39,11 @@ def count_steps(steps: Floats) -> Counter[float]:
 
 @dataclass(frozen=True)
 class Clock:
-    """A regular clock has a `step` in ticks or a calendar `offset`; an irregular one neither."""
+    """A regular clock has a `step` in ticks or a calendar `offset`; an irregular one neither.
+
+    One for stages may have a `grid` of the times at which they fall. If the discount is for a
+    `period` of ticks, a step of unknown length counts as the `typical` one.
+    """
 
     description: str
     step: float | None = None
@@ -47,6 +51,9 @@ class Clock:
     tolerance: float = _GIVEN_TOLERANCE
     max_gap: float = math.inf
     doubt: str = ""
+    grid: tuple[float, ...] = ()
+    period: float | None = None
+    typical: float = math.nan
 
     @property
     def is_regular(self) -> bool:
@@ -54,6 +61,8 @@ class Clock:
 
     def joins(self, times: Times) -> Bools:
         """Whether each row but the first comes one step after the row above it."""
+        if self.grid:
+            return np.asarray(np.diff(np.searchsorted(self.grid, times.ticks)) == 1)
         if self.offset is not None:
             wall = times.on_the_wall()
             arrives: Bools = np.asarray(wall[:-1] + self.offset == wall[1:])
@@ -74,20 +83,19 @@ class Clock:
 def choose_clock(counts: Sequence[Counter[float]], is_date: bool, step: Any, max_gap: Any) -> Clock:
     """Settle the clock from the user's arguments and each partition's counts of steps."""
     gap = math.inf if max_gap is None else _ticks("max_gap", max_gap, is_date)
-    within = "" if max_gap is None else f" at most {_spelt(gap, is_date)} apart"
-    irregular = f"irregular; neighbouring rows{within} are joined, and gamma is for each decision"
+    irregular = f"{_irregular(gap, is_date)}, and gamma is for each decision"
     if isinstance(step, str) and step == "irregular":
         return Clock(irregular, max_gap=gap)
     if not (isinstance(step, str) and step == "auto"):
         if max_gap is not None:
             raise RLInferError('`max_gap` is for an irregular clock. Use step="irregular" with it.')
         return _given_clock(step, is_date)
-    tally = sorted(sum(counts, Counter()).items())
+    tally = sum(counts, Counter())
     if not tally:
         return Clock("no subject has two rows")
-    steps, weights = np.array(tally).T
+    steps, weights = np.array(sorted(tally.items())).T
     shares = weights / weights.sum()
-    typical = float(steps[np.searchsorted(np.cumsum(shares), 0.5)])
+    typical = _median(tally)
     short_hour = is_date & np.isclose(steps, typical - _HOUR, rtol=0.003) & (shares < 0.1)
     shorter = shares[(steps < typical * (1 - _FOUND_TOLERANCE)) & ~short_hour].sum()
     usual = shares[np.abs(steps / typical - 1) <= _FOUND_TOLERANCE].sum()
@@ -104,6 +112,27 @@ def choose_clock(counts: Sequence[Counter[float]], is_date: bool, step: Any, max
             'ones hide missed decisions, pass that `step`; if not, pass step="irregular".'
         )
     return Clock(irregular, max_gap=gap, doubt=doubt)
+
+
+def by_elapsed_time(
+    counts: Sequence[Counter[float]], is_date: bool, step: Any, max_gap: Any, per: Any
+) -> Clock:
+    """Return the clock for a discount that applies over the time `per`."""
+    period, tally = _ticks("discount_per", per, is_date), sum(counts, Counter())
+    clock = choose_clock(counts, is_date, "irregular" if step == "auto" else step, max_gap)
+    description = clock.description if clock.is_regular else _irregular(clock.max_gap, is_date)
+    typical = _median(tally) if tally else period
+    return replace(clock, description=description, period=period, typical=typical)
+
+
+def _irregular(gap: float, is_date: bool) -> str:
+    within = "" if gap == math.inf else f" at most {_spelt(gap, is_date)} apart"
+    return f"irregular; neighbouring rows{within} are joined"
+
+
+def _median(tally: Counter[float]) -> float:
+    steps, weights = np.array(sorted(tally.items())).T
+    return float(steps[np.searchsorted(np.cumsum(weights / weights.sum()), 0.5)])
 
 
 def _given_clock(step: Any, is_date: bool) -> Clock:

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from rlinfer.design.formula.expression import Columns, Expression
-from rlinfer.design.formula.roles import Formula
+from rlinfer.design.formula.roles import ROW, Formula
 from rlinfer.design.table.coding import as_number, distinct
 from rlinfer.design.table.frames import is_dask
 from rlinfer.design.table.settling import summary_on_dask
@@ -17,6 +17,9 @@ from rlinfer.design.table.states import PROBE_ROWS
 
 def with_keys(table: Any, formula: Formula) -> Any:
     """Add a column for each computed key. It is read from the cells, so large ids stay exact."""
+    if formula.is_one_decision:
+        table = table.assign(**{ROW: 1})
+        return table.assign(**{ROW: table[ROW].cumsum()})
     for item in formula.computed:
         table = with_key(table, item, is_time=item.text == formula.time)
     return table

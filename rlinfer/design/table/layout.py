@@ -18,6 +18,7 @@ class Layout:
     """See `rlinfer.fit` for the meaning of each field.
 
     Once `checked`, `terminal` names a column. If that is to be computed, `ending` says how.
+    `stages` is the most stages to read, if not `stationary`.
     """
 
     terminal: Hashable | None = None
@@ -27,6 +28,10 @@ class Layout:
     max_gap: Any = None
     missing: str = "drop"
     ending: Expression | None = field(default=None, kw_only=True)
+    stationary: bool = field(default=True, kw_only=True)
+    stages: int | None = field(default=None, kw_only=True)
+    discount_per: Any = field(default=None, kw_only=True)
+    outcomes: tuple[Hashable, ...] = field(default=(), kw_only=True)
 
     def checked(self, names: Names, context: Mapping[str, Any]) -> "Layout":
         """Return the layout with every column name resolved."""
@@ -112,6 +117,16 @@ class Layout:
             raise RLInferError(
                 "`step` and `max_gap` need a time column. Name it last in the formula: "
                 '"reward ~ x | action | id | time".'
+            )
+        if self.discount_per is not None and (formula.time is None or self.next_state):
+            raise RLInferError(
+                "`discount_per` needs the time from each row to the next. Name the time last in "
+                'the formula, "reward ~ x | action | id | time", and leave `next_state` out.'
+            )
+        if formula.is_one_decision and (self.terminal is not None or self.next_state):
+            raise RLInferError(
+                "A formula with no id is one decision on each row, and nothing follows it. Name "
+                "the id after the action, or leave `terminal` and `next_state` out."
             )
         state = [key.column for key in formula.state_inputs if key.is_column]
         for column in self.taken:

@@ -77,31 +77,37 @@ class Linked:
 
 def link(plan: Plan, rows: Rows) -> Linked:
     """Join one partition's rows into transitions."""
-    return _Linker(plan, rows).run()
+    return Linker(plan, rows).run()
 
 
-class _Linker(Timeline):
+class Linker(Timeline):
+    """A row that `ends` needs no next state. One that is `outside` the analysis has no state."""
+
+    last_fate = account.LAST
+
     def __init__(self, plan: Plan, rows: Rows) -> None:
         super().__init__(rows, plan.clock, plan.terminal, plan.next_state)
         self.plan = plan
         self.faults: list[Fault | None] = []
         self.surveys: dict[Expression, Survey] = {}
+        self.ends = self.terminal | plan.formula.is_one_decision
+        self.outside, self.may_start = np.zeros(len(rows), bool), np.ones(len(rows), bool)
 
     def run(self) -> Linked:
         plan, rows = self.plan, self.rows
         self._check_cells()
         now = {key: self.shifted(key) for key in plan.carried}
-        lacking = self._lacking_state(now, np.ones(len(rows), dtype=bool))
-        complete = ~_any(lacking, len(rows))
+        lacking = self._lacking_state(now, ~self.outside, 0)
+        complete = ~_any(lacking, len(rows)) & ~self.outside
         if plan.next_state is None:
             lacking_next = {name: self.ahead(mask) for name, mask in lacking.items()}
         else:
             later = {key: self.next_value(key) for key in plan.carried}
-            lacking_next = self._lacking_state(later, ~self.terminal)
-        reward = self._reward()
+            lacking_next = self._lacking_state(later, ~self.ends & ~self.outside, 1)
+        reward = self.reward(plan.formula.reward)
         action, labels, categories = self._actions()
         used, unseen, fates = self._fates(lacking, lacking_next, action, reward)
-        has_next = used & ~unseen & ~self.terminal
+        has_next = used & ~unseen & ~self.ends
 
         current = np.cumsum(complete, dtype=self.index.dtype) - 1
         observed: Ints | slice = slice(None)
@@ -114,19 +120,21 @@ class _Linker(Timeline):
             current = (np.cumsum(kept, dtype=self.index.dtype) - 1)[::2]
             observed, size = current[complete], int(kept.sum())
         episode = np.cumsum(~self.same_episode, dtype=self.index.dtype)[complete]
-        first = np.flatnonzero(np.diff(episode, prepend=0))
+        first = np.flatnonzero((np.diff(episode, prepend=0) > 0) & self.may_start[complete])
         by_row = {
             "current": current,
             "following": current + has_next,
             "action": action,
             "reward": reward,
-            "continues": ~self.terminal,
+            "continues": ~self.ends,
             "subject": rows.subject,
             "position": self.since(~self.same_subject),
             "joined": self.joined,
             "row": rows.row,
             **({} if rows.times is None else {"time": rows.times.ticks}),
             **({"unseen": unseen} if plan.imputes else {}),
+            **({} if plan.clock.period is None else {"elapsed": self.elapsed(has_next)}),
+            **({"outcomes": self._outcomes(used)} if plan.formula.outcomes else {}),
         }
         dropped = np.flatnonzero(unseen & ~used)
         arrays: dict[str, Any] = {
@@ -145,7 +153,7 @@ class _Linker(Timeline):
         marks = (
             *(self.terminal, self.terminal & ~used, self.terminal & self.ahead(lone)),
             *(followed, followed & self.ahead(self.terminal)),
-            last & complete & (action >= 0) & np.isnan(reward),
+            last & complete & (action >= 0) & np.isnan(reward) & ~self.ends,
         )
         endings = account.Endings(*(int(np.count_nonzero(mark)) for mark in marks))
         inventory = Inventory(
@@ -163,20 +171,35 @@ class _Linker(Timeline):
             fix = "Use True and False, or 1 and 0."
             self._refuse(other, f"`{name}` is neither true nor false in", fix, values)
 
-    def _lacking_state(self, columns: Mapping[Input, Floats], needed: Bools) -> dict[Input, Bools]:
-        """Find the rows that lack each input, and refuse variables that cannot be computed."""
+    def _lacking_state(
+        self, columns: Mapping[Input, Floats], needed: Bools, steps: int
+    ) -> dict[Input, Bools]:
+        """Find the rows that lack each input of the state so many `steps` on, and refuse
+        variables that cannot be computed."""
         variables = self.plan.formula.variables
         lacking: dict[Input, Bools] = {}
         for variable in variables:
             for key, rows in variable.lacking(columns).items():
-                lacking[key] = rows | lacking[key] if key in lacking else rows
+                lacking[key] = (rows & self._has(variable, steps)) | lacking.get(key, False)
         complete = needed & ~_any(lacking, len(self.rows))
         for variable in variables:
             if not variable.is_column:
-                result = self._evaluate(variable, columns, complete)
-                survey = Survey.of(result[complete])
+                wanted = complete & self._has(variable, steps)
+                survey = Survey.of(self._evaluate(variable, columns, wanted)[wanted])
                 self.surveys[variable] = self.surveys.get(variable, Survey()) + survey
         return lacking
+
+    def _has(self, variable: Expression, steps: int) -> Bools | bool:
+        """Whether the state, so many `steps` after each row, has this variable at all."""
+        return True
+
+    def _unreachable(self) -> dict[str, Bools]:
+        """Return the rows that no transition can start from, by their fate."""
+        return {}
+
+    def _lagging(self, items: Sequence[Expression]) -> int:
+        """Return the number of earlier rows that a transition needs."""
+        return max((key.lag for item in items for key in item.required), default=0)
 
     def _evaluate(
         self, item: Expression, columns: Mapping[Input, Floats], wanted: Bools | None = None
@@ -188,9 +211,16 @@ class _Linker(Timeline):
     def _computed(self, item: Expression) -> pd.Series:
         return self._evaluate(item, {key: self.shifted(key) for key in item.inputs})
 
-    def _reward(self) -> Floats:
-        reward = self.plan.formula.reward
-        if reward.is_column:
+    def _outcomes(self, used: Bools) -> Floats:
+        """They are for the very same transitions, so none may be lost for want of one."""
+        columns = {item: self.reward(item) for item in self.plan.formula.outcomes}
+        for item, values in columns.items():
+            fix = "Fill it in, or make the reward missing there too, so that both lose those rows."
+            self._refuse(used & np.isnan(values), f"The outcome `{item.text}` is missing in", fix)
+        return np.column_stack([columns[item] for item in self.plan.formula.outcomes])
+
+    def reward(self, reward: Expression) -> Floats:
+        if reward.is_column and self.plan.codings[reward.inputs[0].column].kind != "labels":
             values = self.shifted(reward.inputs[0])
         else:
             values = Coding(reward.text, "float").encode(self._computed(reward))
@@ -236,25 +266,37 @@ class _Linker(Timeline):
         unseen = _any(lacking_next, len(left))
         if plan.next_state is None:
             unseen |= ~self.ahead(self.joined)
-        unseen &= ~self.terminal & ~np.any([rows for _, rows in own], axis=0)
-        needs_next = ~self.terminal & ~(unseen & plan.imputes)
+        unseen &= ~self.ends & ~self.outside & ~np.any([rows for _, rows in own], axis=0)
+        needs_next = ~self.ends & ~(unseen & plan.imputes)
+        for fate, rows in self._unreachable().items():
+            settle(fate, rows)
+        if plan.terminal is not None:
+            settle(account.AFTER_END, self._padding(lacking, reward))
         if plan.next_state is None:
-            settle(account.LAST, needs_next & ~self.ahead(self.same_episode))
+            settle(self.last_fate, needs_next & ~self.ahead(self.same_episode))
             settle(account.BEFORE_GAP, needs_next & ~self.ahead(self.joined))
         expressions = (*formula.variables, formula.reward, formula.action)
         lags = [0, *(key.lag for item in expressions for key in item.required)]
-        if max(lags) > 0:
-            settle(account.NO_HISTORY, self.since(~self.joined) < max(lags))
+        if (earlier := self._lagging(expressions)) > 0:
+            settle(account.NO_HISTORY, self.since(~self.joined) < earlier)
         if min(lags) < 0:
             settle(account.NO_FUTURE, self.since(~self.ahead(self.joined)[::-1])[::-1] < -min(lags))
         for name, rows in own:
             settle(account.without(name), rows, True)
         if plan.missing == "raise":
-            needs_next |= ~self.terminal & (self.ahead(self.joined) | (plan.next_state is not None))
+            needs_next |= ~self.ends & (self.ahead(self.joined) | (plan.next_state is not None))
         for key, rows in lacking_next.items():
             settle(f"with no next `{key.name}`", rows & needs_next, True)
         fates[account.USED] = int(np.count_nonzero(left))
         return left, unseen, fates
+
+    def _padding(self, lacking: Mapping[Input, Bools], reward: Floats) -> Bools:
+        """Find the empty rows that follow an ending, as a table made from a wide one has them."""
+        episode = np.cumsum(~self.same_episode)
+        has_any = np.bincount(episode, ~_any(lacking, len(episode)) | ~np.isnan(reward)) > 0
+        return np.asarray(
+            ~has_any[episode] & (self.since(~self.same_episode) < self.since(~self.same_subject))
+        )
 
     def _refuse(self, bad: Bools, problem: str, fix: str, values: Floats | None = None) -> None:
         self.faults.append(self.rows.fault(bad, problem, fix, values))

@@ -56,6 +56,7 @@ class Census:
     onward_rewards: tuple[float, float]
     discount: float
     longest: int
+    is_binary: bool
 
     @property
     def unit(self) -> float:
@@ -66,6 +67,11 @@ class Census:
     def spread(self) -> float:
         """The range of the rewards, or else their size."""
         return (self.highest_reward - self.lowest_reward) or self.unit
+
+    @property
+    def is_of_events(self) -> bool:
+        """Whether the reward is 0 or 1, and 1 only where the process ends."""
+        return self.is_binary and self.highest_reward == 1 and self.onward_rewards == (0, 0)
 
     def total_range(self, length: float) -> tuple[float, float]:
         """Return the range of a total of these rewards, whose weights add up to `length`."""
@@ -89,6 +95,7 @@ class Census:
             (float(onward.min(initial=0)), float(onward.max(initial=0))),
             float(np.max(part.gamma, initial=0)),
             int(part.position.max(initial=0)) + 1,
+            bool(((part.reward == 0) | (part.reward == 1)).all()),
         )
 
     @classmethod
@@ -103,6 +110,7 @@ class Census:
             (min(p.onward_rewards[0] for p in parts), max(p.onward_rewards[1] for p in parts)),
             max(part.discount for part in parts),
             max(part.longest for part in parts),
+            all(part.is_binary for part in parts),
         )
 
 

@@ -1,7 +1,7 @@
 """States as coded columns, and the description of the space that they come from."""
 
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
 import numpy as np
@@ -17,6 +17,7 @@ from rlinfer.errors import RLInferError, counted, listed, shown
 
 CHUNK = 8_192
 PROBE_ROWS = 300
+MOST_DISCRETE_VALUES = 5
 Value = TypeVar("Value")
 
 
@@ -49,7 +50,9 @@ class StateSpace:
     """What the states and actions of one design are made of.
 
     `codings` covers the state's `inputs` and any other column that is carried beside them.
-    `availability` gives, for each restricted action's code, the column that allows it.
+    `availability` gives, for each restricted action's code, the column that allows it. If the table
+    was read by stage, `absent` lists for each stage the inputs that it does not have, and `held`
+    the value that a variable is given there.
     """
 
     codings: Mapping[Input, Coding]
@@ -57,21 +60,37 @@ class StateSpace:
     variables: Mapping[Expression, Variable]
     actions: Actions
     availability: Mapping[int, Input]
+    absent: Sequence[frozenset[Input]] = ()
+    held: Mapping[Variable, float] = field(default_factory=dict)
+
+    @property
+    def stages(self) -> int:
+        return len(self.absent)
 
     def read(
-        self, frame: pd.DataFrame, argument: str, others: Iterable[Input] = (), strict: bool = True
+        self,
+        frame: pd.DataFrame,
+        argument: str,
+        others: Iterable[Input] = (),
+        strict: bool = True,
+        stage: int = 0,
     ) -> "States":
-        """Code a user's table of states, with NaN where it has no value.
+        """Code a user's table of states at a `stage`, with NaN where it has no value.
 
         If `strict`, a level that the data never had is an error.
         """
         columns, given = {}, {}
         spelt = {_unspaced(name): name for name in frame.columns}
-        for key in dict.fromkeys((*self.inputs, *others)):
+        needed = list(dict.fromkeys((*self.inputs, *others)))
+        if self.stages:
+            columns = dict.fromkeys(self.absent[stage], np.full(len(frame), np.nan))
+            columns[STAGE] = np.full(len(frame), float(stage))
+            needed = [key for key in needed if key not in columns]
+        for key in needed:
             name = key.name if key.name in frame else spelt.get(_unspaced(key.name))
             if name is None:
-                needed = listed(str(key.name) for key in dict.fromkeys((*self.inputs, *others)))
-                raise RLInferError(f"`{argument}` has no column `{key.name}`. It needs {needed}.")
+                names = listed(str(key.name) for key in needed)
+                raise RLInferError(f"`{argument}` has no column `{key.name}`. It needs {names}.")
             given[key] = frame[name]
             columns[key] = values = self.codings[key].encode(frame[name])
             _refuse(np.isinf(values), f"`{key.name}` is infinite", frame[name], argument)
@@ -80,7 +99,9 @@ class StateSpace:
         states = States(self, columns, len(frame))
         complete = states.complete()
         for variable in self.variables.values() if strict else ():
-            values, first = states.values(variable), given[variable.expression.inputs[0]]
+            if (first := given.get(variable.expression.inputs[0])) is None:
+                continue
+            values = states.values(variable)
             undefined = complete & ~np.isfinite(values)
             _refuse(undefined, f"`{variable.name}` is not finite", first, argument)
             if variable.levels is not None:
@@ -89,14 +110,19 @@ class StateSpace:
         return states
 
     def read_complete(
-        self, table: Any, argument: str, others: Iterable[Input] = (), strict: bool = True
+        self,
+        table: Any,
+        argument: str,
+        others: Iterable[Input] = (),
+        strict: bool = True,
+        stage: int = 0,
     ) -> tuple[pd.Index, "States"]:
         """Code a table or a dict of states in which nothing may be missing, and give its index."""
         frame = as_frame(table, argument)
-        states = self.read(frame, argument, others, strict)
+        states = self.read(frame, argument, others, strict, stage)
         incomplete = ~states.complete()
         for key in self.inputs if incomplete.any() else ():
-            lacking = incomplete & np.isnan(states.columns[key])
+            lacking = incomplete & np.isnan(states.columns[key]) & (key.name in frame)
             rows = pd.Series(frame.index.map("row {}".format))
             _refuse(lacking, f"`{key.name}` is missing", rows, argument, "Drop or fill those rows.")
         return frame.index, states
@@ -113,6 +139,12 @@ class StateSpace:
             "most 5 values is discrete unless it is written as linear(x)."
         )
         _refuse(bad, f"`{name}` has a level that the data never had", column, argument, fix)
+
+
+def absent_at(absent: Sequence[frozenset[Input]], expression: Expression) -> Bools:
+    """Whether each stage lacks an input that the expression cannot do without."""
+    required = expression.required
+    return np.array([not inputs.isdisjoint(required) for inputs in absent], dtype=bool)
 
 
 def _unspaced(name: Hashable) -> str:
@@ -185,9 +217,26 @@ class States:
     def values(self, variable: Variable) -> Floats:
         """Return a state variable's coded values."""
         expression = variable.expression
+        if self.space.stages and absent_at(self.space.absent, expression).any():
+            return self.remembered(variable, lambda: self._where_present(variable))
         if expression.is_column:
             return self.columns[expression.inputs[0]]
         return self.remembered(variable, lambda: variable.coding.encode(self.evaluate(expression)))
+
+    def _where_present(self, variable: Variable) -> Floats:
+        values = np.full(self._size, self.space.held.get(variable, np.nan))
+        if len(rows := np.flatnonzero(self._has(variable.expression))):
+            columns = {key: self.columns[key][rows] for key in variable.expression.inputs}
+            values[rows] = States(replace(self.space, absent=()), columns, len(rows)).values(
+                variable
+            )
+        return values
+
+    def _has(self, expression: Expression) -> Bools | bool:
+        """Whether each state's stage has this variable."""
+        if not self.space.stages:
+            return True
+        return ~absent_at(self.space.absent, expression).take(self.columns[STAGE].astype(int))
 
     def evaluate(self, expression: Expression) -> pd.Series:
         return expression.evaluate(self.decoded(expression.inputs))
@@ -216,7 +265,7 @@ class States:
         complete = np.ones(self._size, dtype=bool)
         for expression in self.space.variables:
             for lacking in expression.lacking(self.columns).values():
-                complete &= ~lacking
+                complete &= ~(lacking & self._has(expression))
         return complete
 
     def available(self) -> Bools | None:

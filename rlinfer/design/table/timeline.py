@@ -72,13 +72,22 @@ class Timeline:
         """Count the steps from the row above: more than one across a gap in a regular clock."""
         steps, times, clock = np.ones(len(self.rows)), self.rows.times, self._clock
         gaps = np.flatnonzero(self.same_episode & ~self.joined)
-        if times is not None and clock.step is not None:
+        if times is not None and clock.grid:
+            steps[gaps] = np.diff(np.searchsorted(clock.grid, times.ticks))[gaps - 1]
+        elif times is not None and clock.step is not None:
             steps[gaps] = np.round((times.ticks[gaps] - times.ticks[gaps - 1]) / clock.step)
         elif times is not None and clock.offset is not None:
             wall = times.on_the_wall()
             spans = (pd.date_range(wall[at - 1], wall[at], freq=clock.offset) for at in gaps)
             steps[gaps] = [len(span) - 1 for span in spans]
         return np.maximum(steps, 1)
+
+    def elapsed(self, has_next: Bools) -> Floats:
+        """Return the time to each row's next state, in the periods of the discount."""
+        assert self.rows.times is not None
+        ticks = self.rows.times.ticks
+        steps = np.append(np.diff(ticks), 0)[: len(ticks)].astype(float)
+        return np.asarray(np.where(has_next, steps, self._clock.typical) / self._clock.period)
 
     def _padded(self, between: Bools) -> Bools:
         return np.concatenate([[False], between])[: len(self.rows)]

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from rlinfer.arrays import Array, Bools, Floats, Ints
-from rlinfer.design.table.states import CHUNK, States
+from rlinfer.design.table.states import CHUNK, STAGE, States
 
 _BY_ROW = (
     *("action", "reward", "continues", "subject", "position", "joined", "row"),
@@ -89,6 +89,11 @@ class Transitions:
     def when(self) -> Floats:
         """Each transition's time, or else its number within its subject."""
         return np.asarray(self.position if self.time is None else self.time, dtype=float)
+
+    @property
+    def stage(self) -> Floats:
+        """Each transition's stage from 0, in a table that was read by stage."""
+        return self.states.columns[STAGE][self.current]
 
     def at_next_states(self, columns: Floats) -> Floats:
         """Move each transition's row of `columns` to the place of its X′ among the states."""

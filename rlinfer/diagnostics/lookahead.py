@@ -1,0 +1,55 @@
+"""The checks that a horizon suits the table."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from rlinfer.design import Design, Horizon
+from rlinfer.design.horizons import Discounted
+from rlinfer.estimators.estimate import Estimate
+from rlinfer.estimators.long_run import Gain, UntilTheEnd
+from rlinfer.finding import Finding
+
+# A policy that is expected to last longer than this is taken never to end.
+_ENDLESS = 1e5
+# A future longer than so many trajectories, or than this share of all the rows, is mostly the
+# model's doing. One of a few dozen steps is not, however short the trajectories are.
+_TRAJECTORIES, _SHARE_OF_ROWS, _FEW_STEPS = 5, 0.05, 50
+_FEW_STAGES = 6
+
+
+def lookaheads(estimate: Estimate) -> Iterator[tuple[float, bool]]:
+    """Yield how far each fit with no discount looks ahead, and whether that is to an ending."""
+    for fit in estimate.fits:
+        functional = fit.estimate.summands[0].source
+        if isinstance(solution := functional.solution, Gain | UntilTheEnd):
+            yield solution.lookahead(functional, fit.sample), isinstance(solution, UntilTheEnd)
+
+
+def may_never_end(estimate: Estimate) -> bool:
+    return any(to_an_end and not 0 < steps < _ENDLESS for steps, to_an_end in lookaheads(estimate))
+
+
+def lookahead_findings(design: Design, name: str, estimate: Estimate) -> Iterator[Finding]:
+    sample = design.sample
+    most = min(_TRAJECTORIES * sample.census.longest, _SHARE_OF_ROWS * len(sample))
+    steps, to_an_end = max(lookaheads(estimate), default=(0.0, False))
+    if not steps <= max(most, _FEW_STEPS):
+        cause = "far end" if to_an_end else "slow to forget"
+        yield Finding(cause, name, steps, facts={"longest": sample.census.longest})
+
+
+def default_findings(design: Design, horizon: Horizon) -> Iterator[Finding]:
+    """Question the default discount where the trajectories are a few stages long."""
+    rows = design.sample.gather()
+    if type(horizon) is not Discounted or design.layout.next_state or not rows.continues.any():
+        return
+    longest = int(np.bincount(np.cumsum(~rows.follows)).max())
+    if longest <= _FEW_STAGES and len(design.sample) <= _FEW_STAGES * design.episodes:
+        yield Finding("few stages", None, horizon.gamma, failed=False)
+
+
+def direction_findings(design: Design) -> Iterator[Finding]:
+    """Question maximising a reward that is 1 only on the rows that end."""
+    if design.sample.census.is_of_events and design.layout.terminal is not None:
+        yield Finding("maximised event", facts={"reward": design.formula.reward.text}, failed=False)

@@ -1,0 +1,155 @@
+"""The sum of the first H rewards: with the same dynamics at every step, or by stage."""
+
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+
+from rlinfer.arrays import Floats
+from rlinfer.design import Basis, Cells, Sample, Transitions
+from rlinfer.errors import RLInferError
+from rlinfer.estimators.equation import BellmanErrors, Equation, Loadings, reads_cells_only
+from rlinfer.estimators.estimand import Estimand
+from rlinfer.estimators.sieve import Functional, Solution
+from rlinfer.estimators.undiscounted import SumOfProducts, Undiscounted
+from rlinfer.policies import Policy
+
+# Every step's coefficients are held at once.
+_MOST_COEFFICIENTS = 20_000_000
+_ROUNDING = 1e-14
+
+
+class Recursion(Undiscounted):
+    """βₖ = G⁻¹(b + Cₖ₊₁βₖ₊₁), backwards from the last step. Cₖ is that of the k-th rule."""
+
+    carry = 0.0
+
+    def __init__(self, equations: Sequence[Equation], reward: int = 0) -> None:
+        super().__init__(equations[0], reward)
+        if len(equations) * len(self.beta) > _MOST_COEFFICIENTS:
+            raise RLInferError(
+                f"{len(equations):,} steps of {len(self.beta):,} coefficients are past the limit "
+                f"of {_MOST_COEFFICIENTS:,} in all. Use a shorter `horizon`, or a coarser state."
+            )
+        self.equations, betas = equations, [self.beta]
+        for later in equations[:0:-1]:
+            betas.append(self.S.solve(self.b + later.C @ betas[-1]))
+        # Column k is βₖ. The one after the last is zero.
+        self.betas = np.column_stack([*betas[::-1], np.zeros(len(self.beta))])
+        self.beta, self.width = betas[-1], min(len(betas), 32)
+
+    def functional(self, u: Floats) -> Functional:
+        """With d₀ = G⁻ᵀu and dₖ = G⁻ᵀCₖᵀdₖ₋₁, the influence is Σₖ (Zᵀdₖ)·eₖ."""
+        d = total = self.S.solve_transposed(u)
+        mixed = {
+            key: np.zeros((len(d), len(mix), d.shape[1])) for key, (_, mix) in self._few.items()
+        }
+        for k, later in enumerate(self._later):
+            mixed[later] += d[:, None] * self._few[later][1][:, k, None]
+            if k + 1 < len(self.equations):
+                d = self.S.solve_transposed(later.C.T @ d)
+                total = total + d
+        terms = [(errors, mixed[key]) for key, (errors, _) in self._few.items()]
+        return SumOfProducts(self, u, u.T @ self.beta, total, terms)
+
+    @cached_property
+    def errors(self) -> BellmanErrors:
+        """Those of the first step."""
+        return BellmanErrors(
+            self._later[0], self, np.ones(1), self.betas[:, 1:2], self.betas[:, :1]
+        )
+
+    def feedback(self, chunk: Transitions) -> Floats:
+        return self.equation.leverage(chunk, 1 - 1 / len(self.equations))
+
+    def support(self, u: Loadings) -> Floats:
+        covered, whole = self._totals_of_one
+        return np.asarray(u.supported.T @ covered / np.maximum(u.full.T @ whole, 1e-300))
+
+    def running(self, sample: Sample, steps: int) -> list[Solution]:
+        """Return the solutions for the first 1, 2, … `steps` rewards."""
+        return [Recursion(self.equations[:h], self.reward) for h in range(1, steps + 1)]
+
+    @cached_property
+    def pooled(self) -> Solution:
+        return Recursion([equation.pooled for equation in self.equations], self.reward)
+
+    @staticmethod
+    def rules(estimand: Estimand) -> list[Policy]:
+        return [estimand.policy.at(stage) for stage in range(estimand.horizon.steps or 0)]
+
+    @staticmethod
+    def suited(basis: Basis | Cells, sample: Sample, estimand: Estimand) -> Basis | Cells:
+        """All the rules must have the same coefficients, and one may need them written out."""
+        if isinstance(basis, Basis) or reads_cells_only(estimand.policy, sample.space):
+            return basis
+        return Basis.from_cells(basis, len(sample.space.actions))
+
+    @classmethod
+    def of(cls, estimand: Estimand, equations: Mapping[Policy, Equation]) -> Self:
+        return cls([equations[rule] for rule in cls.rules(estimand)], estimand.reward)
+
+    @cached_property
+    def _later(self) -> list[Equation]:
+        """The equation of the rule that follows each step. Any will do after the last."""
+        return [*self.equations[1:], self.equations[-1]]
+
+    @cached_property
+    def _few(self) -> dict[Equation, tuple[BellmanErrors, Floats]]:
+        """For each rule, a few errors and the matrix that mixes them into every step's.
+
+        The βₖ soon move along a line, so their rank is small however many they are. The pass
+        over the rows then costs neither time nor memory in proportion to H.
+        """
+        steps = len(self._later)
+        found: dict[Equation, tuple[BellmanErrors, Floats]] = {}
+        columns = np.vstack([np.ones(steps), self.betas[:, 1:], self.betas[:, :-1]])
+        columns = np.nan_to_num(columns, posinf=0.0, neginf=0.0)
+        for later in dict.fromkeys(self._later):
+            own = np.array([equation is later for equation in self._later])
+            scale = np.maximum(np.abs(columns[:, own]).max(axis=1, keepdims=True), 1e-300)
+            _, sizes, right = np.linalg.svd(columns[:, own] / scale, full_matrices=False)
+            mix = np.zeros((np.count_nonzero(sizes > _ROUNDING * sizes[0]), steps))
+            mix[:, own] = right[: len(mix)]
+            few = columns @ mix.T
+            found[later] = BellmanErrors(later, self, few[0], *np.split(few[1:], 2)), mix
+        return found
+
+    @cached_property
+    def _totals_of_one(self) -> tuple[Floats, Floats]:
+        """The value of a reward of 1: while the policy stays where there are data, and always."""
+        moments = self.equation.moments
+        inverse, totals = moments.G.pseudo_inverse, np.zeros((2, len(self.beta)))
+        for later in self._later[::-1]:
+            ahead = np.column_stack([later.Pi_supported @ totals[0], later.Pi @ totals[1]])
+            totals = (inverse @ (moments.ones[:, None] + later.moments.A @ ahead)).T
+        return totals[0], totals[1]
+
+
+class ByStage(Undiscounted):
+    """The stage is in the state and each has its own functions, so G is block diagonal and C
+    links each stage to the next. Solving S is then the recursion with each stage's own moments."""
+
+    def running(self, sample: Sample, steps: int) -> list[Solution]:
+        def sums(chunk: Transitions) -> Floats:
+            counted = chunk.stage[:, None] <= np.arange(steps)
+            return self.equation.Z(chunk).T @ (self.Y(chunk)[:, None] * counted)
+
+        return [_EarlyStages(self, b, h + 1) for h, b in enumerate(sample.total(sums).T)]
+
+
+class _EarlyStages(Undiscounted):
+    """The rewards of the first few `stages` alone."""
+
+    def __init__(self, whole: Solution, b: Floats, stages: int) -> None:
+        self.equation, self.reward, self.S, self.stages = (
+            whole.equation,
+            whole.reward,
+            whole.S,
+            stages,
+        )
+        self.beta = self.S.solve(b)
+
+    def Y(self, chunk: Transitions) -> Floats:
+        return np.asarray(super().Y(chunk) * (chunk.stage < self.stages))

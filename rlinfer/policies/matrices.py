@@ -1,0 +1,87 @@
+"""A policy that is given as a matrix, with each row's probabilities of the actions."""
+
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from rlinfer.design.formula.rewriting import Input
+from rlinfer.design.table.frames import is_dask
+from rlinfer.errors import RLInferError, counted, listed
+from rlinfer.policies.base import Policy
+from rlinfer.policies.kinds import Called
+from rlinfer.policies.reading import Reader
+
+
+class Tabled(Called):
+    """Probabilities that are read from columns of the table."""
+
+
+@dataclass(frozen=True)
+class _Columns:
+    """Where a matrix was put in the table. Without `labels`, it has the actions in their order."""
+
+    columns: tuple[Hashable, ...]
+    labels: tuple[Any, ...] | None
+    __name__ = "matrix"
+
+    def bind(self, name: str, reader: Reader) -> Policy:
+        labels = self.labels or reader.actions.labels
+        if len(labels) != len(self.columns):
+            raise RLInferError(
+                f"The matrix `{name}` has {counted(len(self.columns), 'column')}. It needs one for "
+                f"each action, in this order: {listed(labels)}."
+            )
+        relabel = partial(pd.DataFrame.set_axis, labels=list(labels), axis=1)
+        return Tabled(name, reader.actions, relabel, tuple(map(Input, self.columns)))
+
+
+def with_matrices(table: Any, policies: Any) -> tuple[Any, Any]:
+    """Move any matrices among the policies into the table, so that they follow its rows."""
+    added: dict[str, Any] = {}
+
+    def placed(policy: Any) -> Any:
+        if not isinstance(policy, np.ndarray | pd.DataFrame) or policy.ndim != 2:
+            return policy
+        values = _aligned(policy, table)
+        names = [f"probability № {len(added) + at + 1}" for at in range(values.shape[1])]
+        added.update(zip(names, values.T, strict=True))
+        is_labelled = isinstance(policy, pd.DataFrame) and type(policy.columns) is not pd.RangeIndex
+        return _Columns(tuple(names), tuple(pd.DataFrame(policy)) if is_labelled else None)
+
+    if isinstance(policies, Mapping):
+        policies = {name: placed(policy) for name, policy in policies.items()}
+    else:
+        policies = (
+            list(map(placed, policies)) if isinstance(policies, list | tuple) else placed(policies)
+        )
+    return table.assign(**added) if added else table, policies
+
+
+def _aligned(matrix: Any, table: Any) -> Any:
+    if is_dask(table):
+        raise RLInferError(
+            "A matrix cannot follow the rows of a Dask table. Give the policy as a function of "
+            "the states, or call .compute() on the table."
+        )
+    if len(matrix) != len(table):
+        raise RLInferError(
+            f"A matrix of probabilities has {counted(len(matrix), 'row')}, and the table has "
+            f"{len(table):,}. It needs one for each row of the table."
+        )
+    if isinstance(matrix, pd.DataFrame) and not matrix.index.equals(table.index):
+        is_numbered = matrix.index.equals(pd.RangeIndex(len(table)))
+        is_permuted = matrix.index.is_unique and set(matrix.index) == set(table.index)
+        if is_numbered == is_permuted:
+            raise RLInferError(
+                "A DataFrame of probabilities has another index than the table, so it is not clear "
+                "which row is whose. Give it the table's index, or pass its .to_numpy()."
+            )
+        matrix = matrix.loc[table.index] if is_permuted else matrix
+    try:
+        return np.asarray(matrix, dtype=float)
+    except (TypeError, ValueError) as error:
+        raise RLInferError(f"A matrix of probabilities must hold numbers ({error}).") from error

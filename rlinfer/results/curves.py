@@ -1,0 +1,91 @@
+"""The running total of the rewards over a finite horizon."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+
+from rlinfer.errors import RLInferError
+from rlinfer.estimators.estimate import Estimate, Summand
+from rlinfer.reports.plots.canvas import Grid, caption
+from rlinfer.reports.plots.curves import curve_plot
+from rlinfer.results.record import Record
+from rlinfer.results.value_functions import INTERVAL, ValueFunctions
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+# Each point has its own recursion, so the work grows with the square of this.
+MOST_STEPS = 1_000
+
+
+def running_total(
+    functions: ValueFunctions,
+    record: Record,
+    name: str,
+    versus: str | None,
+    alpha: float,
+    joint: bool,
+) -> pd.DataFrame:
+    steps = _steps(functions)
+
+    def of_summand(summand: Summand) -> list[Summand]:
+        rows, source = summand.rows, summand.source
+        sample = functions.sample if rows is None else functions.sample.where(rows)
+        each = source.solution.running(sample, steps)
+        return [replace(summand, source=solution.functional(source.u)) for solution in each]
+
+    def of_ordering(summands: Sequence[Summand]) -> list[Estimate]:
+        return list(map(Estimate.of_summands, zip(*map(of_summand, summands), strict=True)))
+
+    orderings = list(map(of_ordering, functions.contrast(name, versus)))
+    inference = functions.jointly(list(map(str, range(steps))), orderings)
+    table = inference.table(np.eye(steps), alpha, joint)[INTERVAL]
+    if np.isnan(record.inference.test(record.inference.weights(name, versus)).estimate):
+        table.loc[:] = np.nan
+    return table.set_axis(pd.RangeIndex(1, steps + 1, name="step"))
+
+
+def plot_running_totals(
+    functions: ValueFunctions,
+    record: Record,
+    names: Sequence[str],
+    versus: str | None,
+    alpha: float,
+    joint: bool,
+    ax: "Axes | None",
+) -> "Axes":
+    steps = _steps(functions)
+    names = names or [name for name in functions.predictable if name != versus]
+    if not names:
+        raise RLInferError('No policy here has a curve. Fit one with method="sieve".')
+    tables = {name: running_total(functions, record, name, versus, alpha, joint) for name in names}
+    is_staged = bool(functions.sample.space.stages)
+    grid = Grid("stage" if is_staged else "decision", pd.Series(range(1, steps + 1)), steps < 3)
+    ax = curve_plot(grid, tables, reference=None if versus is None else 0, ax=ax)
+    if not grid.discrete:
+        ax.xaxis.get_major_locator().set_params(integer=True)  # type: ignore[call-arg]
+    is_risk = functions.sample.census.is_of_events and record.gamma == 1
+    what = f"{'risk' if is_risk else 'running total'} of {record.reward}"
+    bands = f"({100 * (1 - alpha):g}% {'joint' if joint else 'pointwise'} bands)"
+    ax.set_ylabel(
+        caption(what + f", less that of {versus}" * (versus is not None), bands, width=45)
+    )
+    if len(names) == 1:
+        ax.set_title(caption(names[0]), loc="left", size="medium")
+    return ax
+
+
+def _steps(functions: ValueFunctions) -> int:
+    if (steps := functions.horizon.steps) is None:
+        raise RLInferError(
+            "A curve is the running total over a finite horizon. Fit with `horizon`."
+        )
+    if steps > MOST_STEPS:
+        raise RLInferError(
+            f"A curve has at most {MOST_STEPS:,} steps, and the horizon has {steps:,}. Fit with a "
+            "shorter `horizon`."
+        )
+    return steps

@@ -1,0 +1,38 @@
+"""Intervals that hold together."""
+
+import numpy as np
+from scipy import special
+
+from rlinfer.arguments import number_in
+from rlinfer.arrays import Floats
+from rlinfer.errors import RLInferError, shown
+
+_DRAWS, _BATCH, _SEED = 40_000, 4_000, 0
+
+
+def is_joint(joint: object) -> bool:
+    if joint not in (True, False):
+        raise RLInferError(f"`joint` must be True or False, not {shown(joint)}.")
+    return bool(joint)
+
+
+def joint_alpha(covariance: Floats, alpha: float, orderings: int = 1) -> float:
+    """Return the α at which to take each interval, so that all hold with the chance 1 − `alpha`.
+
+    It comes from the largest |z| in seeded draws with this covariance. Each interval then takes
+    its own t quantile at that level. Several orderings pay twice the level, as `infer` does.
+    """
+    price = min(orderings, 2)
+    level, kept = number_in("alpha", alpha, 0, 1) / price, np.diag(covariance) > 0
+    if kept.sum() < 2:
+        return alpha
+    scale = np.sqrt(np.diag(covariance)[kept])
+    variances, directions = np.linalg.eigh(covariance[kept][:, kept] / scale / scale[:, None])
+    root = (directions * np.sqrt(variances.clip(min=0))).T[variances > 1e-9]
+    rng = np.random.default_rng(_SEED)
+    draws = (rng.standard_normal((_BATCH, len(root))) @ root for _ in range(_DRAWS // _BATCH))
+    largest = np.concatenate([np.abs(z).max(axis=1) for z in draws])
+    # Šidák's level is that of independent estimates, and no covariance needs a lower one.
+    sidak = -np.expm1(np.log1p(-level) / len(scale))
+    drawn = 2 * special.ndtr(-np.quantile(largest, 1 - level)) if level * _DRAWS >= 40 else sidak
+    return float(price * np.clip(drawn, sidak, level))

@@ -1,0 +1,78 @@
+"""What the results say of the learned policies."""
+
+from collections.abc import Hashable, Mapping
+from typing import TYPE_CHECKING, Any
+
+import pandas as pd
+
+from rlinfer.learners import LearnedPolicy
+from rlinfer.results import plots, state_plots
+from rlinfer.results.base import Fitted, NotThereError
+from rlinfer.results.inference import Comparison
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+
+class OfLearnedPolicies(Fitted):
+    @property
+    def blocks(self) -> pd.DataFrame:
+        """One row for each block on which a learned policy was evaluated."""
+        if self._record.blocks is None:
+            raise NotThereError('There are no blocks, since "optimal" was not among the policies.')
+        return self._record.blocks.copy()
+
+    @property
+    def learned_policy(self) -> LearnedPolicy:
+        """The rule that the (first) learner finds on all the data."""
+        for policy in self._live("The learned policy").learned.values():
+            return policy
+        raise NotThereError('No policy was learned, since "optimal" was not among the policies.')
+
+    def compare_by_block(
+        self,
+        a: str = "optimal",
+        b: str = "behavior",
+        *,
+        floor: float = 1e-8,
+        alpha: float = 0.05,
+        alternative: str = "two-sided",
+        margin: float = 0,
+    ) -> Comparison:
+        """Compare a learned policy with a fixed one block by block, as the paper does.
+
+        Both are evaluated on each block, which is weighted by Nₖ/max(σₖ, δ). The floor δ keeps
+        the interval valid if `b` is already optimal and the difference has no variance. It is
+        sd(Y)·N^(−1/7)/(1 − γ), or `floor` if that is larger.
+        `compare` is usually shorter: it values `b` on all the data.
+        """
+        functions = self._live("A comparison by block")
+        names = self._name(a), self._name(b)
+        return functions.compare_by_block(*names, floor, alpha, alternative, margin)
+
+    def plot_policy(
+        self,
+        x: Hashable | None = None,
+        y: Hashable | None = None,
+        *,
+        policy: str | None = None,
+        at: Mapping[Hashable, Any] | None = None,
+        stage: int = 1,
+        ax: "Axes | None" = None,
+    ) -> "Axes":
+        """Map the action of the learned policy, or a named one, over one or two columns.
+
+        By default these are the first two, continuous ones first. `at` is as in `plot_value`.
+        Under a finite horizon, it is the rule of one `stage`.
+        """
+        functions = self._live("A map of a policy")
+        return state_plots.plot_policy(functions, x, y, self._optional(policy), at, stage, ax)
+
+    def plot_blocks(
+        self, policy: str | None = None, *, alpha: float = 0.05, ax: "Axes | None" = None
+    ) -> "Axes":
+        """Draw a learned policy's value on each of its `blocks`, and their combination.
+
+        A block's interval takes the starting states as fixed; the combined one is the summary's.
+        """
+        return plots.plot_blocks(self._record, self.blocks, self._optional(policy), alpha, ax)

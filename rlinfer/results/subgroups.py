@@ -1,0 +1,248 @@
+"""For whom one policy is better than another: by groups, and by moderators."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from rlinfer.diagnostics.health import FULL_SUPPORT, LEAST_DF, LEAST_SUPPORT
+from rlinfer.diagnostics.notes import Note, notes_of, warn_of
+from rlinfer.errors import listed
+from rlinfer.finding import Finding
+from rlinfer.reports import Cell, Summary, Table, count, fixed, forest_plot, p_value
+from rlinfer.results.inference import Comparison, Inference
+from rlinfer.results.projections import Projection
+from rlinfer.results.record import Record
+from rlinfer.results.tabulation import interval_columns, rounded
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+_SHOWN = ("Formula", "Estimand", "Discount", "Horizon", "Subjects", "Absorbed", "Covariance")
+
+
+@dataclass(frozen=True)
+class JointTest:
+    """An F test that several contrasts are all zero."""
+
+    statistic: float
+    p_value: float
+    df_num: int
+    df_denom: float
+
+    @classmethod
+    def of(cls, inference: Inference, contrasts: Any) -> "JointTest":
+        from rlinfer.results.hypotheses import wald_test
+
+        if not len(contrasts):
+            return cls(np.nan, np.nan, 0, np.nan)
+        found = wald_test(inference, contrasts, np.zeros(len(contrasts)), use_f=True)
+        return cls(float(found.statistic), float(found.pvalue), found.df_num, found.df_denom)
+
+    def __getitem__(self, key: str) -> float:
+        value: float = vars(self)[key]
+        return value
+
+    def _table(self, hypothesis: str) -> Table:
+        degrees = f"{self.df_num}, {min(self.df_denom, 1e6):,.0f}" if self.df_num else "0"
+        row: list[Cell] = [hypothesis, fixed(self.statistic, 2), degrees, p_value(self.p_value)]
+        return Table("Joint test", ["hypothesis", "F", "df", "P>F"], [row])
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class _Projected:
+    """`_what` says what was projected."""
+
+    _inference: Inference
+    _record: Record
+    _what: str
+    _notes: Sequence[Note]
+
+    def summary(self) -> Summary:
+        raise NotImplementedError
+
+    def __repr__(self) -> str:
+        return self.summary().as_text()
+
+    def _repr_html_(self) -> str:
+        return self.summary().as_html()
+
+    def _summary(self, title: str, tables: Sequence[Table], *remarks: str) -> Summary:
+        facts = [("Compared", self._what), *(f for f in self._record.facts if f[0] in _SHOWN)]
+        doubts = [note.text for note in (*self._notes, *self._record.notes) if note.failed]
+        return Summary(title, facts, tables, [*doubts, *filter(None, remarks)])
+
+    def _no_test(self, test: JointTest) -> str:
+        reason = "the difference is the same in all these states, as it is in the long run."
+        return f"There is no joint test, since {reason}" * (
+            len(self._inference.names) > 1 > test.df_num
+        )
+
+    def _plot(self, table: pd.DataFrame, alpha: float, joint: bool, ax: "Axes | None") -> "Axes":
+        terms = f"({self._record.horizon}, {100 * (1 - alpha):g}% {'joint ' * joint}intervals)"
+        return forest_plot(table, reference=0.0, xlabel=f"{self._what} {terms}", ax=ax)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Subgroups(_Projected):
+    """A difference between two policies within groups of states, from `ValueResults.compare_by`.
+
+    Attributes
+    ----------
+    table : DataFrame
+        A row for each group, with the six columns of `ValueResults.compare`.
+    heterogeneity : JointTest
+        The `statistic` and `p_value` of the test that the difference is the same in every group.
+    sizes : Series
+        The number of the reference's states in each group.
+    """
+
+    table: pd.DataFrame
+    heterogeneity: JointTest
+    sizes: pd.Series
+    _alpha: float
+    _joint: bool
+
+    @classmethod
+    def _of(
+        cls,
+        found: Projection,
+        groups: pd.Index,
+        record: Record,
+        what: str,
+        alpha: float,
+        joint: bool,
+    ) -> "Subgroups":
+        inference = found.inference.without(found.support < LEAST_SUPPORT)
+        each = np.eye(len(groups))
+        known = each[(inference.columns >= 0).all(axis=0)]
+        warn_of(notes := notes_of(_doubts(inference, found.support, groups)))
+        table = inference.table(each, alpha, joint).set_axis(groups)
+        test, sizes = JointTest.of(inference, known[1:] - known[:1]), found.sums.round().astype(int)
+        return cls(
+            inference, record, what, notes, table, test, pd.Series(sizes, groups), alpha, joint
+        )
+
+    def summary(self) -> Summary:
+        """Return the report: the difference in each group, and the test that they are alike."""
+        columns, rows = _rows(self.table, self._alpha)
+        sized = [[*row, count(size)] for row, size in zip(rows, self.sizes, strict=True)]
+        tables = [
+            Table("Groups", [str(self.table.index.name), *columns, "states"], sized),
+            self.heterogeneity._table("the same in every group"),
+        ]
+        return self._summary(
+            "Differences by group",
+            tables,
+            "The intervals hold together. The p-values are each for one group." * self._joint,
+            "A group holds the states that one starts from. The policy is then followed "
+            "wherever it leads.",
+            self._no_test(self.heterogeneity),
+        )
+
+    def plot(self, *, ax: "Axes | None" = None) -> "Axes":
+        """Draw a forest plot of the groups' differences."""
+        return self._plot(self.table, self._alpha, self._joint, ax)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Moderation(_Projected):
+    """The best linear summary of a difference between policies, from `ValueResults.moderation`."""
+
+    @property
+    def params(self) -> pd.Series:
+        """The coefficients, with the `Intercept` first."""
+        return self._table()["estimate"].rename(None)
+
+    @property
+    def bse(self) -> pd.Series:
+        """Their standard errors."""
+        return self._table()["std_error"].rename(None)
+
+    @property
+    def tvalues(self) -> pd.Series:
+        """The statistics for the hypotheses that each coefficient is zero."""
+        return self._table()["statistic"].rename(None)
+
+    @property
+    def pvalues(self) -> pd.Series:
+        """The two-sided p-values for those hypotheses."""
+        return self._table()["p_value"].rename(None)
+
+    def conf_int(self, alpha: float = 0.05, *, joint: bool = False) -> pd.DataFrame:
+        """Return the ends of each 1 − `alpha` interval, in columns 0 and 1."""
+        return self._table(alpha, joint)[["conf_low", "conf_high"]].set_axis([0, 1], axis=1)
+
+    def cov_params(self) -> pd.DataFrame:
+        """Return the coefficients' covariance matrix."""
+        names = list(self._inference.names)
+        return pd.DataFrame(self._inference.matrix, names, names)
+
+    def tidy(self, alpha: float = 0.05) -> pd.DataFrame:
+        """Return one row for each coefficient: `term`, and the six columns of `compare`."""
+        return self._table(alpha).reset_index()
+
+    def wald_test(self, r_matrix: Any = None, *, use_f: bool = True, scalar: bool = True) -> Any:
+        """Test linear hypotheses jointly, such as ``"day = 0"``; by default, all the slopes.
+
+        They are written as in `ValueResults.t_test`, and the result is statsmodels' own.
+        """
+        from rlinfer.results.hypotheses import read_hypotheses, wald_test
+
+        hypotheses = self._slopes if r_matrix is None else r_matrix
+        return wald_test(self._inference, *read_hypotheses(hypotheses, self._inference), use_f)
+
+    def summary(self, alpha: float = 0.05) -> Summary:
+        """Return the report: the coefficients, and the test that no term moderates."""
+        columns, rows = _rows(self._table(alpha), alpha)
+        test = JointTest.of(self._inference, self._slopes)
+        tables = [Table("Coefficients", ["term", *columns], rows)]
+        return self._summary(
+            "Moderation",
+            tables + [test._table("no term moderates")] * (len(rows) > 1),
+            "The coefficients are those of the least-squares fit to the difference over the "
+            "starting states, whether or not the difference is linear in the terms.",
+            self._no_test(test),
+        )
+
+    def plot(self, *, alpha: float = 0.05, joint: bool = False, ax: "Axes | None" = None) -> "Axes":
+        """Draw a forest plot of the coefficients."""
+        return self._plot(self._table(alpha, joint), alpha, joint, ax)
+
+    @classmethod
+    def _of(cls, found: Projection, record: Record, what: str) -> "Moderation":
+        """The constant's support is that of the whole reference."""
+        names = pd.Index(found.inference.names)
+        support = np.full(len(names), found.support[0])
+        inference = found.inference.without(support < LEAST_SUPPORT)
+        warn_of(notes := notes_of(_doubts(inference, support, names)))
+        return cls(inference, record, what, notes)
+
+    @property
+    def _slopes(self) -> Any:
+        return np.eye(len(self._inference.names))[1:]
+
+    def _table(self, alpha: float = 0.05, joint: bool = False) -> pd.DataFrame:
+        names = pd.Index(self._inference.names, name="term")
+        return self._inference.table(np.eye(len(names)), alpha, joint).set_axis(names)
+
+
+def _rows(table: pd.DataFrame, alpha: float) -> tuple[list[str], list[list[Cell]]]:
+    found = [Comparison(*row) for row in table.to_numpy()]
+    rows: list[list[Cell]] = [
+        [str(name), *numbers, fixed(row.statistic, 2), p_value(row.p_value)]
+        for name, row, numbers in zip(table.index, found, rounded(found), strict=True)
+    ]
+    return [*interval_columns(alpha), "t", "P>|t|"], rows
+
+
+def _doubts(inference: Inference, support: Any, names: pd.Index) -> Iterator[Finding]:
+    df = np.array(list(map(inference.degrees_of_freedom, np.eye(len(names)))))
+    for cause, at in (
+        ("unsupported groups", support < FULL_SUPPORT),
+        ("thin groups", df < LEAST_DF / 2),
+    ):
+        if at.any():
+            yield Finding(cause, facts={"groups": listed(names[at]), "least": LEAST_SUPPORT})
