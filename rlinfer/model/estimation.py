@@ -30,7 +30,7 @@ from rlinfer.estimators.save import MOST_BLOCKS, BlockEvaluator, Learned, Revalu
 from rlinfer.estimators.variance import Joint
 from rlinfer.finding import Finding
 from rlinfer.model.facts import Scope, blocks_table, diagnostics_table, header
-from rlinfer.model.learning import Learning
+from rlinfer.model.learning import Learning, record_fields
 from rlinfer.model.options import Options
 from rlinfer.model.remedies import Remedies, choose_remedies
 from rlinfer.model.request import Request
@@ -124,6 +124,7 @@ class _Analysis:
             notes=notes_of(findings),
             diagnostics=diagnostics_table(list(estimates), healths, evidence),
             blocks=blocks_table(learned),
+            **record_fields(learned),
         )
         functions = ValueFunctions.of(
             design, self.reader.names, basis, self.evaluate, self.estimands, estimates

@@ -9,7 +9,7 @@ from rlinfer.diagnostics.health import flaw_of
 from rlinfer.estimators.estimate import Estimator
 from rlinfer.estimators.optimal import Optimal
 from rlinfer.estimators.reference import Reference
-from rlinfer.estimators.save import SAVE, BlockEvaluator
+from rlinfer.estimators.save import SAVE, BlockEvaluator, Learned
 from rlinfer.learners import Trainer
 from rlinfer.learners.training import as_learner
 from rlinfer.model.options import Options
@@ -40,4 +40,9 @@ class Learning:
 
 def costs_of(learned: Mapping[str, Optimal]) -> dict[str, Hashable]:
     """Return the further outcomes that the learners need, by the names to show them under."""
+    return {}
+
+
+def record_fields(learned: Mapping[str, Learned]) -> dict[str, Any]:
+    """Return what the record keeps of the learned policies, beside their blocks."""
     return {}
