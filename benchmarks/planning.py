@@ -34,10 +34,17 @@ def horizons(study):
     yield from _measure(study, ward(censoring=True), WARD_POLICY, 1, 20, [20], 10)
 
 
+def learned(study):
+    """The gain of a learned policy at gamma = 0.5, which has no fixed true effect."""
+    yield from _measure(study, coaching(), "optimal", "behavior", 20, [20])
+
+
 def _measure(study, env, policy, versus, decisions, lengths, horizon=None):
     policies = {"a": policy, "b": versus}
-    truth = {name: env.value(each, value_horizon=horizon) for name, each in policies.items()}
-    effects = {"estimated": None, "true": truth["a"] - truth["b"]}
+    effects = {"estimated": None}
+    if policy != "optimal":
+        a, b = (env.value(each, value_horizon=horizon) for each in policies.values())
+        effects["true"] = a - b
     plans = {(length, effect): [] for length in lengths for effect in effects}
     for seed in range(study.replications or PILOTS):
         pilot = _fitted(env.simulate(SUBJECTS, decisions, seed=seed), env, policies, horizon)
@@ -45,8 +52,9 @@ def _measure(study, env, policy, versus, decisions, lengths, horizon=None):
             other = None if length == decisions else length
             found.append(_planned(pilot, effect=effects[effect], horizon=other))
     for length in lengths:
-        sizes = np.ceil(GRID * np.median([n for n, *_ in plans[length, "true"] if n])).astype(int)
-        power_at, needed = _true_power(study, env, policies, truth, sizes, length, horizon)
+        planned = [n for n, *_ in plans[length, list(effects)[-1]] if n]
+        sizes = np.ceil(GRID * np.median(planned)).astype(int)
+        power_at, needed = _true_power(study, env, policies, sizes, length, horizon)
         for effect in effects:
             n, low, high, assurance = np.array(plans[length, effect]).T
             delivered = np.where(n > 0, power_at(n), 0.0)
@@ -78,7 +86,7 @@ def _planned(pilot, **options):
     return plan.n, *plan.range, plan.assurance
 
 
-def _true_power(study, env, policies, truth, sizes, length, horizon):
+def _true_power(study, env, policies, sizes, length, horizon):
     """Return the power as a function of n, and the n at which it is POWER."""
     table = study(
         env,
@@ -86,7 +94,7 @@ def _true_power(study, env, policies, truth, sizes, length, horizon):
         STUDIES,
         ["power"],
         versus={"b": policies["b"]},
-        truth=truth,
+        truth=dict.fromkeys(policies, 0.0),  # The power does not depend on it.
         n=sizes.tolist(),
         horizon=length,
         value_horizon=horizon,
@@ -103,4 +111,4 @@ def _true_power(study, env, policies, truth, sizes, length, horizon):
 
 
 if __name__ == "__main__":
-    main(__doc__, [traits, horizons])
+    main(__doc__, [traits, horizons, learned])
