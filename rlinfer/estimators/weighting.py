@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from rlinfer.design import Sample, Transitions
+from rlinfer.design import Discounted, Sample, Transitions
 from rlinfer.design.table.partitions import DaskPartitions
 from rlinfer.errors import RLInferError
 from rlinfer.estimators.estimand import Estimand
@@ -23,6 +23,12 @@ class Weighting(Method):
             raise RLInferError(
                 f"{type(self).__name__} needs the table in memory. Call .compute() on it, or use "
                 'method="sieve".'
+            )
+        horizon = estimands[0].horizon
+        if not isinstance(horizon, Discounted) or horizon.per is not None:
+            raise RLInferError(
+                f"{type(self).__name__} does not estimate this value ({horizon.description}). "
+                'Use method="sieve".'
             )
         return self._estimate(self._call, sample, sample.gather(len(sample)), estimands)
 
