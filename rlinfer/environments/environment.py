@@ -160,7 +160,7 @@ class Environment:
     def value(
         self,
         policy: Any = "behavior",
-        gamma: Any = None,
+        gamma: float | None = None,
         reference: Any = None,
         *,
         episodes: int = 200_000,

@@ -39,14 +39,8 @@ class Split:
     df: float
 
     @classmethod
-    def of(cls, functions: ValueFunctions | None, names: list[str]) -> "Split | None":
-        """Make the passes over the transitions, if they are at hand and the sieve was used."""
-        if functions is None:
-            return None
-        kept = (functions.summands[name] for name in names)
-        estimates = [Estimate(0.0, tuple(each[0])) for each in kept if not isinstance(each, str)]
-        if len(estimates) < len(names):
-            return None
+    def of(cls, functions: ValueFunctions, names: list[str]) -> "Split":
+        estimates = [Estimate(0.0, tuple(functions.first_ordering[name])) for name in names]
         references = [functions.estimands[name].reference for name in names]
         sandwich, contrast = functions.evaluate.sandwich, _DIFFERENCE[: len(names)]
         independent, clustered = (
@@ -104,7 +98,8 @@ class Pilot:
                 "A pilot of one subject does not show how subjects differ. Fit several, or plan "
                 "from an Environment."
             )
-        self._split = split = Split.of(results._functions, self.names)
+        functions = results._functions
+        self._split = split = None if functions is None else Split.of(functions, self.names)
         # Subjects may differ in a contrast, though not in the levels that the fit tests.
         self.needs_clustering = False
         if split and split.shows_differences and self.record.cov_type != "cluster":
@@ -159,7 +154,7 @@ class Pilot:
             why = "it has too few decisions for each subject to tell rows from subjects"
         elif functions.sample.census.has_terminal:
             why = "they end by themselves, so more follow-up adds an unknown number of rows"
-        elif self._split is None:
+        elif self._split is None or any(isinstance(functions.summands[n], str) for n in self.names):
             why = "only the sieve's variance can be split into that of rows and that of subjects"
         else:
             return self._split

@@ -67,6 +67,16 @@ def test_longer_trajectories_do_not_remove_how_subjects_differ(options, horizon)
     assert ('cov_type="cluster"' in str(found.summary().notes)) == (results.cov_type != "cluster")
 
 
+@pytest.mark.parametrize("horizon", [3, "average"])
+def test_a_plan_under_another_horizon_gives_the_length_of_the_larger_study(scenario_b, horizon):
+    table, options = scenario_b.simulate(150, 40, seed=0), {"policy": ARMS, "horizon": horizon}
+    formula = "reward ~ te(x1, x2, df=2) | action | id | t"
+    large = quiet_fit(table, formula, **options).compare("a", "b")
+    small = quiet_fit(table.query("id <= 100 and t <= 20"), formula, **options)
+    found = plan(small, length=large.conf_high - large.conf_low, horizon=40)
+    assert found.n == pytest.approx(150, rel=0.3)
+
+
 def test_the_length_is_found_for_given_subjects_or_said_to_be_out_of_reach():
     results = fitted(trial(2_000, 20, spread=0.5), cov_type="cluster")
     # (0.25 + 4/T)/1,000 = (0.1/3.92)² at T = 10.
@@ -148,6 +158,7 @@ def test_bad_plans_are_refused(pilot, options, message):
     ("options", "message"),
     [
         ({"terminal": "t == 9"}, "end by themselves"),
+        ({"stationary": False, "gamma": 1, "horizon": 2}, "its own coefficients"),
         ({"method": "ipw"}, "only the sieve"),
         ({"absorb": "id"}, "needs 5 transitions"),
     ],

@@ -1,3 +1,5 @@
+import re
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -50,6 +52,46 @@ def test_failures_are_counted_and_shown():
     assert "the first reward is positive" in str(study.summary())
     with pytest.raises(rl.RLInferError, match=r"Every replication failed.*no column"):
         rl.coverage_study(COIN, 1, formula="y ~ x | action | id", replications=2, truth=0)
+
+
+def steady(**options):
+    """A decision earns 1 + A, with little noise, and takes two units of time."""
+
+    def step(rng, state, action):
+        return {"day": state["day"] + 2}, 1 + action + 0.01 * rng.normal(size=len(action))
+
+    return rl.environments.Environment(lambda rng, n: {"day": np.zeros(n)}, step, **options)
+
+
+@pytest.mark.parametrize(
+    ("options", "truths", "header"),
+    [
+        ({"value_horizon": 4}, [8, 8], "4 decisions"),
+        ({"value_horizon": "average"}, [2, 2], "long-run average"),
+        ({"stationary": False}, [4, 6], r"truth \S+ at T = 2, \S+ at T = 3"),
+        ({"gamma": 0.25, "discount_per": 4}, [4, 4], "for each 4"),
+    ],
+)
+def test_the_fits_and_the_truth_answer_the_same_question(options, truths, header):
+    design = {"n": 60, "horizon": [2, 3], "replications": 2, "checks": False}
+    study = rl.coverage_study(steady(clock="day"), 1, **design, **options)
+    assert study.table.truth.tolist() == pytest.approx(truths, abs=1e-3)
+    assert study.replications.estimate.to_numpy() == pytest.approx(np.repeat(truths, 2), abs=0.03)
+    assert re.search(header, str(study))
+
+
+def test_a_study_of_the_worst_policy(scenario_b):
+    options = {"n": 60, "replications": 2, "checks": False, "minimize": True, "value_horizon": 2}
+    row = rl.coverage_study(scenario_b, "optimal", **options).table.iloc[0]
+    assert row.truth < -2
+    assert abs(row.bias) < 0.5
+
+
+def test_stages_fix_the_length_of_a_trajectory():
+    with pytest.raises(rl.RLInferError, match="plan for `n`"):
+        rl.plan_sample_size(COIN, 1, length=1, n=20, stationary=False)
+    with pytest.raises(rl.RLInferError, match="its own truth"):
+        rl.coverage_study(COIN, 1, horizon=[2, 3], stationary=False, truth=1.0)
 
 
 def test_the_planner_finds_the_textbook_sample_size():
