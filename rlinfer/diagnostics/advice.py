@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from rlinfer.design import Cells, Design, Horizon
+from rlinfer.design import Cells, Design, Horizon, Input
 from rlinfer.design.formula.expression import Expression
 from rlinfer.design.formula.names import quoted
 from rlinfer.design.horizons import Discounted
@@ -129,34 +129,33 @@ class Adviser:
         yield f"add {' + '.join(dict.fromkeys(map(self._unused_lag, earlier)))} to the state"
 
     def _subjects(self, finding: Finding) -> Iterator[str]:
-        formula = self.design.formula
         if finding.facts.get("obstacle") == LEFT_OUT:
-            yield f"add {str(formula.id)!r} to `absorb`, or leave `absorb` out"
+            yield f"add {str(self.design.formula.id)!r} to `absorb`, or leave `absorb` out"
             return
         yield from self._codes()
         if finding.facts.get("obstacle") == NOT_THE_SIEVE:
             yield "leave `method` out, so that the sieve can absorb them"
-        own = [
-            item.expression
-            for item in self._variables
-            if item.levels is None and item.expression.is_column
-        ]
-        own = [
-            item
-            for item in own
-            if item.inputs[0].is_column and item.inputs[0].column != formula.time
-        ]
-        terms = [
-            f"past_mean({formula.reward.written})",
-            *(f"baseline({x.written})" for x in own[:2]),
-        ]
         steps = ["leave `absorb` out"] * (finding.cause == "short trajectories")
-        if terms := [term for term in terms if term not in self._written]:
+        if terms := [term for term in self._history() if term not in self._written]:
             steps.append(f"add {' + '.join(terms)} to the state")
         if not finding.facts.get("clustered", True) and self.design.sample.census.subjects > 1:
             steps.append("leave `cov_type` out")
         if steps:
             yield ", and ".join(steps)
+
+    def _history(self) -> Iterator[str]:
+        """Yield the terms of a subject's past that are likeliest to hold what lasts."""
+        formula, space = self.design.formula, self.design.space
+        if space.stages:
+            # With few stages, what an earlier treatment does later looks like a trait.
+            yield f"lag({formula.action.written})"
+        rows = self.design.sample.gather()
+        if not space.stages or rows.reward[rows.stage < space.stages - 1].any():
+            yield f"past_mean({formula.reward.written})"
+        own = (item.expression for item in self._variables if item.levels is None)
+        columns = [x for x in own if x.is_column and x.inputs[0].is_column]
+        unknown = {Input(formula.time), *(space.absent[0] if space.stages else ())}
+        yield from [f"baseline({x.written})" for x in columns if x.inputs[0] not in unknown][:2]
 
     def _time(self, finding: Finding) -> Iterator[str]:
         time = self.design.formula.time

@@ -17,7 +17,6 @@ from rlinfer.policies import Policy
 
 # Every step's coefficients are held at once.
 _MOST_COEFFICIENTS = 20_000_000
-_ROUNDING = 1e-14
 
 
 class Recursion(Undiscounted):
@@ -110,7 +109,8 @@ class Recursion(Undiscounted):
             own = np.array([equation is later for equation in self._later])
             scale = np.maximum(np.abs(columns[:, own]).max(axis=1, keepdims=True), 1e-300)
             _, sizes, right = np.linalg.svd(columns[:, own] / scale, full_matrices=False)
-            mix = np.zeros((np.count_nonzero(sizes > _ROUNDING * sizes[0]), steps))
+            rounding = np.finfo(float).eps * max(columns.shape) * sizes[0]
+            mix = np.zeros((np.count_nonzero(sizes > rounding), steps))
             mix[:, own] = right[: len(mix)]
             few = columns @ mix.T
             found[later] = BellmanErrors(later, self, few[0], *np.split(few[1:], 2)), mix

@@ -22,14 +22,20 @@ class Tabled(Called):
 
 @dataclass(frozen=True)
 class _Columns:
-    """Where a matrix was put in the table. Without `labels`, it has the actions in their order."""
+    """Where a matrix was put in the table.
+
+    `labels` are a DataFrame's. An array has none, and holds the actions in their order, as does a
+    DataFrame whose columns are only numbered.
+    """
 
     columns: tuple[Hashable, ...]
-    labels: tuple[Any, ...] | None
+    labels: tuple[Any, ...]
     __name__ = "matrix"
 
     def bind(self, name: str, reader: Reader) -> Policy:
-        labels = self.labels or reader.actions.labels
+        known = all(reader.actions.find(label) is not None for label in self.labels)
+        is_numbered = self.labels == tuple(range(len(self.columns))) and not known
+        labels = reader.actions.labels if is_numbered or not self.labels else self.labels
         if len(labels) != len(self.columns):
             raise RLInferError(
                 f"The matrix `{name}` has {counted(len(self.columns), 'column')}. It needs one for "
@@ -49,8 +55,7 @@ def with_matrices(table: Any, policies: Any) -> tuple[Any, Any]:
         values = _aligned(policy, table)
         names = [f"probability № {len(added) + at + 1}" for at in range(values.shape[1])]
         added.update(zip(names, values.T, strict=True))
-        is_labelled = isinstance(policy, pd.DataFrame) and type(policy.columns) is not pd.RangeIndex
-        return _Columns(tuple(names), tuple(pd.DataFrame(policy)) if is_labelled else None)
+        return _Columns(tuple(names), tuple(getattr(policy, "columns", ())))
 
     if isinstance(policies, Mapping):
         policies = {name: placed(policy) for name, policy in policies.items()}
