@@ -15,6 +15,7 @@ from rlinfer.design.table.actions import Actions
 from rlinfer.errors import RLInferError, listed, shown, warn
 from rlinfer.policies.base import Policy
 from rlinfer.policies.kinds import TRUTH_VALUES, Called, Computed, Constant, Mixture, Schedule
+from rlinfer.policies.mixing import by_chance, mixture_parts
 from rlinfer.policies.written import Always, EpsilonGreedy, PolicySequence, Randomized, Rule
 
 BEHAVIOR = ("behavior", "behaviour")
@@ -137,8 +138,7 @@ class Reader:
                 return Mixture(name, self._labeller(name, condition, TRUTH_VALUES), *branches)
             case EpsilonGreedy(inner, epsilon):
                 uniform = Constant(name, np.full(len(self.actions), 1 / len(self.actions)))
-                explores = Constant(name, np.array([1 - epsilon, epsilon]))
-                return Mixture(name, explores, uniform, self.read(name, inner))
+                return by_chance(name, epsilon, uniform, self.read(name, inner))
             case PolicySequence(each):
                 return self._schedule(name, each)
             case Bindable():
@@ -174,6 +174,10 @@ class Reader:
                 f'"{text}" is not a fixed policy, so `{name}` cannot be built on it. Pass it by '
                 "itself, or use results.learned_policy from other data."
             )
+        is_ours = self.actions.find(text) is None and not callable(self.context.get("mixture"))
+        if is_ours and (mixed := mixture_parts(text)):
+            chance, *parts = mixed
+            return by_chance(name, chance, *(self.read(name, part) for part in parts))
         label = text if self.actions.find(text) is not None else text.removeprefix("always ")
         is_label = self.actions.find(label) is not None
         if not is_label and label != text:
