@@ -22,7 +22,7 @@ from rlinfer.estimators.importance import AIPW, IPW
 from rlinfer.estimators.optimal import Optimal
 from rlinfer.files import read_table
 from rlinfer.finite import FiniteMDP
-from rlinfer.learners import FQI, GGQ, DoubleFQI, LearnedPolicy, Learner
+from rlinfer.learners import FQI, GGQ, DoubleFQI, LearnedPolicy, Learner, LinearRule, Tree
 from rlinfer.model import ValueModel, fit
 from rlinfer.online import OnlineEvaluation
 from rlinfer.policies import always, epsilon_greedy, randomized, rule, sequence
@@ -50,6 +50,7 @@ __all__ = [
     "FiniteMDP",
     "LearnedPolicy",
     "Learner",
+    "LinearRule",
     "Moderation",
     "OnlineEvaluation",
     "Optimal",
@@ -58,6 +59,7 @@ __all__ = [
     "RewardModel",
     "Subgroups",
     "ThresholdCalibrator",
+    "Tree",
     "ValueModel",
     "ValueResults",
     "always",

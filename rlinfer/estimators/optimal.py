@@ -1,10 +1,11 @@
 """The options for the value of a learned policy."""
 
+import math
 from collections.abc import Hashable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
-from rlinfer.arguments import one_of, whole_number
+from rlinfer.arguments import number_in, one_of, whole_number
 from rlinfer.errors import RLInferError, shown
 from rlinfer.learners.training import as_learner
 
@@ -20,10 +21,11 @@ class Optimal:
     Parameters
     ----------
     learner : str, learner, regressor or callable
-        ``"double_fqi"``, ``"fqi"`` or ``"ggq"``; `FQI`, `DoubleFQI` or `GGQ` with options; a
-        scikit-learn regressor, for double FQI; or a function from a table of transitions to a
-        policy. That table has the id, the row's number within its subject as the time, the
-        state's columns, the action, the reward, any terminal column, and ``next_<column>``.
+        ``"double_fqi"``, ``"fqi"`` or ``"ggq"``; `FQI`, `DoubleFQI` or `GGQ` with options;
+        `Tree` or `LinearRule`, for a rule that a person can read; a scikit-learn regressor, for
+        double FQI; or a function from a table of transitions to a policy. That table has the id,
+        the row's number within its subject as the time, the state's columns, the action, the
+        reward, any terminal column, and ``next_<column>``.
     blocks : int, (int, int) or str, optional
         A number of blocks; the paper's ``(n_min, T_min)``; or a column that numbers them. By
         default, the most sound blocks up to four.
@@ -35,6 +37,11 @@ class Optimal:
     order : {"random", "ids"}
         The order in which subjects fill the blocks. The ids' order is unsafe if they follow sites
         or enrolment, since the blocks are then not alike.
+    cost : column or expression, optional
+        What each decision costs. Its value is ``results.outcome("cost")``.
+    budget : float, optional
+        The most that a decision may cost on average: the value of `cost`, divided by that of a
+        constant 1. The learner is given a price for the cost, and the rule may be random.
 
     Examples
     --------
@@ -50,12 +57,27 @@ class Optimal:
     weights: str = "past"
     orderings: int = 1
     order: str = "random"
+    cost: Any = field(default=None, kw_only=True)
+    budget: float | None = field(default=None, kw_only=True)
 
     def __post_init__(self) -> None:
         as_learner(self.learner)
         object.__setattr__(self, "weights", one_of("weights", self.weights, ("past", "block")))
         whole_number("orderings", self.orderings, 1, 100)
         object.__setattr__(self, "order", one_of("order", self.order, ("random", "ids")))
+        if (self.cost is None) != (self.budget is None):
+            raise RLInferError(
+                '`cost` and `budget` go together, as in cost="send", budget=0.3: what each '
+                "decision costs, and the most that it may cost on average."
+            )
+        if self.budget is not None:
+            object.__setattr__(
+                self, "budget", number_in("budget", self.budget, -math.inf, math.inf)
+            )
+            if not isinstance(self.cost, str | int):
+                raise RLInferError(
+                    f"`cost` must be a column or an expression, not {shown(self.cost)}."
+                )
         if self.order == "ids" and self.orderings > 1:
             raise RLInferError('Several `orderings` are random ones. Leave order="ids" out.')
         if isinstance(self.blocks, tuple | list):

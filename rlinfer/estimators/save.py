@@ -89,6 +89,11 @@ class Learned(Estimate):
 
     @property
     def description(self) -> str:
+        facts = (f"{label}: {text}" for label, text in self.policy._portrait.facts)
+        return ". ".join([self._procedure, *facts])
+
+    @property
+    def _procedure(self) -> str:
         if not self.orderings:
             return self.learner
         cut, repeats = self.orderings[0].cut, len(self.orderings)
@@ -148,9 +153,9 @@ class SAVE:
     tick: Callable[[], Any]
 
     def estimate(self, sample: Sample, estimands: Sequence[Estimand]) -> list[Estimate]:
-        return [self._estimate(sample, estimand) for estimand in estimands]
+        return [self.learned(sample, estimand) for estimand in estimands]
 
-    def _estimate(self, sample: Sample, estimand: Estimand) -> Learned:
+    def learned(self, sample: Sample, estimand: Estimand) -> Learned:
         name, repeats = estimand.name, self.options.orderings
         draws = np.random.default_rng(self.trainer.seed).integers(2**63, size=repeats).tolist()
         orderings: list[Ordering] = []

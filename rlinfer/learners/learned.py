@@ -1,8 +1,9 @@
 """A learned policy as users hold it, with a memory of the data that it was learned from."""
 
+from copy import copy
 from dataclasses import dataclass
 from functools import cache
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -16,9 +17,14 @@ from rlinfer.design.table.states import States, StateSpace
 from rlinfer.design.table.transitions import Transitions, hash_ids
 from rlinfer.errors import RLInferError, counted
 from rlinfer.learners.induction import GreedySchedule
+from rlinfer.learners.portrait import Portrait
 from rlinfer.learners.q_function import Greedy
 from rlinfer.policies import Policy, Reader
 from rlinfer.policies.kinds import Schedule
+from rlinfer.reports import Summary
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 _REMEMBERED_ROWS = 2_000
 
@@ -52,6 +58,8 @@ class Fingerprint:
                 [same_place.sum(), same_event.sum(), np.isin(_runs(chunk), self.telling).sum()]
             )
 
+        if not len(self.places):
+            return False
         placed, repeated, recognised = sample.total(matches)
         return bool((placed >= 20 and repeated >= 0.995 * placed) or recognised >= 50)
 
@@ -78,7 +86,8 @@ class LearnedPolicy:
     It can be pickled. Evaluate it on *other* data only: on its own training data its interval
     is too optimistic, and ``policy="optimal"`` is the valid way.
 
-    Under a finite horizon it has a rule for each `stage`, counted from 1.
+    Under a finite horizon it may have a rule for each `stage`, counted from 1. If the learner was
+    a `Tree` or a `LinearRule`, it prints in words and has an `expression`.
 
     Examples
     --------
@@ -93,6 +102,7 @@ class LearnedPolicy:
     _space: StateSpace
     _fingerprint: Fingerprint
     description: str
+    _portrait: Portrait
     _sign: float = 1.0
 
     @property
@@ -100,6 +110,8 @@ class LearnedPolicy:
         return "learned"
 
     def __repr__(self) -> str:
+        if self._portrait.branches:
+            return f"Learned as {self.description}\n{self._portrait.words()}"
         stages = "" if self.stages is None else f", for {counted(self.stages, 'stage')}"
         return f"<LearnedPolicy: {self.description}{stages}>"
 
@@ -107,6 +119,29 @@ class LearnedPolicy:
     def stages(self) -> int | None:
         """The number of stages that it has rules for, or None if it has one rule for all."""
         return self._space.stages or self._policy.stages
+
+    @property
+    def expression(self) -> str | list[str]:
+        """The rule as text that `policy` accepts; by stage, a list for `rlinfer.sequence`."""
+        if self._portrait.expression is None:
+            raise _NoExpressionError(
+                "This policy is not a rule that can be written out. Learn one with rl.Tree() or "
+                "rl.LinearRule(), or pass this object itself as the policy."
+            )
+        return copy(self._portrait.expression)
+
+    @property
+    def price(self) -> float:
+        """The reward that one more unit of cost would buy. It is 0 unless a budget binds."""
+        return self._portrait.price
+
+    def summary(self) -> Summary:
+        """Report the share of each action; and for a readable rule, its branches and value."""
+        return self._portrait.summary(self.description)
+
+    def plot(self, *, ax: "Axes | None" = None) -> "Axes":
+        """Draw a readable rule's branches, or else the share of each action."""
+        return self._portrait.plot(f"Learned as {self.description}", ax)
 
     def __call__(self, states: Any, *, stage: int = 1) -> pd.Series | pd.DataFrame:
         """Return each state's action, or a DataFrame of probabilities if the rule is random."""
@@ -122,7 +157,8 @@ class LearnedPolicy:
         """Return each action's probability in each state.
 
         A level that the training data never had is an error, unless `allow_unseen`; the rule then
-        takes the first available action, as it does when it is evaluated on other data.
+        takes the first available action, as it does when it is evaluated on other data. A readable
+        rule treats it as none of the levels that it names.
         """
         at = self._index(stage)
         index, coded = self._space.read_complete(states, "states", (), not allow_unseen, at)
@@ -135,8 +171,11 @@ class LearnedPolicy:
         Under the long-run average, only the differences between its values mean anything.
         """
         policy, at = self._policy, self._index(stage)
-        if not isinstance(policy, Greedy | GreedySchedule):
-            raise RLInferError("This policy came from your own learner, so it has no Q-function.")
+        if self.price or not isinstance(policy, Greedy | GreedySchedule):
+            raise RLInferError(
+                "This policy came from your own learner, a class of rules or a budget, so it has "
+                "no Q-function. Evaluate it on other data, and use results.q_values."
+            )
         index, coded = self._space.read_complete(states, "states", stage=at)
         q_function = policy.q_function if isinstance(policy, Greedy) else policy.q_functions[at]
         q_values = self._sign * self._stacked(q_function, coded)
@@ -163,6 +202,10 @@ class LearnedPolicy:
     def _stacked(self, function: Any, states: States) -> Floats:
         nothing = np.zeros((0, len(self._space.actions)))
         return np.vstack([nothing, *map(function, states.chunks())])
+
+
+class _NoExpressionError(RLInferError, AttributeError):
+    """Also an AttributeError, so that `hasattr` and other introspection work."""
 
 
 @dataclass(frozen=True, eq=False)

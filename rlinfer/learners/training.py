@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
@@ -14,12 +15,18 @@ from rlinfer.design.table.build import Design
 from rlinfer.design.table.sample import Sample
 from rlinfer.design.table.transitions import Transitions
 from rlinfer.errors import RLInferError, counted, listed, shown
+from rlinfer.learners.appraisal import Appraisal
+from rlinfer.learners.budget import Budget, Priced, within_budget
 from rlinfer.learners.donors import with_donors
 from rlinfer.learners.fitted_q import FQI, DoubleFQI
 from rlinfer.learners.gradient import GGQ
 from rlinfer.learners.induction import INDUCTIONS
 from rlinfer.learners.learned import Fingerprint, LearnedPolicy
+from rlinfer.learners.portrait import Portrait
 from rlinfer.learners.q_function import Greedy, QFunction
+from rlinfer.learners.rules.classes import RuleClass
+from rlinfer.learners.rules.forms import narrowed
+from rlinfer.learners.rules.improvement import best_rule
 from rlinfer.policies import OPTIMAL, Policy, Reader
 from rlinfer.policies.kinds import refuse_wrong_length
 
@@ -80,10 +87,10 @@ class _FromTable:
 
 
 def as_learner(learner: Any) -> Any:
-    """Read the `learner` argument, as a `Learner` or a function of a table."""
+    """Read the `learner` argument, as a `Learner`, a class of rules or a function of a table."""
     if isinstance(learner, str) and learner in LEARNERS:
         return LEARNERS[learner]()
-    if isinstance(learner, Learner) and not isinstance(learner, type):
+    if isinstance(learner, Learner | RuleClass) and not isinstance(learner, type):
         return learner
     if hasattr(learner, "fit") and hasattr(learner, "predict"):
         return DoubleFQI(learner)
@@ -91,8 +98,8 @@ def as_learner(learner: Any) -> Any:
         return learner
     raise RLInferError(
         f"`learner` must be one of {listed(LEARNERS)}; rl.FQI(...), rl.DoubleFQI(...) or "
-        "rl.GGQ(...); a scikit-learn regressor; a function from a table to a policy; or an "
-        f"object that meets rl.Learner. It is {shown(learner)}."
+        "rl.GGQ(...); rl.Tree(...) or rl.LinearRule(...); a scikit-learn regressor; a function "
+        f"from a table to a policy; or an object that meets rl.Learner. It is {shown(learner)}."
     )
 
 
@@ -101,9 +108,14 @@ class Trained:
     """A policy, with the transitions and the basis that it was learned on."""
 
     policy: Policy
-    converged: bool
     sample: Sample
     basis: Basis | Cells
+    priced: Priced | None = None
+
+    @property
+    def converged(self) -> bool:
+        greedy = (part for part in self.policy.parts if isinstance(part, Greedy))
+        return all(part.q_function.converged for part in greedy)
 
 
 @dataclass(frozen=True)
@@ -117,11 +129,13 @@ class Trainer:
     horizon: Horizon
     seed: int
     net_rewards: Callable[[Transitions, Basis | Cells], Floats]
+    appraise: Callable[[Basis | Cells, Policy, Transitions], Appraisal]
     minimize: bool = False
+    budget: Budget | None = None
 
     @property
     def title(self) -> str:
-        learner = self._learner
+        learner = self.learner if isinstance(self.learner, RuleClass) else self._learner
         title = getattr(learner, "title", f"`{type(learner).__name__}`")
         regressor = getattr(learner, "regressor", None)
         if self._inducts:
@@ -143,15 +157,25 @@ class Trainer:
         net = with_donors(
             replace(rows, reward=self.sign * self.net_rewards(rows, basis)), self.seed
         )
-        if self._inducts:
-            found = self.learner._plan(net, basis, self.horizon, self.seed)
-        else:
-            found = self._learner.learn(net, basis, self.horizon.gamma, self.seed)
-            is_q = isinstance(found, QFunction)
-            found = Greedy(OPTIMAL, sample.space, found) if is_q else self._read(found, rows)
-        return Trained(
-            found, not isinstance(found, Greedy) or found.q_function.converged, sample, basis
+        learn, appraise = partial(self._policy, basis), partial(self.appraise, basis)
+        if self.budget is None:
+            return Trained(learn(net), sample, basis)
+        costs = replace(rows, reward=rows.rewards[:, 1 + self.budget.column])
+        found = within_budget(
+            self.budget.most, self.net_rewards(costs, basis), net, learn, appraise
         )
+        return Trained(found.policy, sample, basis, found)
+
+    def _policy(self, basis: Basis | Cells, rows: Transitions) -> Policy:
+        if isinstance(self.learner, RuleClass):
+            plain = replace(rows, outcomes=None)
+            return best_rule(self.learner, plain, partial(self.appraise, basis))
+        if self._inducts:
+            planned: Policy = self.learner._plan(rows, basis, self.horizon, self.seed)
+            return planned
+        found = self._learner.learn(rows, basis, self.horizon.gamma, self.seed)
+        is_q = isinstance(found, QFunction)
+        return Greedy(OPTIMAL, rows.states.space, found) if is_q else self._read(found, rows)
 
     @property
     def _inducts(self) -> bool:
@@ -163,11 +187,14 @@ class Trainer:
         return learner if isinstance(learner, Learner) else _FromTable(learner, self.design)
 
     def publish(self, trained: Trained) -> LearnedPolicy:
-        rows = trained.sample.gather(MOST_ROWS)
+        rows, policy = trained.sample.gather(MOST_ROWS), trained.policy
         description = f"{self.title} on {counted(len(rows), 'transition')}"
-        return LearnedPolicy(
-            trained.policy, self.design.space, Fingerprint.of(rows), description, self.sign
-        )
+        portrait = Portrait.of(policy, trained.sample.gather().here)
+        if self.budget and trained.priced:
+            facts = [("Budget", self.budget.describe(trained.priced))]
+            portrait = replace(portrait, facts=facts, price=trained.priced.price)
+        space = narrowed(self.design.space, policy)
+        return LearnedPolicy(policy, space, Fingerprint.of(rows), description, portrait, self.sign)
 
     def _read(self, written: Any, rows: Transitions) -> Policy:
         policy = self.reader.read(f"learned by {self.title.strip('`')}", written)

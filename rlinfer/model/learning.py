@@ -1,20 +1,28 @@
 """From the options of a learned policy to its learner and its estimator."""
 
 from collections.abc import Callable, Hashable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cache
 from typing import Any
 
-from rlinfer.design import Design
+from rlinfer.design import Basis, Cells, Design, States, Transitions
 from rlinfer.diagnostics.health import flaw_of
+from rlinfer.estimators.appraisal import SieveAppraisal
 from rlinfer.estimators.estimate import Estimator
 from rlinfer.estimators.optimal import Optimal
-from rlinfer.estimators.reference import Reference
+from rlinfer.estimators.reference import Reference, read_reference
 from rlinfer.estimators.save import SAVE, BlockEvaluator, Learned
+from rlinfer.estimators.sieve_estimator import SieveEstimator
 from rlinfer.learners import Trainer
+from rlinfer.learners.budget import Budget
+from rlinfer.learners.rules.classes import RuleClass
 from rlinfer.learners.training import as_learner
 from rlinfer.model.options import Options
 from rlinfer.model.remedies import Remedies
-from rlinfer.policies import Reader
+from rlinfer.model.unrestricted import BesideUnrestricted
+from rlinfer.policies import Policy, Reader
+
+_MOST_STARTS = 50_000
 
 
 @dataclass(frozen=True)
@@ -26,23 +34,47 @@ class Learning:
     options: Options
     remedies: Remedies
 
-    def trainer(self, learner: Any) -> Trainer:
+    def trainer(self, learner: Any, reference: Reference | None = None) -> Trainer:
+        """A learner that weighs states, or keeps to a budget, does so from the `reference`."""
         options, net_rewards = self.options, self.remedies.net_rewards
+        starts = cache(lambda: _in_memory(reference or read_reference("initial", self.design, [])))
+        sieve = SieveEstimator(self.design.formula, ridge=options.ridge)
+
+        def appraise(basis: Basis | Cells, policy: Policy, rows: Transitions) -> SieveAppraisal:
+            return SieveAppraisal(sieve, basis, options.horizon, starts(), policy, rows)
+
         given = self.design, self.reader, options.horizon, options.seed, net_rewards
-        return Trainer(as_learner(learner), *given, options.minimize)
+        return Trainer(as_learner(learner), *given, appraise, options.minimize)
 
     def estimator(
         self, optimal: Optimal, reference: Reference, tick: Callable[[], Any]
     ) -> Estimator:
+        trainer = self.trainer(optimal.learner, reference)
+        if optimal.budget is not None:
+            column = self.design.layout.outcomes.index(optimal.cost)
+            trainer = replace(trainer, budget=Budget(str(optimal.cost), column, optimal.budget))
         evaluate = BlockEvaluator(self.remedies.sieve, self.remedies.sandwich)
-        return SAVE(optimal, self.trainer(optimal.learner), evaluate, flaw_of, tick)
+        save = SAVE(optimal, trainer, evaluate, flaw_of, tick)
+        return BesideUnrestricted(save) if isinstance(optimal.learner, RuleClass) else save
 
 
 def costs_of(learned: Mapping[str, Optimal]) -> dict[str, Hashable]:
     """Return the further outcomes that the learners need, by the names to show them under."""
-    return {}
+    costs: dict[str, Hashable] = {}
+    for name, optimal in learned.items():
+        if optimal.cost is not None and optimal.cost not in costs.values():
+            costs[f"cost of {name}" if costs else "cost"] = optimal.cost
+    return costs
 
 
 def record_fields(learned: Mapping[str, Learned]) -> dict[str, Any]:
     """Return what the record keeps of the learned policies, beside their blocks."""
-    return {}
+    policies = {name: estimate.policy for name, estimate in learned.items()}
+    return {"rules": {name: p if p._portrait.branches else None for name, p in policies.items()}}
+
+
+def _in_memory(reference: Reference) -> Reference:
+    """A learner asks for many values, so it gets the states at hand: a sample, if they are many."""
+    select, every = reference.select, slice(None, None, reference.size // _MOST_STARTS + 1)
+    states = States.concatenate(reference.parts.collect(lambda part: select(part).take(every)))
+    return Reference.fixed(states, reference.description)

@@ -25,9 +25,17 @@ class OfLearnedPolicies(Fitted):
     @property
     def learned_policy(self) -> LearnedPolicy:
         """The rule that the (first) learner finds on all the data."""
-        for policy in self._live("The learned policy").learned.values():
+        first = next(iter(self._record.rules.values()), None)
+        for policy in [first] if first else self._live("The learned policy").learned.values():
             return policy
         raise NotThereError('No policy was learned, since "optimal" was not among the policies.')
+
+    @property
+    def learned_policies(self) -> dict[str, LearnedPolicy]:
+        """Each learner's rule, by name. Loaded results have only the trees and linear rules."""
+        if self._functions is not None:
+            return dict(self._functions.learned)
+        return {name: rule for name, rule in self._record.rules.items() if rule}
 
     def compare_by_block(
         self,

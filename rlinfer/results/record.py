@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 import pandas as pd
 
 from rlinfer.diagnostics.notes import Note
+from rlinfer.learners import LearnedPolicy
 from rlinfer.results.inference import Inference
 
 
@@ -14,6 +15,7 @@ class Record:
     """`facts` head the summary. `baseline` names the behaviour, if it is among the policies.
 
     `horizon` is a few words for an axis, and `outcomes` has the records of further rewards.
+    `rules` has each learned policy that is a readable rule, and None for each that is not.
     """
 
     inference: Inference
@@ -30,3 +32,4 @@ class Record:
     blocks: pd.DataFrame | None
     horizon: str
     outcomes: Mapping[str, "Record"] = field(default_factory=dict)
+    rules: Mapping[str, LearnedPolicy | None] = field(default_factory=dict)

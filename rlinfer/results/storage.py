@@ -17,6 +17,7 @@ from rlinfer.diagnostics.notes import Note
 from rlinfer.errors import RLInferError
 from rlinfer.estimators.covariance import Covariance, Powers
 from rlinfer.files.atomic import Destination, located, write_atomically
+from rlinfer.learners.rules.stored import restored_policy, stored_policy
 from rlinfer.results.inference import Inference
 from rlinfer.results.record import Record
 
@@ -87,6 +88,7 @@ def _document(record: Record) -> dict[str, Any]:
         "blocks": None if record.blocks is None else record.blocks.to_dict("list"),
         "horizon": record.horizon,
         "outcomes": {name: _document(own) for name, own in record.outcomes.items()},
+        "rules": {name: rule and stored_policy(rule) for name, rule in record.rules.items()},
     }
 
 
@@ -120,9 +122,12 @@ def _record(document: Mapping[str, Any]) -> Record:
         notes=list(map(_note, document["notes"])),
         diagnostics=pd.DataFrame(diagnostics, pd.Index(names, name="policy")),
         blocks=blocks,
-        # Files of the first release have neither of these.
+        # Files of the first release have none of these.
         horizon=str(document.get("horizon", f"γ = {document['gamma']:g}")),
         outcomes={str(name): _record(own) for name, own in document.get("outcomes", {}).items()},
+        rules={
+            str(n): own and restored_policy(own) for n, own in document.get("rules", {}).items()
+        },
     )
 
 

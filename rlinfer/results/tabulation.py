@@ -63,7 +63,12 @@ def summarise(record: Record, alpha: float, versus: str | None = None) -> Summar
         found = estimates(outcome, alpha)
         rows = [[policy, *row] for policy, row in zip(found, rounded(found.values()), strict=True)]
         tables.append(Table(f"Values of the outcome {name}", columns, rows))
-    return Summary("Policy values", record.facts, tables, [note.text for note in record.notes])
+    notes = [note.text for note in record.notes]
+    for name, rule in record.rules.items():
+        if rule is not None:
+            tables += rule._portrait.tables(name)
+            notes += [note for note in rule._portrait.notes if note not in notes]
+    return Summary("Policy values", record.facts, tables, notes)
 
 
 def _health(record: Record, name: str, value: Comparison) -> list[Cell]:

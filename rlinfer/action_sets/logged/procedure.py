@@ -30,6 +30,7 @@ from rlinfer.errors import RLInferError
 from rlinfer.estimators.importance import IPW
 from rlinfer.learners import FQI, GGQ
 from rlinfer.learners.learned import Fingerprint
+from rlinfer.learners.portrait import Portrait
 from rlinfer.model.estimation import estimate
 from rlinfer.model.facts import Scope
 from rlinfer.model.learning import Learning
@@ -123,14 +124,13 @@ class Procedure:
         ]
         seen = Fingerprint.of(rows.take(np.flatnonzero(parts.block < 2)))
         description = f"{settings.selector_name} within {threshold:.4g} of the best"
+        portrait, sign = Portrait.of(pruned, rows.here), -1.0 if self.options.minimize else 1.0
         return ActionSetResults(
             threshold=threshold,
             alpha=alpha,
             cap=cap,
             values=values,
-            policy=PrunedPolicy(
-                pruned, space, seen, description, -1.0 if self.options.minimize else 1.0
-            ),
+            policy=PrunedPolicy(pruned, space, seen, description, portrait, sign),
             history=history,
             capacity_warning=capacity,
             _held_out=held_out,

@@ -1,0 +1,21 @@
+"""What a learner may ask about a policy that it is considering, on its own rows."""
+
+from collections.abc import Callable
+from typing import Protocol
+
+from rlinfer.arrays import Floats
+from rlinfer.design.table.transitions import Transitions
+from rlinfer.policies import Policy
+
+
+class Appraisal(Protocol):
+    @property
+    def values(self) -> Floats:
+        """The policy's value for the reward, and then for each further outcome."""
+
+    @property
+    def scores(self) -> Floats:
+        """Its Q-function times how much it visits each row's state, with a row for each action."""
+
+
+Appraiser = Callable[[Policy, Transitions], Appraisal]

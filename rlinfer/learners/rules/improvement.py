@@ -1,0 +1,54 @@
+"""Policy iteration within a class of rules."""
+
+import numpy as np
+
+from rlinfer.arrays import Floats
+from rlinfer.design.table.sample import Sample
+from rlinfer.design.table.states import STAGE, States
+from rlinfer.design.table.transitions import Transitions
+from rlinfer.learners.appraisal import Appraiser
+from rlinfer.learners.rules.classes import RuleClass
+from rlinfer.policies import OPTIMAL, Policy
+from rlinfer.policies.base import Customary
+from rlinfer.policies.kinds import Schedule
+
+MOST_STATES = 20_000
+_MOST_ROUNDS, _MOST_SETBACKS = 10, 2
+# A new rule that changes the action in a smaller share of the states ends the iteration.
+_SETTLED = 0.01
+
+
+def best_rule(rules: RuleClass, rows: Transitions, appraise: Appraiser) -> Policy:
+    """Evaluate a rule, fit the class to its Q-function where it goes, and repeat. Keep the best."""
+    is_discrete = all(variable.levels for variable in rows.states.space.variables.values())
+    searched = np.sort(np.argsort(rows.hashes())[: None if is_discrete else MOST_STATES])
+    states = rows.states.take(rows.current[searched])
+    best: Policy = Customary.of(Sample.of(rows))
+    scores, highest, setbacks = appraise(best, rows).scores, -np.inf, 0
+    for _ in range(_MOST_ROUNDS + states.space.stages):
+        rule = _fitted(rules, states, scores[:, searched])
+        found = appraise(rule, rows)
+        is_settled = disagreement(rule, best, states).mean() < _SETTLED
+        if not found.values[0] < highest:
+            best, highest, scores = rule, found.values[0], found.scores
+        else:
+            # Within a class a step can overshoot, so the next one heeds both rules.
+            scores, setbacks = (scores + found.scores) / 2, setbacks + 1
+        if is_settled or setbacks > _MOST_SETBACKS or not rows.discount.any():
+            break
+    return best
+
+
+def disagreement(one: Policy, other: Policy, states: States) -> Floats:
+    """Return, for each state, the probability that must move to turn one policy into the other."""
+    return np.asarray(np.abs(one.probabilities(states) - other.probabilities(states)).sum(1) / 2)
+
+
+def _fitted(rules: RuleClass, states: States, scores: Floats) -> Policy:
+    if not states.space.stages:
+        return rules.best(states, scores)
+    each = (
+        rules.best(states.of_stage(stage), scores[:, states.columns[STAGE] == stage])
+        for stage in range(states.space.stages)
+    )
+    return Schedule(OPTIMAL, tuple(each))
