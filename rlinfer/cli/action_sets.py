@@ -38,7 +38,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="A",
         help="1 - coverage of the intervals (default: 0.05)",
     )
-    study.add_estimator_arguments(study.add_arguments(parser))
+    estimation = study.add_arguments(parser)
+    study.add_estimator_arguments(estimation)
+    study.add_value_arguments(estimation.add_argument)
     output.add_arguments(parser)
 
 

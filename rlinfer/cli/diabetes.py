@@ -12,7 +12,6 @@ from rlinfer.diabetes.findings import CAUTION
 from rlinfer.diabetes.ohio import xml_files
 from rlinfer.errors import RLInferError
 from rlinfer.files.spelling import name_key
-from rlinfer.reports.csv import guarded
 
 NAME = "diabetes"
 PURPOSE = f"Compare learned dosing rules with patients' own, from device logs. {CAUTION}"
@@ -76,10 +75,7 @@ def run(arguments: argparse.Namespace) -> list[str]:
         raise RLInferError(f"--{flag} is for events, but the table has no `kind` column.")
     findings = analyze(source or table, **study.given(arguments, *_ANALYSIS))
     if arguments.table:
-        decisions = source.table if source else table
-        safe = decisions.map(lambda cell: guarded(cell) if isinstance(cell, str) else cell)
-        safe = safe.rename(columns=guarded)
-        output.write(safe.to_csv(index=False, lineterminator="\n"), arguments.table)
+        output.write_frame(source.table if source else table, arguments.table)
     if arguments.plot:
         output.write_plot(findings.plot(), arguments.plot)
     output.report(

@@ -18,6 +18,7 @@ from rlinfer.errors import RLInferError, listed
 from rlinfer.extras import require
 from rlinfer.files.atomic import check_writable, write_atomically
 from rlinfer.reports import Summary
+from rlinfer.reports.csv import guarded
 
 JSON_VERSION = 1
 FORMATS = {
@@ -55,7 +56,7 @@ def add_arguments(parser: argparse.ArgumentParser, *, plot: bool = False) -> Any
 def check_destinations(arguments: argparse.Namespace, *sources: str) -> None:
     """Refuse, before any long work, a file that cannot or must not be written."""
     taken = {Path(source).expanduser().resolve() for source in sources}
-    for name in ("output", "plot", "save", "table"):
+    for name in ("output", "plot", "save", "table", "influence"):
         if (destination := getattr(arguments, name, None)) is None:
             continue
         path = Path(destination).expanduser().resolve()
@@ -109,6 +110,12 @@ def write(text: str, destination: str | None) -> None:
         sys.stdout.flush()
         sys.stdout.buffer.write(encoded)
     sys.stdout.flush()
+
+
+def write_frame(frame: pd.DataFrame, destination: str) -> None:
+    """Write a table as CSV, with no cell that a spreadsheet would run."""
+    safe = frame.map(lambda cell: guarded(cell) if isinstance(cell, str) else cell)
+    write(safe.rename(columns=guarded).to_csv(index=False, lineterminator="\n"), destination)
 
 
 def write_plot(axes: Any, destination: str) -> None:

@@ -14,6 +14,8 @@ from rlinfer.policies import BEHAVIOR, OPTIMAL
 _NAMED = re.compile(r"\s*([^=<>!()`'\"]*[^=<>!()`'\"\s])\s*=(?!=)(.*)", re.DOTALL)
 _CALL = re.compile(r"(?:rl\.)?(\w+)\s*\((.*)\)", re.DOTALL)
 _KEYWORDS = (*BEHAVIOR, OPTIMAL)
+_BUILDERS = ("always", "rule", "randomized", "epsilon_greedy", "sequence")
+_LEARNERS = {"tree": rl.Tree, "linear": rl.LinearRule, "linearrule": rl.LinearRule}
 
 
 def named_policies(texts: Iterable[str], wording: Wording, action: str) -> dict[str, Any]:
@@ -66,7 +68,7 @@ def _policy(text: str, wording: Wording, action: str) -> Any:
     name, arguments = _call(text) or ("", [])
 
     def branch(written: str) -> Any:
-        nested = (_call(written) or ("",))[0] in ("rule", "always", "randomized", "epsilon_greedy")
+        nested = (_call(written) or ("",))[0] in _BUILDERS
         return _policy(written, wording, action) if nested else label(written)
 
     def label(written: Any) -> Any:
@@ -84,14 +86,46 @@ def _policy(text: str, wording: Wording, action: str) -> Any:
         inner = _policy(str(literal(arguments[0])), wording, action)
         positional, options = _arguments(arguments[1:])
         return _built(rl.epsilon_greedy, text, [inner, *positional], options)
+    if name == "sequence" and arguments:
+        stages = _items(arguments[0]) if len(arguments) == 1 else arguments
+        return rl.sequence([_policy(str(literal(stage)), wording, action) for stage in stages])
     if name.lower() == "optimal":
-        return _built(rl.Optimal, text, *_arguments(arguments))
-    if name in ("always", "rule", "randomized", "epsilon_greedy"):
+        return _optimal(text, arguments, wording)
+    if name in _BUILDERS:
         raise RLInferError(
             f"The policy {shown(text)} is malformed. Write always(low), rule(x > 0, high, low), "
-            "randomized({low: 0.4, high: 0.6}) or epsilon_greedy(x > 0, 0.1)."
+            "randomized({low: 0.4, high: 0.6}), epsilon_greedy(x > 0, 0.1) or sequence(low, high)."
         )
     return wording.expression(text)
+
+
+def _optimal(text: str, arguments: list[str], wording: Wording) -> Any:
+    positional, options = _arguments(arguments)
+    if isinstance(options.get("cost"), str):
+        options["cost"] = wording.column_or_expression(options["cost"])
+    if "learner" in options:
+        options["learner"] = _learner(options["learner"], wording)
+    positional[:1] = [_learner(first, wording) for first in positional[:1]]
+    return _built(rl.Optimal, text, positional, options)
+
+
+def _learner(written: Any, wording: Wording) -> Any:
+    """Read ``tree`` or ``tree(depth=2, over=[x, y])``, and leave other learners' names alone."""
+    name, arguments = _call(str(written)) or (str(written), [])
+    if (make := _LEARNERS.get(name.lower())) is None:
+        return written
+    positional, options = _arguments(arguments)
+    if "over" in options:
+        names = (
+            options["over"] if isinstance(options["over"], list) else _items(str(options["over"]))
+        )
+        options["over"] = [wording.column_or_expression(str(literal(str(x)))) for x in names]
+    return _built(make, written, positional, options)
+
+
+def _items(text: str) -> list[str]:
+    """Read a list in square brackets, or one item."""
+    return _split(text[1:-1]) if text.startswith("[") and text.endswith("]") else [text]
 
 
 def _call(text: str) -> tuple[str, list[str]] | None:

@@ -13,7 +13,7 @@ import pandas as pd
 from rlinfer.cli import policies
 from rlinfer.cli.output import check_destinations
 from rlinfer.cli.wording import Wording, literal
-from rlinfer.design.formula.names import split_outside_brackets
+from rlinfer.design.formula.names import is_only_words, quoted, split_outside_brackets
 from rlinfer.design.formula.roles import formula_parts
 from rlinfer.design.table.wide import refuse_wide
 from rlinfer.errors import RLInferError, shown
@@ -25,7 +25,13 @@ _READING = (*_CONVENTIONS, "separator", "sheet", "header_line", "text")
 _PASSED_ON = (
     *("gamma", "step", "max_gap", "missing", "seed", "progress"),
     *("cov_type", "ridge", "basis_exponent", "checks", "jackknife"),
+    *("horizon", "stationary", "discount_per", "minimize"),
 )
+_NAMING_COLUMNS = (
+    *("formula", "policy", "target", "terminal", "available", "next_state", "estimator"),
+    *("absorb", "cluster", "reference", "outcome", "by", "moderators"),
+)
+_FILE_NAME = re.compile(r"[^<>=]*\.[A-Za-z]\w*")
 _ALL_COLUMNS = re.compile(r"(?<![\w.)\]`])\.(?![\w.])")
 
 
@@ -52,11 +58,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> Any:
     parser.add_argument("formula", metavar="FORMULA", help='"reward ~ state | action | id | time"')
     estimation = parser.add_argument_group("estimation")
     add = estimation.add_argument
-    add("--gamma", type=float, metavar="G", help="the discount, in [0, 1) (default: 0.5)")
+    add("--gamma", type=float, metavar="G", help="the discount of a step (default: 0.5)")
     add(
         "--reference",
         metavar="STATES",
-        help='initial (default), pooled, a file of states, or one state as "x1=0.5, x2=low"',
+        help='initial (default), pooled, a condition, a file of states, or "x1=0.5, x2=low"',
     )
     add("--seed", type=int, metavar="N", help="the seed of every random choice (default: 0)")
 
@@ -126,6 +132,12 @@ def add_estimator_arguments(estimation: Any) -> None:
         const=False,
         help="skip the basis and Markov checks, which refit the model",
     )
+
+
+def add_value_arguments(add: Callable[..., Any]) -> None:
+    """Add the options about the value that `fit` and the action sets share."""
+    add("--discount-per", type=literal, metavar="TIME", help="gamma is for so long, such as 30D")
+    add("--minimize", action="store_const", const=True, help="a smaller reward is better")
 
 
 def add_policy_argument(group: Any, how_many: str) -> None:
@@ -203,6 +215,9 @@ def load(arguments: argparse.Namespace) -> Study:
         }
     if getattr(arguments, "policy", None):
         options["policy"] = policies.named_policies(arguments.policy, wording, action)
+    if getattr(arguments, "outcome", None):
+        named = (policies.pair(text) or (text, text) for text in arguments.outcome)
+        options["outcomes"] = {name: wording.column_or_expression(text) for name, text in named}
     if getattr(arguments, "target", None):
         options["target"] = wording.listing(arguments.target, action)
     if getattr(arguments, "estimator", None):
@@ -214,10 +229,7 @@ def load(arguments: argparse.Namespace) -> Study:
 
 def _mentioned(arguments: argparse.Namespace, header: dict[str, None]) -> Callable[[str], bool]:
     """Return a test of whether the command may use a column. It records the names in `header`."""
-    named = ("formula", "policy", "target", "terminal", "available", "next_state", "estimator")
-    typed = name_key(
-        " ".join(np.hstack(list(given(arguments, *named, "absorb", "cluster").values())))
-    )
+    typed = name_key(" ".join(np.hstack(list(given(arguments, *_NAMING_COLUMNS).values()))))
     everything = _ALL_COLUMNS.search(arguments.formula) is not None
 
     def test(name: str) -> bool:
@@ -241,15 +253,8 @@ def _reference(arguments: argparse.Namespace, wording: Wording) -> Any:
     text = arguments.reference
     if text.lower() in ("initial", "pooled"):
         return text.lower()
-    if "=" in text and not Path(text).is_file():
-        pairs = _pairs("--reference", split_outside_brackets(text, ","))
-        cells = {wording.column(name): literal(value) for name, value in pairs}
-        return {name: wording.label(value, name) for name, value in cells.items()}
-    if not Path(text).expanduser().exists():
-        raise RLInferError(
-            f'--reference must be initial, pooled, a state such as "x=1, y=low", or a file that '
-            f"exists, not {shown(text)}."
-        )
+    if not Path(text).expanduser().is_file():
+        return _written_reference(text, wording)
     states = read_table(text, **given(arguments, *_CONVENTIONS))
     states.columns = [spelling_of(name, list(wording.table)) or name for name in states]
     for name in states.columns.intersection(wording.table.columns):
@@ -257,3 +262,20 @@ def _reference(arguments: argparse.Namespace, wording: Wording) -> Any:
             met = {label: wording.label(label, name) for label in states[name].unique()}
             states[name] = states[name].map(met)
     return states
+
+
+def _written_reference(text: str, wording: Wording) -> Any:
+    """Read one state, as in ``x=1, y=low``, or a condition."""
+    name, *rest = split_outside_brackets(text, "=")
+    if rest and rest[0] and not name.endswith(("<", ">", "!")):
+        pairs = _pairs("--reference", split_outside_brackets(text, ","))
+        cells = {wording.column(name): literal(value) for name, value in pairs}
+        return {name: wording.label(value, name) for name, value in cells.items()}
+    if spelling_of(text, list(wording.table)) is not None:
+        return quoted(wording.column(text))
+    if _FILE_NAME.fullmatch(text) or is_only_words(text):
+        raise RLInferError(
+            '--reference must be initial, pooled, a condition such as "day < 7", a state such as '
+            f'"x=1, y=low", or a file that exists, not {shown(text)}.'
+        )
+    return wording.expression(text)

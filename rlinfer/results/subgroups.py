@@ -12,10 +12,10 @@ from rlinfer.diagnostics.notes import Note, notes_of, warn_of
 from rlinfer.errors import listed
 from rlinfer.finding import Finding
 from rlinfer.reports import Cell, Summary, Table, count, fixed, forest_plot, p_value
-from rlinfer.results.inference import Comparison, Inference
+from rlinfer.results.inference import Inference
 from rlinfer.results.projections import Projection
 from rlinfer.results.record import Record
-from rlinfer.results.tabulation import interval_columns, rounded
+from rlinfer.results.tabulation import interval_table
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -127,10 +127,10 @@ class Subgroups(_Projected):
 
     def summary(self) -> Summary:
         """Return the report: the difference in each group, and the test that they are alike."""
-        columns, rows = _rows(self.table, self._alpha)
-        sized = [[*row, count(size)] for row, size in zip(rows, self.sizes, strict=True)]
+        groups = interval_table("Groups", self.table, self._alpha)
+        rows = [[*row, count(size)] for row, size in zip(groups.rows, self.sizes, strict=True)]
         tables = [
-            Table("Groups", [str(self.table.index.name), *columns, "states"], sized),
+            Table(groups.title, [*groups.columns, "states"], rows),
             self.heterogeneity._table("the same in every group"),
         ]
         return self._summary(
@@ -171,6 +171,11 @@ class Moderation(_Projected):
         """The two-sided p-values for those hypotheses."""
         return self._table()["p_value"].rename(None)
 
+    @property
+    def heterogeneity(self) -> JointTest:
+        """The test that all the slopes are zero."""
+        return JointTest.of(self._inference, self._slopes)
+
     def conf_int(self, alpha: float = 0.05, *, joint: bool = False) -> pd.DataFrame:
         """Return the ends of each 1 − `alpha` interval, in columns 0 and 1."""
         return self._table(alpha, joint)[["conf_low", "conf_high"]].set_axis([0, 1], axis=1)
@@ -196,12 +201,13 @@ class Moderation(_Projected):
 
     def summary(self, alpha: float = 0.05) -> Summary:
         """Return the report: the coefficients, and the test that no term moderates."""
-        columns, rows = _rows(self._table(alpha), alpha)
-        test = JointTest.of(self._inference, self._slopes)
-        tables = [Table("Coefficients", ["term", *columns], rows)]
+        test, tables = (
+            self.heterogeneity,
+            [interval_table("Coefficients", self._table(alpha), alpha)],
+        )
         return self._summary(
             "Moderation",
-            tables + [test._table("no term moderates")] * (len(rows) > 1),
+            tables + [test._table("no term moderates")] * bool(len(self._slopes)),
             "The coefficients are those of the least-squares fit to the difference over the "
             "starting states, whether or not the difference is linear in the terms.",
             self._no_test(test),
@@ -227,15 +233,6 @@ class Moderation(_Projected):
     def _table(self, alpha: float = 0.05, joint: bool = False) -> pd.DataFrame:
         names = pd.Index(self._inference.names, name="term")
         return self._inference.table(np.eye(len(names)), alpha, joint).set_axis(names)
-
-
-def _rows(table: pd.DataFrame, alpha: float) -> tuple[list[str], list[list[Cell]]]:
-    found = [Comparison(*row) for row in table.to_numpy()]
-    rows: list[list[Cell]] = [
-        [str(name), *numbers, fixed(row.statistic, 2), p_value(row.p_value)]
-        for name, row, numbers in zip(table.index, found, rounded(found), strict=True)
-    ]
-    return [*interval_columns(alpha), "t", "P>|t|"], rows
 
 
 def _doubts(inference: Inference, support: Any, names: pd.Index) -> Iterator[Finding]:

@@ -88,6 +88,11 @@ class ValueResults(ByState, OfLearnedPolicies):
         return self._record.cov_type
 
     @property
+    def outcomes(self) -> list[str]:
+        """The names that `outcome` takes."""
+        return list(self._record.outcomes)
+
+    @property
     def model(self) -> SimpleNamespace:
         """The names that table makers such as statsmodels' ``summary_col`` look for."""
         record = self._record

@@ -105,3 +105,38 @@ def test_a_coverage_study_on_the_cluster(scenario_b):
 def test_history_terms_and_computed_roles(table):
     formula = "reward ~ carried(x1) + decayed(action, 0.5) | action:site | id | 2 * t"
     assert_agree(table, formula, policy="(since(action) > 1):'u'", terminal="done or t == 30")
+
+
+@pytest.mark.parametrize(
+    "value",
+    [
+        {"horizon": 4, "terminal": "done", "minimize": True},
+        {"horizon": "average", "absorb": "id"},
+        {"gamma": 1, "terminal": "done", "policy": ["behavior", 1]},
+        {"gamma": 0.8, "discount_per": 2, "policy": ["behavior", 1]},
+    ],
+    ids=str,
+)
+def test_other_horizons(table, value):
+    assert_agree(table, FORMULA, **value)
+
+
+def test_stages_and_one_decision(scenario_b):
+    trial = scenario_b.simulate(n=300, horizon=3, seed=0).sample(frac=1, random_state=0)
+    plans = {"plan": rl.sequence([1, QUADRANT, 0]), "optimal": "optimal"}
+    both = assert_agree(trial, FORMULA, stationary=False, policy=plans)
+    pd.testing.assert_frame_equal(*(r.curve("plan", "optimal", joint=True) for r in both))
+    rows = trial.dropna().reset_index(drop=True)
+    assert_agree(rows, "reward ~ x1 + x2 | action", policy=["behavior", QUADRANT])
+
+
+def test_groups_moderators_outcomes_and_influence(table):
+    options = {"reference": "t < 20", "outcomes": {"treated": "action"}, "horizon": 3}
+    both = assert_agree(table, "reward ~ x1 + x2 + site | action | id | t", **options)
+    for ask in (
+        lambda r: r.compare_by("optimal", "behavior", "site", joint=True).table,
+        lambda r: r.moderation("always 1", "always 0", "x1 + site").tidy(),
+        lambda r: r.outcome("treated").tidy()[["estimate", "std_error"]],
+        lambda r: r.influence(),
+    ):
+        pd.testing.assert_frame_equal(*map(ask, both), atol=1e-8)

@@ -1,0 +1,107 @@
+"""The horizons and the further analyses, as flags."""
+
+import pandas as pd
+import pytest
+
+import rlinfer as rl
+from tests.cli.test_fit import FIT, FORMULA, JSON, assert_same_numbers
+
+pytestmark = pytest.mark.filterwarnings("ignore::rlinfer.RLInferWarning")
+BOTH = ("-p", "no prompt", "-p", "walk")
+ACTIONS = ["no prompt", "walk"]
+
+
+@pytest.mark.parametrize(
+    ("flags", "options"),
+    [
+        (["--horizon", "12"], {"horizon": 12}),
+        (["--horizon", "Average"], {"horizon": "average"}),
+        (["--gamma", "0.9", "--discount-per", "5"], {"gamma": 0.9, "discount_per": 5}),
+        (["--reference", "Decision <= 7"], {"reference": "decision <= 7"}),
+        (["--reference", "location == 'HOME'"], {"reference": "location == 'home'"}),
+        (["--reference", "available"], {"reference": "available"}),
+    ],
+    ids=str,
+)
+def test_what_the_value_is(trial, run, flags, options):
+    results = rl.fit(trial, FORMULA, policy=ACTIONS, **options)
+    assert_same_numbers(run(*FIT, *JSON, *BOTH, *flags), results)
+
+
+@pytest.mark.parametrize("stages", ["walk, rule(x1 > 0, walk, rest)", "['walk', x1 > 9]"])
+def test_stages_sequences_and_one_decision(scenario_b, trial, run, stages):
+    table = scenario_b.simulate(200, 2, seed=0)
+    table["action"] = table.action.map({0: "rest", 1: "walk"})
+    table.to_csv("stages.csv", index=False)
+    formula, second = "reward ~ x1 + x2 | action | id | t", rl.rule("x1 > 0", "walk", "rest")
+    stages = stages.replace("x1 > 9", "'walk' if x1 > 0 else 'rest'")
+    flags = ["--by-stage", "--minimize", "-p", f"sequence({stages})", "-p", "optimal"]
+    policies = [rl.sequence(["walk", second]), "optimal"]
+    results = rl.fit(table, formula, stationary=False, minimize=True, policy=policies)
+    assert_same_numbers(run("fit", "stages.csv", formula, *JSON, *flags), results)
+    one = "reward ~ x1 + x2 | action"
+    assert_same_numbers(run("fit", "stages.csv", one, *JSON), rl.fit(table, one))
+
+
+@pytest.mark.parametrize(
+    ("written", "learner"),
+    [
+        ("tree(depth=1, over=[Activity, location])", rl.Tree(1, ["activity", "location"])),
+        ("learner=linear(over=activity)", rl.LinearRule("activity")),
+    ],
+)
+def test_a_readable_rule_within_a_budget(trial, run, written, learner):
+    trial.assign(sent=trial.prompt == "walk").to_csv("trial.csv", index=False)
+    document = run(*FIT, *JSON, "-p", f"best=optimal({written}, cost=Sent, budget=0.3, blocks=2)")
+    best = rl.Optimal(learner, 2, cost="prompt == 'walk'", budget=0.3)
+    results = rl.fit(trial, FORMULA, policy=best)
+    assert_same_numbers(document, results)
+    assert_same_numbers({"values": document["outcomes"]["cost"]}, results.outcome("cost"))
+
+
+def test_further_analyses_are_those_of_the_library(trial, run):
+    flags = [*FIT, *BOTH, "--horizon", "3", "--reference", "pooled", "--versus", "always walk"]
+    flags += ["--curve", "--ratio", "--by", "Location", "--moderators", "activity", "--joint"]
+    flags += ["--outcome", "active=activity > 0", "--alpha", "0.1"]
+    document = run(*flags, *JSON, "--influence", "rows.csv", "--plot", "curves.svg")
+    options = {"horizon": 3, "reference": "pooled", "outcomes": {"active": "activity > 0"}}
+    results = rl.fit(trial, FORMULA, policy=ACTIONS, **options)
+    pair = "always no prompt", "always walk"
+    groups = results.compare_by(*pair, "location", alpha=0.1, joint=True)
+    for records, expected in (
+        (document["curves"][3:], results.curve("always walk", alpha=0.1, joint=True)),
+        (
+            document["ratios"],
+            pd.DataFrame([dict(results.compare(*pair, alpha=0.1, scale="ratio"))]),
+        ),
+        (document["groups"][0]["table"], groups.table),
+        (document["moderation"][0]["table"], results.moderation(*pair, "activity").tidy(0.1)),
+        (document["outcomes"]["active"], results.outcome("active").tidy(0.1)),
+        (pd.read_csv("rows.csv"), results.influence()),
+    ):
+        found = pd.DataFrame(records)[expected.columns]
+        pd.testing.assert_frame_equal(found, expected.reset_index(drop=True), check_dtype=False)
+    assert document["baseline"] == "always walk"
+    assert document["groups"][0]["test"]["p_value"] == pytest.approx(groups.heterogeneity.p_value)
+    text = run(*flags)
+    assert "Groups: always no prompt - always walk" in text
+    assert "Running total of always walk" in text
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        (["--horizon", "2.5"], "whole number"),
+        (["--curve"], "finite horizon"),
+        (["--versus", "walks"], "always walk"),
+        (["--by", "decision"], "is not in the state"),
+        (["--reference", "states.csv"], "a file that exists"),
+        (["--reference", "decision < 0"], "decision < 0"),
+        (["--horizon", "3", "-p", "sequence(walk, walk)"], "2 stages, and the horizon has 3"),
+        (["-p", "optimal(tree(depth=9))"], "from 1 to 4"),
+        (["--influence", "trial.csv"], "would overwrite"),
+    ],
+    ids=str,
+)
+def test_refusals(trial, refusal, flags, message):
+    assert message in refusal(*FIT, *BOTH, *flags)
