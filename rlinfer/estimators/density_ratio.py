@@ -8,15 +8,16 @@ import numpy as np
 import pandas as pd
 
 from rlinfer.arrays import Array, Bools, Floats
-from rlinfer.design import Sample, States, Transitions, add_up, build_basis
+from rlinfer.design import Basis, Cells, Sample, States, Transitions, add_up, build_basis
+from rlinfer.design.horizons import OneDecision
 from rlinfer.estimators.critics import by_chunk, pieces
 from rlinfer.estimators.estimand import Estimand
 from rlinfer.estimators.estimate import Estimate
 from rlinfer.estimators.methods import Call
-from rlinfer.estimators.overlap import Overlap
-from rlinfer.estimators.reference import Reference
+from rlinfer.estimators.overlap import Overlap, chances_of
 from rlinfer.estimators.sieve import Functional
-from rlinfer.policies import Behavior
+from rlinfer.estimators.steps import Steps
+from rlinfer.policies import Behavior, Policy
 
 # On held-out rows a flexible ratio has wild tails, and its bias is offset by the Q-function.
 _EXPONENT = 1 / 3
@@ -33,12 +34,16 @@ class DensityRatio:
     """
 
     call: Call
-    estimand: Estimand
+    steps: Steps
     rows: Transitions
     folds: list[Bools]
     overlap: Overlap | None
     is_given: bool
     own: bool
+
+    @property
+    def estimand(self) -> Estimand:
+        return self.steps.estimand
 
     @property
     def is_exact(self) -> bool:
@@ -47,15 +52,12 @@ class DensityRatio:
 
     @cached_property
     def weights(self) -> Floats:
+        """A column for each of the steps."""
         w = self._first_step / len(self.rows)
         for held, fitted in self._fits:
-            everywhere = by_chunk(self._weighted, fitted.weights)[:, 0] * np.mean(~held)
-            factor = np.maximum(self._weighted.weight, 1e-300)
-            # The smooth function is held within its range on the rows that it was fitted to.
-            smooth, fitted_to = everywhere / factor, ~held & (self._weighted.weight > 0)
-            limits = smooth[fitted_to].min(initial=0), smooth[fitted_to].max(initial=0)
-            w[held] += (smooth.clip(*limits) * self._weighted.weight)[held]
-        return w
+            everywhere = by_chunk(self._weighted, fitted.weights)[:, 0]
+            w[held] += self._held_out(everywhere, self._weighted.weight, held)
+        return w[:, None]
 
     def support(self) -> float:
         """Return the share of the policy's future on which the smooth function has data."""
@@ -64,29 +66,45 @@ class DensityRatio:
     def lost(self) -> float:
         """Return the share of the future that follows an action which the behavior never takes."""
         rows, overlap = self.rows, self.overlap
-        if overlap is None or not overlap.lacking.any():
+        if overlap is None or not overlap.lacks_any:
             return 0.0
         first = self._on_sieve(replace(rows, gamma=0.0), replace(self.estimand, policy=Behavior()))
-        starting = by_chunk(rows, first.summands[0].source.weights)[:, 0]
-        return overlap.lost(starting + np.roll(self.weights * rows.discount, 1) * rows.follows)
+        onward = np.roll(self.weights * rows.discount[:, None], 1, axis=0) * rows.follows[:, None]
+        arriving = self.steps.earlier(onward)
+        arriving[:, :1] += by_chunk(rows, first.summands[0].source.weights)
+        return overlap.lost(arriving * self.steps.left(np.arange(len(self.steps))))
 
     def correction(self, e: Floats) -> Callable[[States], Floats]:
         """Return what Σ w·e would be if a state were the whole reference, less what it is."""
-        parts, mean = [], 0.0
-        for held, fitted in self._fits:
-            equation, test = fitted.solution.equation, self._weighted.take(held)
-            total = add_up(equation.Z(chunk).T @ own for chunk, own in pieces(test, e[held]))
-            parts.append((equation.U, fitted.solution.S.solve(total) * np.mean(~held)))
-            mean += float(total @ fitted.d[:, 0] * np.mean(~held))
-        return lambda states: np.asarray(sum(U(states) @ slopes for U, slopes in parts) - mean)
+        parts = [(fitted, self._slopes(held, fitted, e)) for held, fitted in self._fits]
+        mean = sum(float(fitted.u[:, 0] @ slopes) for fitted, slopes in parts)
+        return lambda states: np.asarray(
+            sum(fitted.solution.equation.U(states) @ slopes for fitted, slopes in parts) - mean
+        )
+
+    def influence(self, e: Floats) -> Floats:
+        """Return each row's influence on Σ w·e through the ratio that it was used to fit.
+
+        It vanishes as the critic comes right, and only the finite horizons count it.
+        """
+        return np.zeros(len(e))
+
+    def _slopes(self, held: Bools, fitted: Functional, e: Floats) -> Floats:
+        """Return the s for which a fold's part of Σ w·e is uᵀs, before its ratio is bounded."""
+        equation, test = fitted.solution.equation, self._weighted.take(held)
+        total = add_up(equation.Z(chunk).T @ own for chunk, own in pieces(test, e[held, 0]))
+        return np.asarray(fitted.solution.S.solve(total) * np.mean(~held))
 
     @property
     def _is_one_step(self) -> bool:
-        return self.own and self.estimand.horizon.gamma == 0
+        horizon = self.estimand.horizon
+        return self.own and (horizon.gamma == 0 or horizon.steps == 1)
 
     @property
     def _first_step(self) -> Floats:
-        return self.overlap.ratio if self.own and self.overlap else np.zeros(len(self.rows))
+        if self.own and self.overlap:
+            return self.overlap.ratios[self.steps.rules[0]]
+        return np.zeros(len(self.rows))
 
     @cached_property
     def _smooth(self) -> Estimand:
@@ -94,11 +112,21 @@ class DensityRatio:
 
     @cached_property
     def _weighted(self) -> Transitions:
+        return self._with_factor(self.estimand.policy)
+
+    def _with_factor(self, rule: Policy) -> Transitions:
+        """Return the rows with the known factor as their weight."""
+        rows = self.rows
         if self.is_given and self.overlap:
-            return replace(self.rows, weight=self.overlap.ratio)
-        shares = self.estimand.policy.probabilities
-        chances = by_chunk(self.rows, lambda c: shares(c.states)[c.current, c.action])
-        return replace(self.rows, weight=chances)
+            return replace(rows, weight=self.overlap.ratios[rule])
+        return replace(rows, weight=chances_of(rule, rows)[np.arange(len(rows)), rows.action])
+
+    @staticmethod
+    def _held_out(fitted: Floats, factor: Floats | float, held: Bools) -> Floats:
+        """The smooth function is held within its range on the rows that it was fitted to."""
+        smooth = fitted * np.mean(~held) / np.maximum(factor, 1e-300)
+        met = smooth[~held & (factor > 0)]
+        return np.asarray(smooth.clip(met.min(initial=0), met.max(initial=0)) * factor)[held]
 
     @cached_property
     def _fits(self) -> list[tuple[Bools, Functional]]:
@@ -117,14 +145,21 @@ class DensityRatio:
         if not np.any(rows.weight):
             # The policy never agrees with these rows, so their weights are 0 whatever is fitted.
             rows = replace(rows, weight=1.0)
-        sample, sieve = Sample.of(rows), self.call.sieve
-        basis = build_basis(sieve.formula, sample, _EXPONENT)
-        return sieve.on_basis(sample, [estimand], basis)[estimand]
+        sample = Sample.of(rows)
+        return self.call.sieve.on_basis(sample, [estimand], self._basis(sample))[estimand]
+
+    def _basis(self, sample: Sample) -> Basis | Cells:
+        return build_basis(self.call.sieve.formula, sample, _EXPONENT)
 
 
-def is_own_states(reference: Reference, rows: Transitions) -> bool:
-    """Whether the reference holds every row's state, and few others."""
-    if not len(rows) <= reference.size <= _MOST_STATES_PER_ROW * len(rows):
+def is_own_states(estimand: Estimand, rows: Transitions) -> bool:
+    """Whether the reference holds every row's state, and few others.
+
+    With one decision, any other is a row that was lost, and the weights must make up for it.
+    """
+    reference = estimand.reference
+    most = 1 if isinstance(estimand.horizon, OneDecision) else _MOST_STATES_PER_ROW
+    if not len(rows) <= reference.size <= most * len(rows):
         return False
     theirs = np.concatenate(reference.parts.collect(lambda p: _hashes(reference.select(p))))
     ours = pd.Series(_hashes(rows.here)).value_counts()

@@ -10,18 +10,23 @@ import numpy as np
 from rlinfer.arguments import whole_number
 from rlinfer.arrays import Floats
 from rlinfer.design import Sample, States, Transitions
+from rlinfer.design.horizons import Finite, Staged
 from rlinfer.estimators import weight_checks
-from rlinfer.estimators.cross_fitting import CrossFit, row_folds, source_of
+from rlinfer.estimators.cross_fitting import CrossFit, check_critic, row_folds, source_of
 from rlinfer.estimators.density_ratio import DensityRatio, is_own_states
 from rlinfer.estimators.estimand import Estimand
 from rlinfer.estimators.estimate import Estimate
+from rlinfer.estimators.marginal_ratios import MarginalRatios, StagedRatios
 from rlinfer.estimators.methods import Call
 from rlinfer.estimators.overlap import Overlap
 from rlinfer.estimators.propensities import checked, estimated
+from rlinfer.estimators.steps import Steps
 from rlinfer.estimators.weight_checks import Precision
-from rlinfer.estimators.weighting import Weighting
+from rlinfer.estimators.weighting import Weighting, weighted_sum
 from rlinfer.finding import Finding
 from rlinfer.learners.regressions import check_regressor
+
+_RATIOS: dict[type, type[DensityRatio]] = {Finite: MarginalRatios, Staged: StagedRatios}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -74,16 +79,18 @@ class DRL(Weighting):
         folds = row_folds(rows, self.folds, call.seed)
 
         def one(estimand: Estimand) -> Estimate:
-            own = is_own_states(estimand.reference, rows)
-            overlap = Overlap.of(estimand, rows, behavior()) if given or own else None
-            ratio = DensityRatio(call, estimand, rows, folds, overlap, bool(given), own)
+            own, steps = is_own_states(estimand, rows), Steps.of(estimand)
+            check_critic(steps, rows, self.regressor)
+            overlap = Overlap.of(steps, rows, behavior()) if given or own else None
+            kind = _RATIOS.get(type(estimand.horizon), DensityRatio)
+            ratio = kind(call, steps, rows, folds, overlap, bool(given), own)
             lost = ratio.lost()
             if refusal := overlap and overlap.refusal(lost):
                 return Estimate(np.nan, findings=(refusal,))
             support = min(ratio.support(), 1 - lost)
             if refusal := weight_checks.unsupported(estimand.name, support):
                 return Estimate(np.nan, findings=(refusal,))
-            fit = CrossFit(call, sample, estimand, self.regressor, folds)
+            fit = CrossFit(call, sample, steps, self.regressor, folds)
             found = self._corrected(fit, ratio)
             precision = Precision.of(found, sample, estimand, clustered=False)
             findings = list(overlap.findings(lost)) if overlap else []
@@ -102,9 +109,10 @@ class DRL(Weighting):
 
     def _corrected(self, fit: CrossFit, ratio: DensityRatio) -> Estimate:
         """Return the mean of V over the reference, plus Σ w·(Y + g·V(X′) − Q(X, A))."""
-        rows, reference, w, e = fit.rows, fit.estimand.reference, ratio.weights, fit.residuals
+        rows, reference, w = fit.rows, fit.estimand.reference, ratio.weights
         direct = reference.total(lambda states: fit.values(states).sum()) / reference.size
-        value, influence, stretch = direct + w @ e, w * e + fit.imputing(w), 0.0
+        terms = fit.terms(w)
+        value, influence, stretch = direct + terms.sum(), terms + fit.imputing(w), 0.0
         here = np.full(len(rows), ratio.own / len(rows))
         if ratio.own:
             # A row's own state is valued by its own fold's critic, as in the textbook.
@@ -121,11 +129,13 @@ class DRL(Weighting):
         if self.regressor is None and not ratio.is_exact:
             left, added = fit.critics_error(w, here, over_reference=True)
             influence, w = influence + left, w + added
+        if self.regressor is not None:
+            influence += ratio.influence(fit.residuals)
         # The ratio is fitted to the first states, so it also brings the spread that V has missed.
-        missed = None if self.regressor is None or ratio.own else ratio.correction(e)
+        missed = None if self.regressor is None or ratio.own else ratio.correction(fit.residuals)
 
         def deviations(starts: States) -> Floats:
             spread: Floats = (1 + stretch) * (fit.values(starts) - direct)
             return spread + missed(starts) if missed else spread
 
-        return Estimate.of_rows(value, rows, influence, w, deviations)
+        return weighted_sum(fit.estimand, value, rows, influence, w.sum(axis=1), deviations)

@@ -7,10 +7,39 @@ from functools import cached_property
 import numpy as np
 
 from rlinfer.arrays import Bools, Floats, Ints
-from rlinfer.design import Transitions
+from rlinfer.design import Design, Transitions
+from rlinfer.design.table.account import BEFORE_STAGES
 from rlinfer.errors import RLInferError, counted
 from rlinfer.estimators.estimand import Estimand
-from rlinfer.estimators.methods import Call
+from rlinfer.estimators.steps import Steps
+
+
+def check_episodes(
+    name: str, design: Design, rows: Transitions, estimands: Sequence[Estimand]
+) -> None:
+    """Refuse what the method of this `name` cannot weight."""
+    if not all(estimand.reference.sampled for estimand in estimands):
+        raise RLInferError(
+            f'{name} weights whole trajectories, so it needs reference="initial". For other '
+            'starting states use method="sieve" or "drl".'
+        )
+    account, absent = design.account, design.episodes - int((~rows.follows).sum())
+    # Leaving before the last stage only cuts a trajectory short.
+    breaks = sum(count for fate, count in account.losses.items() if fate != BEFORE_STAGES)
+    if not design.formula.is_one_decision and (breaks := breaks or max(-absent, 0)):
+        raise RLInferError(
+            f"{name} needs unbroken trajectories, and gaps or missing values break them in "
+            f'{counted(breaks, "place")} (rows: {account}). Use method="sieve" or "drl".'
+        )
+    if absent and (design.formula.is_one_decision or estimands[0].horizon.steps):
+        keep = ', or missing="impute" to keep those that lack only a next state' * bool(
+            design.dropped
+        )
+        raise RLInferError(
+            f"{name} would leave out {counted(absent, 'first state')} with no usable decision, "
+            f"and so value the policy for other people (rows: {account}). Use "
+            f'method="sieve" or "drl"{keep}.'
+        )
 
 
 @dataclass(frozen=True)
@@ -18,30 +47,18 @@ class Episodes:
     """The `first` and `last` row of each episode, and each row's `episode` and `step` in it."""
 
     rows: Transitions
+    steps: Steps
     first: Ints
     last: Ints
     episode: Ints
     step: Ints
 
     @classmethod
-    def of(
-        cls, name: str, call: Call, rows: Transitions, estimands: Sequence[Estimand]
-    ) -> "Episodes":
-        """Refuse what the method of this `name` cannot weight."""
-        first, account = np.flatnonzero(~rows.follows), call.design.account
-        if not all(estimand.reference.sampled for estimand in estimands):
-            raise RLInferError(
-                f'{name} weights whole trajectories, so it needs reference="initial". For other '
-                'starting states use method="sieve" or "drl".'
-            )
-        if breaks := sum(account.losses.values()) or max(len(first) - call.design.episodes, 0):
-            raise RLInferError(
-                f"{name} needs unbroken trajectories, and gaps or missing values break them in "
-                f'{counted(breaks, "place")} (rows: {account}). Use method="sieve" or "drl".'
-            )
+    def of(cls, rows: Transitions, steps: Steps) -> "Episodes":
+        first = np.flatnonzero(~rows.follows)
         episode = np.cumsum(~rows.follows) - 1
         last = np.append(first[1:], len(rows)) - 1
-        return cls(rows, first, last, episode, np.arange(len(rows)) - first[episode])
+        return cls(rows, steps, first, last, episode, np.arange(len(rows)) - first[episode])
 
     def __len__(self) -> int:
         return len(self.first)
@@ -57,8 +74,23 @@ class Episodes:
 
     @cached_property
     def discount(self) -> Floats:
-        """γᵗ for each row."""
-        return self.running_product(self.before(self.rows.discount, 1.0))
+        """γᵗ for each row, and 0 past the horizon."""
+        return self.running_product(self.before(self.rows.discount, 1.0)) * (self.left > 0)
+
+    @cached_property
+    def left(self) -> Floats:
+        """The share of the future from each row on, over its γᵗ."""
+        return self.steps.left(self.step)
+
+    @cached_property
+    def passed_on(self) -> Floats:
+        """The share of the future after each row, over its γᵗ."""
+        return self.rows.discount * self.steps.left(self.step + 1)
+
+    def placed(self, values: Floats) -> Floats:
+        """Put each row's value in the column of its step."""
+        columns = self.steps.column(self.step)[:, None] == np.arange(len(self.steps))
+        return np.asarray(values[:, None] * columns)
 
     def before(self, values: Floats, at_first: float) -> Floats:
         """Return the value on the row before, in the same episode."""
@@ -97,8 +129,8 @@ class Importance:
     def masses(self) -> Floats:
         """Each episode's weight on the whole future, the part past its end too. Its mean is 1."""
         episodes = self.episodes
-        passed_on = episodes.rows.discount * ~episodes.is_last
-        return np.add.reduceat(len(episodes) * self.plain * (1 - passed_on), episodes.first)
+        kept = episodes.left - episodes.passed_on * ~episodes.is_last
+        return np.add.reduceat(len(episodes) * self.plain * kept, episodes.first)
 
     @property
     def effective_size(self) -> float:
@@ -108,19 +140,28 @@ class Importance:
     @cached_property
     def truncation(self) -> float:
         """The share of the future that lies past the trajectories' ends."""
-        last, g = self.episodes.last, self.episodes.rows.discount
+        last, g = self.episodes.last, self.episodes.passed_on
         in_data = float(np.mean((self.episodes.discount * g)[last]))
         return max(in_data, float(self.normalized[last] @ g[last]))
 
-    def unreached(self, least: float) -> float:
-        """Return the share of the future from the first step that under `least` episodes carry."""
+    def arriving(self) -> Floats:
+        """Return the share of the future that starts in each row's state."""
         episodes = self.episodes
-        total, squares = episodes.by_step(self.rho), episodes.by_step(self.rho**2)
+        return episodes.before(self.plain * episodes.passed_on, 1 / len(episodes))
+
+    def first_thin(self, least: float) -> int | None:
+        """Return the first step that under `least` episodes carry, if any."""
+        total, squares = self.episodes.by_step(self.rho), self.episodes.by_step(self.rho**2)
         thin = np.flatnonzero((total == 0) | (total**2 < least * (1 - 1e-9) * squares))
-        if not len(thin) or thin[0] == 0:
-            return float(len(thin) > 0)
-        going_on = (episodes.step == thin[0] - 1) & ~episodes.is_last
-        return float(self.normalized[going_on] @ episodes.rows.discount[going_on])
+        return int(thin[0]) if len(thin) else None
+
+    def unreached(self, least: float) -> float:
+        """Return the share of the future from that step on."""
+        episodes, step = self.episodes, self.first_thin(least)
+        if not step:
+            return float(step == 0)
+        going_on = (episodes.step == step - 1) & ~episodes.is_last
+        return float(self.normalized[going_on] @ episodes.passed_on[going_on])
 
     def normalized_influence(self, terms: Floats) -> Floats:
         """Return each row's influence on Σ normalized·terms, by leaving it out of its step."""

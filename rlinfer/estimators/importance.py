@@ -11,16 +11,17 @@ from rlinfer.arrays import Floats
 from rlinfer.design import Sample, Transitions
 from rlinfer.errors import RLInferError, shown
 from rlinfer.estimators import weight_checks
-from rlinfer.estimators.cross_fitting import CrossFit, source_of
+from rlinfer.estimators.cross_fitting import CrossFit, check_critic, source_of
 from rlinfer.estimators.cuts import folds_of
-from rlinfer.estimators.episodes import Episodes, Importance
+from rlinfer.estimators.episodes import Episodes, Importance, check_episodes
 from rlinfer.estimators.estimand import Estimand
 from rlinfer.estimators.estimate import Estimate
 from rlinfer.estimators.methods import Call
 from rlinfer.estimators.overlap import Overlap
 from rlinfer.estimators.propensities import checked, estimated
+from rlinfer.estimators.steps import Steps
 from rlinfer.estimators.weight_checks import Advice, Precision
-from rlinfer.estimators.weighting import Weighting
+from rlinfer.estimators.weighting import Weighting, weighted_sum
 from rlinfer.learners.regressions import check_regressor
 
 # A regressor's error is corrected on the sieve once this share of the future is past the ends.
@@ -78,14 +79,16 @@ class IPW(Weighting):
     def _estimate(
         self, call: Call, sample: Sample, rows: Transitions, estimands: Sequence[Estimand]
     ) -> list[Estimate]:
-        episodes = Episodes.of(type(self).__name__, call, rows, estimands)
+        check_episodes(type(self).__name__, call.design, rows, estimands)
         given = self._propensity(call.reader)
         behavior = checked(given, rows) if given else estimated(call.sieve.basis(sample), rows)
 
         def one(estimand: Estimand) -> Estimate:
-            overlap = Overlap.of(estimand, rows, behavior)
-            weights = Importance(episodes, episodes.running_product(overlap.ratio))
-            lost = overlap.lost(episodes.before(weights.plain * rows.discount, 1 / len(episodes)))
+            episodes = Episodes.of(rows, Steps.of(estimand))
+            overlap = Overlap.of(episodes.steps, rows, behavior)
+            ratio, lacking = overlap.along(episodes.step)
+            weights = Importance(episodes, episodes.running_product(ratio))
+            lost = min(float(weights.arriving() @ lacking), 1.0)
             if refusal := overlap.refusal(lost):
                 return Estimate(np.nan, findings=(refusal,))
             found = self._weighted(call, sample, estimand, weights)
@@ -105,7 +108,7 @@ class IPW(Weighting):
         """Return the mean over episodes of Σ γᵗρₜYₜ."""
         rows = weights.episodes.rows
         w, value, influence = self._sum(weights, rows.reward, np.zeros(len(rows)))
-        found = Estimate.of_rows(value, rows, influence, w)
+        found = weighted_sum(estimand, value, rows, influence, w)
         precision = Precision.of(found, sample, estimand, clustered=True)
         findings = weight_checks.of_ipw(precision, weights, self._advice)
         return replace(found, support=1 - weights.unreached(1), findings=tuple(findings))
@@ -150,20 +153,25 @@ class AIPW(IPW):
         self, call: Call, sample: Sample, estimand: Estimand, weights: Importance
     ) -> Estimate:
         """Return the mean over episodes of V(X₀) + Σ γᵗρₜ(Y + g·V(X′) − Q(X, A))."""
-        rows, starts = weights.episodes.rows, weights.episodes.starts
+        episodes = weights.episodes
+        rows, starts, steps = episodes.rows, episodes.starts, episodes.steps
+        check_critic(steps, rows, self.regressor)
         folds = folds_of(rows, self.folds, call.seed, by_subject=True)
-        fit = CrossFit(call, sample, estimand, self.regressor, folds)
-        w, value, influence = self._sum(weights, fit.residuals, fit.baseline)
+        fit = CrossFit(call, sample, steps, self.regressor, folds)
+        residuals = fit.residuals[np.arange(len(rows)), steps.column(episodes.step)]
+        along, value, influence = self._sum(weights, residuals, fit.baseline)
+        w = episodes.placed(along)
         left: Floats = np.zeros(len(rows))
         dead = weight_checks.have_died(weights)
         if self.regressor is not None and (dead or weights.truncation > _NEGLIGIBLE_TAIL):
             added = fit.completion(w, starts)
-            w, value, left = w + added, value + float(added @ fit.residuals), added * fit.residuals
+            w, left = w + added, fit.terms(added)
+            value += left.sum()
         influence += fit.imputing(w)
         if self.regressor is None and estimand.horizon.gamma > 0:
             left, added = fit.critics_error(w, starts, over_reference=False)
             w = w + added
-        found = Estimate.of_rows(value, rows, influence + left, w)
+        found = weighted_sum(estimand, value, rows, influence + left, w.sum(axis=1))
         precision = Precision.of(found, sample, estimand, clustered=True)
         leans = weight_checks.leans_on_critic(precision, weights, left)
         critic = fit.on_sieve if leans else None

@@ -1,6 +1,6 @@
 """Whether the behavior does what a policy would: the ratio π/b, and where it cannot stand for π."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,9 +10,10 @@ from rlinfer.arrays import Floats, Ints
 from rlinfer.design import Transitions
 from rlinfer.errors import shown
 from rlinfer.estimators.critics import by_chunk
-from rlinfer.estimators.estimand import Estimand
-from rlinfer.estimators.propensities import Chances
+from rlinfer.estimators.propensities import Chances, usual_shares
+from rlinfer.estimators.steps import Steps
 from rlinfer.finding import Finding
+from rlinfer.policies import Policy
 
 # An action that was due so often in a group of states and never came, does not come there.
 _OVERDUE = 12
@@ -25,32 +26,54 @@ _NOTICED, _HOPELESS = 0.005, 0.1
 
 @dataclass(frozen=True)
 class Overlap:
-    """For each row, the `ratio` π/b, and the policy's share of actions that are `lacking` there.
+    """For each rule of a policy and each row, the `ratios` π/b, and the rule's share of actions
+    that are `lacking` there.
 
     `worst` is the action that is most often lacking, and `mean_ratio` the mean of π/b in the
     group of states where it falls furthest short of 1, if that is beyond chance.
     """
 
-    name: str
-    ratio: Floats
-    lacking: Floats
+    steps: Steps
+    ratios: Mapping[Policy, Floats]
+    lacking: Mapping[Policy, Floats]
     worst: str
     mean_ratio: float | None
     is_estimated: bool
 
     @classmethod
-    def of(cls, estimand: Estimand, rows: Transitions, behavior: Chances) -> "Overlap":
-        policy = by_chunk(rows, lambda c: estimand.policy.probabilities(c.states)[c.current])
-        ratio = policy[np.arange(len(rows)), rows.action] / behavior.taken
+    def of(cls, steps: Steps, rows: Transitions, behavior: Chances) -> "Overlap":
         groupings = list(_groupings(rows))
-        lacking = policy * _never_taken(rows, behavior, groupings)
-        worst = shown(rows.states.space.actions.labels[int(lacking.sum(axis=0).argmax())])
-        short = _shortfall(ratio + lacking.sum(axis=1), groupings)
-        return cls(estimand.name, ratio, lacking.sum(axis=1), worst, short, behavior.is_estimated)
+        never = _never_taken(rows, behavior, groupings)
+        ratios, lacking, by_action = {}, {}, np.zeros(never.shape[1])
+        for rule in dict.fromkeys(steps.rules):
+            shares = chances_of(rule, rows)
+            ratios[rule] = shares[np.arange(len(rows)), rows.action] / behavior.taken
+            lacking[rule] = (shares * never).sum(axis=1)
+            by_action += (shares * never).sum(axis=0)
+        worst = shown(rows.states.space.actions.labels[int(by_action.argmax())])
+        short = (m for rule in ratios for m in _shortfalls(ratios[rule] + lacking[rule], groupings))
+        return cls(steps, ratios, lacking, worst, min(short, default=None), behavior.is_estimated)
+
+    @property
+    def name(self) -> str:
+        return self.steps.estimand.name
+
+    @property
+    def lacks_any(self) -> bool:
+        return any(map(np.any, self.lacking.values()))
+
+    def along(self, step: Ints) -> tuple[Floats, Floats]:
+        """Return each row's ratio and lacking share, under the rule of its own `step`."""
+        position = {rule: at for at, rule in enumerate(self.ratios)}
+        rule = np.array([position[item] for item in self.steps.rules])[self.steps.column(step)]
+        both = np.array([list(self.ratios.values()), list(self.lacking.values())])
+        ratio, lacking = both[:, rule, np.arange(len(step))]
+        return ratio, lacking
 
     def lost(self, arriving: Floats) -> float:
-        """Return the share of the future that is lost, given the weight `arriving` at each X."""
-        return float(np.clip(arriving @ self.lacking, 0, 1))
+        """Return the share of the future that is lost, given that `arriving` at each X and step."""
+        each = zip(arriving.T, self.steps.rules, strict=True)
+        return float(np.clip(sum(own @ self.lacking[rule] for own, rule in each), 0, 1))
 
     def refusal(self, lost: float) -> Finding | None:
         if lost <= _HOPELESS:
@@ -63,6 +86,11 @@ class Overlap:
         if self.mean_ratio is not None:
             cause = "rare actions" if self.is_estimated else "wrong propensities"
             yield Finding(cause, self.name, self.mean_ratio)
+
+
+def chances_of(rule: Policy, rows: Transitions) -> Floats:
+    """Return a rule's probabilities of the actions in each row's state."""
+    return by_chunk(rows, lambda chunk: rule.probabilities(chunk.states)[chunk.current])
 
 
 def _groupings(rows: Transitions) -> Iterator[Ints]:
@@ -82,12 +110,13 @@ def _groupings(rows: Transitions) -> Iterator[Ints]:
 def _never_taken(rows: Transitions, behavior: Chances, groupings: list[Ints]) -> Floats:
     """Mark, for each row, the actions of propensity 0 and those that its like never took."""
     taken = np.eye(len(rows.states.space.actions), dtype=bool)[rows.action]
+    usual = usual_shares(rows)
     if behavior.of_all is None:
-        expected = np.broadcast_to(taken.mean(axis=0), taken.shape)
+        expected = usual
         never = np.broadcast_to(behavior.taken[:, None] > 1 - 1e-9, taken.shape)
     else:
         expected, never = behavior.of_all, behavior.of_all < 1e-9
-    never = (never | ~taken.any(axis=0)) & ~taken
+    never = (never | (usual == 0)) & ~taken
     for groups in groupings:
         for action in range(taken.shape[1]):
             due, came = (np.bincount(groups, each[:, action]) for each in (expected, taken))
@@ -95,12 +124,10 @@ def _never_taken(rows: Transitions, behavior: Chances, groupings: list[Ints]) ->
     return np.asarray(never, dtype=float)
 
 
-def _shortfall(ratio: Floats, groupings: list[Ints]) -> float | None:
+def _shortfalls(ratio: Floats, groupings: list[Ints]) -> Iterator[float]:
     """Right propensities give π/b a mean of 1 in every group of states."""
-    found = []
     for groups in groupings:
         counts = np.maximum(np.bincount(groups), 1)
         deficits, squares = (np.bincount(groups, (1 - ratio) ** k) / counts for k in (1, 2))
         errors = np.sqrt(np.maximum(squares, ratio.var()) / counts)
-        found += list(1 - deficits[deficits > _MATERIAL + _SIGNIFICANT * errors])
-    return min(found, default=None)
+        yield from 1 - deficits[deficits > _MATERIAL + _SIGNIFICANT * errors]

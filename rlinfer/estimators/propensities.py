@@ -10,7 +10,7 @@ import numpy as np
 from scipy import special
 
 from rlinfer.arguments import number_in
-from rlinfer.arrays import Floats
+from rlinfer.arrays import Floats, Ints
 from rlinfer.design import Basis, Cells, Input, States, Transitions
 from rlinfer.design.basis.span import Span
 from rlinfer.errors import RLInferError, counted, shown
@@ -79,6 +79,13 @@ def checked(propensity: Propensity, rows: Transitions) -> Chances:
     return chances
 
 
+def usual_shares(rows: Transitions) -> Floats:
+    """Return, for each row, the share of each action among all the rows of its stage."""
+    stage, actions = _stage(rows), len(rows.states.space.actions)
+    counts = np.bincount(stage * actions + rows.action, minlength=(stage.max() + 1) * actions)
+    return np.asarray(counts.reshape(-1, actions)[stage] / np.bincount(stage)[stage, None])
+
+
 def estimated(basis: Basis | Cells, rows: Transitions) -> Chances:
     """Fit the behaviour: its shares in each cell, or a multinomial logit on the sieve."""
     from scipy.optimize import minimize
@@ -92,7 +99,8 @@ def estimated(basis: Basis | Cells, rows: Transitions) -> Chances:
     features = basis.pooled.features(rows.states).take(rows.current, axis=1)
     inputs = features.T @ Span.of(features @ features.T).basis * np.sqrt(len(rows))
     available = rows.states.available()
-    barred = 0.0 if available is None else np.where(available[rows.current], 0.0, -np.inf)
+    possible = (usual_shares(rows) > 0) & (True if available is None else available[rows.current])
+    barred = np.where(possible, 0.0, -np.inf)
     taken = np.arange(len(rows)), rows.action
 
     def log_shares(theta: Floats) -> Any:
@@ -108,6 +116,11 @@ def estimated(basis: Basis | Cells, rows: Transitions) -> Chances:
 
     found = minimize(loss, np.zeros(inputs.shape[1] * actions), jac=True, method="L-BFGS-B")
     return Chances.among(np.exp(log_shares(found.x)), rows, is_estimated=True)
+
+
+def _stage(rows: Transitions) -> Ints:
+    """A table that was not read by stage is all one stage."""
+    return rows.stage.astype(int) if rows.states.space.stages else np.zeros(len(rows), dtype=int)
 
 
 def _numbers(key: Input, states: States) -> Floats:
@@ -128,6 +141,11 @@ def _of_column(key: Input, rows: Transitions) -> Chances:
 
 
 def _of_policy(policy: Policy, rows: Transitions) -> Chances:
+    if policy.stages is not None and not rows.states.space.stages:
+        raise RLInferError(
+            "A sequence as `propensity` needs stationary=False. Otherwise name a column of the "
+            "probability of the action taken."
+        )
     return Chances.among(policy.probabilities(rows.here), rows)
 
 
@@ -166,16 +184,17 @@ def _by_action(written: Mapping[Any, Any], reader: Reader) -> Propensity:
 
 
 def _classified(classifier: Any, rows: Transitions) -> Chances:
-    """Fit a classifier, and predict each row from folds that do not hold it."""
+    """Fit a classifier to each stage, and predict each row from folds that do not hold it."""
     selection = require("sklearn.model_selection", "ml", "A classifier of the behavior")
 
-    def predicted(inputs: Any) -> Any:
+    def predicted(actions: Ints, inputs: Any) -> Any:
         model, folds = seeded_clone(classifier, 0), selection.KFold(5)
-        return selection.cross_val_predict(
-            model, inputs, rows.action, cv=folds, method="predict_proba"
-        )
+        return selection.cross_val_predict(model, inputs, actions, cv=folds, method="predict_proba")
 
-    shares = np.zeros((len(rows), len(rows.states.space.actions)))
-    shares[:, np.unique(rows.action)] = ModelInputs(rows.states).offer(predicted, rows.current)
+    shares, stage = np.zeros((len(rows), len(rows.states.space.actions))), _stage(rows)
+    inputs = ModelInputs(rows.states)
+    for own in (np.flatnonzero(stage == each) for each in np.unique(stage)):
+        fit, taken = partial(predicted, rows.action[own]), np.unique(rows.action[own])
+        shares[np.ix_(own, taken)] = inputs.offer(fit, rows.current[own]) if len(taken) > 1 else 1.0
     # A tree's probability of exactly 0 is a guess, and does not make the action impossible.
     return Chances.among(np.maximum(shares, _LEAST_ESTIMATE), rows, is_estimated=True)

@@ -69,6 +69,7 @@ class Precision:
         """Find an interval of no length, or a value that the rewards do not allow."""
         low, high = self.estimand.horizon.allowed(self.sample.census)
         size, excess = max(abs(low), abs(high)), max(low - self.value, self.value - high)
+        size = size if np.isfinite(size) else abs(self.value)
         if self.std_error <= ROUNDING * size:
             yield Finding("no variation", self.estimand.name)
         elif not excess <= min(self.std_error / 2, (high - low) / 10) + 1e-9 * size:
@@ -85,7 +86,7 @@ def of_ipw(precision: Precision, weights: Importance, advice: Advice) -> Iterato
     if have_died(weights):
         yield _died(precision, weights, advice, "dead weights")
         return
-    horizon = 1 / (1 - rows.discount.mean())
+    horizon = weights.episodes.steps.length(rows.discount.mean())
     # What the weights fail to reach is counted as 0, and is worth about this much for each unit.
     worth = max(abs(rows.reward.mean()) * horizon, abs(weights.normalized @ rows.reward))
     unreached = weights.unreached(1)
@@ -94,9 +95,11 @@ def of_ipw(precision: Precision, weights: Importance, advice: Advice) -> Iterato
         return
     lost = weights.truncation * np.abs(rows.reward).mean() * horizon
     cut = precision.found("truncation", weights.truncation, advice.augmented, lost=lost)
-    yield (cut := replace(cut, failed=bool(lost > error / 2)))
-    if cut.failed:
+    if lost > error / 2:
+        yield cut
         return
+    if weights.truncation > 0:
+        yield replace(cut, failed=False)
     # Normalizing helps only where it would not itself be cut short.
     helps = normalized and unreached < 1 - _FULL_SUPPORT
     remedy = f"Use {normalized}." if helps else _SIEVE
@@ -157,8 +160,10 @@ def of_drl(precision: Precision, support: float, own: bool) -> Iterator[Finding]
 
 def _died(precision: Precision, weights: Importance, advice: Advice, cause: str) -> Finding:
     """Weights that are few from the very first step have not died: the data are thin."""
-    share = weights.unreached(_DEAD[-1][1])
-    return precision.found(cause, share, _SIEVE) if share < 1 else _thin(precision, weights, advice)
+    least = _DEAD[-1][1]
+    if weights.first_thin(least) == 0:
+        return _thin(precision, weights, advice)
+    return precision.found(cause, weights.unreached(least), _SIEVE)
 
 
 def _few_episodes(precision: Precision, weights: Importance, advice: Advice) -> Iterator[Finding]:

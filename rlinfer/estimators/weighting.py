@@ -1,14 +1,16 @@
 """What DRL, IPW and AIPW share: rows in memory, propensities, and how each is written."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
-from rlinfer.design import Discounted, Sample, Transitions
+from rlinfer.arrays import Floats
+from rlinfer.design import Discounted, Sample, States, Transitions
+from rlinfer.design.horizons import Average
 from rlinfer.design.table.partitions import DaskPartitions
 from rlinfer.errors import RLInferError
 from rlinfer.estimators.estimand import Estimand
-from rlinfer.estimators.estimate import Estimate
+from rlinfer.estimators.estimate import Contribution, Estimate, Source, Summand
 from rlinfer.estimators.methods import Call, Method
 from rlinfer.estimators.propensities import Propensity, read_propensity
 from rlinfer.policies import Reader
@@ -24,11 +26,10 @@ class Weighting(Method):
                 f"{type(self).__name__} needs the table in memory. Call .compute() on it, or use "
                 'method="sieve".'
             )
-        horizon = estimands[0].horizon
-        if not isinstance(horizon, Discounted) or horizon.per is not None:
+        if isinstance(estimands[0].horizon, Average):
             raise RLInferError(
-                f"{type(self).__name__} does not estimate this value ({horizon.description}). "
-                'Use method="sieve".'
+                f"{type(self).__name__} does not estimate the long-run average. Use "
+                'method="sieve", or give a number as `horizon`.'
             )
         return self._estimate(self._call, sample, sample.gather(len(sample)), estimands)
 
@@ -47,3 +48,34 @@ class Weighting(Method):
             plain = isinstance(propensity, str | Mapping)
             arguments = (f"propensity={repr(propensity) if plain else '...'}", *arguments)
         return f"method=rl.{name}({', '.join(arguments)})"
+
+
+def weighted_sum(
+    estimand: Estimand,
+    value: float,
+    rows: Transitions,
+    influence: Floats,
+    weight: Floats,
+    deviations: Callable[[States], Floats] | None = None,
+) -> Estimate:
+    """Return `Estimate.of_rows`, with each row's share of the future under this horizon."""
+    found = Estimate.of_rows(value, rows, influence, weight, deviations)
+    if isinstance(estimand.horizon, Discounted):
+        return found
+    source = _Shared(found.summands[0].source, float(weight.sum()) or 1.0)
+    return replace(found, summands=(Summand(source),))
+
+
+@dataclass(frozen=True)
+class _Shared:
+    """Where 1 − g may be zero, a row's share of the future is its share of the `total` weight."""
+
+    source: Source
+    total: float
+
+    def contribution(self, chunk: Transitions) -> Contribution:
+        found = self.source.contribution(chunk)
+        return replace(found, share=found.weight / self.total)
+
+    def deviations(self, starts: States) -> Floats:
+        return self.source.deviations(starts)

@@ -1,0 +1,85 @@
+"""What follows each row: its next state, or what stands in for one that was not seen."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from rlinfer.arrays import Floats
+from rlinfer.design import Transitions, add_up
+from rlinfer.estimators.critics import by_chunk, pieces
+from rlinfer.estimators.features import Features
+from rlinfer.estimators.imputation import reward_alone
+
+
+class Successors:
+    """The next states, where all were seen. Values and weights have a column for each step."""
+
+    def __init__(self, rows: Transitions) -> None:
+        self.rows, self.g, self.seen = rows, rows.discount[:, None], 1.0 * rows.has_next[:, None]
+
+    @staticmethod
+    def of(rows: Transitions, features: Callable[[], Features]) -> "Successors":
+        imputes = np.any(rows.unseen * rows.discount)
+        return Imputed(rows, features()) if imputes else Successors(rows)
+
+    def ahead(self, values: Floats) -> Floats:
+        """Return g·V(X′) for each row, given V at all the rows' states."""
+        return np.asarray(self.g * values[self.rows.following])
+
+    def onward(self, w: Floats) -> Floats:
+        """Return the weight that Σ w·ahead puts on each seen V(X′)."""
+        return w * self.g * self.seen
+
+    def influence(self, w: Floats, values: Floats) -> Floats:
+        """Return the influence that seen rows have on Σ w·ahead, by standing in for the unseen."""
+        return np.zeros(len(w))
+
+
+class Imputed(Successors):
+    """An unseen row takes the regression of g·V(X′) on ξ and the reward, over the rows that went on
+    and were seen.
+
+    It is the sieve's imputation, for a V of any kind. Where no such row covers ξ, it is their mean.
+    """
+
+    def __init__(self, rows: Transitions, features: Features) -> None:
+        super().__init__(rows)
+        self.features, self.unseen, seen = features, np.reshape(rows.unseen, (-1, 1)), self.seen
+        self.shares = seen[:, 0] / max(seen.sum(), 1.0)
+        gram = add_up(features.gram(*pair) for pair in pieces(rows, seen[:, 0]))
+        self.inverse = gram.pseudo_inverse
+        scaled = (rows.reward - self.shares @ rows.reward) / (np.ptp(rows.reward) or 1.0)
+        reward = reward_alone(replace(rows, reward=scaled))
+        rest = reward - self._projected(seen * reward)
+        sizes = seen[:, 0] @ rest**2
+        self.rest = rest / np.sqrt(np.where(sizes > 1e-10 * seen.sum(), sizes, np.inf))
+
+    def ahead(self, values: Floats) -> Floats:
+        plain = super().ahead(values)
+        return np.where(self.unseen, self._fitted(plain), plain)
+
+    def onward(self, w: Floats) -> Floats:
+        return super().onward(w + self._pull(w))
+
+    def influence(self, w: Floats, values: Floats) -> Floats:
+        plain = super().ahead(values)
+        return np.asarray((self._pull(w) * (plain - self._fitted(plain))).sum(axis=1))
+
+    def _fitted(self, targets: Floats) -> Floats:
+        mean = self.shares @ targets
+        return np.asarray(mean + self._smoothed(self.seen * (targets - mean)))
+
+    def _pull(self, w: Floats) -> Floats:
+        """Return the weights on the seen rows' targets that give Σ w·fitted over the unseen."""
+        lacking = w * self.unseen
+        pull = self.seen * self._smoothed(lacking)
+        return np.asarray(pull + np.outer(self.shares, (lacking - pull).sum(axis=0)))
+
+    def _smoothed(self, z: Floats) -> Floats:
+        return np.asarray(self._projected(z) + self.rest @ (self.rest.T @ z))
+
+    def _projected(self, z: Floats) -> Floats:
+        xi = self.features.xi
+        slopes = self.inverse @ add_up(xi(chunk).T @ own for chunk, own in pieces(self.rows, z))
+        return by_chunk(self.rows, lambda chunk: xi(chunk) @ slopes)
