@@ -49,6 +49,7 @@ WORDING = {
         "policy",
         "The probabilities of {policies} were given row by row. Its value assumes that they were "
         "computed from the state alone, and by nothing that was fitted to these rewards.",
+        " (columns: the actions {order})",
     ),
     "maximised event": Wording(
         "optimal",

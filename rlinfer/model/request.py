@@ -64,8 +64,8 @@ class Request:
 
     def _doubts(self, design: Design) -> Iterator[Finding]:
         for name, policy in self.policies.items():
-            if any(isinstance(part, Tabled) for part in policy.parts):
-                yield Finding("matrix", name, failed=False)
+            if isinstance(policy, Tabled):
+                yield Finding("matrix", name, facts={"order": listed(policy.labels)}, failed=False)
             elif outside := [k.name for k in policy.named_inputs if k not in design.space.inputs]:
                 yield Finding("outside the state", name, facts={"columns": listed(outside)})
             learned = (part for part in policy.parts if isinstance(part, Transferred))

@@ -16,8 +16,11 @@ from rlinfer.policies.kinds import Called
 from rlinfer.policies.reading import Reader
 
 
+@dataclass(frozen=True, eq=False)
 class Tabled(Called):
-    """Probabilities that are read from columns of the table."""
+    """Probabilities that are read from columns of the table, one for each of the `labels`."""
+
+    labels: tuple[Any, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -25,7 +28,7 @@ class _Columns:
     """Where a matrix was put in the table.
 
     `labels` are a DataFrame's. An array has none, and holds the actions in their order, as does a
-    DataFrame whose columns are only numbered.
+    DataFrame whose columns are only numbered. Where the actions are 0, 1, …, column j is action j.
     """
 
     columns: tuple[Hashable, ...]
@@ -35,14 +38,19 @@ class _Columns:
     def bind(self, name: str, reader: Reader) -> Policy:
         known = all(reader.actions.find(label) is not None for label in self.labels)
         is_numbered = self.labels == tuple(range(len(self.columns))) and not known
-        labels = reader.actions.labels if is_numbered or not self.labels else self.labels
+        labels = _in_order(reader.actions.labels) if is_numbered or not self.labels else self.labels
         if len(labels) != len(self.columns):
             raise RLInferError(
                 f"The matrix `{name}` has {counted(len(self.columns), 'column')}. It needs one for "
                 f"each action, in this order: {listed(labels)}."
             )
         relabel = partial(pd.DataFrame.set_axis, labels=list(labels), axis=1)
-        return Tabled(name, reader.actions, relabel, tuple(map(Input, self.columns)))
+        return Tabled(name, reader.actions, relabel, tuple(map(Input, self.columns)), labels)
+
+
+def _in_order(labels: tuple[Any, ...]) -> tuple[Any, ...]:
+    """A categorical column may list the actions 0, 1, … in another order."""
+    return tuple(sorted(labels)) if set(labels) == set(range(len(labels))) else labels
 
 
 def with_matrices(table: Any, policies: Any) -> tuple[Any, Any]:
