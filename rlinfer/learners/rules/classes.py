@@ -19,12 +19,11 @@ from rlinfer.learners.rules.forms import (
     first_allowed,
 )
 from rlinfer.learners.rules.linear_search import best_weights
+from rlinfer.learners.rules.parsimony import least_gain, short_tree
 from rlinfer.learners.rules.terms import Term, columns_of, terms_over
-from rlinfer.learners.rules.tree_search import Split, best_tree
+from rlinfer.learners.rules.tree_search import Split
 
 DEEPEST = 4
-# A split or a slope must earn this share of what any rule could gain over the best constant one.
-_LEAST_GAIN = 0.002
 
 
 class RuleClass(ABC):
@@ -89,7 +88,7 @@ class Tree(RuleClass):
         preference = tuple(np.lexsort((means, ~allowed.any(axis=1))).tolist())
         instead = scores[first_allowed(allowed, preference), np.arange(len(states))]
         scores = np.where(allowed, scores, instead)
-        root = best_tree(columns_of(terms, states), scores, self.depth, _least_gain(scores))
+        root = short_tree(columns_of(terms, states), scores, self.depth, least_gain(scores))
         used: list[Term] = []
         root = _renumbered(root, terms, used)
         return TreeRule(states.space, tuple(used), root, preference)
@@ -121,16 +120,10 @@ class LinearRule(RuleClass):
 
     def best(self, states: States, scores: Floats) -> Readable:
         terms, allowed = terms_over(self.over, states, in_groups=False), allowed_actions(states)
-        least = _least_gain(
-            np.where(allowed, scores, np.where(allowed, scores, np.inf).min(axis=0))
-        )
+        least = least_gain(np.where(allowed, scores, np.where(allowed, scores, np.inf).min(axis=0)))
         weights = best_weights(columns_of(terms, states), scores, allowed, least)
         used = np.flatnonzero(weights[:, 1:].any(axis=0))
         return ScoreRule(states.space, tuple(terms[n] for n in used), weights[:, [0, *(used + 1)]])
-
-
-def _least_gain(scores: Floats) -> float:
-    return float(_LEAST_GAIN * (scores.max(axis=0).sum() - scores.sum(axis=1).max()))
 
 
 def _renumbered(node: Split | int, terms: Sequence[Term], used: list[Term]) -> Split | int:

@@ -2,12 +2,13 @@
 
 import numpy as np
 
-from rlinfer.arrays import Floats
+from rlinfer.arrays import Floats, Ints
 from rlinfer.design.table.sample import Sample
 from rlinfer.design.table.states import STAGE, States
 from rlinfer.design.table.transitions import Transitions
 from rlinfer.learners.appraisal import Appraiser
 from rlinfer.learners.rules.classes import RuleClass
+from rlinfer.learners.rules.forms import allowed_actions
 from rlinfer.policies import OPTIMAL, Policy
 from rlinfer.policies.base import Customary
 from rlinfer.policies.kinds import Schedule
@@ -44,11 +45,21 @@ def disagreement(one: Policy, other: Policy, states: States) -> Floats:
     return np.asarray(np.abs(one.probabilities(states) - other.probabilities(states)).sum(1) / 2)
 
 
+def with_a_choice(states: States) -> Ints:
+    """Return the positions of the states that have several available actions; if none has, all."""
+    has_choice = allowed_actions(states).sum(axis=0) > 1
+    return np.flatnonzero(has_choice | ~has_choice.any())
+
+
 def _fitted(rules: RuleClass, states: States, scores: Floats) -> Policy:
+    def best(states: States, scores: Floats) -> Policy:
+        kept = with_a_choice(states)
+        return rules.best(states.take(kept), scores[:, kept])
+
     if not states.space.stages:
-        return rules.best(states, scores)
+        return best(states, scores)
     each = (
-        rules.best(states.of_stage(stage), scores[:, states.columns[STAGE] == stage])
+        best(states.of_stage(stage), scores[:, states.columns[STAGE] == stage])
         for stage in range(states.space.stages)
     )
     return Schedule(OPTIMAL, tuple(each))

@@ -9,6 +9,7 @@ from functools import partial
 import numpy as np
 
 from rlinfer.arrays import Bools, Floats, Ints
+from rlinfer.learners.rules import parsimony
 
 # Each ridge is lighter than the last, so the softmax sharpens towards the rule itself.
 _RIDGES = (1e-3, 1e-5, 1e-7)
@@ -44,7 +45,9 @@ def best_weights(columns: Floats, scores: Floats, allowed: Bools, least_gain: fl
     weights = max((each - each[0] for each in candidates), key=total)
     for number in np.argsort(np.abs(weights[:, 1:]).max(axis=0)) + 1:
         fewer = weights * (np.arange(weights.shape[1]) != number)
-        weights = fewer if total(fewer) >= total(weights) - least_gain else weights
+        both = (linear_actions(each, standard, allowed) for each in (weights, fewer))
+        if not parsimony.is_clearly_better(*both, scores, least_gain, parsimony.ERRORS_FOR_A_SLOPE):
+            weights = fewer
     # The slope that matters most becomes 1 or -1.
     slopes, sizes = weights[:, 1:] / spread, np.abs(weights[:, 1:])
     unit = abs(slopes.flat[sizes.argmax()]) if sizes.any() else 1.0
