@@ -15,6 +15,8 @@ from rlinfer.estimators.undiscounted import SumOfProducts, Undiscounted
 
 # Each round shrinks whatever the chain forgets within n steps by about n/(n + 1000).
 _FORGETTING, _MOST_ROUNDS, _SETTLED = 1e-3, 300, 1e-12
+# A move this small that no longer shrinks is rounding, which the near singularity magnifies.
+_STALLED = 1e-8
 # With this much discount, a policy that never ends has a length of 10⁸ and not a singular S.
 _SLIGHTEST, _LONGEST = 1e-8, 1e6
 
@@ -86,9 +88,11 @@ def _split(
     """Return x and y with Sx = 0 and Cx + Sy = b. `solve` is for the slightly discounted S."""
 
     def settled(added: Floats | float, x: Floats) -> Floats:
+        move = np.inf
         for _ in range(_MOST_ROUNDS):
             before, x = x, solve(added + _FORGETTING * C(x))
-            if not np.abs(x - before).max() > _SETTLED * max(np.abs(x).max(), size):
+            last, move = move, np.abs(x - before).max()
+            if not move > (_SETTLED if move < last else _STALLED) * max(np.abs(x).max(), size):
                 break
         return x
 
