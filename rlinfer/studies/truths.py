@@ -8,6 +8,7 @@ from rlinfer.design.horizons import Horizon, Staged, read_horizon
 from rlinfer.environments import Environment
 from rlinfer.environments.question import checked_horizon
 from rlinfer.errors import RLInferError, listed, shown
+from rlinfer.estimators.optimal import Optimal
 
 
 @dataclass(frozen=True)
@@ -58,6 +59,12 @@ class Target:
             raise RLInferError(
                 f"`truth` names {listed(unknown)}; the policies are {listed(policies)}."
             )
+        for name, policy in policies.items():
+            if isinstance(policy, Optimal) and policy.cost is not None and given.get(name) is None:
+                raise RLInferError(
+                    f"The best value within the budget of `{name}` is not known to the "
+                    "environment. Give it in `truth`."
+                )
         asked = self.horizon.gamma, None if isinstance(self.reference, str) else self.reference
         options = self._changed("value_horizon", "discount_per", "minimize")
         return {
