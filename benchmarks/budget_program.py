@@ -28,9 +28,9 @@ def best_value(mdp, moves, rewards, budget):
     return -found.fun, -found.ineqlin.marginals[0]
 
 
-def value_and_cost(mdp, moves, learned):
-    """Return a learned policy's true value, and its true cost for each decision."""
-    shares = learned.probabilities(pd.DataFrame({"state": range(mdp.n_states)})).to_numpy()
+def value_and_cost(mdp, moves, probabilities):
+    """Return a policy's true value, and its true cost for each decision."""
+    shares = np.asarray(probabilities(pd.DataFrame({"state": range(mdp.n_states)})))
     step = np.einsum("sa,sat->st", shares, moves)
     visits = np.linalg.solve((np.eye(mdp.n_states) - mdp.gamma * step).T, mdp.initial)
     return mdp.value(shares), (1 - mdp.gamma) * visits @ (1 - shares[:, 0])

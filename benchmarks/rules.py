@@ -2,6 +2,7 @@
 
 import time
 import warnings
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -37,21 +38,24 @@ def process(shape):
     return rl.environments.Environment(initial, step, name=shape)
 
 
-def optimum(shape):
-    """x1 and x2 stay standard normal, so the best value is twice the mean positive advantage."""
-    grid = norm.ppf((np.arange(4_000) + 0.5) / 4_000)
-    return 2 * ADVANTAGES[shape](grid, grid[:, None]).clip(min=0).mean()
+def optimum(shape, budget=1.0):
+    """x1 and x2 stay standard normal, so the best value is twice the mean advantage taken."""
+    grid = norm.ppf((np.arange(2_000) + 0.5) / 2_000)
+    ranked = np.sort(ADVANTAGES[shape](grid, grid[:, None]).clip(min=0), axis=None)[::-1]
+    return 2 * ranked[: round(budget * len(ranked))].sum() / len(ranked)
 
 
-def regret_of(env, act):
-    """Add up the advantages that a rule forgoes on 4,000 simulated paths of its own."""
-    rng, regret = np.random.default_rng(0), 0.0
+def follow(env, probabilities):
+    """Return the advantages that a rule forgoes, and the share that it treats, on 4,000 paths."""
+    rng, regret, treated = np.random.default_rng(0), 0.0, 0.0
     state = env.initial(rng, 4_000)
-    for step in range(9):
-        action, advantage = act(state), ADVANTAGES[env.name](state["x1"], state["x2"])
-        regret += 0.5**step * (advantage.clip(min=0) - action * advantage).mean()
-        state = env.step(rng, state, action)[0]
-    return regret
+    for step in range(10):
+        share = np.asarray(probabilities(state))[:, 1]
+        advantage = ADVANTAGES[env.name](state["x1"], state["x2"])
+        regret += 0.5**step * (advantage.clip(min=0) - share * advantage).mean()
+        treated += 0.5 ** (step + 1) * share.mean()
+        state = env.step(rng, state, rng.random(4_000) < share)[0]
+    return regret, treated
 
 
 def search(_):
@@ -88,44 +92,55 @@ def speed(_):
 
 
 def regret(study):
-    """The optimal value less the learned rule's: the mean over 20 tables, and its error."""
+    """The optimal value less the learned rule's, and its terms: means over 20 tables."""
     learners = {"tree": rl.Tree(), "linear": rl.LinearRule(), "double FQI": "double_fqi"}
     for env in map(process, ADVANTAGES):
         for n in (40, 160, 640):
             row = {"process": env.name, "optimum": optimum(env.name), "N": 25 * n}
             tables = (env.simulate(n, 25, seed=seed) for seed in range(study.replications or 20))
             models = [rl.ValueModel(table, env.formula) for table in tables]
-            for name, learner in learners.items():
-                rules = (model.learn(learner) for model in models)
-                found = pd.Series(regret_of(env, lambda x, f=f: f(x).to_numpy()) for f in rules)
-                row[name] = f"{found.mean():.4f} ({found.sem():.4f})"
-            yield [row]
+            rules = {name: [m.learn(learner) for m in models] for name, learner in learners.items()}
+            for name, each in rules.items():
+                found = pd.Series(follow(env, rule.probabilities)[0] for rule in each)
+                row[name] = f"{found.mean():.3f} ({found.sem():.3f})"
+            questions = np.mean([rule.expression.count(" if ") for rule in rules["tree"]])
+            yield [{**row, "the tree's questions": questions}]
 
 
 def coverage(study):
-    """How often the tree's interval covers: the blocks' trees, the final tree, and the optimum."""
-    for env in map(process, ADVANTAGES):
-        best = optimum(env.name)
-        runs = pd.DataFrame(_covering(env, best, seed) for seed in range(study.replications or 500))
-        yield [{"process": env.name, "replications": len(runs), **runs.mean()}]
+    """How often a rule's interval covers the value of the blocks' rules, and other values."""
+    for shape, learner in [("jump", rl.Tree()), ("kink", rl.Tree()), ("kink", rl.LinearRule())]:
+        env, best, seeds = process(shape), optimum(shape), range(study.replications or 500)
+        runs = pd.DataFrame(_covering(env, learner, best, seed) for seed in seeds)
+        yield [{"process": shape, "class": learner.title, "runs": len(runs), **runs.mean()}]
 
 
-def _covering(env, best, seed):
-    policy = rl.Optimal(rl.Tree())
-    results = rl.fit(env.simulate(100, 25, seed=seed), env.formula, policy=policy, checks=False)
-    space, (low, high) = results._functions.sample.space, results.conf_int().iloc[0]
-
-    def value(rule):
-        read = lambda state: space.read(pd.DataFrame(state), "states")  # noqa: E731
-        return best - regret_of(env, lambda state: rule.probabilities(read(state))[:, 1])
-
-    blocks = results._functions.policies("optimal")
-    truths = {
-        "blocks' trees": results.blocks.weight @ np.array(list(map(value, blocks))),
-        "final tree": value(results.learned_policy._policy),
-        "optimum": best,
+def _covering(env, learner, best, seed):
+    policies = {"rule": rl.Optimal(learner), "free": "optimal"}
+    results = rl.fit(env.simulate(100, 25, seed=seed), env.formula, policy=policies, checks=False)
+    rule, free = (
+        weighted(results, name, lambda shares: best - follow(env, shares)[0]) for name in policies
+    )
+    final = best - follow(env, results.learned_policy.probabilities)[0]
+    (low, high), gap = results.conf_int().loc["rule"], results.compare("rule", "free")
+    return {
+        "blocks' rules": low <= rule <= high,
+        "final rule": low <= final <= high,
+        "optimum": low <= best <= high,
+        "difference from unrestricted": gap.conf_low <= rule - free <= gap.conf_high,
+        "length": high - low,
     }
-    return {**{name: low <= x <= high for name, x in truths.items()}, "length": high - low}
+
+
+def weighted(results, name, measure):
+    """Return what SAVE's interval is for: a `measure` of each block's policy, with its weight."""
+    space = results._functions.sample.space
+
+    def as_function(policy):
+        return lambda states: policy.probabilities(space.read(pd.DataFrame(states), "states"))
+
+    measures = [measure(as_function(policy)) for policy in results._functions.policies(name)]
+    return results.blocks.query("policy == @name").weight.to_numpy() @ np.array(measures)
 
 
 def budget(study):
@@ -139,17 +154,55 @@ def budget(study):
             free, best = (best_value(mdp, moves, rewards, cap)[0] for cap in (0, 0.3))
             model = rl.ValueModel(mdp.simulate(n, 20, seed=seed, noise=1), FORMULA)
             for name, learner in learners.items():
-                policy = rl.Optimal(learner, blocks=2, cost=COST, budget=0.3)
-                rule = model.fit(policy, gamma=mdp.gamma, checks=False).learned_policy
-                value, cost = value_and_cost(mdp, moves, rule)
+                rule = model.learn(learner, gamma=mdp.gamma, cost=COST, budget=0.3)
+                value, cost = value_and_cost(mdp, moves, rule.probabilities)
                 found[name].append((cost / 0.3, (value - free) / (best - free)))
-        for name, pairs in found.items():
-            costs, gains = np.transpose(pairs)
-            cost = {"cost": costs.mean(), "lowest": costs.min(), "highest": costs.max()}
-            gain = {"gain": gains.mean(), "lowest gain": gains.min()}
-            yield [{"learner": name, "N": 20 * n, **cost, **gain}]
+        yield from ([_spending(name, 20 * n, pairs)] for name, pairs in found.items())
+
+
+def budget_continuous(study):
+    """The same for a budget of 0.1 on 20 tables of the kink, whose best policy treats 0.26."""
+    env, learners = process("kink"), {"double FQI": "double_fqi", "tree": rl.Tree()}
+    free, best = optimum("kink"), optimum("kink", 0.1)
+    for n in (160, 640):
+        tables = (env.simulate(n, 25, seed=seed) for seed in range(study.replications or 20))
+        models = [rl.ValueModel(table, env.formula) for table in tables]
+        for name, learner in learners.items():
+            rules = (model.learn(learner, cost="action", budget=0.1) for model in models)
+            found = (follow(env, rule.probabilities) for rule in rules)
+            yield [_spending(name, 25 * n, [(c / 0.1, (free - r) / best) for r, c in found])]
+
+
+def _spending(learner, size, pairs):
+    costs, gains = np.transpose(pairs)
+    cost = {"cost": costs.mean(), "lowest": costs.min(), "highest": costs.max()}
+    gain = {"gain": gains.mean(), "lowest gain": gains.min()}
+    return {"learner": learner, "N": size, **cost, **gain}
+
+
+def budget_coverage(study):
+    """Under that budget, with a new MDP each time: how often the two intervals cover."""
+    runs = pd.DataFrame(map(_covering_within_budget, range(study.replications or 500)))
+    yield [{"runs": len(runs), **runs.mean()}]
+
+
+def _covering_within_budget(seed):
+    mdp, moves, rewards = random_mdp(seed)
+    table, policy = mdp.simulate(150, 20, seed=seed, noise=1), rl.Optimal(cost=COST, budget=0.3)
+    results = rl.fit(table, FORMULA, policy=policy, gamma=mdp.gamma, checks=False)
+    value, cost = weighted(results, "optimal", partial(value_and_cost, mdp, moves))
+
+    def covers(fit, truth):
+        low, high = fit.conf_int().iloc[0]
+        return low <= truth <= high
+
+    return {
+        "blocks' value": covers(results, value),
+        "blocks' cost": covers(results.outcome("cost"), cost / (1 - mdp.gamma)),
+        "linear program's value": covers(results, best_value(mdp, moves, rewards, 0.3)[0]),
+    }
 
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore", rl.RLInferWarning)
-    main(__doc__, [search, speed, regret, coverage, budget])
+    main(__doc__, [search, speed, regret, coverage, budget, budget_continuous, budget_coverage])

@@ -64,7 +64,20 @@ WORDING = {
     "learned": Wording(
         "optimal",
         "The interval for {policies} is for the policies learned along the way, whose value {way} "
-        "to the optimum as the data grow. Its {end} end also bounds the optimum.",
+        "to {best} as the data grow. Its {end} end also bounds the optimum.",
+    ),
+    "learned within a budget": Wording(
+        "optimal",
+        "The interval for {policies} is for the policies learned along the way, whose value nears "
+        "{best} within the budget as the data grow. They keep to the budget by estimate; the "
+        "cost's own interval says what they spent.",
+    ),
+    "uneven spending": Wording(
+        "budget",
+        "A budget weighs decisions as the value does, so here it holds the first few. Over all the "
+        "observed states, a decision would cost otherwise under {policies}. To spread the budget "
+        'over those, pass reference="pooled".',
+        " ({statistic:.3g})",
     ),
     "no blocks": Wording(
         "optimal",

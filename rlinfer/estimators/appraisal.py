@@ -1,12 +1,12 @@
 """The sieve's view of a policy that a learner is considering."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
 from rlinfer.arrays import Floats
-from rlinfer.design import Basis, Cells, Horizon, Sample, Transitions
+from rlinfer.design import Basis, Cells, Discounted, Horizon, Sample, Transitions
 from rlinfer.estimators.equation import BellmanErrors, equations
 from rlinfer.estimators.estimand import Estimand
 from rlinfer.estimators.estimate import Estimate
@@ -30,6 +30,13 @@ class SieveAppraisal:
     @property
     def values(self) -> Floats:
         return np.array([estimate.value for estimate in self._estimates])
+
+    @property
+    def immediate(self) -> float:
+        rows, states = replace(self.rows, gamma=0.0), Reference.fixed(self.rows.here, "")
+        rule = self.policy.rules_on(rows.states.space)[0]
+        myopic = replace(self, horizon=Discounted(0), reference=states, policy=rule, rows=rows)
+        return float(myopic.values[0])
 
     @cached_property
     def scores(self) -> Floats:

@@ -1,5 +1,6 @@
 """SAVE: learn on the earlier blocks, evaluate on the next, and combine."""
 
+import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
@@ -19,6 +20,8 @@ from rlinfer.estimators.sieve_estimator import SieveEstimator
 from rlinfer.estimators.variance import Joint
 from rlinfer.finding import Finding
 from rlinfer.learners import LearnedPolicy, Trainer
+from rlinfer.learners.rules.classes import RuleClass
+from rlinfer.learners.training import Trained
 from rlinfer.policies import Behavior
 
 MOST_BLOCKS = 4
@@ -29,6 +32,7 @@ LEAST_ROWS_IN_A_BLOCK = 100
 _MOST_MISJUDGED = 1.9
 # Appendix B.2.2 needs a floor under σ that falls more slowly than N^(−1/6).
 _FLOOR_RATE = -1 / 7
+_UNEVEN_SPENDING = 0.25
 
 
 @dataclass(frozen=True)
@@ -88,12 +92,11 @@ class Learned(Estimate):
         return [ordering.estimate for ordering in self.orderings]
 
     @property
-    def description(self) -> str:
-        facts = (f"{label}: {text}" for label, text in self.policy._portrait.facts)
-        return ". ".join([self._procedure, *facts])
+    def facts(self) -> list[tuple[str, str]]:
+        return [("Learner", self.description), *self.policy._portrait.facts]
 
     @property
-    def _procedure(self) -> str:
+    def description(self) -> str:
         if not self.orderings:
             return self.learner
         cut, repeats = self.orderings[0].cut, len(self.orderings)
@@ -159,12 +162,7 @@ class SAVE:
         name, repeats = estimand.name, self.options.orderings
         draws = np.random.default_rng(self.trainer.seed).integers(2**63, size=repeats).tolist()
         orderings: list[Ordering] = []
-        side = (
-            {"way": "falls", "end": "upper"}
-            if self.trainer.minimize
-            else {"way": "rises", "end": "lower"}
-        )
-        findings = [Finding("learned", name, facts=side, failed=False)]
+        findings = [self._meaning(name)]
         level = self.evaluate.level(sample, estimand)
         for seed in draws:
             order = np.asarray if self.options.order == "ids" else random_order(sample, seed)
@@ -180,6 +178,7 @@ class SAVE:
         final = self.trainer.train(sample)
         if not (final.converged and all(b.converged for each in orderings for b in each.blocks)):
             findings.append(Finding("not converged", name))
+        findings += _spending_findings(final, estimand)
         first = orderings[0].estimate if orderings else Estimate(np.nan)
         return Learned(
             **vars(replace(first, findings=tuple(findings))),
@@ -187,6 +186,16 @@ class SAVE:
             policy=self.trainer.publish(final),
             learner=self.trainer.title,
         )
+
+    def _meaning(self, name: str) -> Finding:
+        """Say what the interval is for. A policy that overspends can beat a budget's optimum."""
+        trainer = self.trainer
+        way, end = ("falls", "upper") if trainer.minimize else ("rises", "lower")
+        best = (
+            "the best of their class" if isinstance(trainer.learner, RuleClass) else "the optimum"
+        )
+        cause = "learned" if trainer.budget is None else "learned within a budget"
+        return Finding(cause, name, facts={"way": way, "end": end, "best": best}, failed=False)
 
     def _cuts(self, sample: Sample, order: Order) -> Iterator[Cut]:
         blocks, clustered = self.options.blocks, self.evaluate.sandwich.is_clustered
@@ -265,7 +274,18 @@ class Revaluation:
         ]
         if not orderings:
             return self.learned
-        return replace(self.learned, **vars(orderings[0].estimate), orderings=orderings)
+        # The comparison with the unrestricted optimum was of the reward.
+        policy = self.learned.policy._portrayed(values=())
+        found = vars(orderings[0].estimate)
+        return replace(self.learned, **found, orderings=orderings, policy=policy)
+
+
+def _spending_findings(final: Trained, estimand: Estimand) -> Iterator[Finding]:
+    """A discount from the first states puts the budget on the first few decisions."""
+    if final.priced and estimand.reference.is_initial and 0 < estimand.horizon.gamma < 1:
+        spent, observed = final.priced.spent, final.observed_cost
+        if not math.isclose(spent, observed, rel_tol=_UNEVEN_SPENDING, abs_tol=1e-9):
+            yield Finding("uneven spending", estimand.name, observed, failed=False)
 
 
 def _weighted_sum(estimates: Sequence[Estimate], shares: Floats) -> Estimate:

@@ -14,6 +14,10 @@ class Appraisal(Protocol):
         """The policy's value for the reward, and then for each further outcome."""
 
     @property
+    def immediate(self) -> float:
+        """Its mean reward for one decision in the rows' own states."""
+
+    @property
     def scores(self) -> Floats:
         """Its Q-function times how much it visits each row's state, with a row for each action."""
 

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -10,6 +11,8 @@ from rlinfer.arrays import Floats
 from rlinfer.design.table.transitions import Transitions
 from rlinfer.errors import RLInferError
 from rlinfer.learners.appraisal import Appraiser
+from rlinfer.learners.rules.blending import halfway
+from rlinfer.learners.rules.improvement import disagreement
 from rlinfer.policies import OPTIMAL, Policy
 from rlinfer.policies.mixing import by_chance
 
@@ -19,6 +22,7 @@ _MOST_HALVINGS = 12
 # The price is found to within this share, and this share of the budget may be left unspent to
 # keep a rule from being random.
 _CLOSE, _UNSPENT = 0.01, 0.02
+_UNSPENT_IF_ALIKE = 0.05
 _ROUNDING = 1e-7
 
 
@@ -39,8 +43,9 @@ class Budget:
                 "`budget`, or use a learner that can choose a cheaper action."
             )
         limit = f"at most {self.most:g} of {self.cost} for each decision"
-        price = f"price {found.price:.3g}" + ", since the budget does not bind" * (not found.price)
-        return f"{limit}; {price}"
+        if not found.price:
+            return f"{limit}; price 0, since the best policy costs {round(found.spent, 12):.3g}"
+        return f"{limit}; price {found.price:.3g} of the reward for one more"
 
 
 @dataclass(frozen=True)
@@ -53,47 +58,84 @@ class Priced:
     is_affordable: bool
 
 
-def within_budget(
-    budget: float,
-    costs: Floats,
-    rows: Transitions,
-    learn: Callable[[Transitions], Policy],
-    appraise: Appraiser,
-) -> Priced:
-    """Return the best policy that keeps to `budget`, or else the cheapest that `learn` gave."""
-    accounts = replace(rows, reward=costs, outcomes=np.ones((len(rows), 1)))
-    rounding = _ROUNDING * np.abs(costs).max()
+@dataclass(frozen=True, eq=False)
+class PriceSearch:
+    """The search keeps two policies: a `dear` one past the budget, and a `cheap` one within it."""
 
-    def priced(policy: Policy, price: float) -> Priced:
-        spent = float(np.divide(*appraise(policy, accounts).values))
-        return Priced(policy, price, spent, spent <= budget + rounding)
+    budget: float
+    costs: Floats
+    rows: Transitions
+    learn: Callable[[Transitions], Policy]
+    appraise: Appraiser
 
-    def at(price: float) -> Priced:
+    def best(self) -> Priced:
+        """Return the best policy that keeps to the budget, or else the cheapest that was found."""
+        dear = cheap = self._at(0.0)
+        unit = float(self.rows.reward.std() or 1.0) / float(self.costs.std() or 1.0)
+        for price in _FIRST_PRICES:
+            if not cheap.is_affordable:
+                dear, cheap = cheap, self._at(price * unit)
+        if not cheap.is_affordable or cheap is dear:
+            return cheap
+        for between in (self._at_middle_price, self._blended):
+            for _ in range(_MOST_HALVINGS):
+                if (middle := between(dear, cheap)) is None:
+                    break
+                dear, cheap = (dear, middle) if middle.is_affordable else (middle, cheap)
+        is_enough = self._spends_all(cheap) or self._are_alike(dear, cheap)
+        return cheap if is_enough else self._mixed(dear, cheap)
+
+    def observed_cost(self, policy: Policy) -> float:
+        """Return what a decision would cost, on average over the states of the rows."""
+        return self.appraise(policy, self._accounts).immediate
+
+    def _at_middle_price(self, dear: Priced, cheap: Priced) -> Priced | None:
+        # A policy that spends the budget exactly may do so over a range of prices.
+        is_near = self._spends_all(cheap) and cheap.spent < self.budget - self._rounding
+        if is_near or cheap.price - dear.price <= _CLOSE * cheap.price:
+            return None
+        return self._at((dear.price + cheap.price) / 2)
+
+    def _blended(self, dear: Priced, cheap: Priced) -> Priced | None:
+        if self._spends_all(cheap) or (policy := halfway(dear.policy, cheap.policy)) is None:
+            return None
+        middle = self._priced(policy, cheap.price)
+        return middle if cheap.spent < middle.spent < dear.spent else None
+
+    def _mixed(self, dear: Priced, cheap: Priced) -> Priced:
+        from scipy.optimize import brentq
+
+        def mixed(chance: float) -> Priced:
+            return self._priced(by_chance(OPTIMAL, chance, dear.policy, cheap.policy), cheap.price)
+
+        chance = brentq(lambda p: mixed(p).spent - self.budget, 0, 1, xtol=1e-9, rtol=1e-4)
+        digits = 2 - math.floor(math.log10(chance))
+        return mixed(math.floor(chance * 10**digits) / 10**digits)
+
+    def _at(self, price: float) -> Priced:
         # Each decision brings its own allowance, which matters where a policy can end the process.
-        return priced(learn(replace(rows, reward=rows.reward - price * (costs - budget))), price)
+        reward = self.rows.reward - price * (self.costs - self.budget)
+        return self._priced(self.learn(replace(self.rows, reward=reward)), price)
 
-    dear = cheap = at(0.0)
-    unit = float(rows.reward.std() or 1.0) / float(costs.std() or 1.0)
-    for price in _FIRST_PRICES:
-        if not cheap.is_affordable:
-            dear, cheap = cheap, at(price * unit)
-    if not cheap.is_affordable or cheap is dear:
-        return cheap
-    for _ in range(_MOST_HALVINGS):
-        if cheap.price - dear.price <= _CLOSE * cheap.price:
-            break
-        middle = at((dear.price + cheap.price) / 2)
-        dear, cheap = (dear, middle) if middle.is_affordable else (middle, cheap)
-        if 0 < budget - cheap.spent <= _UNSPENT * abs(budget):
-            break
-    if budget - cheap.spent <= max(_UNSPENT * abs(budget), rounding):
-        return cheap
+    def _priced(self, policy: Policy, price: float) -> Priced:
+        spent = float(np.divide(*self.appraise(policy, self._accounts).values))
+        # An estimate below the lowest cost of all is an error of the sieve's, and no saving.
+        spent = max(spent, 2 * float(self.costs.min()) - spent)
+        return Priced(policy, price, spent, spent <= self.budget + self._rounding)
 
-    def mixed(chance: float) -> Priced:
-        return priced(by_chance(OPTIMAL, chance, dear.policy, cheap.policy), cheap.price)
+    def _spends_all(self, found: Priced) -> bool:
+        return self.budget - found.spent <= max(_UNSPENT * abs(self.budget), self._rounding)
 
-    from scipy.optimize import brentq
+    def _are_alike(self, dear: Priced, cheap: Priced) -> bool:
+        """From a few first states, the cost moves in steps even as a threshold barely does."""
+        is_close = self.budget - cheap.spent <= _UNSPENT_IF_ALIKE * abs(self.budget)
+        return is_close and disagreement(dear.policy, cheap.policy, self.rows.here).mean() < _CLOSE
 
-    chance = brentq(lambda chance: mixed(chance).spent - budget, 0, 1, xtol=1e-9, rtol=1e-4)
-    digits = 2 - math.floor(math.log10(chance))
-    return mixed(math.floor(chance * 10**digits) / 10**digits)
+    @cached_property
+    def _accounts(self) -> Transitions:
+        """The rows with the cost as their reward, and a constant 1 as a further outcome."""
+        return replace(self.rows, reward=self.costs, outcomes=np.ones((len(self.rows), 1)))
+
+    @cached_property
+    def _rounding(self) -> float:
+        return float(_ROUNDING * np.abs(self.costs).max())

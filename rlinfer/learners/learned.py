@@ -1,9 +1,9 @@
 """A learned policy as users hold it, with a memory of the data that it was learned from."""
 
 from copy import copy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import pandas as pd
@@ -111,7 +111,7 @@ class LearnedPolicy:
 
     def __repr__(self) -> str:
         if self._portrait.branches:
-            return f"Learned as {self.description}\n{self._portrait.words()}"
+            return f"{self._title}\n{self._portrait.words()}"
         stages = "" if self.stages is None else f", for {counted(self.stages, 'stage')}"
         return f"<LearnedPolicy: {self.description}{stages}>"
 
@@ -141,7 +141,7 @@ class LearnedPolicy:
 
     def plot(self, *, ax: "Axes | None" = None) -> "Axes":
         """Draw a readable rule's branches, or else the share of each action."""
-        return self._portrait.plot(f"Learned as {self.description}", ax)
+        return self._portrait.plot(self._title, ax)
 
     def __call__(self, states: Any, *, stage: int = 1) -> pd.Series | pd.DataFrame:
         """Return each state's action, or a DataFrame of probabilities if the rule is random."""
@@ -195,6 +195,13 @@ class LearnedPolicy:
         stages = range(self.stages or 1)
         rules = tuple(moved(self._policy.at(k), k * bool(self._space.stages)) for k in stages)
         return rules[0] if self.stages is None else Schedule(name, rules)
+
+    @property
+    def _title(self) -> str:
+        return self.description[:1].upper() + self.description[1:]
+
+    def _portrayed(self, **changes: Any) -> Self:
+        return replace(self, _portrait=replace(self._portrait, **changes))
 
     def _index(self, stage: int) -> int:
         return whole_number("stage", stage, 1, self.stages) - 1

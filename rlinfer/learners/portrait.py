@@ -1,5 +1,6 @@
 """What can be said of a learned policy without its rows: in words, tables and a picture."""
 
+import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import astuple, dataclass
 from itertools import groupby
@@ -24,10 +25,14 @@ _MOST_STAGES_SHOWN = 12
 
 @dataclass(frozen=True)
 class Branch:
-    """Under a `heading` such as a stage, the states that meet some `conditions` get an `action`."""
+    """Under a `heading` such as a stage, the states that meet some `conditions` get an `action`.
+
+    `when` says those conditions at once.
+    """
 
     heading: Sequence[str]
     conditions: Sequence[str]
+    when: str
     action: int
     share: float
 
@@ -45,14 +50,15 @@ class Valued:
 
 @dataclass(frozen=True)
 class Portrait:
-    """`shares` has a branch for each action. Only a readable rule has `branches` of its own."""
+    """`shares` has a branch for each action. Only a readable rule has `branches` of its own,
+    and `remarks` on how to follow them."""
 
     action: str
     labels: Sequence[str]
     shares: Sequence[Branch]
     branches: Sequence[Branch]
     expression: str | list[str] | None
-    fallback: str
+    remarks: Sequence[str]
     facts: Sequence[tuple[str, str]] = ()
     values: Sequence[Valued] = ()
     price: float = 0.0
@@ -62,28 +68,30 @@ class Portrait:
         """Describe a policy by what it does in these states."""
         actions, stages = states.space.actions, list(_stages(policy, states))
         shares = [
-            Branch(heading, (), action, float(share))
+            Branch(heading, (), "", action, float(share))
             for heading, rule, own in stages
             for action, share in enumerate(_shares(rule, own))
         ]
         named = actions.name, tuple(map(str, actions.labels))
         if not (rules := rules_in(policy)):
-            return cls(*named, shares, (), None, "")
+            return cls(*named, shares, (), None, ())
         branches = [branch for stage in stages for branch in _branches(*stage)]
         texts = [_text(rule) for _, rule, _ in stages]
         fallback = "; or ".join(dict.fromkeys(rule.fallback for rule in rules))
-        expression = texts if policy.stages else texts[0]
-        return cls(*named, shares, branches, expression, fallback * bool(states.space.availability))
+        remarks = ["Draw afresh at each decision."] * (len(rules) > len(stages))
+        if states.space.availability:
+            remarks.append(f"Where a branch's action is unavailable, take {fallback}.")
+        return cls(*named, shares, branches, texts if policy.stages else texts[0], remarks)
 
     def words(self) -> str:
         lines = []
         for heading, branches in groupby(self.branches, lambda branch: branch.heading):
             lines += [f"{', '.join(heading).capitalize()}:"] * bool(heading)
             for branch in branches:
-                when = f"If {' and '.join(branch.conditions)}," if branch.conditions else "Always"
+                when = f"If {branch.when}," if branch.when else "Always"
                 then = f"{self._choice(branch)} ({branch.share:.0%} of states)"
                 lines.append(f"{'  ' * bool(heading)}{when} {then}")
-        return "\n".join(map(printable, [*lines, *self._availability]))
+        return "\n".join(map(printable, [*lines, *self.remarks]))
 
     def summary(self, description: str) -> Summary:
         tables = [*self.tables("the learned rule"), self._table("Actions", self.shares)]
@@ -95,7 +103,7 @@ class Portrait:
         """Return the branches of a readable rule, and its value if it was evaluated."""
         tables = [self._table(f"Branches of {name}", self.branches)] if self.branches else []
         if self.values:
-            tables.append(_values(f"What {name} gives up to be readable", self.values))
+            tables.append(_values(f"Value of {name} beside the unrestricted optimum", self.values))
         return tables
 
     @property
@@ -104,7 +112,7 @@ class Portrait:
             "The branches were learned on all the data. The values are those of the rules that "
             "were learned on earlier blocks, and evaluated on later ones."
         )
-        return [*self._availability, *[blocks] * bool(self.values)]
+        return [*self.remarks, *[blocks] * bool(self.values)]
 
     @classmethod
     def restored(cls, stored: Mapping[str, Any]) -> "Portrait":
@@ -115,7 +123,8 @@ class Portrait:
 
         def branch(of: Mapping[str, Any]) -> Branch:
             action = range(len(labels))[of["action"]]
-            return Branch(texts(of["heading"]), texts(of["conditions"]), action, float(of["share"]))
+            words = texts(of["heading"]), texts(of["conditions"]), str(of["when"])
+            return Branch(*words, action, float(of["share"]))
 
         labels, text = texts(stored["labels"]), stored["expression"]
         values = (row.values() for row in stored["values"])
@@ -125,7 +134,7 @@ class Portrait:
             list(map(branch, stored["shares"])),
             list(map(branch, stored["branches"])),
             list(texts(text)) if isinstance(text, list) else str(text),
-            str(stored["fallback"]),
+            texts(stored["remarks"]),
             [(str(label), str(value)) for label, value in stored["facts"]],
             [Valued(str(name), *map(float, numbers)) for name, *numbers in values],
             float(stored["price"]),
@@ -143,17 +152,11 @@ class Portrait:
         ]
         return plot_branches(title, leaves, ax)
 
-    @property
-    def _availability(self) -> list[str]:
-        return [f"Where that action is unavailable, take {self.fallback}."] * bool(self.fallback)
-
     def _choice(self, branch: Branch) -> str:
         return f"{self.action} = {self.labels[branch.action]}"
 
     def _table(self, title: str, branches: Sequence[Branch]) -> Table:
-        whens = [
-            ", ".join(filter(None, [*b.heading, " and ".join(b.conditions)])) for b in branches
-        ]
+        whens = [", ".join(filter(None, [*b.heading, b.when])) for b in branches]
         rows: list[list[Cell]] = [
             [when, self.labels[branch.action], Number(branch.share, f"{branch.share:.1%}")]
             for when, branch in zip(whens, branches, strict=True)
@@ -164,14 +167,18 @@ class Portrait:
 
 
 def _stages(policy: Policy, states: States) -> Iterator[tuple[tuple[str, ...], Policy, States]]:
-    """Yield a heading, a rule and its states: for each stage, or a few of a long horizon's."""
+    """Yield a heading, a rule and its states: for each stage, or where the rule changes."""
     if not (stages := states.space.stages or policy.stages):
         yield (), policy, states
         return
-    count = states.space.stages or min(stages, _MOST_STAGES_SHOWN)
-    for stage in np.linspace(0, stages - 1, count).round().astype(int).tolist():
-        own = states.of_stage(stage) if states.space.stages else states
-        yield (f"at stage {stage + 1}",), policy.at(stage), own
+    if states.space.stages:
+        for stage in range(stages):
+            yield (f"at stage {stage + 1}",), policy.at(stage), states.of_stage(stage)
+        return
+    changes = [k for k in range(stages) if not k or policy.at(k) is not policy.at(k - 1)]
+    every = math.ceil(len(changes) / _MOST_STAGES_SHOWN)
+    for stage in changes[::every]:
+        yield (f"{'from' if every == 1 else 'at'} stage {stage + 1}",), policy.at(stage), states
 
 
 def _shares(rule: Policy, states: States) -> list[float]:
@@ -181,8 +188,9 @@ def _shares(rule: Policy, states: States) -> list[float]:
 
 def _branches(heading: tuple[str, ...], rule: Policy, states: States) -> Iterator[Branch]:
     if isinstance(rule, Readable):
-        for conditions, action, inside in rule.paths(states):
-            yield Branch(heading, conditions, action, float(inside.sum() / max(len(states), 1)))
+        for conditions, when, action, inside in rule.paths(states):
+            share = float(inside.sum() / max(len(states), 1))
+            yield Branch(heading, conditions, when, action, share)
         return
     chance, then, otherwise = mixed_parts(rule)
     for share, part in ((chance, then), (1 - chance, otherwise)):

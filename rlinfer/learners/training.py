@@ -16,7 +16,7 @@ from rlinfer.design.table.sample import Sample
 from rlinfer.design.table.transitions import Transitions
 from rlinfer.errors import RLInferError, counted, listed, shown
 from rlinfer.learners.appraisal import Appraisal
-from rlinfer.learners.budget import Budget, Priced, within_budget
+from rlinfer.learners.budget import Budget, Priced, PriceSearch
 from rlinfer.learners.donors import with_donors
 from rlinfer.learners.fitted_q import FQI, DoubleFQI
 from rlinfer.learners.gradient import GGQ
@@ -105,12 +105,16 @@ def as_learner(learner: Any) -> Any:
 
 @dataclass(frozen=True)
 class Trained:
-    """A policy, with the transitions and the basis that it was learned on."""
+    """A policy, with the transitions and the basis that it was learned on.
+
+    Under a budget it is `priced`, and has an `observed_cost` in the states of those transitions.
+    """
 
     policy: Policy
     sample: Sample
     basis: Basis | Cells
     priced: Priced | None = None
+    observed_cost: float = np.nan
 
     @property
     def converged(self) -> bool:
@@ -161,10 +165,9 @@ class Trainer:
         if self.budget is None:
             return Trained(learn(net), sample, basis)
         costs = replace(rows, reward=rows.rewards[:, 1 + self.budget.column])
-        found = within_budget(
-            self.budget.most, self.net_rewards(costs, basis), net, learn, appraise
-        )
-        return Trained(found.policy, sample, basis, found)
+        search = PriceSearch(self.budget.most, self.net_rewards(costs, basis), net, learn, appraise)
+        found = search.best()
+        return Trained(found.policy, sample, basis, found, search.observed_cost(found.policy))
 
     def _policy(self, basis: Basis | Cells, rows: Transitions) -> Policy:
         if isinstance(self.learner, RuleClass):

@@ -81,8 +81,9 @@ def header(
     if options.method is not None:
         facts.append(("Method", f"{options.method.description}, for the fixed policies"))
     facts += [
-        ("Learner", f"{name}: " * (len(learned) > 1) + item.description)
+        (label, f"{name}: " * (len(learned) > 1) + text)
         for name, item in learned.items()
+        for label, text in item.facts
     ]
     return [
         *facts,

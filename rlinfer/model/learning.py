@@ -1,7 +1,7 @@
 """From the options of a learned policy to its learner and its estimator."""
 
 from collections.abc import Callable, Hashable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
@@ -34,7 +34,7 @@ class Learning:
     options: Options
     remedies: Remedies
 
-    def trainer(self, learner: Any, reference: Reference | None = None) -> Trainer:
+    def trainer(self, optimal: Optimal, reference: Reference | None = None) -> Trainer:
         """A learner that weighs states, or keeps to a budget, does so from the `reference`."""
         options, net_rewards = self.options, self.remedies.net_rewards
         starts = cache(lambda: _in_memory(reference or read_reference("initial", self.design, [])))
@@ -44,18 +44,21 @@ class Learning:
             return SieveAppraisal(sieve, basis, options.horizon, starts(), policy, rows)
 
         given = self.design, self.reader, options.horizon, options.seed, net_rewards
-        return Trainer(as_learner(learner), *given, appraise, options.minimize)
+        budget = self._budget(optimal)
+        return Trainer(as_learner(optimal.learner), *given, appraise, options.minimize, budget)
 
     def estimator(
         self, optimal: Optimal, reference: Reference, tick: Callable[[], Any]
     ) -> Estimator:
-        trainer = self.trainer(optimal.learner, reference)
-        if optimal.budget is not None:
-            column = self.design.layout.outcomes.index(optimal.cost)
-            trainer = replace(trainer, budget=Budget(str(optimal.cost), column, optimal.budget))
         evaluate = BlockEvaluator(self.remedies.sieve, self.remedies.sandwich)
-        save = SAVE(optimal, trainer, evaluate, flaw_of, tick)
+        save = SAVE(optimal, self.trainer(optimal, reference), evaluate, flaw_of, tick)
         return BesideUnrestricted(save) if isinstance(optimal.learner, RuleClass) else save
+
+    def _budget(self, optimal: Optimal) -> Budget | None:
+        if optimal.budget is None:
+            return None
+        column = self.design.layout.outcomes.index(optimal.cost)
+        return Budget(str(optimal.cost), column, optimal.budget)
 
 
 def costs_of(learned: Mapping[str, Optimal]) -> dict[str, Hashable]:

@@ -16,7 +16,7 @@ from rlinfer.estimators.save import SAVE, Learned
 from rlinfer.estimators.variance import Joint
 from rlinfer.learners import DoubleFQI
 from rlinfer.learners.portrait import Valued
-from rlinfer.learners.rules.improvement import disagreement
+from rlinfer.learners.rules.improvement import disagreement, with_a_choice
 from rlinfer.results.inference import Inference
 
 _NAMES = ("the rule", "unrestricted")
@@ -40,10 +40,9 @@ class BesideUnrestricted:
         # The rule's own estimate stands, whatever becomes of the comparison.
         with suppress(RLInferError):
             both[1] = replace(self.save, trainer=trainer, tick=bool).learned(sample, estimand)
-        portrait = own.policy._portrait
-        facts = [*portrait.facts, ("Agreement", _agreement(own, sample))]
-        portrait = replace(portrait, facts=facts, values=list(self._values(both, sample, estimand)))
-        return replace(own, policy=replace(own.policy, _portrait=portrait))
+        facts = [*own.policy._portrait.facts, ("Agreement", _agreement(own, sample))]
+        values = list(self._values(both, sample, estimand))
+        return replace(own, policy=own.policy._portrayed(facts=facts, values=values))
 
     def _values(self, both: list[Estimate], sample: Sample, key: Estimand) -> Iterator[Valued]:
         flat = [version for estimate in both for version in estimate.versions]
@@ -63,7 +62,9 @@ class BesideUnrestricted:
 
 def _agreement(learned: Learned, sample: Sample) -> str:
     states, final = sample.gather().here, learned.policy._policy
+    states = states.take(with_a_choice(states))
     rules = [block.estimand.policy for each in learned.orderings for block in each.blocks]
     shares = [1 - disagreement(rule, final, states).mean() for rule in rules]
-    spread = f" (from {min(shares):.0%} to {max(shares):.0%})" * (len(shares) > 1)
-    return f"the blocks' rules act as the final one in {np.mean(shares):.0%} of states{spread}"
+    lowest, mean, highest = (f"{of(shares):.0%}" for of in (np.min, np.mean, np.max))
+    spread = f" (from {lowest} to {highest})" * (lowest != highest)
+    return f"the blocks' rules act as the final one in {mean} of the states with a choice{spread}"

@@ -16,16 +16,17 @@ from rlinfer.design.table.frames import as_table
 from rlinfer.design.table.layout import Layout
 from rlinfer.diagnostics.notes import warn_of
 from rlinfer.errors import warn
-from rlinfer.estimators.reference import read_condition
+from rlinfer.estimators.optimal import Optimal
+from rlinfer.estimators.reference import read_condition, read_reference
 from rlinfer.learners import LearnedPolicy
-from rlinfer.learners.training import NOT_CONVERGED, as_learner
+from rlinfer.learners.training import NOT_CONVERGED
 from rlinfer.model.estimation import estimate
 from rlinfer.model.facts import Scope
 from rlinfer.model.learning import Learning, costs_of
 from rlinfer.model.options import Options, horizon_for, read_outcomes, reading
 from rlinfer.model.remedies import Remedies, choose_remedies
 from rlinfer.model.request import read_request
-from rlinfer.policies import Reader
+from rlinfer.policies import OPTIMAL, Reader
 from rlinfer.policies.matrices import with_matrices
 from rlinfer.progress import Progress
 from rlinfer.results import ValueResults
@@ -154,13 +155,21 @@ class ValueModel:
         stationary: bool | None = None,
         discount_per: Any = None,
         minimize: bool = False,
+        reference: Any = "initial",
+        cost: Any = None,
+        budget: float | None = None,
     ) -> LearnedPolicy:
-        """Learn a policy from all the data, without evaluating it. `learner` is as in `Optimal`."""
-        learner = as_learner(learner)
+        """Learn a policy from all the data, without evaluating it.
+
+        `learner`, `cost` and `budget` are as in `Optimal`, and the rest as in `rlinfer.fit`. The
+        `reference` matters only to a readable rule or a budget.
+        """
+        optimal = Optimal(learner, cost=cost, budget=budget)
         options = Options.read(
             self._names(),
             self.formula,
             gamma=gamma,
+            reference=reference,
             seed=seed,
             cov_type="HC2",
             absorb=absorb,
@@ -171,8 +180,11 @@ class ValueModel:
             minimize=minimize,
         )
         design = self._designed(reading(self._layout, options.horizon))
-        design, options, remedies = self._prepared(design, options, [], [], {}, self._table)
-        trainer = Learning(design, self._reader(design), options, remedies).trainer(learner)
+        start = read_condition(options.reference, self._reader(design))
+        inputs, costs = list(getattr(start, "named_inputs", ())), costs_of({OPTIMAL: optimal})
+        design, options, remedies = self._prepared(design, options, inputs, [], costs, self._table)
+        learning = Learning(design, self._reader(design), options, remedies)
+        trainer = learning.trainer(optimal, read_reference(start, design, []))
         trained = trainer.train(design.sample)
         if not trained.converged:
             warn(f"The learner did not converge. {NOT_CONVERGED}")

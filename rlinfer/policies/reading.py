@@ -152,7 +152,7 @@ class Reader:
         raise RLInferError(
             f"A {type(policy).__name__} cannot stand as the fixed policy `{name}`. Give a label, "
             'an expression such as "x > 0", rl.rule(...), rl.randomized(...), a function of a '
-            "DataFrame of states, or a fitted classifier."
+            "DataFrame of states, or a fitted classifier. A learner goes in rl.Optimal(...)."
         )
 
     def input_called(self, column: Any, role: str) -> Input:

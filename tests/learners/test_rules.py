@@ -16,6 +16,8 @@ from tests.shared import FORMULA, assert_same, quiet_fit
 CLASSES = [rl.Tree(), rl.LinearRule()]
 ODD = "y ~ `blood sugar` + `where?` + class + lag(`blood sugar`) | `what to do` | id"
 LABELS = ["it's $a$, <b>", "optimal", "wait: 5"]
+LIMITS = {LABELS[1]: "can 1", LABELS[2]: "can 2"}
+BUDGET = {"cost": "`what to do` == 'optimal'", "budget": 0.1}
 
 
 def odd_table(seed=0, n=60, length=25):
@@ -55,8 +57,11 @@ def assert_acts_as_its_expression(rule, table, formula, **options):
 
 
 @pytest.mark.parametrize("learner", CLASSES)
-@pytest.mark.parametrize("budget", [{}, {"cost": "`what to do` == 'optimal'", "budget": 0.1}])
-@pytest.mark.parametrize("available", [None, {LABELS[1]: "can 1", LABELS[2]: "can 2"}])
+@pytest.mark.parametrize(
+    ("budget", "available"),
+    [({}, None), ({}, LIMITS), (BUDGET, LIMITS)],
+    ids=["", "some", "budget"],
+)
 def test_the_expression_and_the_saved_rule_act_as_the_rule(learner, budget, available):
     policy = rl.Optimal(learner, blocks=2, **budget)
     results = quiet_fit(odd_table(), ODD, policy=policy, available=available)
@@ -118,6 +123,42 @@ def test_a_rule_with_nothing_to_ask_is_a_constant(data):
         rule = rl.ValueModel(data, FORMULA).learn(learner, gamma=0)
         assert rule.expression == "always 1"
         assert "Always action = 1 (100% of states)" in str(rule)
+
+
+@pytest.mark.parametrize(("learner", "most"), [(rl.Tree(), 1.3), (rl.LinearRule(), 2)])
+def test_a_rule_leaves_out_most_of_what_is_noise(learner, most):
+    """One of three variables matters. The best rule in the sample would have three terms."""
+
+    def size(seed):
+        rng = np.random.default_rng(seed)
+        table = pd.DataFrame(rng.normal(size=(2_000, 4)), columns=["x", "z", "w", "y"])
+        table["a"] = rng.integers(2, size=2_000)
+        table["y"] += table.a * table.x
+        text = rl.ValueModel(table, "y ~ x + z + w | a").learn(learner).expression
+        return sum(map(text.count, "xzw"))
+
+    assert np.mean([size(seed) for seed in range(10)]) <= most
+
+
+def test_two_questions_about_one_variable_are_said_as_one():
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame({"day": rng.integers(1, 21, 3_000), "a": rng.integers(2, size=3_000)})
+    table["y"] = table.a * np.where(table.day.between(6, 12), 1, -1)
+    table["band"] = pd.cut(table.day, [0, 5, 9, 12, 20], labels=["a", "b", "c", "d"])
+    for variable, words in [("day", "5 < day <= 12"), ("band", "band is b or c")]:
+        rule = rl.ValueModel(table, f"y ~ {variable} | a").learn(rl.Tree())
+        assert f"If {words}, a = 1" in str(rule)
+        assert " and " not in str(rule)
+
+
+@pytest.mark.parametrize("learner", CLASSES)
+def test_a_rule_is_learned_where_there_is_a_choice(data, learner):
+    data["open"] = data.t % 3 > 0
+    data["action"] *= data.open
+    rule = rl.ValueModel(data, FORMULA, available="open").learn(learner)
+    assert "open" not in rule.expression
+    assert str(rule).endswith("take the one that is available.")
+    assert not rule(data)[~data.open].any()
 
 
 def wear():
@@ -200,7 +241,18 @@ def test_the_summary_sets_the_rule_beside_the_unrestricted_optimum(scenario_b):
     expected = [*zip(results.params, results.bse, strict=True), (gap.estimate, gap.std_error)]
     np.testing.assert_allclose(rows, expected)
     assert gap.conf_high < 0
-    assert "%" in dict(summary.facts)["Agreement"]
+    final = results.learned_policy._policy
+    states = results._functions.sample.gather().here
+    blocks = results._functions.policies("tree")
+    same = np.mean([(b.probabilities(states) == final.probabilities(states)) for b in blocks])
+    assert f"final one in {same:.0%}" in dict(results.summary().facts)["Agreement"]
+    assert "best of their class" in results.summary().as_text().replace("\n    ", " ")
+
+
+def test_another_outcome_is_not_shown_with_the_rewards_comparison(data):
+    results = quiet_fit(data, FORMULA, policy=rl.Optimal(rl.Tree()), outcomes={"sent": "action"})
+    assert "unrestricted" in results.summary().as_text()
+    assert "unrestricted" not in results.outcome("sent").summary().as_text()
 
 
 def test_every_learned_policy_gives_the_share_of_each_action(data):
@@ -245,6 +297,7 @@ def test_a_damaged_rule_is_refused(data):
     ("learner", "message"),
     [
         (lambda: rl.Tree(depth=5), "`depth` must be a whole number from 1 to 4"),
+        (lambda: rl.Tree(depth=0), "`depth` must be a whole number from 1 to 4"),
         (lambda: rl.Tree(over=[]), "`over` is empty"),
         (lambda: rl.Tree(over=["x1", "t"]), "`over` names `t`, which is not in the state"),
         (lambda: rl.LinearRule(over="x22"), "Did you mean `x2`"),

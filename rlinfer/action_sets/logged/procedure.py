@@ -28,6 +28,7 @@ from rlinfer.design.table.sample import Sample
 from rlinfer.diagnostics.notes import Note
 from rlinfer.errors import RLInferError
 from rlinfer.estimators.importance import IPW
+from rlinfer.estimators.optimal import Optimal
 from rlinfer.learners import FQI, GGQ
 from rlinfer.learners.learned import Fingerprint
 from rlinfer.learners.portrait import Portrait
@@ -141,7 +142,7 @@ class Procedure:
     def _learn(self, learner: FQI | GGQ, horizon: Horizon) -> FittedCritic:
         first = Sample.of(self.parts.rows.take(np.flatnonzero(self.parts.block == 0)))
         learning = Learning(self.design, self.reader, self.options, self.remedies)
-        trainer = replace(learning.trainer(learner), horizon=horizon)
+        trainer = replace(learning.trainer(Optimal(learner)), horizon=horizon)
         return learn_critic(trainer, first)
 
     def _judge(self, q_values: Floats) -> tuple[targets.Judge, str]:

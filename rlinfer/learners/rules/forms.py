@@ -3,6 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,13 +11,27 @@ from rlinfer.arrays import Bools, Floats, Ints
 from rlinfer.design.formula.rewriting import Input
 from rlinfer.design.table.states import States, StateSpace
 from rlinfer.learners.rules.linear_search import linear_actions, linear_scores
-from rlinfer.learners.rules.terms import Term, column_variable, columns_of, number_text, plain_label
+from rlinfer.learners.rules.terms import (
+    Answer,
+    Term,
+    column_variable,
+    columns_of,
+    in_words,
+    number_text,
+    plain_label,
+)
 from rlinfer.learners.rules.tree_search import Split, tree_actions
 from rlinfer.policies.base import Policy, certain
 from rlinfer.policies.kinds import Constant
 
-# The conditions that lead to an action, that action's code, and the states that meet them.
-Path = tuple[tuple[str, ...], int, Bools]
+
+class Path(NamedTuple):
+    """The `conditions` that lead to an action, `when` they all hold, and the states `inside`."""
+
+    conditions: tuple[str, ...]
+    when: str
+    action: int
+    inside: Bools
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,8 +57,13 @@ class Readable(Policy):
 
     @property
     @abstractmethod
+    def _next_best(self) -> str:
+        """How it chooses among the actions that are left, in words."""
+
+    @property
     def fallback(self) -> str:
         """What is done where the rule's action is unavailable, in words."""
+        return self._next_best if self._restrictions else "the one that is available"
 
     @property
     def inputs(self) -> tuple[Input, ...]:
@@ -79,15 +99,15 @@ class TreeRule(Readable):
         return np.where(is_allowed, wanted, first_allowed(allowed, self.preference))
 
     def paths(self, states: States) -> Iterator[Path]:
-        def below(node: Split | int, conditions: tuple[str, ...], inside: Bools) -> Iterator[Path]:
+        def below(node: Split | int, answers: tuple[Answer, ...], inside: Bools) -> Iterator[Path]:
             if not isinstance(node, Split):
-                yield conditions, node, inside
+                yield Path(tuple(each.words for each in answers), in_words(answers), node, inside)
                 return
             term = self.terms[node.column]
             above = term.values(states) > node.threshold
             for side, is_above in ((node.high, True), (node.low, False)):
-                words = term.words(node.threshold, is_above)
-                yield from below(side, (*conditions, words), inside & (above == is_above))
+                answer = Answer(term, node.threshold, is_above)
+                yield from below(side, (*answers, answer), inside & (above == is_above))
 
         return below(self.root, (), np.ones(len(states), dtype=bool))
 
@@ -102,7 +122,7 @@ class TreeRule(Readable):
         return written(self.root, "{}")
 
     @property
-    def fallback(self) -> str:
+    def _next_best(self) -> str:
         labels = ", ".join(str(self.home.actions.labels[action]) for action in self.preference)
         return f"the first available one of {labels}"
 
@@ -127,14 +147,14 @@ class ScoreRule(Readable):
     def paths(self, states: States) -> Iterator[Path]:
         highest = linear_scores(self.weights, columns_of(self.terms, states)).argmax(axis=0)
         if not self.terms:
-            yield (), int(self.weights.argmax()), highest >= 0
+            yield Path((), "", int(self.weights.argmax()), highest >= 0)
             return
         names = [f"[{term.words(0, True)}]" if term.codes else term.name for term in self.terms]
         scores = [_sum(row, names) for row in self.weights]
         words = [f"the score {score} is the highest" for score in scores]
         if len(scores) == 2:
             words = [f"{scores[1]} <= 0", f"{scores[1]} > 0"]
-        yield from (((text,), action, highest == action) for action, text in enumerate(words))
+        yield from (Path((text,), text, a, highest == a) for a, text in enumerate(words))
 
     @property
     def expression(self) -> str:
@@ -150,7 +170,7 @@ class ScoreRule(Readable):
         return f"np.take([{labels}], np.argmax(np.broadcast_arrays({', '.join(scores)}), 0))"
 
     @property
-    def fallback(self) -> str:
+    def _next_best(self) -> str:
         return "the available one with the highest score"
 
 

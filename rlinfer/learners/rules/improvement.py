@@ -41,8 +41,14 @@ def best_rule(rules: RuleClass, rows: Transitions, appraise: Appraiser) -> Polic
 
 
 def disagreement(one: Policy, other: Policy, states: States) -> Floats:
-    """Return, for each state, the probability that must move to turn one policy into the other."""
-    return np.asarray(np.abs(one.probabilities(states) - other.probabilities(states)).sum(1) / 2)
+    """Return, for each state, the probability that must move to turn one policy into the other.
+
+    Where any state may come at any step, it is the most over the steps.
+    """
+    steps = range(0 if states.space.stages else one.stages or other.stages or 0)
+    pairs = dict.fromkeys((one.at(step), other.at(step)) for step in steps) or [(one, other)]
+    moves = [np.abs(a.probabilities(states) - b.probabilities(states)).sum(1) for a, b in pairs]
+    return np.asarray(np.max(moves, axis=0) / 2)
 
 
 def with_a_choice(states: States) -> Ints:

@@ -9,7 +9,7 @@ from functools import partial
 import numpy as np
 
 from rlinfer.arrays import Bools, Floats, Ints
-from rlinfer.learners.rules import parsimony
+from rlinfer.learners.rules.parsimony import ERRORS_FOR_A_SLOPE, is_clearly_better
 
 # Each ridge is lighter than the last, so the softmax sharpens towards the rule itself.
 _RIDGES = (1e-3, 1e-5, 1e-7)
@@ -32,7 +32,8 @@ def linear_actions(weights: Floats, columns: Floats, allowed: Bools) -> Ints:
 def best_weights(columns: Floats, scores: Floats, allowed: Bools, least_gain: float) -> Floats:
     """Return an intercept and slopes for each action; those of the first action are zero.
 
-    A slope, or a further digit, is kept only if it adds more than `least_gain` to the total.
+    A further digit is kept only if it adds more than `least_gain` to the total. A slope must also
+    stand clear of the noise.
     """
     centre, spread = columns.mean(axis=1), columns.std(axis=1)
     spread[spread == 0] = 1.0
@@ -45,8 +46,8 @@ def best_weights(columns: Floats, scores: Floats, allowed: Bools, least_gain: fl
     weights = max((each - each[0] for each in candidates), key=total)
     for number in np.argsort(np.abs(weights[:, 1:]).max(axis=0)) + 1:
         fewer = weights * (np.arange(weights.shape[1]) != number)
-        both = (linear_actions(each, standard, allowed) for each in (weights, fewer))
-        if not parsimony.is_clearly_better(*both, scores, least_gain, parsimony.ERRORS_FOR_A_SLOPE):
+        kept, dropped = (linear_actions(each, standard, allowed) for each in (weights, fewer))
+        if not is_clearly_better(kept, dropped, scores, least_gain, ERRORS_FOR_A_SLOPE):
             weights = fewer
     # The slope that matters most becomes 1 or -1.
     slopes, sizes = weights[:, 1:] / spread, np.abs(weights[:, 1:])

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import combinations
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -77,6 +77,40 @@ class Term:
         return [self.variable.coding.labels[code] for code in self.codes]
 
 
+class Answer(NamedTuple):
+    """Whether a term is above a threshold."""
+
+    term: Term
+    threshold: float
+    is_above: bool
+
+    @property
+    def words(self) -> str:
+        return self.term.words(self.threshold, self.is_above)
+
+
+def in_words(answers: Sequence[Answer]) -> str:
+    """Say what some answers come to, with one condition for each variable."""
+    variables = dict.fromkeys(answer.term.variable for answer in answers)
+    return " and ".join(_merged([a for a in answers if a.term.variable == v]) for v in variables)
+
+
+def _merged(answers: Sequence[Answer]) -> str:
+    """Along a branch, each answer narrows what the earlier ones left."""
+    term = answers[0].term
+    yes, no = ([answer for answer in answers if answer.is_above is side] for side in (True, False))
+    if len(answers) == 1 or not (term.codes or (yes and no)):
+        return answers[-1].words
+    if not term.codes:
+        return f"{number_text(yes[-1].threshold)} < {no[-1].words}"
+    refused = {code for answer in no for code in answer.term.codes}
+    if not yes:
+        return Term(term.variable, tuple(sorted(refused))).words(0, False)
+    left = set.intersection(*(set(answer.term.codes) for answer in yes)) - refused
+    labels = (str(term.variable.coding.labels[code]) for code in sorted(left))
+    return f"{term.name} is {' or '.join(labels)}"
+
+
 def columns_of(terms: Sequence[Term], states: States) -> Floats:
     return np.array([term.values(states) for term in terms]).reshape(len(terms), len(states))
 
@@ -84,8 +118,8 @@ def columns_of(terms: Sequence[Term], states: States) -> Floats:
 def terms_over(over: Sequence[str] | None, states: States, in_groups: bool) -> tuple[Term, ...]:
     """Return the terms of the variables that `over` names, or of them all.
 
-    Labels get a term each, or, `in_groups`, one for each way to part them in two; ordered
-    labels then count as numbers.
+    Labels after the first get a term each. Or, `in_groups`, there is one for each way to part
+    them in two; ordered labels then count as numbers.
     """
     terms: list[Term] = []
     for variable in variables_over(over, states.space):
@@ -151,7 +185,10 @@ def _columns_behind(variable: Variable, space: StateSpace) -> list[Variable]:
 def _groups(variable: Variable, states: States, in_groups: bool) -> Iterator[tuple[int, ...]]:
     codes, counts = np.unique(states.values(variable).astype(int), return_counts=True)
     common = sorted(codes[np.argsort(-counts, kind="stable")[:MOST_LABELS]].tolist())
-    most = len(codes) // 2 if in_groups and len(codes) <= MOST_LABELS_TO_GROUP else 1
+    if not in_groups:
+        yield from combinations(common[len(common) == len(codes) :], 1)
+        return
+    most = len(codes) // 2 if len(codes) <= MOST_LABELS_TO_GROUP else 1
     for size in range(1, most + 1):
         # Of a half and its complement, one is enough.
         yield from combinations(common[2 * size == len(codes) :], size)
