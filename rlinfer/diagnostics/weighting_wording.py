@@ -41,6 +41,13 @@ WEIGHTING: dict[str, tuple[str, ...]] = {
         " (its weights average {statistic:.2f} there, not 1)",
     ),
     # The weights along trajectories.
+    "behavior with memory": (
+        "propensities",
+        "Propensities: the behavior depends on the action before, and the propensities do not. "
+        "Their product is then the wrong weight for {policies}. Give the true ones as "
+        '`propensity`, or use method="drl", which needs no product of ratios.',
+        " (after some action its ratios average {statistic:.2f}, not 1)",
+    ),
     "truncation": (
         "truncation",
         "IPW stops at the end of each trajectory, so it leaves out the later rewards of "

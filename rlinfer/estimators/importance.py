@@ -17,7 +17,7 @@ from rlinfer.estimators.episodes import Episodes, Importance, check_episodes
 from rlinfer.estimators.estimand import Estimand
 from rlinfer.estimators.estimate import Estimate
 from rlinfer.estimators.methods import Call
-from rlinfer.estimators.overlap import Overlap
+from rlinfer.estimators.overlap import Overlap, memory_findings
 from rlinfer.estimators.propensities import checked, estimated
 from rlinfer.estimators.steps import Steps
 from rlinfer.estimators.weight_checks import Advice, Precision
@@ -92,11 +92,12 @@ class IPW(Weighting):
             if refusal := overlap.refusal(lost):
                 return Estimate(np.nan, findings=(refusal,))
             found = self._weighted(call, sample, estimand, weights)
+            memory = memory_findings(estimand.name, episodes, ratio + lacking)
             return replace(
                 found,
                 support=min(found.support, 1 - lost),
                 # Wrong ratios upset every measure of the weights, so only the cause is named.
-                findings=tuple(overlap.findings(lost)) or found.findings,
+                findings=tuple(overlap.findings(lost)) or tuple(memory) or found.findings,
                 effective_n=weights.effective_size,
             )
 

@@ -95,17 +95,18 @@ class MarginalRatios(DensityRatio):
         rows, reference = training.rows, self.estimand.reference
         w = np.zeros((len(self.rows), len(self.steps)))
         w[:, 0] = self._first_step / len(rows)
+        # A chunk remembers its features, so all the steps share the same ones.
+        own = list(pieces(rows, np.arange(len(rows))))
+        everywhere = {rule: list(weighted.chunks()) for rule, weighted in self._by_rule.items()}
         for step, rule in self._fitted_steps:
             regression = training.regressions[rule]
             if step == 0:
                 u = reference.total(regression.total_loading).full / reference.size
             else:
-                arriving = pieces(
-                    rows, training.successors.onward(w[~training.held, step - 1, None])
-                )
-                u = add_up(regression.U(c.states).T @ c.at_next_states(own) for c, own in arriving)
+                onward = training.successors.onward(w[~training.held, step - 1, None])
+                u = add_up(regression.U(c.states).T @ c.at_next_states(onward[at]) for c, at in own)
             d = regression.system(0.0).solve_transposed(u)[:, 0]
-            w[:, step] = np.concatenate([regression.Z(c) @ d for c in self._by_rule[rule].chunks()])
+            w[:, step] = np.concatenate([regression.Z(chunk) @ d for chunk in everywhere[rule]])
         return w
 
     def _backwards(self, training: _Training, e: Floats) -> list[Floats]:

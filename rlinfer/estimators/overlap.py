@@ -10,7 +10,8 @@ from rlinfer.arrays import Floats, Ints
 from rlinfer.design import Transitions
 from rlinfer.errors import shown
 from rlinfer.estimators.critics import by_chunk
-from rlinfer.estimators.propensities import Chances, usual_shares
+from rlinfer.estimators.episodes import Episodes
+from rlinfer.estimators.propensities import Chances, stage_of, usual_shares
 from rlinfer.estimators.steps import Steps
 from rlinfer.finding import Finding
 from rlinfer.policies import Policy
@@ -86,6 +87,16 @@ class Overlap:
         if self.mean_ratio is not None:
             cause = "rare actions" if self.is_estimated else "wrong propensities"
             yield Finding(cause, self.name, self.mean_ratio)
+
+
+def memory_findings(name: str, episodes: Episodes, ratio: Floats) -> Iterator[Finding]:
+    """A product of ratios needs each propensity given the whole past. Then π/b has a mean of 1
+    after any action, too."""
+    rows = episodes.rows
+    earlier = episodes.before(1.0 + rows.action, 0).astype(int)
+    groups = stage_of(rows) * (len(rows.states.space.actions) + 1) + earlier
+    if found := list(_shortfalls(ratio, [groups])):
+        yield Finding("behavior with memory", name, min(found))
 
 
 def chances_of(rule: Policy, rows: Transitions) -> Floats:

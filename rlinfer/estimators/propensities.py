@@ -81,7 +81,7 @@ def checked(propensity: Propensity, rows: Transitions) -> Chances:
 
 def usual_shares(rows: Transitions) -> Floats:
     """Return, for each row, the share of each action among all the rows of its stage."""
-    stage, actions = _stage(rows), len(rows.states.space.actions)
+    stage, actions = stage_of(rows), len(rows.states.space.actions)
     counts = np.bincount(stage * actions + rows.action, minlength=(stage.max() + 1) * actions)
     return np.asarray(counts.reshape(-1, actions)[stage] / np.bincount(stage)[stage, None])
 
@@ -118,7 +118,7 @@ def estimated(basis: Basis | Cells, rows: Transitions) -> Chances:
     return Chances.among(np.exp(log_shares(found.x)), rows, is_estimated=True)
 
 
-def _stage(rows: Transitions) -> Ints:
+def stage_of(rows: Transitions) -> Ints:
     """A table that was not read by stage is all one stage."""
     return rows.stage.astype(int) if rows.states.space.stages else np.zeros(len(rows), dtype=int)
 
@@ -191,7 +191,7 @@ def _classified(classifier: Any, rows: Transitions) -> Chances:
         model, folds = seeded_clone(classifier, 0), selection.KFold(5)
         return selection.cross_val_predict(model, inputs, actions, cv=folds, method="predict_proba")
 
-    shares, stage = np.zeros((len(rows), len(rows.states.space.actions))), _stage(rows)
+    shares, stage = np.zeros((len(rows), len(rows.states.space.actions))), stage_of(rows)
     inputs = ModelInputs(rows.states)
     for own in (np.flatnonzero(stage == each) for each in np.unique(stage)):
         fit, taken = partial(predicted, rows.action[own]), np.unique(rows.action[own])

@@ -9,7 +9,7 @@ from sklearn.dummy import DummyRegressor
 from sklearn.linear_model import LinearRegression, LogisticRegression
 
 import rlinfer as rl
-from benchmarks.horizon_processes import VISITS_POLICY, visits
+from benchmarks.horizon_processes import VISITS_POLICY, WARD_POLICY, visits, ward
 from benchmarks.weighting import EVEN, drifting
 from rlinfer.estimators import cross_fitting
 from rlinfer.finite import FiniteMDP
@@ -149,6 +149,30 @@ def test_polles_two_stages(outside_data, method):
     assert method == "drl" or (results.bse > 0.7 * errors).all()
 
 
+@pytest.mark.parametrize("method", ["aipw", "drl"])
+def test_ltmles_three_risks(outside_data, method):
+    """Its models are linear in L. Few subjects keep to these plans, so splines vary far more."""
+    table = rl.to_long(pd.read_csv(outside_data / "zepid" / "longitudinal.csv"), id="id")
+    plans = [rl.sequence(plan) for plan in ([1, 1, 1], [0, 0, 0], [1, 0, 1])]
+    options = {"stationary": False, "terminal": "Y", "policy": plans, "method": method}
+    results = quiet_fit(table, "Y ~ linear(L) | A | id | time", **options)
+    np.testing.assert_allclose(results.params, [0.4141, 0.6465, 0.4917], atol=0.02)
+
+
+@both_horizons
+@pytest.mark.parametrize("regressor", [None, LinearRegression()])
+def test_the_size_of_a_chunk_changes_nothing(monkeypatch, regressor, stationary):
+    env = ward(censoring=True)
+    table, policy = env.simulate(300, 4, seed=0), rl.sequence([1, WARD_POLICY, 0])
+    options = {"policy": policy, "horizon": 3, "stationary": stationary, "terminal": "terminal"}
+    methods = [kind(regressor=regressor, folds=2) for kind in (rl.AIPW, rl.DRL)]
+    whole = [quiet_fit(table, env.formula, method=method, **options) for method in methods]
+    for module in ("states", "transitions"):
+        monkeypatch.setattr(f"rlinfer.design.table.{module}.CHUNK", 150)
+    for method, expected in zip(methods, whole, strict=True):
+        assert_same(quiet_fit(table, env.formula, method=method, **options), expected)
+
+
 def test_drl_counts_the_spread_of_first_states_that_its_critics_missed(scenario_b):
     table, options = scenario_b.simulate(100, 30, seed=0), {"policy": 1, "horizon": 3}
     method = rl.DRL(regressor=DummyRegressor(), propensity=scenario_b.behavior, folds=2)
@@ -245,6 +269,19 @@ def test_those_who_leave_a_trial_are_not_left_out(trial):
     text = warned(table, TRIAL, "IPW stops", method=rl.IPW(propensity="p"), **options)
     assert_sound(2, table, TRIAL, **options, **advised(text))
     assert_sound(2, table, TRIAL, method="drl", **options)
+
+
+@both_horizons
+@pytest.mark.parametrize("kind", [rl.IPW, rl.AIPW])
+def test_a_behavior_that_repeats_itself_is_sent_to_drl(kind, stationary):
+    rng, n = np.random.default_rng(0), 1_000
+    first = rng.integers(2, size=n)
+    action = np.column_stack([first, first ^ (rng.random(n) < 0.2), first]).ravel()
+    table = pd.DataFrame({"id": np.arange(3 * n) // 3, "t": np.arange(3 * n) % 3, "action": action})
+    table = table.assign(s=rng.normal(size=3 * n), reward=action + rng.normal(size=3 * n))
+    options = {"policy": 1, "horizon": 2, "stationary": stationary}
+    text = warned(table, ONE, "depends on the action before", method=kind(), **options)
+    assert_sound(2, table, ONE, **options, **advised(text))
 
 
 def always_drifting_for(steps):
