@@ -88,7 +88,7 @@ WEIGHTING: dict[str, tuple[str, ...]] = {
         "extrapolation",
         "Extrapolation: past the trajectories' ends AIPW values {policies} by its Q-function "
         "alone, in states that have few data or none. There is no remedy but longer trajectories, "
-        "or a lower `gamma`, which asks about a nearer future.",
+        "or a lower `gamma` or `horizon`, which asks about a nearer future.",
         " (index {statistic:.1f}, support {support:.3f})",
     ),
     # DRL's density ratio.
