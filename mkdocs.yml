@@ -62,8 +62,10 @@ nav:
       - The formula: formula.md
       - Preparing data: data.md
       - People who differ, drift and drop out: panels.md
+      - What the value is: horizons.md
       - Policies: policies.md
       - Results: results.md
+      - For whom, and by how much: subgroups.md
       - Tables and plots: reports.md
       - Methods: methods.md
       - DRL, IPW and AIPW: weighting.md
@@ -78,6 +80,7 @@ nav:
       - Diabetes: diabetes.md
       - Recommendation: recommendation.md
   - Reference:
+      - What combines with what: combinations.md
       - Files: files.md
       - Command line: command-line.md
       - Validation: validation.md

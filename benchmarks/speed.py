@@ -9,7 +9,7 @@ import subprocess
 import sys
 import time
 import tracemalloc
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 import statsmodels.api as sm
@@ -62,6 +62,27 @@ def study():
     report("5,000 transitions", seconds(interval(table), 20), "statsmodels' formula OLS", theirs)
     table = ENV.simulate(50, 60)
     report("The default call at 50 x 60", seconds(lambda: rl.fit(table, ENV.formula).summary(), 10))
+
+
+def horizons():
+    for n, length in ((100, 50), (2_000, 100)):
+        table = ENV.simulate(n, length)
+
+        def fit(table=table, **value):
+            return lambda: rl.fit(table, FORMULA, policy=QUADRANT, progress=False, **value)
+
+        repeats, label = 10 if n == 100 else 2, f"{n * length:,} transitions"
+        discounted = seconds(fit(), repeats)
+        for horizon in (50, "average"):
+            ours = seconds(fit(horizon=horizon), repeats)
+            report(f"{label}, horizon={horizon!r}", ours, "discounted", discounted)
+    for horizon in (None, 50, 5_000):
+        print(
+            f"  peak memory with horizon={horizon}: {peak_megabytes(fit(horizon=horizon)):.0f} MB"
+        )
+    table = ENV.simulate(100, 50)
+    ours, theirs = (seconds(partial(rl.fit, table, ENV.formula, horizon=h), 5) for h in (50, None))
+    report("The default call on 5,000 transitions, horizon=50", ours, "discounted", theirs)
 
 
 def million():
@@ -133,7 +154,8 @@ def importing():
 
 
 if __name__ == "__main__":
-    every = [study, million, ten_million, default_call, shapes, prediction, selection, importing]
+    every = [study, horizons, million, ten_million, default_call, shapes, prediction]
+    every += [selection, importing]
     parts = {part.__name__: part for part in every}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", help=f"of {', '.join(parts)}; by default all")

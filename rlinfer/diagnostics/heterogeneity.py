@@ -12,6 +12,7 @@ from rlinfer.arrays import Floats
 from rlinfer.design import Cells, Sample, Transitions
 from rlinfer.design.basis.richer import richer_basis
 from rlinfer.design.basis.sizing import smaller_basis
+from rlinfer.design.table.groupings import run_firsts
 from rlinfer.diagnostics.markov import (
     SUBJECT_TERMS,
     moments_of,
@@ -24,7 +25,7 @@ from rlinfer.estimators.sieve_estimator import SieveEstimator
 from rlinfer.policies.base import Customary
 
 # Each is the chance that a healthy table gets the remedy, which costs it a little length.
-DIFFERENCE_LEVEL, DRIFT_LEVEL = 0.01, 0.015
+DIFFERENCE_LEVEL, DRIFT_LEVEL, RESPONSE_LEVEL = 0.01, 0.015, 0.003
 # A time needs so many transitions for an effect of its own to be estimated.
 ROWS_FOR_A_TIME = 10
 # With shorter trajectories than these, the jackknife leaves too much of the bias.
@@ -37,10 +38,14 @@ LEFT_OUT, NOT_THE_SIEVE = "`absorb` leaves them out", "only the sieve absorbs ef
 
 @dataclass(frozen=True)
 class Heterogeneity:
-    """The p-values against lasting differences between subjects, and against effects of time."""
+    """The p-values against lasting differences between subjects, and against effects of time.
+
+    `responses` is against subjects who differ in what the action does for them.
+    """
 
     subjects: float
     time: float
+    responses: float
 
     @classmethod
     def of(cls, sample: Sample, sieve: SieveEstimator) -> "Heterogeneity":
@@ -54,7 +59,7 @@ class Heterogeneity:
         found = cls._of_fit(solutions, rows, unit)
         if isinstance(basis, Cells):
             return found
-        if found.differ or found.drifts:
+        if found.differ or found.drifts or found.respond_differently:
             # What a coarse basis misses persists along a trajectory too, but a richer one ends it.
             richer = sieve.solutions(part, policy, richer_basis(basis, part, sieve.formula))
             if _misfit(richer, rows) < _misfit(solutions, rows):
@@ -73,24 +78,36 @@ class Heterogeneity:
     def drifts(self) -> bool:
         return self.time < DRIFT_LEVEL
 
+    @property
+    def respond_differently(self) -> bool:
+        return self.responses < RESPONSE_LEVEL
+
     @classmethod
     def _of_fit(cls, solutions: Scaled, rows: Transitions, unit: float) -> "Heterogeneity":
         time = time_ranks(rows)
 
         def candidates(residuals: Floats, values: Floats) -> Candidates:
-            z = np.vstack(
-                [running_means(rows, residuals, values)[0], time, time * time, time * time * time]
-            )
+            means, response = running_means(rows, residuals, values)[0], _response(rows, residuals)
+            z = np.vstack([means, time, time * time, time * time * time, response])
             return Candidates(z, z, z, np.zeros(len(z)))
 
         scores = Scores.of(solutions, rows, unit, candidates)
         subjects, degree = subject_p(scores), np.arange(len(scores.total)) + 1 - SUBJECT_TERMS
         if subjects < DIFFERENCE_LEVEL and rows.follows.mean() >= 1 - 1 / LEAST_ROWS_OF_A_SUBJECT:
             subjects = max(subjects, _beyond_memory_p(solutions, rows, unit) / BENEFIT_OF_DOUBT)
-        linear, curved = scores.p_value(degree == 1), scores.p_value(degree > 0)
+        linear, curved = scores.p_value(degree == 1), scores.p_value((degree > 0) & (degree < 4))
+        responses = scores.p_value(degree == 4) / 2 if scores.total[-1] > 0 else 1.0
         shocks = _shocks_p(rows, _residuals(solutions, rows) / unit)
         # A steady trend is the likeliest, so it gets half of the level.
-        return cls(subjects, min(2 * linear, 4 * curved, 4 * shocks, 1.0))
+        return cls(subjects, min(2 * linear, 4 * curved, 4 * shocks, 1.0), responses)
+
+
+def _response(rows: Transitions, residuals: Floats) -> Floats:
+    """Return what the subject's earlier rows say of this action's effect, beyond the usual."""
+    taken = rows.action == np.bincount(rows.action).argmax()
+    contrast, first = taken - taken.mean(), run_firsts(rows.subject)
+    before = np.cumsum(contrast * residuals) - contrast * residuals
+    return np.asarray(contrast * (before - before[first]) / (np.arange(len(rows)) - first + 10))
 
 
 def _beyond_memory_p(solutions: Scaled, rows: Transitions, unit: float) -> float:

@@ -140,14 +140,20 @@ class Equation:
         weights = np.ones((len(states), 1)) if weights is None else weights
         return self._loadings(self.features.F(states).T @ weights)
 
+    @property
+    def leaks(self) -> bool:
+        """Whether the policy ever goes on to a state and action without data."""
+        one = self.features.constant
+        return bool((self.moments.A @ (self.Pi @ one - self.Pi_supported @ one)).any())
+
     def support(self, carry: float) -> Floats:
         """Return the coefficients of the share of the discounted future that has data.
 
         The reward 1 − g is worth 1, less whatever leaks to where there are no data.
         """
-        moments, one = self.moments, self.features.constant
-        if not (moments.A @ (self.Pi @ one - self.Pi_supported @ one)).any():
-            return one
+        moments = self.moments
+        if not self.leaks:
+            return self.features.constant
         if ("support", carry) not in self._known:
             S: System = moments.G - Cross(carry * moments.A, self.Pi_supported)
             self._known["support", carry] = S.solve(moments.endings)

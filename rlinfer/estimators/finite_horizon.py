@@ -119,6 +119,8 @@ class Recursion(Undiscounted):
     @cached_property
     def _totals_of_one(self) -> tuple[Floats, Floats]:
         """The value of a reward of 1: while the policy stays where there are data, and always."""
+        if not any(equation.leaks for equation in dict.fromkeys(self._later)):
+            return (self.equation.features.constant,) * 2
         moments = self.equation.moments
         inverse, totals = moments.G.pseudo_inverse, np.zeros((2, len(self.beta)))
         for later in self._later[::-1]:

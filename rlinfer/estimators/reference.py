@@ -96,7 +96,10 @@ def read_reference(reference: Any, design: Design, others: list[Input]) -> Refer
 def _meeting(condition: Computed, design: Design) -> Reference:
     """A state for which the condition cannot be told does not meet it."""
     everything = partial(design.all_states, condition.name)
-    select = partial(_where, condition.settled(design.sample.gather().states.probe(), everything))
+    settled: Any = condition.settled(probe := design.sample.gather().states.probe(), everything)
+    if not probe.evaluate(settled.expression).dropna().isin([0, 1]).all():
+        raise RLInferError(f"{_FORMS}. {shown(condition.name)} is not true or false in each state.")
+    select = partial(_where, settled)
     if not (size := sum(design.parts.collect(lambda part: len(select(part))))):
         raise RLInferError(
             f"No observed state meets the `reference` {shown(condition.name)}. Check its names and "

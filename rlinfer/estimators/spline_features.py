@@ -205,7 +205,7 @@ class SplineFeatures(Features):
 
 def _Pi_times(size: int, has_moved: bool, pooled: Floats | None, beta: Floats) -> Floats:
     if pooled is None:
-        return np.pad(beta, ((0, size * has_moved + 1), (0, 0)))
+        return np.vstack([beta, np.zeros((size * has_moved + 1, beta.shape[1]))])
     return np.vstack([beta, *[beta] * has_moved, pooled @ beta])
 
 

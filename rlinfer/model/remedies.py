@@ -140,7 +140,8 @@ class _Chooser:
                 self.obstacles["time"] = obstacle
             else:
                 self._absorb(times, f"since the process changes over time ({p_text(found.time)})")
-        return differ
+        # No additive effect holds a difference in response, but clustering allows for it.
+        return differ or (first.respond_differently and self.sample.census.subjects > 1)
 
     def _test(self, absorption: Absorption) -> Heterogeneity:
         sample, horizon = self.sample, self.options.horizon

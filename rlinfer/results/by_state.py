@@ -117,8 +117,8 @@ class ByState(Fitted):
         joint : bool
             Whether each curve's band holds at all its points together.
         average : bool
-            Whether to average a curve over the observed values of the other columns, instead of
-            holding them still.
+            Whether to average a curve over a few hundred observed values of the other columns,
+            instead of holding them still. The band takes those values as fixed.
         """
         functions = self._live("A plot along the state")
         names = [policy] if isinstance(policy, str) else [] if policy is None else policy

@@ -118,10 +118,15 @@ class Observed:
             seen, points - reach
         )
 
-    def some(self, names: Iterable[Hashable]) -> pd.DataFrame:
-        """Return a few hundred of the observed rows of these columns, evenly spread."""
-        rows = np.linspace(0, len(self.states) - 1, min(len(self.states), _AVERAGED)).astype(int)
-        return self.states.take(rows).frame(self.keys[name] for name in names)
+    def some(self, names: Sequence[Hashable]) -> pd.DataFrame:
+        """Return a few hundred of the observed rows of these columns, evenly spread in value.
+
+        Rows evenly spread in the table could all fall at the same point of their trajectories.
+        """
+        keys, count = [self.keys[name] for name in names], min(len(self.states), _AVERAGED)
+        columns = sorted((self.states.columns[key] for key in keys), key=lambda x: -len(set(x)))
+        at = ((np.arange(count) + 0.5) * len(self.states) / count).astype(int)
+        return self.states.take(np.lexsort(columns)[at]).frame(keys)
 
     def dots(self, names: Sequence[Hashable]) -> list[Array]:
         """Return some of the observed values of these columns."""

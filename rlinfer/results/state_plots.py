@@ -155,7 +155,9 @@ def plot_value(
     if not scales[0].discrete:
         add_observations(ax, *observed.dots(names))
     subject = [policies[0]] * (len(policies) == 1) + list(tables) * (len(tables) == 1)
-    subject += [f"averaged over {', '.join(map(str, averaged))}"] * bool(averaged)
+    subject += [f"mean over {len(others)} values of {', '.join(map(str, averaged))}"] * bool(
+        averaged
+    )
     return _titled(ax, ", ".join(filter(None, subject)), held)
 
 

@@ -216,3 +216,15 @@ def test_a_learned_policy_gets_no_credit_for_a_trend():
     policies = {"fixed": 1, "learned": rl.Optimal(lambda table: 1)}
     found = quiet_fit(table, LINEAR, policy=policies).compare("learned", "fixed")
     assert abs(found.estimate) < 2.5 * found.std_error < 0.2
+
+
+def test_subjects_who_differ_only_in_their_response_are_clustered():
+    """Each subject's mean reward is the same, so nothing is there to absorb."""
+    rng, n, length = np.random.default_rng(0), 60, 60
+    table = pd.DataFrame({"id": np.repeat(range(n), length), "x": rng.normal(size=n * length)})
+    table["action"], effects = rng.integers(2, size=len(table)), rng.normal(0, 0.5, n)
+    table["reward"] = effects[table.id] * (table.action - 0.5) + rng.normal(size=len(table))
+    results = rl.fit(table, "reward ~ x | action | id", gamma=0, policy=[0, 1], reference="pooled")
+    truth = np.sqrt(0.25 / n + 4 / len(table))
+    assert results.cov_type == "cluster"
+    assert results.compare("always 1", "always 0").std_error == pytest.approx(truth, rel=0.15)
