@@ -117,18 +117,22 @@ def coverage(study):
 
 def _covering(env, learner, best, seed):
     policies = {"rule": rl.Optimal(learner), "free": "optimal"}
-    results = rl.fit(env.simulate(100, 25, seed=seed), env.formula, policy=policies, checks=False)
+    table = env.simulate(100, 25, seed=seed)
+    results = rl.fit(table, env.formula, policy=policies | {"never": 0}, checks=False)
     rule, free = (
         weighted(results, name, lambda shares: best - follow(env, shares)[0]) for name in policies
     )
     final = best - follow(env, results.learned_policy.probabilities)[0]
     (low, high), gap = results.conf_int().loc["rule"], results.compare("rule", "free")
+    # Never treating is worth 0. The difference from it is free of the first states' spread.
+    gain = results.compare("rule", "never")
     return {
         "blocks' rules": low <= rule <= high,
         "final rule": low <= final <= high,
         "optimum": low <= best <= high,
         "difference from unrestricted": gap.conf_low <= rule - free <= gap.conf_high,
-        "length": high - low,
+        "gain over never": gain.conf_low <= rule <= gain.conf_high,
+        "optimum's gain": gain.conf_low <= best <= gain.conf_high,
     }
 
 
@@ -139,7 +143,9 @@ def weighted(results, name, measure):
     def as_function(policy):
         return lambda states: policy.probabilities(space.read(pd.DataFrame(states), "states"))
 
-    measures = [measure(as_function(policy)) for policy in results._functions.policies(name)]
+    # Where effects are absorbed, a policy has several terms, and the behavior is a control.
+    blocks = dict.fromkeys(p for p in results._functions.policies(name) if p.is_stated)
+    measures = [measure(as_function(policy)) for policy in blocks]
     return results.blocks.query("policy == @name").weight.to_numpy() @ np.array(measures)
 
 

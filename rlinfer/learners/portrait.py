@@ -78,7 +78,9 @@ class Portrait:
         branches = [branch for stage in stages for branch in _branches(*stage)]
         texts = [_text(rule) for _, rule, _ in stages]
         fallback = "; or ".join(dict.fromkeys(rule.fallback for rule in rules))
-        remarks = ["Draw afresh at each decision."] * (len(rules) > len(stages))
+        remarks = ["Which rule applies is drawn afresh at each decision."] * (
+            len(rules) > len(stages)
+        )
         if states.space.availability:
             remarks.append(f"Where a branch's action is unavailable, take {fallback}.")
         return cls(*named, shares, branches, texts if policy.stages else texts[0], remarks)

@@ -55,7 +55,7 @@ def test_where_no_state_gains_more_the_rule_is_random():
     for rule in (results.learned_policy, rl.load(io.BytesIO(file.getvalue())).learned_policy):
         np.testing.assert_allclose(rule({"x": [-1, 1]})[1], 0.25, atol=0.0011)
         assert rule.expression.startswith("mixture(0.2")
-        assert "Draw afresh at each decision." in str(rule)
+        assert "drawn afresh at each decision." in str(rule)
         assert rule.price == pytest.approx(1, rel=0.02)
 
 

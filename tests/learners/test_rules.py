@@ -125,11 +125,11 @@ def test_a_rule_with_nothing_to_ask_is_a_constant(data):
         assert "Always action = 1 (100% of states)" in str(rule)
 
 
-@pytest.mark.parametrize(("learner", "most"), [(rl.Tree(), 1.3), (rl.LinearRule(), 2)])
-def test_a_rule_leaves_out_most_of_what_is_noise(learner, most):
-    """One of three variables matters. The best rule in the sample would have three terms."""
+@pytest.mark.parametrize(("kind", "most"), [(rl.Tree, 1.3), (rl.LinearRule, 2)])
+def test_a_rule_leaves_out_most_of_what_is_noise(kind, most):
+    """One of three variables matters."""
 
-    def size(seed):
+    def size(learner, seed):
         rng = np.random.default_rng(seed)
         table = pd.DataFrame(rng.normal(size=(2_000, 4)), columns=["x", "z", "w", "y"])
         table["a"] = rng.integers(2, size=2_000)
@@ -137,7 +137,8 @@ def test_a_rule_leaves_out_most_of_what_is_noise(learner, most):
         text = rl.ValueModel(table, "y ~ x + z + w | a").learn(learner).expression
         return sum(map(text.count, "xzw"))
 
-    assert np.mean([size(seed) for seed in range(10)]) <= most
+    pruned, whole = (np.mean([size(k, s) for s in range(10)]) for k in (kind(), kind(prune=0)))
+    assert pruned <= most < whole
 
 
 def test_two_questions_about_one_variable_are_said_as_one():
@@ -298,6 +299,7 @@ def test_a_damaged_rule_is_refused(data):
     [
         (lambda: rl.Tree(depth=5), "`depth` must be a whole number from 1 to 4"),
         (lambda: rl.Tree(depth=0), "`depth` must be a whole number from 1 to 4"),
+        (lambda: rl.LinearRule(prune=-1), "`prune` must be a number"),
         (lambda: rl.Tree(over=[]), "`over` is empty"),
         (lambda: rl.Tree(over=["x1", "t"]), "`over` names `t`, which is not in the state"),
         (lambda: rl.LinearRule(over="x22"), "Did you mean `x2`"),

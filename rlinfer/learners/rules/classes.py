@@ -1,13 +1,14 @@
 """The classes of rule that a person can read, as users ask for them."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
-from rlinfer.arguments import as_list, whole_number
+from rlinfer.arguments import as_list, number_in, whole_number
 from rlinfer.arrays import Floats
 from rlinfer.design.table.states import States
 from rlinfer.errors import RLInferError
@@ -19,7 +20,7 @@ from rlinfer.learners.rules.forms import (
     first_allowed,
 )
 from rlinfer.learners.rules.linear_search import best_weights
-from rlinfer.learners.rules.parsimony import least_gain, short_tree
+from rlinfer.learners.rules.parsimony import Hurdle, short_tree
 from rlinfer.learners.rules.terms import Term, columns_of, terms_over
 from rlinfer.learners.rules.tree_search import Split
 
@@ -30,6 +31,7 @@ class RuleClass(ABC):
     """A learner that keeps to a class of rules."""
 
     over: Any
+    prune: float
 
     @property
     @abstractmethod
@@ -40,6 +42,7 @@ class RuleClass(ABC):
         """Return the rule whose actions have the highest total. `scores` has a row for each."""
 
     def __post_init__(self) -> None:
+        object.__setattr__(self, "prune", number_in("prune", self.prune, 0, math.inf, "[)"))
         if self.over is not None:
             object.__setattr__(self, "over", tuple(map(str, as_list(self.over))))
             if not self.over:
@@ -60,6 +63,9 @@ class Tree(RuleClass):
     over : str or list, optional
         The state variables that it may ask about; by default all. The value still rests on the
         whole state.
+    prune : float
+        A question is kept if it gains so many standard errors. The best of many splits passes 2
+        by chance. At 0 the tree is the best in the sample.
 
     Examples
     --------
@@ -72,6 +78,7 @@ class Tree(RuleClass):
 
     depth: int = 2
     over: Any = None
+    prune: float = field(default=3.0, kw_only=True)
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -88,7 +95,8 @@ class Tree(RuleClass):
         preference = tuple(np.lexsort((means, ~allowed.any(axis=1))).tolist())
         instead = scores[first_allowed(allowed, preference), np.arange(len(states))]
         scores = np.where(allowed, scores, instead)
-        root = short_tree(columns_of(terms, states), scores, self.depth, least_gain(scores))
+        hurdle = Hurdle.of(scores, self.prune)
+        root = short_tree(columns_of(terms, states), scores, self.depth, hurdle)
         used: list[Term] = []
         root = _renumbered(root, terms, used)
         return TreeRule(states.space, tuple(used), root, preference)
@@ -102,6 +110,8 @@ class LinearRule(RuleClass):
     ----------
     over : str or list, optional
         The state variables in the scores; by default all. The value still rests on the whole state.
+    prune : float
+        A variable is kept if it gains so many standard errors.
 
     Examples
     --------
@@ -113,6 +123,7 @@ class LinearRule(RuleClass):
     """
 
     over: Any = None
+    prune: float = field(default=2.0, kw_only=True)
 
     @property
     def title(self) -> str:
@@ -120,8 +131,9 @@ class LinearRule(RuleClass):
 
     def best(self, states: States, scores: Floats) -> Readable:
         terms, allowed = terms_over(self.over, states, in_groups=False), allowed_actions(states)
-        least = least_gain(np.where(allowed, scores, np.where(allowed, scores, np.inf).min(axis=0)))
-        weights = best_weights(columns_of(terms, states), scores, allowed, least)
+        worst = np.where(allowed, scores, np.inf).min(axis=0)
+        hurdle = Hurdle.of(np.where(allowed, scores, worst), self.prune)
+        weights = best_weights(columns_of(terms, states), scores, allowed, hurdle)
         used = np.flatnonzero(weights[:, 1:].any(axis=0))
         return ScoreRule(states.space, tuple(terms[n] for n in used), weights[:, [0, *(used + 1)]])
 

@@ -9,7 +9,7 @@ from functools import partial
 import numpy as np
 
 from rlinfer.arrays import Bools, Floats, Ints
-from rlinfer.learners.rules.parsimony import ERRORS_FOR_A_SLOPE, is_clearly_better
+from rlinfer.learners.rules.parsimony import Hurdle
 
 # Each ridge is lighter than the last, so the softmax sharpens towards the rule itself.
 _RIDGES = (1e-3, 1e-5, 1e-7)
@@ -29,11 +29,10 @@ def linear_actions(weights: Floats, columns: Floats, allowed: Bools) -> Ints:
     return actions
 
 
-def best_weights(columns: Floats, scores: Floats, allowed: Bools, least_gain: float) -> Floats:
+def best_weights(columns: Floats, scores: Floats, allowed: Bools, hurdle: Hurdle) -> Floats:
     """Return an intercept and slopes for each action; those of the first action are zero.
 
-    A further digit is kept only if it adds more than `least_gain` to the total. A slope must also
-    stand clear of the noise.
+    A slope must clear the `hurdle`. A further digit need only add its `least` to the total.
     """
     centre, spread = columns.mean(axis=1), columns.std(axis=1)
     spread[spread == 0] = 1.0
@@ -47,7 +46,7 @@ def best_weights(columns: Floats, scores: Floats, allowed: Bools, least_gain: fl
     for number in np.argsort(np.abs(weights[:, 1:]).max(axis=0)) + 1:
         fewer = weights * (np.arange(weights.shape[1]) != number)
         kept, dropped = (linear_actions(each, standard, allowed) for each in (weights, fewer))
-        if not is_clearly_better(kept, dropped, scores, least_gain, ERRORS_FOR_A_SLOPE):
+        if not hurdle.is_cleared(kept, dropped, scores):
             weights = fewer
     # The slope that matters most becomes 1 or -1.
     slopes, sizes = weights[:, 1:] / spread, np.abs(weights[:, 1:])
@@ -55,7 +54,7 @@ def best_weights(columns: Floats, scores: Floats, allowed: Bools, least_gain: fl
     for digits in range(1, _MOST_DIGITS + 1):
         short = _rounded(slopes / unit, min(digits, 4))
         rounded = np.column_stack([_rounded(weights[:, 0] / unit - short @ centre, digits), short])
-        if total(rounded, columns) >= total(weights) - least_gain:
+        if total(rounded, columns) >= total(weights) - hurdle.least:
             break
     return rounded
 

@@ -4,7 +4,7 @@
 each state.
 """
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -13,36 +13,41 @@ from rlinfer.learners.rules.tree_search import EXACT_DEPTH, Split, best_tree, tr
 
 # However sure it is, a gain must be this share of what any rule could gain over a constant one.
 _LEAST_GAIN = 0.002
-# A search tries many splits, so the best of them passes the usual 2 by chance.
-ERRORS_FOR_A_SPLIT = 3.0
-ERRORS_FOR_A_SLOPE = 2.0
 
 
-def least_gain(scores: Floats) -> float:
-    return float(_LEAST_GAIN * (scores.max(axis=0).sum() - scores.sum(axis=1).max()))
+@dataclass(frozen=True)
+class Hurdle:
+    """A gain must pass `least`, and so many of its own standard `errors`."""
+
+    least: float
+    errors: float
+
+    @classmethod
+    def of(cls, scores: Floats, errors: float) -> "Hurdle":
+        possible = scores.max(axis=0).sum() - scores.sum(axis=1).max()
+        return cls(float(_LEAST_GAIN * possible), errors)
+
+    def is_cleared(self, longer: Ints, shorter: Ints, scores: Floats) -> bool:
+        """Whether the actions of a `longer` rule gain enough over those of a `shorter` one."""
+        states = np.arange(scores.shape[1])
+        gains = scores[longer, states] - scores[shorter, states]
+        return bool(gains.sum() > max(self.least, self.errors * np.linalg.norm(gains)))
 
 
-def is_clearly_better(one: Ints, other: Ints, scores: Floats, least: float, errors: float) -> bool:
-    """Whether `one` set of actions gains more than `least`, and than so many standard `errors`."""
-    states = np.arange(scores.shape[1])
-    gains = scores[one, states] - scores[other, states]
-    return bool(gains.sum() > max(least, errors * np.linalg.norm(gains)))
-
-
-def short_tree(columns: Floats, scores: Floats, depth: int, least: float) -> Split | int:
+def short_tree(columns: Floats, scores: Floats, depth: int, hurdle: Hurdle) -> Split | int:
     """Return the best tree in which every part is clearly better than a shallower one."""
     tree: Split | int = int(scores.sum(axis=1).argmax())
     for levels in range(1, depth + 1):
         if levels <= EXACT_DEPTH:
-            root = best_tree(columns, scores, levels, least)
+            root = best_tree(columns, scores, levels, hurdle.least)
         if not isinstance(root, Split):
             continue
         is_low = columns[root.column] <= root.threshold
         low, high = (
-            short_tree(columns[:, side], scores[:, side], levels - 1, least)
+            short_tree(columns[:, side], scores[:, side], levels - 1, hurdle)
             for side in (is_low, ~is_low)
         )
         deeper = replace(root, low=low, high=high)
         both = tree_actions(deeper, columns), tree_actions(tree, columns)
-        tree = deeper if is_clearly_better(*both, scores, least, ERRORS_FOR_A_SPLIT) else tree
+        tree = deeper if hurdle.is_cleared(*both, scores) else tree
     return tree
