@@ -45,6 +45,8 @@ class Term:
         if self.codes[2:] and _is_ordered(self.variable):
             first = self._labels[0]
             return f"{self.name} is {f'{first} or above' if is_above else f'below {first}'}"
+        if self.codes and not is_above and len(self._other_labels) == 1:
+            return f"{self.name} is {self._other_labels[0]}"
         if self.codes:
             negation = "" if is_above else "neither " if self.codes[1:] else "not "
             labels = (" or " if is_above else " nor ").join(map(str, self._labels))
@@ -75,6 +77,11 @@ class Term:
     @property
     def _labels(self) -> list[Any]:
         return [self.variable.coding.labels[code] for code in self.codes]
+
+    @property
+    def _other_labels(self) -> list[Any]:
+        labels = enumerate(self.variable.coding.labels)
+        return [label for code, label in labels if code not in self.codes]
 
 
 class Answer(NamedTuple):
