@@ -64,6 +64,7 @@ nav:
       - People who differ, drift and drop out: panels.md
       - What the value is: horizons.md
       - Policies: policies.md
+      - Readable rules and budgets: rules.md
       - Results: results.md
       - For whom, and by how much: subgroups.md
       - Tables and plots: reports.md
