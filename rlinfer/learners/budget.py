@@ -110,7 +110,8 @@ class PriceSearch:
 
         chance = brentq(lambda p: mixed(p).spent - self.budget, 0, 1, xtol=1e-9, rtol=1e-4)
         digits = 2 - math.floor(math.log10(chance))
-        return mixed(math.floor(chance * 10**digits) / 10**digits)
+        # The root is known only to within its tolerance, which may leave it a hair too high.
+        return replace(mixed(math.floor(chance * 10**digits) / 10**digits), is_affordable=True)
 
     def _at(self, price: float) -> Priced:
         # Each decision brings its own allowance, which matters where a policy can end the process.

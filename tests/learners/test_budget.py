@@ -59,6 +59,12 @@ def test_where_no_state_gains_more_the_rule_is_random():
         assert rule.price == pytest.approx(1, rel=0.02)
 
 
+def test_a_mixture_a_hair_over_the_budget_is_not_refused(monkeypatch):
+    monkeypatch.setattr("scipy.optimize.brentq", lambda *_, **__: 0.25)
+    model = rl.ValueModel(single_decisions().assign(y=lambda table: table.a + table.x), "y ~ x | a")
+    assert model.learn(rl.Tree(), cost="a", budget=0.24999).expression.startswith("mixture(0.25,")
+
+
 def chain(terminal):
     """Acting pays more in the later states and leads to them; it may also end the process."""
     rng, rows = np.random.default_rng(0), []
