@@ -71,6 +71,7 @@ nav:
       - Methods: methods.md
       - DRL, IPW and AIPW: weighting.md
       - Checks: checks.md
+      - What no check can see: sensitivity.md
       - Simulation studies: studies.md
       - On-policy evaluation: online.md
       - Your own estimator or learner: extending.md

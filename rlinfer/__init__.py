@@ -26,7 +26,16 @@ from rlinfer.learners import FQI, GGQ, DoubleFQI, LearnedPolicy, Learner, Linear
 from rlinfer.model import ValueModel, fit
 from rlinfer.online import OnlineEvaluation
 from rlinfer.policies import always, epsilon_greedy, randomized, rule, sequence
-from rlinfer.results import Comparison, Moderation, Subgroups, ValueResults, load, side_by_side
+from rlinfer.results import (
+    Comparison,
+    DropoutSensitivity,
+    Moderation,
+    Sensitivity,
+    Subgroups,
+    ValueResults,
+    load,
+    side_by_side,
+)
 from rlinfer.studies import coverage_study, plan_sample_size, select_basis
 
 if TYPE_CHECKING:
@@ -44,6 +53,7 @@ __all__ = [
     "ActionSetResults",
     "Comparison",
     "DoubleFQI",
+    "DropoutSensitivity",
     "Estimand",
     "Estimate",
     "Estimator",
@@ -57,6 +67,7 @@ __all__ = [
     "RLInferError",
     "RLInferWarning",
     "RewardModel",
+    "Sensitivity",
     "Subgroups",
     "ThresholdCalibrator",
     "Tree",

@@ -47,6 +47,8 @@ class OnlineEvaluation:
         As in `Optimal`.
     gamma, reference, cov_type, ridge, seed, absorb, jackknife, cluster, minimize
         As in `fit`.
+    sampling_weights : column, optional
+        What `fit` calls `weights`.
     **layout
         `terminal`, `available`, `next_state`, `step`, `max_gap` and `missing`, as in `fit`.
 
@@ -77,6 +79,7 @@ class OnlineEvaluation:
         jackknife: bool = True,
         cluster: Hashable | None = None,
         minimize: bool = False,
+        sampling_weights: Hashable | None = None,
         **layout: Any,
     ) -> None:
         self.formula, self.actions = formula, None if actions is None else list(actions)
@@ -95,6 +98,7 @@ class OnlineEvaluation:
             "ridge": ridge,
             "cluster": cluster,
         }
+        layout |= {"weights": sampling_weights}
         self._layout, self._rng = layout, np.random.default_rng(whole_number("seed", seed, 0))
         if not (keys := formula_parts(formula)[3:]):
             raise RLInferError('Batches need an id: write "reward ~ state | action | id".')

@@ -28,8 +28,11 @@ def instrument(phi, policy, row):
     return phi(row) if policy is None else np.kron(taken, phi(row))
 
 
-def recursion(rows_of, starts, phi, policies, gamma):
-    """Regress backwards on `rows_of(stage)`; then carry the weights forwards."""
+def recursion(rows_of, starts, phi, policies, gamma, products=None):
+    """Regress backwards on `rows_of(stage)`; then carry the weights forwards.
+
+    Each stage's weights and residuals are added to any list of `products`.
+    """
     first, steps = policies[0], len(policies)
     fits, beta = [None] * steps, None
     for stage in reversed(range(steps)):
@@ -50,6 +53,8 @@ def recursion(rows_of, starts, phi, policies, gamma):
         for (row, _, _), term in zip(rows, weights * residuals, strict=True):
             psi[row["id"], row["t"]] = psi.get((row["id"], row["t"]), 0.0) + term
         u = ahead.T @ weights
+        if products is not None:
+            products.append((weights, residuals))
     values = at_starts @ beta
     return values.mean(), sum(x * x for x in psi.values()) + values.var() / len(values)
 
@@ -57,6 +62,12 @@ def recursion(rows_of, starts, phi, policies, gamma):
 def finite(data, phi, policies, gamma=1.0):
     steps, starts = transitions(data)
     return recursion(lambda _: steps, starts, phi, policies, gamma)
+
+
+def products(data, phi, policies):
+    (steps, starts), found = transitions(data), []
+    recursion(lambda _: steps, starts, phi, policies, 1.0, found)
+    return found
 
 
 def staged(data, phi, policies, gamma=1.0):

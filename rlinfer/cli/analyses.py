@@ -7,9 +7,13 @@ from typing import Any
 
 import pandas as pd
 
-from rlinfer.cli.wording import Wording
+from rlinfer.cli.study import pairs_in
+from rlinfer.cli.wording import Wording, literal
+from rlinfer.design.formula.names import split_outside_brackets
+from rlinfer.design.formula.roles import formula_parts
+from rlinfer.errors import RLInferError, listed
 from rlinfer.reports import Summary, Table
-from rlinfer.results import ValueResults
+from rlinfer.results import Sensitivity, ValueResults
 from rlinfer.results.tabulation import interval_table
 
 
@@ -45,6 +49,20 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--by", metavar="GROUPS", help="the differences within groups: a column or an expression")
     add("--moderators", metavar="TERMS", help='how the differences vary, as in "day + place"')
     add("--joint", action="store_true", help="a curve's or the groups' intervals hold together")
+    add(
+        "--sensitivity",
+        nargs="?",
+        const="cf_y=0.03",
+        metavar="STRENGTHS",
+        help='bounds under hidden confounding; by default "cf_y=0.03, cf_d=0.03, rho=1"',
+    )
+    add("--benchmark", metavar="COLUMN", help="bounds for a confounder as strong as this column")
+    add(
+        "--dropout-shift",
+        action="append",
+        metavar="SHIFT",
+        help='if those lost did this much worse: a number, or "high=1, low=0"; repeatable',
+    )
 
 
 def additions(asked: Asked) -> list[Addition]:
@@ -54,6 +72,9 @@ def additions(asked: Asked) -> list[Addition]:
         "ratio": _ratios,
         "by": _groups,
         "moderators": _moderation,
+        "sensitivity": _sensitivity,
+        "benchmark": _benchmark,
+        "dropout_shift": _dropout,
     }
     wanted = (run for flag, run in analyses.items() if getattr(asked.arguments, flag))
     return [addition for run in wanted for addition in run(asked)]
@@ -104,10 +125,62 @@ def _moderation(asked: Asked) -> Iterator[Addition]:
         yield _of("moderation", found.summary(alpha), a, b, **given)
 
 
+def _sensitivity(asked: Asked) -> Iterator[Addition]:
+    for a, b, found in _bounds(asked):
+        yield _of("sensitivity", found.summary(), a, b, **_numbers(found))
+
+
+def _benchmark(asked: Asked) -> Iterator[Addition]:
+    column = asked.wording.column(asked.arguments.benchmark)
+    for a, b, given in _bounds(asked):
+        found = given.benchmark(column)
+        yield _of("benchmark", found.summary(), a, b, **_numbers(found))
+
+
+def _bounds(asked: Asked) -> Iterator[tuple[str, str | None, Sensitivity]]:
+    text = asked.arguments.sensitivity
+    given = _assignments("--sensitivity", text) if text else {}
+    if unknown := given.keys() - {"cf_y", "cf_d", "rho", "null"}:
+        raise RLInferError(f"--sensitivity takes cf_y, cf_d, rho and null, not {listed(unknown)}.")
+    for a, b in asked.pairs:
+        yield a, b, asked.results.sensitivity(a, b, alpha=asked.arguments.alpha, **given)
+
+
+def _numbers(found: Sensitivity) -> dict[str, float]:
+    names = ["cf_y", "cf_d", "rho", "estimate", "lower", "upper", "conf_low", "conf_high"]
+    return {x: getattr(found, x) for x in (*names, "robustness_value", "robustness_value_of_limit")}
+
+
+def _dropout(asked: Asked) -> Iterator[Addition]:
+    action = formula_parts(asked.results.model.formula)[2].strip("`")
+
+    def read(text: str) -> Any:
+        if "=" not in text:
+            return literal(text)
+        each = _assignments("--dropout-shift", text).items()
+        return {asked.wording.label(literal(label), action): size for label, size in each}
+
+    shifts = list(map(read, asked.arguments.dropout_shift))
+    for a, b in asked.pairs:
+        found = asked.results.dropout_sensitivity(a, b, shift=shifts, alpha=asked.arguments.alpha)
+        given = {"table": found.table.reset_index(), "tipping_point": found.tipping_point}
+        yield _of("dropout", found.summary(), a, b, **given)
+
+
+def _assignments(option: str, text: str) -> dict[str, Any]:
+    return {name: literal(x) for name, x in pairs_in(option, split_outside_brackets(text, ","))}
+
+
 def _of(key: str, summary: Summary, a: str, b: str | None, **given: Any) -> Addition:
     what = a if b is None else f"{a} - {b}"
     tables = [replace(table, title=f"{table.title}: {what}") for table in summary.tables]
-    return Addition(key, tables, summary.notes, [{"term": a, "versus": b, **given}])
+    result = [text for label, text in summary.facts if label == "Result"]
+    return Addition(
+        key,
+        tables,
+        [*(f"For {what}: {x}" for x in result), *summary.notes],
+        [{"term": a, "versus": b, **given}],
+    )
 
 
 def _records(table: pd.DataFrame, **first: Any) -> list[dict[str, Any]]:

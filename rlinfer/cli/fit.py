@@ -38,6 +38,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     estimation = study.add_arguments(parser)
     study.add_policy_argument(estimation, "repeatable (default: behavior, each action, optimal)")
     study.add_estimator_arguments(estimation)
+    estimation.add_argument("--weights", metavar="COLUMN", help="each subject's sampling weight")
     estimation.add_argument(
         "--alpha", type=float, default=0.05, metavar="A", help="1 - coverage (default: 0.05)"
     )

@@ -29,7 +29,7 @@ _PASSED_ON = (
 )
 _NAMING_COLUMNS = (
     *("formula", "policy", "target", "terminal", "available", "next_state", "estimator"),
-    *("absorb", "cluster", "reference", "outcome", "by", "moderators"),
+    *("absorb", "cluster", "reference", "outcome", "by", "moderators", "weights", "benchmark"),
 )
 _FILE_NAME = re.compile(r"[^<>=]*\.[A-Za-z]\w*")
 _ALL_COLUMNS = re.compile(r"(?<![\w.)\]`])\.(?![\w.])")
@@ -199,19 +199,18 @@ def load(arguments: argparse.Namespace) -> Study:
     options = given(arguments, *_PASSED_ON)
     if arguments.terminal is not None:
         options["terminal"] = wording.column_or_expression(arguments.terminal)
-    if getattr(arguments, "cluster", None):
-        options["cluster"] = wording.column(arguments.cluster)
+    options |= {k: wording.column(x) for k, x in given(arguments, "cluster", "weights").items()}
     if (absorb := getattr(arguments, "absorb", None)) and absorb != ["auto"]:
         options["absorb"] = None if absorb == ["none"] else list(map(wording.column, absorb))
     if arguments.next_state:
-        pairs = _pairs("--next-state", arguments.next_state)
+        pairs = pairs_in("--next-state", arguments.next_state)
         options["next_state"] = {wording.column(now): wording.column(then) for now, then in pairs}
     if (available := arguments.available) and len(available) == 1 and "=" not in available[0]:
         options["available"] = wording.column(available[0])
     elif available:
         options["available"] = {
             wording.label(literal(label), action): wording.column(column)
-            for label, column in _pairs("--available", available)
+            for label, column in pairs_in("--available", available)
         }
     if getattr(arguments, "policy", None):
         options["policy"] = policies.named_policies(arguments.policy, wording, action)
@@ -239,7 +238,7 @@ def _mentioned(arguments: argparse.Namespace, header: dict[str, None]) -> Callab
     return test
 
 
-def _pairs(option: str, texts: list[str]) -> list[tuple[str, str]]:
+def pairs_in(option: str, texts: list[str]) -> list[tuple[str, str]]:
     # A name such as since(a == 1) has signs of its own.
     names = [split_outside_brackets(text, "=")[0] for text in texts]
     pairs = [(name, text[len(name) + 1 :]) for name, text in zip(names, texts, strict=True)]
@@ -268,7 +267,7 @@ def _written_reference(text: str, wording: Wording) -> Any:
     """Read one state, as in ``x=1, y=low``, or a condition."""
     name, *rest = split_outside_brackets(text, "=")
     if rest and rest[0] and not name.endswith(("<", ">", "!")):
-        pairs = _pairs("--reference", split_outside_brackets(text, ","))
+        pairs = pairs_in("--reference", split_outside_brackets(text, ","))
         cells = {wording.column(name): literal(value) for name, value in pairs}
         return {name: wording.label(value, name) for name, value in cells.items()}
     if spelling_of(text, list(wording.table)) is not None:

@@ -12,7 +12,7 @@ from rlinfer.design.formula.history import History
 from rlinfer.design.formula.names import Names
 from rlinfer.design.formula.roles import parse_formula
 from rlinfer.diabetes.decisions import INTERVAL, STATE, Trajectories, minute_of_day, trajectories
-from rlinfer.diabetes.findings import COLUMNS, Findings
+from rlinfer.diabetes.findings import COLUMNS, ROBUSTNESS, Findings
 from rlinfer.errors import RLInferError, counted, listed, silenced, warn
 from rlinfer.model import ValueModel
 from rlinfer.progress import Progress, progress_bar
@@ -232,4 +232,8 @@ def _difference(
             return {"estimate": np.nan}, [("fit", str(error))]
     failed = results.notes.loc[results.notes["failed"], ["check", "text"]]
     numbers = dict(results.compare("optimal", "behavior", alpha=alpha))
+    if np.isfinite(numbers["estimate"]):
+        # Each limit is one-sided, and the table's interval has two sides.
+        found = results.sensitivity("optimal", "behavior", alpha=alpha / 2)
+        numbers |= {name: getattr(found, name) for name in ROBUSTNESS}
     return numbers, list(failed.itertuples(index=False, name=None))

@@ -11,9 +11,11 @@ from rlinfer.extras import require
 from rlinfer.reports import Summary, Table, count, fixed
 from rlinfer.reports.plots import forest_plot
 
+ROBUSTNESS = ["robustness_value", "robustness_value_of_limit"]
 COLUMNS = [
     *("patient", "start", "gamma", "nobs"),
     *("estimate", "std_error", "conf_low", "conf_high", "p_value", "warnings"),
+    *ROBUSTNESS,
 ]
 CAUTION = "This is observational research, not dosing advice."
 _ASSUMPTION = (
@@ -26,6 +28,11 @@ _READING = (
     "own dosing, from their first state at that time of day. The interval is for the rules learned "
     "along the way, which fall short of the best one, and is not adjusted for the number of rows."
 )
+_ROBUSTNESS = (
+    "RV is the robustness value: the share of what the state leaves unexplained, in both the dose "
+    "and what follows, that a hidden cause such as a coming meal would have to explain to bring "
+    "the estimate to 0. RV CI is the same for the interval, and is 0 if that holds 0 already."
+)
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -36,6 +43,7 @@ class Findings:
     ----------
     table : pandas.DataFrame
         A row for each patient, start and discount, whose `warnings` names the checks it failed.
+        Its last two columns are the robustness values of `ValueResults.sensitivity`.
     left_out : pandas.DataFrame
         The other patients, each with the reason.
     warnings : pandas.DataFrame
@@ -67,18 +75,20 @@ class Findings:
             [
                 *(str(row.patient), row.start, fixed(row.gamma, 2), count(row.nobs)),
                 *(fixed(number, 2) for number in (row.estimate, row.conf_low, row.conf_high)),
+                *(fixed(getattr(row, name), 2) for name in ROBUSTNESS),
                 row.warnings,
             ]
             for row in self.table.itertuples()
         ]
-        columns = ["patient", "start", "gamma", "n", "estimate", *ends, "failed checks"]
+        columns = ["patient", "start", "gamma", "n", "estimate", *ends, "RV", "RV CI"]
+        columns.append("failed checks")
         tables = [Table("Optimal - behavior", columns, rows)]
         if len(self.left_out):
             reasons = self.left_out.astype(str).to_numpy().tolist()
             tables.append(Table("Left out", ["patient", "reason"], reasons))
         if self.source and len(self.source.report):
             tables.append(self.source.losses())
-        notes = [_ASSUMPTION, _READING]
+        notes = [_ASSUMPTION, _READING, _ROBUSTNESS]
         for check, failed in self.warnings.groupby("check", sort=False):
             first, cases = failed.iloc[0], failed.drop_duplicates(["patient", "start", "gamma"])
             notes.append(

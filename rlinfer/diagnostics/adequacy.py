@@ -185,14 +185,16 @@ def _compare(
         if both[0].width > 1:
             change = _influences(rich[key] - plain[key], chunk)
         variance = np.sum(np.square(change) / unexplained[1])
-        before, after = np.square(residuals / unit / unexplained.clip(min=0.7))
+        before, after = chunk.weight * np.square(residuals / unit / unexplained.clip(min=0.7))
         return [variance, np.sum(before - after), np.sum(np.square(before - after))]
 
     def of_starts(key: Estimand) -> float:
         def squares(states: States) -> float:
-            return float(np.sum((rich[key] - plain[key]).deviations(states) ** 2))
+            return float(
+                np.sum((states.weights * (rich[key] - plain[key]).deviations(states)) ** 2)
+            )
 
-        return key.reference.total(squares) / key.reference.size**2 if key.reference.sampled else 0
+        return key.reference.total(squares) / key.reference.mass**2 if key.reference.sampled else 0
 
     sums = part.total(lambda chunk: np.array([of_rows(chunk, key) for key in plain]))
     sums[:, 0] += list(map(of_starts, plain))

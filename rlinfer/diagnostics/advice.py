@@ -179,7 +179,10 @@ class Adviser:
         for key in self.design.space.inputs:
             if key.is_column and self.design.account.fates.get(without(key.name)):
                 yield f"if a last value is a fair guess, write carried({quoted(key.column)})"
-        yield "add the cause of the gaps to the state. No argument can bring back what was lost"
+        yield (
+            "add the cause of the gaps to the state. No argument can bring back what was lost, but "
+            "results.dropout_sensitivity shows how much it could matter"
+        )
 
     def _loss_by_reward(self, finding: Finding) -> Iterator[str]:
         column = _ending_column(self.table, finding.facts["rows"])

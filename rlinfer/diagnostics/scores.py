@@ -76,6 +76,7 @@ class Scores:
             whole = sum(parts, np.zeros(len(rows))) / unit
         z = candidates(whole, joined(lambda c: main.values(c.states)[c.current]) / unit)
         tested = _against_the_future(rows, z.tested) if main.equation.by_subject else z.tested
+        tested = tested * rows.weight if np.ndim(rows.weight) else tested
         pieces = np.split(tested, np.cumsum(list(map(len, chunks)))[:-1], axis=1)
         gradient = sum(main.equation.D(c).T @ own.T for c, own in zip(chunks, pieces, strict=True))
         d = main.S.solve_transposed(gradient)

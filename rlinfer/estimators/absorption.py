@@ -126,7 +126,7 @@ class Instrument:
                 f"{size:,}. Use a coarser state, or absorb=None."
             )
         within, T_xi, T_T, sizes, T_shares, total = sample.total(self._sums)
-        scale = 1 / np.sqrt(np.maximum(sizes, 1))
+        scale = 1 / np.sqrt(sizes := np.where(sizes > 0, sizes, 1))
         variances, directions = np.linalg.eigh(T_T * scale * scale[:, None])
         root = scale[:, None] * directions[:, variances > _NOTHING_LEFT]
         self.T_inverse = (root / variances[variances > _NOTHING_LEFT]) @ root.T
@@ -134,25 +134,26 @@ class Instrument:
         self.span = B = pooled.moments.G.whitening
         left, directions = np.linalg.eigh(B.T @ (within - T_xi.T @ self.Gamma) @ B)
         gone = B @ directions[:, left < _NOTHING_LEFT]
-        self.K = gone, (pooled.moments.G.matrix @ gone).T * len(sample) / total
+        self.K = gone, (pooled.moments.G.matrix @ gone).T * pooled.moments.weight / total
 
     def times(self, chunk: Transitions, d: Floats) -> Floats:
         rest = self.features.xi(chunk) @ d - self.effects.dummies(chunk) @ (self.Gamma @ d)
-        return self.effects.demeaned(chunk, rest) + self.between(chunk, d)
+        return _weights(chunk) * self.effects.demeaned(chunk, rest) + self.between(chunk, d)
 
     def between(self, chunk: Transitions, d: Floats) -> Floats:
         gone = self.features.xi(chunk) @ self.K[0]
-        return np.asarray(self.effects.shares(chunk) * (gone @ (self.K[1] @ d)))
+        return np.asarray(_weights(chunk) * self.effects.shares(chunk) * (gone @ (self.K[1] @ d)))
 
     def matrix(self, chunk: Transitions) -> Floats:
         return chunk.remembered(self, lambda: self.times(chunk, np.eye(len(self.span))))
 
     def _sums(self, chunk: Transitions) -> list[Any]:
         effects, xi = self.effects, self.features.xi(chunk)
-        T, shares = effects.dummies(chunk), effects.shares(chunk)[:, 0]
-        M_xi = effects.demeaned(chunk, xi @ np.eye(len(self.features.constant)))
-        T_T = T.T @ effects.demeaned(chunk, T.toarray())
-        return [xi.T @ M_xi, T.T @ M_xi, T_T, T.T @ np.ones(len(chunk)), T.T @ shares, shares.sum()]
+        T, W = effects.dummies(chunk), _weights(chunk)
+        shares = (W * effects.shares(chunk))[:, 0]
+        M_xi = W * effects.demeaned(chunk, xi @ np.eye(len(self.features.constant)))
+        T_T = T.T @ (W * effects.demeaned(chunk, T.toarray()))
+        return [xi.T @ M_xi, T.T @ M_xi, T_T, T.T @ W[:, 0], T.T @ shares, shares.sum()]
 
 
 class AbsorbedEquation(Equation):
@@ -175,7 +176,8 @@ class AbsorbedEquation(Equation):
     def sums(pooled: Equation, instrument: Instrument, chunk: Transitions) -> list[Any]:
         """Return the products of (Z, MT) with ξ, g·U(X′) and Y, and any exposure."""
         effects, Z = instrument.effects, instrument.matrix(chunk)
-        left = np.hstack([Z, effects.demeaned(chunk, effects.dummies(chunk).toarray())])
+        T = effects.dummies(chunk).toarray()
+        left = np.hstack([Z, _weights(chunk) * effects.demeaned(chunk, T)])
         xi = chunk.remembered((instrument, "ξ"), lambda: (pooled.features.xi(chunk).T @ left).T)
         exposure = pooled.imputation and pooled.imputation.exposure_to(chunk, Z)
         return [xi, (pooled.ahead(chunk).T @ left).T, left.T @ chunk.rewards, exposure]
@@ -187,9 +189,9 @@ class AbsorbedEquation(Equation):
         )
 
     def of_effects(self, chunk: Transitions) -> Floats:
-        effects, sizes = self.effects, np.maximum(self.instrument.T_sizes, 1)
+        effects, sizes = self.effects, self.instrument.T_sizes
         own = effects.shares(chunk)[:, 0] * effects.absorption.subjects * (1 + effects.halves)
-        return np.asarray(own + effects.dummies(chunk) @ (1 / sizes))
+        return np.asarray(own + chunk.weight * (effects.dummies(chunk) @ (1 / sizes)))
 
     def net(self, chunk: Transitions, errors: BellmanErrors) -> Floats:
         fitted = self.effects.dummies(chunk) @ self._fitted_effects(errors)
@@ -212,6 +214,11 @@ class AbsorbedEquation(Equation):
 
     def _system(self, carry: float) -> System:
         return DenseSystem(self.G - carry * self.C.A, self.instrument.span, None)
+
+
+def _weights(chunk: Transitions) -> Floats:
+    """A sampling weight is the same on all of a subject's rows, so demeaning passes it by."""
+    return np.asarray(chunk.weight * np.ones(len(chunk)))[:, None]
 
 
 def _absorbed(sample: Sample, pooled: Sequence[Equation], effects: Effects) -> list[Equation]:

@@ -65,7 +65,8 @@ class SieveAppraisal:
     def _visits(self, errors: BellmanErrors, d: Floats) -> Floats:
         """Regress the weights on the state, so that they say only where the policy goes."""
         states = equations(self._sample, self.basis, [Behavior()])[0]
-        totals = self._sample.total(lambda rows: states.Z(rows).T @ (errors.equation.Z(rows) @ d))
+        xi, Z = states.features.xi, errors.equation.Z
+        totals = self._sample.total(lambda rows: xi(rows).T @ (Z(rows) @ d))
         smooth = states.G.pseudo_inverse @ totals
         return np.vstack([states.Z(chunk) @ smooth for chunk in self.rows.chunks()])
 

@@ -136,8 +136,8 @@ class Equation:
         return Loadings(xi := self.features.xi_columns(states, action), xi)
 
     def total_loading(self, states: States, weights: Floats | None = None) -> Loadings:
-        """Return the sum of U(x) over the states, or one for each column of `weights`."""
-        weights = np.ones((len(states), 1)) if weights is None else weights
+        """Return the weighted sum of U(x) over the states, or one for each column of `weights`."""
+        weights = states.weights[:, None] * (1.0 if weights is None else weights)
         return self._loadings(self.features.F(states).T @ weights)
 
     @property

@@ -1,17 +1,17 @@
 """The sum of the first H rewards: with the same dynamics at every step, or by stage."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Self
 
 import numpy as np
 
-from rlinfer.arrays import Floats
+from rlinfer.arrays import Bools, Floats
 from rlinfer.design import Basis, Cells, Sample, Transitions
 from rlinfer.errors import RLInferError
 from rlinfer.estimators.equation import BellmanErrors, Equation, Loadings, reads_cells_only
 from rlinfer.estimators.estimand import Estimand
-from rlinfer.estimators.sieve import Functional, Solution
+from rlinfer.estimators.sieve import Functional, Products, Solution
 from rlinfer.estimators.undiscounted import SumOfProducts, Undiscounted
 from rlinfer.policies import Policy
 
@@ -40,17 +40,23 @@ class Recursion(Undiscounted):
 
     def functional(self, u: Floats) -> Functional:
         """With d₀ = G⁻ᵀu and dₖ = G⁻ᵀCₖᵀdₖ₋₁, the influence is Σₖ (Zᵀdₖ)·eₖ."""
-        d = total = self.S.solve_transposed(u)
+        shape = len(self.beta), u.shape[1]
         mixed = {
-            key: np.zeros((len(d), len(mix), d.shape[1])) for key, (_, mix) in self._few.items()
+            key: np.zeros((shape[0], len(mix), shape[1])) for key, (_, mix) in self._few.items()
         }
-        for k, later in enumerate(self._later):
+        total = np.zeros(shape)
+        for k, (later, d) in enumerate(zip(self._later, self._forwards(u), strict=True)):
             mixed[later] += d[:, None] * self._few[later][1][:, k, None]
-            if k + 1 < len(self.equations):
-                d = self.S.solve_transposed(later.C.T @ d)
-                total = total + d
+            total += d
         terms = [(errors, mixed[key]) for key, (errors, _) in self._few.items()]
         return SumOfProducts(self, u, u.T @ self.beta, total, terms)
+
+    def products(self, functional: Functional) -> list[Products]:
+        d, found = np.hstack(list(self._forwards(functional.u))), []
+        for later, (errors, mix) in self._few.items():
+            of_d = _mixing(own := d[:, self._steps_before(later)])
+            found.append(Products(errors, mix[:, self._steps_before(later)], own @ of_d.T, of_d))
+        return found
 
     @cached_property
     def errors(self) -> BellmanErrors:
@@ -89,6 +95,14 @@ class Recursion(Undiscounted):
     def of(cls, estimand: Estimand, equations: Mapping[Policy, Equation]) -> Self:
         return cls([equations[rule] for rule in cls.rules(estimand)], estimand.reward)
 
+    def _forwards(self, u: Floats) -> Iterator[Floats]:
+        yield (d := self.S.solve_transposed(u))
+        for later in self._later[:-1]:
+            yield (d := self.S.solve_transposed(later.C.T @ d))
+
+    def _steps_before(self, later: Equation) -> Bools:
+        return np.array([equation is later for equation in self._later])
+
     @cached_property
     def _later(self) -> list[Equation]:
         """The equation of the rule that follows each step. Any will do after the last."""
@@ -106,12 +120,9 @@ class Recursion(Undiscounted):
         columns = np.vstack([np.ones(steps), self.betas[:, 1:], self.betas[:, :-1]])
         columns = np.nan_to_num(columns, posinf=0.0, neginf=0.0)
         for later in dict.fromkeys(self._later):
-            own = np.array([equation is later for equation in self._later])
-            scale = np.maximum(np.abs(columns[:, own]).max(axis=1, keepdims=True), 1e-300)
-            _, sizes, right = np.linalg.svd(columns[:, own] / scale, full_matrices=False)
-            rounding = np.finfo(float).eps * max(columns.shape) * sizes[0]
-            mix = np.zeros((np.count_nonzero(sizes > rounding), steps))
-            mix[:, own] = right[: len(mix)]
+            rows = _mixing(columns[:, (own := self._steps_before(later))])
+            mix = np.zeros((len(rows), steps))
+            mix[:, own] = rows
             few = columns @ mix.T
             found[later] = BellmanErrors(later, self, few[0], *np.split(few[1:], 2)), mix
         return found
@@ -127,6 +138,13 @@ class Recursion(Undiscounted):
             ahead = np.column_stack([later.Pi_supported @ totals[0], later.Pi @ totals[1]])
             totals = (inverse @ (moments.ones[:, None] + later.moments.A @ ahead)).T
         return totals[0], totals[1]
+
+
+def _mixing(columns: Floats) -> Floats:
+    """Return the fewest orthonormal rows that span those of `columns`, up to rounding."""
+    scale = np.maximum(np.abs(columns).max(axis=1, keepdims=True), 1e-300)
+    _, sizes, right = np.linalg.svd(columns / scale, full_matrices=False)
+    return np.asarray(right[sizes >= np.finfo(float).eps * max(columns.shape) * sizes[0]])
 
 
 class ByStage(Undiscounted):

@@ -10,7 +10,7 @@ from rlinfer.design import Basis, Cells, Sample
 from rlinfer.design.basis.unchanging import with_shared_unchanging_terms
 from rlinfer.estimators.equation import BellmanErrors, Equation, Loadings
 from rlinfer.estimators.estimand import Estimand
-from rlinfer.estimators.sieve import Functional
+from rlinfer.estimators.sieve import Functional, Products
 from rlinfer.estimators.undiscounted import SumOfProducts, Undiscounted
 
 # Each round shrinks whatever the chain forgets within n steps by about n/(n + 1000).
@@ -42,6 +42,10 @@ class Gain(Undiscounted):
         both = _split(self.S.solve_transposed, lambda x: self.equation.C.T @ x, u)
         terms = [(self.errors, np.stack(both, axis=1))]
         return SumOfProducts(self, u, u.T @ self.beta, both[0], terms)
+
+    def products(self, functional: Functional) -> list[Products]:
+        assert isinstance(functional, SumOfProducts)
+        return [Products(self.errors, np.eye(2), functional.terms[0][1][..., 0], np.eye(2))]
 
     @cached_property
     def errors(self) -> BellmanErrors:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -30,6 +30,7 @@ class Reference:
     sampled: bool
     parts: Partitions[Any]
     select: Callable[[Any], States]
+    weighted: bool = True
 
     @classmethod
     def fixed(cls, states: States, description: str) -> "Reference":
@@ -42,6 +43,11 @@ class Reference:
     @property
     def is_pooled(self) -> bool:
         return self.select is _observed
+
+    @cached_property
+    def mass(self) -> float:
+        """The total of the states' sampling weights."""
+        return float(self.total(_mass)) if self.weighted else self.size
 
     def gathered(self) -> States:
         return States.concatenate(self.parts.collect(self.select))
@@ -71,11 +77,11 @@ def read_reference(reference: Any, design: Design, others: list[Input]) -> Refer
         description = f"the population that the {drawn} were drawn from"
         if size == 1:
             description = "the subject's first state"
-        return Reference(description, size, size > 1, design.parts, _starts)
+        return Reference(description, size, size > 1, design.parts, _starts, bool(design.weights))
     if isinstance(reference, str) and reference == "pooled":
         size = sum(design.parts.collect(lambda part: len(_observed(part))))
         description = f"the {counted(size, 'observed state')}, taken as fixed"
-        return Reference(description, size, False, design.parts, _observed)
+        return Reference(description, size, False, design.parts, _observed, bool(design.weights))
     if isinstance(reference, Computed):
         return _meeting(reference, design)
     if reference is None or np.isscalar(reference):
@@ -106,7 +112,7 @@ def _meeting(condition: Computed, design: Design) -> Reference:
             "numbers, or give the states as a table."
         )
     description = f"the {counted(size, 'observed state')} where {condition.name}, taken as fixed"
-    return Reference(description, size, False, design.parts, select)
+    return Reference(description, size, False, design.parts, select, bool(design.weights))
 
 
 def _where(condition: Any, part: Partition) -> States:
@@ -118,6 +124,10 @@ def _where(condition: Any, part: Partition) -> States:
 
 def _total(function: Callable[[States], Sums], select: Callable[[Any], States], part: Any) -> Sums:
     return add_up(map(function, select(part).chunks()))
+
+
+def _mass(states: States) -> float:
+    return float(states.weights.sum())
 
 
 def _starts(part: Partition) -> States:

@@ -64,6 +64,10 @@ class Solution:
         """Return e: the errors, net of any absorbed effects."""
         return self.errors.residuals(chunk)[:, 0]
 
+    def products(self, functional: "Functional") -> list["Products"]:
+        """Return the products w·e that one estimate's influence adds up."""
+        return [Products(self.errors, np.eye(1), functional.d, np.eye(1))]
+
     def leverage(self, chunk: Transitions) -> Floats:
         """Return h = DᵀS⁻¹Z for each transition."""
         return self.equation.leverage(chunk, self.carry)
@@ -139,6 +143,22 @@ class Functional:
         return self.solution.pooled.functional(self.u) if self.has_effects else self
 
 
+@dataclass(frozen=True)
+class Products:
+    """Products wₖ·eₖ. Column k of `of_errors` mixes eₖ from the `errors`, and that of `of_d` mixes
+    wₖ from the weights Zᵀ`d`."""
+
+    errors: BellmanErrors
+    of_errors: Floats
+    d: Floats
+    of_d: Floats
+
+    def at(self, chunk: Transitions) -> tuple[Floats, Floats]:
+        """Return the residuals and the weights before mixing, without any sampling weight."""
+        w = self.errors.equation.Z(chunk) @ self.d / np.reshape(chunk.weight, (-1, 1))
+        return self.errors.residuals(chunk), w
+
+
 def average(solutions: Sequence[Solution], reference: Reference) -> list[Estimate]:
     """Return each value uᵀβ, where u is the mean of U(x) over the reference. It is one pass."""
     totals: list[Loadings] = reference.total(
@@ -146,7 +166,7 @@ def average(solutions: Sequence[Solution], reference: Reference) -> list[Estimat
     )
     estimates = []
     for solution, total in zip(solutions, totals, strict=True):
-        u = total.over(reference.size)
+        u = total.over(reference.mass)
         functional, support = solution.functional(u.full), solution.support(u).item()
         estimates.append(Estimate(functional.value.item(), (Summand(functional),), support))
     return estimates

@@ -70,7 +70,8 @@ class Joint:
         episodes = max((item.size for item in references if item.sampled), default=0)
         pairs = zip(summands, references, strict=False)
         sampled = [Estimate(0.0, each * reference.sampled) for each, reference in pairs]
-        starts = partial(_at_starts, sampled, episodes) if episodes else None
+        mass = max((item.mass for item in references if item.sampled), default=0)
+        starts = partial(_at_starts, sampled, mass) if episodes else None
         found = spread_of(
             summands, sample, sandwich, lambda x: Powers.of(x / unit), starts, episodes
         )
@@ -83,12 +84,12 @@ class Joint:
         return float(np.sqrt(len(self.sample) * variance) * self.covariance.unit)
 
 
-def _at_starts(estimates: Sequence[Estimate], episodes: int, part: Partition) -> Floats:
+def _at_starts(estimates: Sequence[Estimate], mass: float, part: Partition) -> Floats:
     chunks = [
-        np.column_stack([estimate.deviations(states) for estimate in estimates])
+        np.column_stack([states.weights * estimate.deviations(states) for estimate in estimates])
         for states in part.start_states.chunks()
     ]
-    return np.asarray(np.vstack([np.zeros((0, len(estimates))), *chunks]) / episodes)
+    return np.asarray(np.vstack([np.zeros((0, len(estimates))), *chunks]) / mass)
 
 
 @dataclass(frozen=True)
@@ -103,7 +104,7 @@ class _Walk:
     def __call__(self, part: Any) -> Iterator[tuple[Any, ...]]:
         """Yield sums over rows, over units, by cluster and of weights; any may be None.
 
-        A unit's sums have one more column, which counts its transitions.
+        A unit's sums have one more column, which adds up its transitions' sampling weights.
         """
         clusters, subjects = self.sandwich.clusters, _SubjectSums(part)
         if self.starts is not None:
@@ -126,7 +127,9 @@ class _Walk:
             weights = np.array([ones @ size, ones @ np.square(size), ones @ reach])
             yield None if self.sandwich.is_clustered else self.summarise(psi), None, None, weights
             if self.by_subject:
-                total = np.column_stack([shared + psi * self.sandwich.is_clustered, ones])
+                total = np.column_stack(
+                    [shared + psi * self.sandwich.is_clustered, ones * chunk.weight]
+                )
                 if clusters is None:
                     yield (
                         None,

@@ -68,8 +68,9 @@ class _ProjectedError:
         for action, sieve in enumerate(basis.by_action):
             features = sieve.features(rows.states)
             own = features[:, rows.current] * (rows.action == action)
-            self.spans.append(span := Span.of(own @ own.T))
-            here.append(span.basis.T @ own)
+            weighted = own * rows.weight if np.ndim(rows.weight) else own
+            self.spans.append(span := Span.of(weighted @ own.T))
+            here.append(span.basis.T @ weighted)
             self.ahead.append(span.basis.T @ features[:, rows.following])
         self.here = np.vstack(here)
         self.ends = np.cumsum([len(block) for block in here])[:-1]

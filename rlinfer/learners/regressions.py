@@ -49,8 +49,9 @@ class SieveRegression:
         for action, sieve in enumerate(self.basis.by_action):
             chosen = np.flatnonzero(rows.action == action)
             features = sieve.features(rows.states).take(rows.current[chosen], axis=1)
-            span = Span.of(features @ features.T)
-            prepared.append((span, span.basis @ (span.basis.T @ features), chosen))
+            weighted = features * np.take(rows.weight, chosen) if np.ndim(rows.weight) else features
+            span = Span.of(weighted @ features.T)
+            prepared.append((span, span.basis @ (span.basis.T @ weighted), chosen))
         return lambda targets: [(span, solver @ targets[at]) for span, solver, at in prepared]
 
     def predictor(self, states: States) -> Predict:
@@ -77,9 +78,10 @@ class CellRegression:
     def fitter(self, rows: Transitions) -> Fit:
         actions = len(rows.states.space.actions)
         pairs = self.table.cells(rows.states)[rows.current] * actions + rows.action
-        counts = np.bincount(pairs, minlength=(self.table.size + 1) * actions)
-        share = np.where(counts > 0, 1 / np.maximum(counts, 1), np.nan)
-        return lambda y: (np.bincount(pairs, y, len(share)) * share).reshape(-1, actions)
+        weight = rows.weight * np.ones(len(rows))
+        counts = np.bincount(pairs, weight, (self.table.size + 1) * actions)
+        share = 1 / np.where(counts > 0, counts, np.nan)
+        return lambda y: (np.bincount(pairs, weight * y, len(share)) * share).reshape(-1, actions)
 
     def predictor(self, states: States) -> Predict:
         cells = self.table.cells(states)
@@ -101,8 +103,9 @@ class UserRegression:
         ]
 
         def fit_one(at: Ints, targets: Floats) -> tuple[Any, bool]:
+            given = {"sample_weight": np.take(rows.weight, at)} if np.ndim(rows.weight) else {}
             model = inputs.offer(
-                lambda features: seeded_clone(self.regressor, self.seed).fit(features, targets[at]),
+                lambda X: seeded_clone(self.regressor, self.seed).fit(X, targets[at], **given),
                 rows.current[at],
             )
             return model, inputs.by_name

@@ -81,6 +81,8 @@ class _FromTable:
         }
         if terminal is not None:
             events[terminal] = ~rows.continues  # type: ignore[index]
+        if self.design.weights:
+            keys[self.design.weights.column] = np.multiply(rows.weight, self.design.weights.mean)
         return pd.DataFrame({**dict(later), **keys, **dict(now), **events}).pipe(
             lambda table: table[list(dict.fromkeys([*keys, *now, *events, *later]))]
         )

@@ -127,7 +127,8 @@ class _Analysis:
             **record_fields(learned),
         )
         functions = ValueFunctions.of(
-            design, self.reader.names, basis, self.evaluate, self.estimands, estimates
+            *(design, self.reader.names, basis, self.evaluate),
+            *(self.estimands, estimates, options.minimize),
         )
         return ValueResults(record, functions)
 

@@ -74,6 +74,8 @@ def header(
     ]
     if design.stages is not None:
         facts.append(("Stages", design.stages.describe(space, formula.reward)))
+    if design.weights is not None:
+        facts.append(("Weights", design.weights.description))
     if formula.is_one_decision:
         facts = [fact for fact in facts if fact[0] not in ("Subjects", "Clock")]
     if remedies.absorbed:

@@ -93,6 +93,8 @@ class Options:
         )
 
     def for_table(self, design: Design) -> "Options":
+        if design.weights and self.method is not None:
+            raise RLInferError("Only the sieve takes sampling `weights`. Leave `method` out.")
         return replace(self, horizon=self.horizon.for_table(design.sample))
 
     def grouping_columns(self, formula: Formula) -> list[Hashable]:

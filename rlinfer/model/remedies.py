@@ -97,6 +97,11 @@ class _Chooser:
             sandwich = FewClusters(self._clusters(options.cluster))
         elif options.cov_type == "auto" and (differ or subjects):
             sandwich, why = FewClusters(), ", since subjects differ" * differ
+        elif (
+            options.cov_type == "auto" and self.design.weights and not self.formula.is_one_decision
+        ):
+            # If a subject's chance of being sampled told of its outcomes, its rows are dependent.
+            sandwich, why = FewClusters(), ", since they are weighted"
         elif sandwich.is_clustered and self.absorbed:
             sandwich = FewClusters()
         if sandwich.is_clustered and self.sample.census.subjects < 2:

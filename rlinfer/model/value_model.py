@@ -61,10 +61,13 @@ class ValueModel:
         max_gap: Any = None,
         missing: str = "drop",
         stationary: bool = True,
+        weights: Hashable | None = None,
     ) -> None:
         self.formula = formula
         self._table = self._kept(as_table(data))
-        self._layout = Layout(terminal, available, next_state, step, max_gap, missing)
+        self._layout = Layout(
+            terminal, available, next_state, step, max_gap, missing, weights=weights
+        )
         self._context, self._stationary = caller_variables(), stationary
         self._read_as = self._first_layout()
         self._design = self._build(self._read_as)
@@ -289,6 +292,7 @@ def fit(
     discount_per: Any = None,
     minimize: bool = False,
     outcomes: Any = None,
+    weights: Hashable | None = None,
 ) -> ValueResults:
     """Estimate how good policies are, with intervals and tests, from a long table.
 
@@ -364,6 +368,8 @@ def fit(
     outcomes : dict or list, optional
         More rewards for the same policies, from a name to a column or an expression. See
         `ValueResults.outcome`.
+    weights : column, optional
+        Sampling weights, each the same on all of a subject's rows. Their scale does not matter.
 
     Returns
     -------
@@ -395,6 +401,7 @@ def fit(
         step=step,
         max_gap=max_gap,
         missing=missing,
+        weights=weights,
     )
     return model.fit(
         policy,

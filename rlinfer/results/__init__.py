@@ -1,8 +1,19 @@
 """What a fit returns."""
 
+from rlinfer.results.dropout import DropoutSensitivity
 from rlinfer.results.inference import Comparison
+from rlinfer.results.sensitivity import Sensitivity
 from rlinfer.results.several import side_by_side
 from rlinfer.results.subgroups import Moderation, Subgroups
 from rlinfer.results.value_results import ValueResults, load
 
-__all__ = ["Comparison", "Moderation", "Subgroups", "ValueResults", "load", "side_by_side"]
+__all__ = [
+    "Comparison",
+    "DropoutSensitivity",
+    "Moderation",
+    "Sensitivity",
+    "Subgroups",
+    "ValueResults",
+    "load",
+    "side_by_side",
+]

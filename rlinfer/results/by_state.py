@@ -8,6 +8,7 @@ import pandas as pd
 from rlinfer.diagnostics.notes import notes_of, warn_of
 from rlinfer.results import state_plots
 from rlinfer.results.base import Fitted
+from rlinfer.results.derived import difference
 from rlinfer.results.projections import groups_by, project, terms_in
 from rlinfer.results.subgroups import Moderation, Subgroups
 from rlinfer.results.value_functions import Intervals
@@ -50,7 +51,7 @@ class ByState(Fitted):
         groups = groups_by(functions, by)
         index = pd.Index(groups.names, name=by, tupleize_cols=False)
         found = project(functions, *names, groups)
-        return Subgroups._of(found, index, self._record, _difference(*names), alpha, joint)
+        return Subgroups._of(found, index, self._record, difference(*names), alpha, joint)
 
     def moderation(self, a: str, b: str | None, moderators: str) -> Moderation:
         """Summarise how the value of `a` less that of `b` varies over the reference's states.
@@ -60,7 +61,7 @@ class ByState(Fitted):
         """
         functions, names = self._live("Moderation"), (self._name(a), self._optional(b))
         found = project(functions, *names, terms_in(functions, moderators))
-        return Moderation._of(found, self._record, _difference(*names))
+        return Moderation._of(found, self._record, difference(*names))
 
     def q_values(
         self, newdata: Any, policy: str | None = None, *, alpha: float = 0.05
@@ -128,7 +129,3 @@ class ByState(Fitted):
         )
         policies = [self._name(name) for name in names]
         return state_plots.plot_value(self._record, wanted, x, y, policies, at, ax)
-
-
-def _difference(a: str, b: str | None) -> str:
-    return f"the value of {a}" if b is None else f"{a} - {b}"

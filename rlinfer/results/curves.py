@@ -43,7 +43,7 @@ def running_total(
     orderings = list(map(of_ordering, functions.contrast(name, versus)))
     inference = functions.jointly(list(map(str, range(steps))), orderings)
     table = inference.table(np.eye(steps), alpha, joint)[INTERVAL]
-    if np.isnan(record.inference.test(record.inference.weights(name, versus)).estimate):
+    if not record.inference.knows(name, versus):
         table.loc[:] = np.nan
     return table.set_axis(pd.RangeIndex(1, steps + 1, name="step"))
 

@@ -116,6 +116,10 @@ class Inference:
             weights[self.index(b)] -= 1
         return weights
 
+    def knows(self, a: str, b: str | None = None) -> bool:
+        """Whether there is an estimate of the value of `a`, and of any `b`."""
+        return bool(self.by_ordering(np.array([self.weights(name) for name in (a, b or a)])))
+
     def by_ordering(self, contrasts: Floats) -> list[Floats]:
         """Spell contrasts of policies as contrasts of `values`, once for each ordering."""
         involved = np.flatnonzero(np.any(contrasts != 0, axis=0))

@@ -53,15 +53,15 @@ def project(functions: ValueFunctions, a: str, b: str | None, x: Regressors) -> 
     def sums(states: States) -> list[Any]:
         X = x.at(states)
         loadings = [solution.equation.total_loading(states, X) for _, solution in solutions]
-        return [X.T @ X, X.sum(axis=0), *loadings]
+        return [(X.T * states.weights) @ X, states.weights @ X, X.sum(axis=0), *loadings]
 
-    gram, totals, *loadings = reference.total(sums)
+    gram, totals, sizes, *loadings = reference.total(sums)
     inverse, sources, support = _inverse(gram, x.names, reference), {}, np.ones(len(x.names))
     for (key, solution), loading in zip(solutions, loadings, strict=True):
         u = loading.full @ inverse
         fitted = u.T @ solution.beta
         sources[key] = [
-            _Coefficient(solution.functional(u[:, [j]]), x.at, reference.size * column, fitted)
+            _Coefficient(solution.functional(u[:, [j]]), x.at, reference.mass * column, fitted)
             for j, column in enumerate(inverse.T)
         ]
         support = np.minimum(support, solution.support(loading.over(np.where(totals, totals, 1))))
@@ -71,7 +71,7 @@ def project(functions: ValueFunctions, a: str, b: str | None, x: Regressors) -> 
         return list(map(Estimate.of_summands, zip(*each, strict=True)))
 
     inference = functions.jointly(list(map(str, x.names)), list(map(estimates, orderings)))
-    return Projection(inference, totals, support)
+    return Projection(inference, sizes, support)
 
 
 def groups_by(functions: ValueFunctions, by: Any) -> Regressors:

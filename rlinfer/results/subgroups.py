@@ -1,6 +1,6 @@
 """For whom one policy is better than another: by groups, and by moderators."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -8,10 +8,11 @@ import numpy as np
 import pandas as pd
 
 from rlinfer.diagnostics.health import FULL_SUPPORT, LEAST_DF, LEAST_SUPPORT
-from rlinfer.diagnostics.notes import Note, notes_of, warn_of
+from rlinfer.diagnostics.notes import notes_of, warn_of
 from rlinfer.errors import listed
 from rlinfer.finding import Finding
 from rlinfer.reports import Cell, Summary, Table, count, fixed, forest_plot, p_value
+from rlinfer.results.derived import Derived
 from rlinfer.results.inference import Inference
 from rlinfer.results.projections import Projection
 from rlinfer.results.record import Record
@@ -19,8 +20,6 @@ from rlinfer.results.tabulation import interval_table
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
-
-_SHOWN = ("Formula", "Estimand", "Discount", "Horizon", "Subjects", "Absorbed", "Covariance")
 
 
 @dataclass(frozen=True)
@@ -52,28 +51,7 @@ class JointTest:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class _Projected:
-    """`_what` says what was projected."""
-
-    _inference: Inference
-    _record: Record
-    _what: str
-    _notes: Sequence[Note]
-
-    def summary(self) -> Summary:
-        raise NotImplementedError
-
-    def __repr__(self) -> str:
-        return self.summary().as_text()
-
-    def _repr_html_(self) -> str:
-        return self.summary().as_html()
-
-    def _summary(self, title: str, tables: Sequence[Table], *remarks: str) -> Summary:
-        facts = [("Compared", self._what), *(f for f in self._record.facts if f[0] in _SHOWN)]
-        doubts = [note.text for note in (*self._notes, *self._record.notes) if note.failed]
-        return Summary(title, facts, tables, [*doubts, *filter(None, remarks)])
-
+class _Projected(Derived):
     def _no_test(self, test: JointTest) -> str:
         reason = "the difference is the same in all these states, as it is in the long run."
         return f"There is no joint test, since {reason}" * (

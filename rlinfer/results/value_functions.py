@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import groupby
 from typing import Any
 
 import numpy as np
@@ -64,6 +65,7 @@ class ValueFunctions:
     block_policies: Mapping[str, Sequence[Mapping[Any, Policy]]]
     columns: Names
     times: Coding | None
+    minimize: bool
 
     @classmethod
     def of(
@@ -74,10 +76,11 @@ class ValueFunctions:
         evaluate: BlockEvaluator,
         estimands: Mapping[str, Estimand],
         estimates: Mapping[str, Estimate],
+        minimize: bool,
     ) -> "ValueFunctions":
         def kept(estimate: Estimate) -> Sequence[Summands] | str:
             if not all(isinstance(summand.source, Functional) for summand in estimate.summands):
-                return 'Its method estimates the average alone. Fit with method="sieve" to predict.'
+                return 'Its method estimates the average alone. Fit with method="sieve" for this.'
             return [item.summands for item in estimate.versions] or "See the summary's notes."
 
         summands = {name: kept(estimate) for name, estimate in estimates.items()}
@@ -91,7 +94,7 @@ class ValueFunctions:
         policies = {name: item.policy for name, item in learned.items()}
         first = {name: estimate.summands for name, estimate in estimates.items()}
         given = design.sample, basis, evaluate, estimands, summands, policies, first, blocks
-        return cls(*given, columns, design.dates)
+        return cls(*given, columns, design.dates, minimize)
 
     @property
     def horizon(self) -> Horizon:
@@ -113,6 +116,27 @@ class ValueFunctions:
         return [
             [*own[r % len(own)], *(replace(s, scale=-s.scale) for s in others[r % len(others)])]
             for r in range(max(len(own), len(others)))
+        ]
+
+    def pieces(self, name: str, versus: str | None) -> list[list[tuple[Summand, Estimand]]]:
+        """Return the same with one summand for each policy and block, and what that estimates.
+
+        The jackknife's second fit, and the controls, only correct those.
+        """
+
+        def of(name: str, ordering: int, sign: float) -> Iterator[tuple[Summand, Estimand]]:
+            each, estimand = self._orderings(name), self.estimands[name]
+            summands = [s for s in each[ordering % len(each)] if not s.is_control]
+            blocks = self.block_policies.get(name, [{}])[ordering % len(each)]
+            for at, run in groupby(summands, lambda summand: (summand.rows, summand.subjects)):
+                first, *others = run
+                scale = sign * (first.scale + sum(other.scale for other in others))
+                policy = blocks.get(at, estimand.policy)
+                yield replace(first, scale=scale), replace(estimand, policy=policy)
+
+        return [
+            [*of(name, ordering, 1.0), *(() if versus is None else of(versus, ordering, -1.0))]
+            for ordering in range(len(self.contrast(name, versus)))
         ]
 
     def jointly(self, names: Sequence[str], orderings: Sequence[Sequence[Estimate]]) -> Inference:

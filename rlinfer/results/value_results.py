@@ -15,6 +15,7 @@ from rlinfer.files.atomic import Destination
 from rlinfer.reports import Summary
 from rlinfer.results import curves, plots
 from rlinfer.results.by_state import ByState
+from rlinfer.results.doubts import UnderDoubt
 from rlinfer.results.inference import Comparison
 from rlinfer.results.influence import influence_table
 from rlinfer.results.learned import OfLearnedPolicies
@@ -29,7 +30,7 @@ ADJUSTMENTS = ("holm", "bonferroni", "sidak", "holm-sidak", "fdr_bh", "fdr_by", 
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class ValueResults(ByState, OfLearnedPolicies):
+class ValueResults(ByState, OfLearnedPolicies, UnderDoubt):
     """The policies' values, with their joint covariance. It is immutable.
 
     The parameters are the values, indexed by policy name, so the habits of statsmodels carry over.

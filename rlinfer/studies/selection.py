@@ -107,6 +107,10 @@ def select_basis(
     steps = FOLDS if method == "cv" else whole_number("replications", replications)
     if is_dask(data):
         raise RLInferError("select_basis needs the table in memory. Give it some of the subjects.")
+    if layout.get("weights") is not None:
+        raise RLInferError(
+            "`select_basis` takes no `weights`. Choose without them, then fit with them."
+        )
     model = ValueModel(data, formula, **layout)
     name, bound = _one_fixed_policy(model, policy)
     states = _states(model._design, candidates)

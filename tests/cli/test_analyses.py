@@ -88,10 +88,29 @@ def test_further_analyses_are_those_of_the_library(trial, run):
     assert "Running total of always walk" in text
 
 
+def test_sensitivity_dropout_and_weights(trial, run):
+    table = trial.assign(w=1 + trial.person % 3, reward=trial.reward.mask(trial.decision % 9 == 4))
+    table.to_csv("trial.csv", index=False)
+    flags = [*FIT, *BOTH, "--weights", "W", "--sensitivity", "cf_y=0.1, rho=0.5"]
+    flags += ["--benchmark", "Activity", "--dropout-shift", "0.5", "--dropout-shift", "Walk=-1"]
+    document, results = run(*flags, *JSON), rl.fit(table, FORMULA, policy=ACTIONS, weights="w")
+    assert_same_numbers(document, results)
+    pair = "always walk", "always no prompt"
+    bounds = results.sensitivity(*pair, cf_y=0.1, rho=0.5)
+    dropout = results.dropout_sensitivity(*pair, shift=[0.5, {"walk": -1}])
+    assert document["sensitivity"][0]["conf_low"] == pytest.approx(bounds.conf_low)
+    assert document["benchmark"][0]["upper"] == pytest.approx(bounds.benchmark("activity").upper)
+    estimates = [row["estimate"] for row in document["dropout"][0]["table"]]
+    assert estimates == pytest.approx(dropout.table.estimate.tolist())
+    assert "A hidden cause would have to explain" in run(*FIT, *BOTH, "--sensitivity")
+
+
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
         (["--horizon", "2.5"], "whole number"),
+        (["--sensitivity", "cf=0.1"], "takes cf_y, cf_d, rho and null"),
+        (["--dropout-shift", "much"], "must be a number"),
         (["--curve"], "finite horizon"),
         (["--versus", "walks"], "always walk"),
         (["--by", "decision"], "is not in the state"),

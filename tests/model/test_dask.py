@@ -140,3 +140,13 @@ def test_groups_moderators_outcomes_and_influence(table):
         lambda r: r.influence(),
     ):
         pd.testing.assert_frame_equal(*map(ask, both), atol=1e-8)
+
+
+def test_weights_and_sensitivity(table):
+    table = table.assign(w=table.id.str[1:].astype(int) % 4, reward=table.reward.mask(table.t == 7))
+    both = assert_agree(table, FORMULA, weights="w", absorb="id", missing="impute")
+    for ask in (
+        lambda r: r.sensitivity("optimal", "always 0").benchmark("x1"),
+        lambda r: r.dropout_sensitivity("optimal", "always 0", shift=[1, {0: 2}]),
+    ):
+        assert str(ask(both[0])) == str(ask(both[1]))

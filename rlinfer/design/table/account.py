@@ -11,7 +11,8 @@ BEFORE_GAP = "before a gap in time"
 AFTER_END = "with no state, after an ending"
 BEFORE_STAGES = "at an end of observation before the last stage"
 AFTER_STAGES = "after the last stage"
-_NOT_LOST = (USED, LAST, NO_HISTORY, NO_FUTURE, AFTER_END, AFTER_STAGES)
+WEIGHTLESS = "with a weight of 0"
+_NOT_LOST = (USED, LAST, NO_HISTORY, NO_FUTURE, AFTER_END, AFTER_STAGES, WEIGHTLESS)
 
 
 def without(column: object) -> str:

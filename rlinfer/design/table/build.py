@@ -30,10 +30,11 @@ from rlinfer.design.table.rows import Rows
 from rlinfer.design.table.sample import Sample, add_up
 from rlinfer.design.table.settling import settled
 from rlinfer.design.table.stages import Stages, refuse_thin_stages
-from rlinfer.design.table.states import MOST_DISCRETE_VALUES, States, StateSpace, Variable
+from rlinfer.design.table.states import MOST_DISCRETE_VALUES, WEIGHT, States, StateSpace, Variable
 from rlinfer.design.table.surveying import Coded, sorted_rows
 from rlinfer.design.table.timeline import Timeline
 from rlinfer.design.table.transitions import Partition, Transitions
+from rlinfer.design.table.weights import Weights
 from rlinfer.design.table.wide import refuse_wide
 from rlinfer.errors import RLInferError, counted, shown
 
@@ -48,7 +49,7 @@ class Design:
     `doubts` holds the name of a check and the text of its warning, for each doubt about the table.
     `start_lag` is the number of rows by which ``lag`` moves the starting states. `dropped` counts
     the rows that were left out for lack of nothing but a next state. `dates` reads the times, if
-    they are dates.
+    they are dates. `weights` is there if they differ between subjects.
     """
 
     formula: Formula
@@ -64,6 +65,7 @@ class Design:
     dropped: int
     dates: Coding | None
     stages: Stages | None = None
+    weights: Weights | None = None
 
     @property
     def space(self) -> StateSpace:
@@ -127,6 +129,7 @@ def build_design(
         layout.next_state,
         layout.missing,
         layout.imputes,
+        layout.weights,
     )
     stages = None if layout.stationary else Stages.of(plan, coded.rows, layout.stages)
     linked = coded.rows.map(partial(link if stages is None else stages.link, plan))
@@ -156,7 +159,9 @@ def build_design(
         availability=settle_availability(layout.available, actions, linked),
     )
     space = _with_levels(space if stages is None else stages.space(space, linked), formula, linked)
-    parts = linked.map(partial(_partition, space))
+    column = layout.weights
+    weights = None if column is None else Weights.of(column, codings[column], linked)
+    parts = linked.map(partial(_partition, space, weights))
     sample, lags = (
         Sample(space, parts),
         [k.lag for item in formula.variables for k in item.required],
@@ -179,6 +184,7 @@ def build_design(
         dropped=sum(found.dropped for found in inventories),
         dates=next(filter(None, dates), None),
         stages=stages,
+        weights=weights if weights and weights.vary else None,
     )
 
 
@@ -320,14 +326,18 @@ def _with_levels(space: StateSpace, formula: Formula, parts: Partitions[Linked])
     return replace(space, variables=variables)
 
 
-def _partition(space: StateSpace, part: Linked) -> Partition:
-    def coded(arrays: dict[str, Any]) -> dict[str, Any]:
-        return {**arrays, "action": part.action_codes(space.actions, arrays["action"])}
+def _partition(space: StateSpace, weights: Weights | None, part: Linked) -> Partition:
+    columns = {key: values for key, values in part.columns.items() if key != WEIGHT}
+    if weights and weights.vary:
+        columns[WEIGHT] = part.columns[WEIGHT] / weights.mean
 
-    states = States(space, part.columns, part.size)
-    return Partition(
-        states, **coded(part.arrays), dropped=Transitions(states, **coded(part.dropped))
-    )
+    def coded(arrays: dict[str, Any]) -> dict[str, Any]:
+        own = {"weight": columns[WEIGHT][arrays["current"]]} if WEIGHT in columns else {}
+        return {**arrays, **own, "action": part.action_codes(space.actions, arrays["action"])}
+
+    states = States(space, columns, part.size)
+    dropped, unrewarded = (Transitions(states, **coded(x)) for x in (part.dropped, part.unrewarded))
+    return Partition(states, **coded(part.arrays), dropped=dropped, unrewarded=unrewarded)
 
 
 def _rewarded(index: int, part: Any) -> Any:

@@ -32,6 +32,7 @@ class Layout:
     stages: int | None = field(default=None, kw_only=True)
     discount_per: Any = field(default=None, kw_only=True)
     outcomes: tuple[Hashable, ...] = field(default=(), kw_only=True)
+    weights: Hashable | None = field(default=None, kw_only=True)
 
     def checked(self, names: Names, context: Mapping[str, Any]) -> "Layout":
         """Return the layout with every column name resolved."""
@@ -70,6 +71,7 @@ class Layout:
             ending=None if ending is None or ending.is_column else ending,
             available=available,
             next_state=next_state,
+            weights=None if self.weights is None else find(self.weights, "weights"),
             missing=one_of("missing", self.missing, ("drop", "impute", "raise")),
         )
 
@@ -97,10 +99,10 @@ class Layout:
 
     @property
     def inputs(self) -> list[Input]:
-        """What must be read from the table to know the flags."""
-        if self.ending is None:
-            return list(map(Input, self.flags))
-        return [*map(Input, self.availability_columns), *self.ending.inputs]
+        """What must be read from the table to know the flags and the weights."""
+        flags = self.flags if self.ending is None else self.availability_columns
+        plain = [*flags, *[self.weights] * (self.weights is not None)]
+        return [*map(Input, plain), *(() if self.ending is None else self.ending.inputs)]
 
     def late_columns(self, formula: Formula) -> set[Hashable]:
         """Return the columns that are not known until a row's action has been chosen.

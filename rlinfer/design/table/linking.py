@@ -19,6 +19,7 @@ from rlinfer.design.table.clock import Clock
 from rlinfer.design.table.coding import Coding, Survey, distinct
 from rlinfer.design.table.faults import Fault
 from rlinfer.design.table.rows import Rows
+from rlinfer.design.table.states import WEIGHT
 from rlinfer.design.table.timeline import Timeline
 
 _CORRECT = "Correct those cells, or make them missing."
@@ -37,6 +38,7 @@ class Plan:
     next_state: Mapping[Hashable, Hashable] | None
     missing: str
     imputes: bool
+    weights: Hashable | None = None
 
 
 @dataclass(frozen=True)
@@ -61,6 +63,7 @@ class Linked:
     size: int
     arrays: dict[str, Any]
     dropped: dict[str, Any]
+    unrewarded: dict[str, Any]
     labels: list[Any]
     inventory: Inventory
 
@@ -96,13 +99,15 @@ class Linker(Timeline):
     def run(self) -> Linked:
         plan, rows = self.plan, self.rows
         self._check_cells()
-        now = {key: self.shifted(key) for key in plan.carried}
+        now = {key: self.shifted(key) for key in plan.carried} | (weights := self._weights())
+        self.weightless = weights.get(WEIGHT, np.ones(len(rows))) == 0
+        self.outside = self.outside | self.weightless
         lacking = self._lacking_state(now, ~self.outside, 0)
         complete = ~_any(lacking, len(rows)) & ~self.outside
         if plan.next_state is None:
             lacking_next = {name: self.ahead(mask) for name, mask in lacking.items()}
         else:
-            later = {key: self.next_value(key) for key in plan.carried}
+            later = {key: self.next_value(key) for key in plan.carried} | weights
             lacking_next = self._lacking_state(later, ~self.ends & ~self.outside, 1)
         reward = self.reward(plan.formula.reward)
         action, labels, categories = self._actions()
@@ -159,8 +164,13 @@ class Linker(Timeline):
         inventory = Inventory(
             self.faults, fates, actions, categories, self.surveys, len(first), len(dropped), endings
         )
-        lost = {name: values[dropped] for name, values in by_row.items()} | {"ids": rows.ids}
-        return Linked(columns, size, arrays, lost, labels, inventory)
+        could_have = self.since(~self.joined) >= self._lagging([plan.formula.reward])
+        unrewarded = np.flatnonzero(complete & (action >= 0) & np.isnan(reward) & could_have)
+        lost, blank = (
+            {name: values[at] for name, values in by_row.items()} | {"ids": rows.ids}
+            for at in (dropped, unrewarded)
+        )
+        return Linked(columns, size, arrays, lost, blank, labels, inventory)
 
     def _check_cells(self) -> None:
         for name, values in self.rows.columns.items():
@@ -170,6 +180,17 @@ class Linker(Timeline):
             other = (values != 0) & (values != 1) & ~np.isnan(values)
             fix = "Use True and False, or 1 and 0."
             self._refuse(other, f"`{name}` is neither true nor false in", fix, values)
+
+    def _weights(self) -> dict[Input, Floats]:
+        """Return any sampling weights, as a column of the states."""
+        if (name := self.plan.weights) is None:
+            return {}
+        values, fix = self.rows.columns[name], "Give each subject one weight of 0 or more."
+        self._refuse(np.isnan(values), f"The weight `{name}` is missing in", fix)
+        self._refuse(values < 0, f"The weight `{name}` is negative in", fix, values)
+        changes = self.same_subject & ~np.isclose(values, np.roll(values, 1), 1e-6, 0)
+        self._refuse(changes, f"The weight `{name}` varies within a subject in", fix, values)
+        return {WEIGHT: values[self.index - self.since(~self.same_subject)]}
 
     def _lacking_state(
         self, columns: Mapping[Input, Floats], needed: Bools, steps: int
@@ -268,7 +289,7 @@ class Linker(Timeline):
             unseen |= ~self.ahead(self.joined)
         unseen &= ~self.ends & ~self.outside & ~np.any([rows for _, rows in own], axis=0)
         needs_next = ~self.ends & ~(unseen & plan.imputes)
-        for fate, rows in self._unreachable().items():
+        for fate, rows in ({account.WEIGHTLESS: self.weightless} | self._unreachable()).items():
             settle(fate, rows)
         if plan.terminal is not None:
             settle(account.AFTER_END, self._padding(lacking, reward))

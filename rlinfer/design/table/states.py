@@ -22,14 +22,17 @@ Value = TypeVar("Value")
 
 
 @dataclass(frozen=True)
-class _Stage:
-    """The name of the column that numbers the stages from 0, which no table's column can have."""
+class _Own:
+    """The name of a column that is added to the states, which no table's column can have."""
+
+    text: str
 
     def __str__(self) -> str:
-        return "stage"
+        return self.text
 
 
-STAGE = Input(_Stage())
+# The stage, from 0; and the subject's sampling weight.
+STAGE, WEIGHT = Input(_Own("stage")), Input(_Own("weight"))
 
 
 @dataclass(frozen=True)
@@ -181,6 +184,11 @@ class States:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return States, (self.space, self.columns, self._size)
+
+    @property
+    def weights(self) -> Floats:
+        """Each state's sampling weight. States that were given by themselves count equally."""
+        return self.columns.get(WEIGHT, np.ones(self._size))
 
     def take(self, rows: Array | slice) -> "States":
         """Return the rows at these positions."""

@@ -207,13 +207,15 @@ class Partition(Transitions):
     """All the transitions of some subjects, and the states that a value may average over.
 
     `starts` holds each episode's first complete state and `observed` every row's complete
-    state, as positions in `states`. `dropped` holds the rows that lacked nothing but a next state.
+    state, as positions in `states`. `dropped` holds the rows that lacked nothing but a next state,
+    and `unrewarded` those with a state and an action but no reward.
     """
 
     starts: Ints
     start_subject: Ints
     observed: Ints | slice
     dropped: Transitions | None = None
+    unrewarded: Transitions | None = None
 
     @cached_property
     def start_states(self) -> States:
