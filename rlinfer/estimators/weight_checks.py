@@ -95,7 +95,8 @@ def of_ipw(precision: Precision, weights: Importance, advice: Advice) -> Iterato
         return
     lost = weights.truncation * np.abs(rows.reward).mean() * horizon
     cut = precision.found("truncation", weights.truncation, advice.augmented, lost=lost)
-    if lost > error / 2:
+    # Those who are censored may have more at stake than the average subject.
+    if lost > error / (4 if np.any(rows.unseen) else 2):
         yield cut
         return
     if weights.truncation > 0:
