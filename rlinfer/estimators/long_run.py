@@ -17,6 +17,7 @@ from rlinfer.estimators.undiscounted import SumOfProducts, Undiscounted
 _FORGETTING, _MOST_ROUNDS, _SETTLED = 1e-3, 300, 1e-12
 # A move this small that no longer shrinks is rounding, which the near singularity magnifies.
 _STALLED = 1e-8
+_DIVERGED = 1e4
 # With this much discount, a policy that never ends has a length of 10⁸ and not a singular S.
 _SLIGHTEST, _LONGEST = 1e-8, 1e6
 

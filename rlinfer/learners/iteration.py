@@ -19,6 +19,8 @@ from rlinfer.learners.regressions import CellRegression, Regression
 
 _MEMORY = 4
 MOST_STEPS = 3_000
+# Small moves that set no new low in so many steps are a cycle among near ties, and no progress.
+_LONGEST_CYCLE = 50
 # With no discount, values are held within what so many times the usual length could give.
 _LONGEST = 20
 # Given Q at some states, from this estimate and from the other one, returns V at those states.
@@ -79,7 +81,7 @@ class Iteration:
         """
         sweeps = _Sweeps(self.regression, folds, backup_at)
         ahead, length, first_move = np.zeros(sweeps.size), 0.0, math.inf
-        gains = deque([ahead], maxlen=_MEMORY + 1)
+        gains, least = deque([ahead], maxlen=_MEMORY + 1), (math.inf, 0)
         for step in count(1):
             models, length = sweeps.fitted(ahead), 1 + sweeps.census.discount * length
             values = sweeps.values(models)
@@ -89,7 +91,9 @@ class Iteration:
             ahead = ahead + (1 - inertia) * gains[-1]
             move = _distance(gains[-1], gains[-2])
             first_move = move if step == 2 else first_move
-            jitters = step >= 10 * _MEMORY and _jitters(gains, first_move)
+            least = min(least, (move, step))
+            cycles = step - least[1] >= _LONGEST_CYCLE and move < first_move / 10
+            jitters = cycles or (step >= 10 * _MEMORY and _jitters(gains, first_move))
             yield sweeps.q_function(
                 models, step > 1 and (move <= self.tolerance * sweeps.unit or jitters)
             )

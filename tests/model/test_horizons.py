@@ -8,7 +8,7 @@ import pytest
 from sklearn.linear_model import LinearRegression
 
 import rlinfer as rl
-from benchmarks.horizon_processes import ward
+from benchmarks.horizon_processes import coaching, ward
 from tests.shared import FORMULA, QUADRANT, assert_same, failed_checks, quiet_fit
 
 STAGED = "y ~ x + response + lag(arm) | arm | id | week"
@@ -375,3 +375,10 @@ class TestRefusals:
         for ask, message in ((results.curve, "finite horizon"), (results.coefficients, "long-run")):
             with pytest.raises(rl.RLInferError, match=message):
                 ask()
+
+
+@pytest.mark.parametrize("seed", [4, 5])
+def test_a_cycle_among_ties_is_no_failure_to_converge(seed):
+    env = coaching(effect=False)
+    results = quiet_fit(env.simulate(50, 50, seed=seed), env.formula, horizon="average")
+    assert "learner" not in set(results.notes.check)
