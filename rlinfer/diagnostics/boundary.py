@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from rlinfer.arrays import Floats
-from rlinfer.design import Basis, Sample, States, Transitions
+from rlinfer.design import Basis, Cells, Sample, States, Transitions
 from rlinfer.design.basis.marginals import Line
 from rlinfer.design.basis.sizing import profiles_of
 from rlinfer.diagnostics.scores import Candidates, Scores
@@ -21,6 +21,7 @@ from rlinfer.estimators.sieve_estimator import SieveEstimator
 from rlinfer.estimators.variance import Joint
 from rlinfer.finding import Finding
 from rlinfer.policies import Policy
+from rlinfer.policies.matrices import Tabled
 
 # The chances that a healthy fit is enriched, for a jump and for a kink.
 _JUMP_LEVEL, _KINK_LEVEL = 0.01, 0.005
@@ -65,6 +66,10 @@ class WithBoundaries:
     def _mended(self, sample: Sample, estimand: Estimand, plain: Estimate) -> Estimate:
         basis = plain.fits[0].basis
         if not (isinstance(basis, Basis) and basis.formula and estimand.policy.is_stated):
+            # No other check can tell that a matrix knows more than this basis does.
+            if isinstance(estimand.policy, Tabled) and self._needed(sample, estimand, plain, basis):
+                doubt = Finding("matrix beyond the basis", estimand.name)
+                return replace(plain, findings=(*plain.findings, doubt))
             return plain
         richer = basis
         for rule in estimand.policy.rules_on(sample.space)[:_MOST_RULES]:
@@ -81,7 +86,7 @@ class WithBoundaries:
         return replace(mended, findings=(*plain.findings, remark))
 
     def _needed(
-        self, sample: Sample, estimand: Estimand, plain: Estimate, basis: Basis
+        self, sample: Sample, estimand: Estimand, plain: Estimate, basis: Basis | Cells
     ) -> dict[int, Region]:
         rows, policy = sample.gather(), estimand.policy
         regions = _regions(sample, policy)

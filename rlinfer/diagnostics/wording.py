@@ -51,6 +51,12 @@ WORDING = {
         "computed from the state alone, and by nothing that was fitted to these rewards.",
         " (columns: the actions {order})",
     ),
+    "matrix beyond the basis": Wording(
+        "policy",
+        "The probabilities of {policies} predict the reward beyond what the state does, so the "
+        "value is biased. Add whatever they were computed from to the state, as plain terms; or, "
+        "with logged propensities, pass method=rl.AIPW(propensity=...).",
+    ),
     "maximised event": Wording(
         "optimal",
         "The learned policy makes `{reward}` as likely as it can. If that event is a bad one, "

@@ -93,9 +93,13 @@ def _split(
     """Return x and y with Sx = 0 and Cx + Sy = b. `solve` is for the slightly discounted S."""
 
     def settled(added: Floats | float, x: Floats) -> Floats:
-        move = np.inf
+        move, first = np.inf, None
         for _ in range(_MOST_ROUNDS):
             before, x = x, solve(added + _FORGETTING * C(x))
+            first = x if first is None else first
+            if np.abs(x).max() > _DIVERGED * max(np.abs(first).max(), size):
+                # The fit has a mode that never dies out. The slight discount is all that is left.
+                return first
             last, move = move, np.abs(x - before).max()
             if not move > (_SETTLED if move < last else _STALLED) * max(np.abs(x).max(), size):
                 break

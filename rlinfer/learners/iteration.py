@@ -92,7 +92,7 @@ class Iteration:
             move = _distance(gains[-1], gains[-2])
             first_move = move if step == 2 else first_move
             least = min(least, (move, step))
-            cycles = step - least[1] >= _LONGEST_CYCLE and move < first_move / 10
+            cycles = step - least[1] >= _LONGEST_CYCLE and move < sweeps.unit
             jitters = cycles or (step >= 10 * _MEMORY and _jitters(gains, first_move))
             yield sweeps.q_function(
                 models, step > 1 and (move <= self.tolerance * sweeps.unit or jitters)

@@ -65,6 +65,11 @@ def with_matrices(table: Any, policies: Any) -> tuple[Any, Any]:
         added.update(zip(names, values.T, strict=True))
         return _Columns(tuple(names), tuple(getattr(policy, "columns", ())))
 
+    if isinstance(policies, list) and policies and all(isinstance(x, list) for x in policies):
+        raise RLInferError(
+            "`policy` is a list of lists. Give probabilities as np.array(rows), or an action for "
+            "each stage as rl.sequence([...])."
+        )
     if isinstance(policies, Mapping):
         policies = {name: placed(policy) for name, policy in policies.items()}
     else:

@@ -176,6 +176,16 @@ class TestOneDecision:
         for matrix in (frame, frame.iloc[::-1], frame[[0, 1]].to_numpy()):
             assert_same(rl.fit(rows, formula, policy=matrix), rl.fit(rows, formula, policy=softly))
 
+    @pytest.mark.parametrize("state", ["linear(x1)", "I(x1 > 0)"])
+    def test_a_matrix_that_knows_more_than_the_state_is_found(self, rows, state):
+        matrix = np.column_stack([rows.x2 <= 0, rows.x2 > 0])
+        assert "policy" in failed_checks(rows, f"reward ~ {state} | action", policy=matrix)
+        assert not failed_checks(rows, "reward ~ x1 + x2 | action", policy=matrix)
+
+    def test_a_list_of_rows_is_not_taken_for_many_policies(self, rows):
+        with pytest.raises(rl.RLInferError, match=r"np\.array"):
+            rl.fit(rows, "reward ~ x1 | action", policy=[[0.5, 0.5]] * len(rows))
+
     @pytest.mark.parametrize(
         ("matrix", "message"),
         [
