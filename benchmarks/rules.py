@@ -108,15 +108,15 @@ def regret(study):
 
 
 def coverage(study):
-    """How often a rule's interval covers the value of the blocks' rules, and other values."""
-    for shape, learner in [("jump", rl.Tree()), ("kink", rl.Tree()), ("kink", rl.LinearRule())]:
+    """How often a tree's interval covers the value of the blocks' trees, and other values."""
+    for shape in ADVANTAGES:
         env, best, seeds = process(shape), optimum(shape), range(study.replications or 500)
-        runs = pd.DataFrame(_covering(env, learner, best, seed) for seed in seeds)
-        yield [{"process": shape, "class": learner.title, "runs": len(runs), **runs.mean()}]
+        runs = pd.DataFrame(_covering(env, best, seed) for seed in seeds)
+        yield [{"process": shape, "runs": len(runs), **runs.mean()}]
 
 
-def _covering(env, learner, best, seed):
-    policies = {"rule": rl.Optimal(learner), "free": "optimal"}
+def _covering(env, best, seed):
+    policies = {"rule": rl.Optimal(rl.Tree()), "free": "optimal"}
     table = env.simulate(100, 25, seed=seed)
     results = rl.fit(table, env.formula, policy=policies | {"never": 0}, checks=False)
     rule, free = (
