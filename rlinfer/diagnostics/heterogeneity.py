@@ -26,6 +26,8 @@ from rlinfer.policies.base import Customary
 
 # Each is the chance that a healthy table gets the remedy, which costs it a little length.
 DIFFERENCE_LEVEL, DRIFT_LEVEL, RESPONSE_LEVEL = 0.01, 0.015, 0.003
+# So clear a difference yields only to a memory that the Markov check would report.
+_BEYOND_DOUBT, _MEMORY_LEVEL = 1e-4, 0.002
 # A time needs so many transitions for an effect of its own to be estimated.
 ROWS_FOR_A_TIME = 10
 # With shorter trajectories than these, the jackknife leaves too much of the bias.
@@ -94,7 +96,10 @@ class Heterogeneity:
         scores = Scores.of(solutions, rows, unit, candidates)
         subjects, degree = subject_p(scores), np.arange(len(scores.total)) + 1 - SUBJECT_TERMS
         if subjects < DIFFERENCE_LEVEL and rows.follows.mean() >= 1 - 1 / LEAST_ROWS_OF_A_SUBJECT:
-            subjects = max(subjects, _beyond_memory_p(solutions, rows, unit) / BENEFIT_OF_DOUBT)
+            beyond, memory = _beside_each_other(solutions, rows, unit)
+            # A trait that one step reveals needs no running mean, yet it is no memory either.
+            if subjects > _BEYOND_DOUBT or memory < _MEMORY_LEVEL:
+                subjects = max(subjects, beyond / BENEFIT_OF_DOUBT)
         linear, curved = scores.p_value(degree == 1), scores.p_value((degree > 0) & (degree < 4))
         responses = scores.p_value(degree == 4) / 2 if scores.total[-1] > 0 else 1.0
         shocks = _shocks_p(rows, _residuals(solutions, rows) / unit)
@@ -110,8 +115,8 @@ def _response(rows: Transitions, residuals: Floats) -> Floats:
     return np.asarray(contrast * (before - before[first]) / (np.arange(len(rows)) - first + 10))
 
 
-def _beyond_memory_p(solutions: Scaled, rows: Transitions, unit: float) -> float:
-    """Test the running means given the last step, whose effect would pass for a lasting one."""
+def _beside_each_other(solutions: Scaled, rows: Transitions, unit: float) -> tuple[float, float]:
+    """Test the running means given the last step, which can pass for them; and the reverse."""
 
     def candidates(residuals: Floats, values: Floats) -> Candidates:
         actions = rows.action == np.argsort(np.bincount(rows.action))[-3:, None]
@@ -122,7 +127,7 @@ def _beyond_memory_p(solutions: Scaled, rows: Transitions, unit: float) -> float
 
     scores = Scores.of(solutions, rows, unit, candidates)
     means = np.arange(len(scores.total)) < SUBJECT_TERMS
-    return scores.p_value(means, given=~means)
+    return scores.p_value(means, given=~means), scores.p_value(~means, given=means)
 
 
 def _residuals(solutions: Scaled, rows: Transitions) -> Floats:

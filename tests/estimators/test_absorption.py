@@ -228,3 +228,19 @@ def test_subjects_who_differ_only_in_their_response_are_clustered():
     truth = np.sqrt(0.25 / n + 4 / len(table))
     assert results.cov_type == "cluster"
     assert results.compare("always 1", "always 0").std_error == pytest.approx(truth, rel=0.15)
+
+
+@pytest.mark.parametrize("noise", [0, 0.3])
+def test_a_trait_that_each_reward_reveals_is_absorbed(noise):
+    """The last reward then says all that the running means do. Pooled, the gain is about 10."""
+
+    def initial(rng, n):
+        return {"trait": (trait := rng.normal(0, 2, n)), "x": 2 * trait}
+
+    def step(rng, state, action):
+        x = 0.5 * state["x"] + state["trait"] + action + rng.normal(size=len(action))
+        return {**state, "x": x}, 3 * state["trait"] - 0.3 * action + rng.normal(0, noise, len(x))
+
+    env = rl.environments.Environment(initial, step, hidden=["trait"])
+    results = quiet_fit(env.simulate(60, 50, seed=0), env.formula, gamma=0.8, policy=[1, 0])
+    assert results.compare("always 1", "always 0").estimate == pytest.approx(-1.5, abs=0.3)
