@@ -7,6 +7,7 @@ import numpy as np
 
 from rlinfer.arrays import Bools
 from rlinfer.diagnostics.adequacy import Evidence
+from rlinfer.diagnostics.heterogeneity import BEYOND_DOUBT
 from rlinfer.diagnostics.markov import FADING, SUBJECT, TREND
 from rlinfer.diagnostics.notes import p_text
 from rlinfer.estimators.absorption import Absorption
@@ -61,6 +62,8 @@ def dependence_findings(
         if item.rejects(item.suspects.last_step, among(SUBJECT), MEMORY_LEVEL / policies):
             found.append(name)
     if not found:
+        if not absorption.subjects and "subjects" not in obstacles:
+            yield from _unexplained(judge)
         return
     terms = _culprits(min((evidence[name] for name in found), key=lambda item: item.memory_p))
     move = judge.move({name: item.suspects.among(*terms) for name, item in evidence.items()})
@@ -86,6 +89,15 @@ class _Judge:
             if self.errors[a, b] > 1e-6 * self.errors[a, a]
         ]
         return max(moves, default=0.0)
+
+
+def _unexplained(judge: _Judge) -> Iterator[Finding]:
+    """A trait and a memory can each explain the other away, so that neither is reported."""
+    added = {name: item.suspects.among(SUBJECT) for name, item in judge.evidence.items()}
+    real = any(judge.evidence[n].rejects(at, at & False, BEYOND_DOUBT) for n, at in added.items())
+    if real and (move := judge.move(added)) > LEAST_MOVE:
+        facts = {"obstacle": "a memory of the last step would look the same"}
+        yield Finding("subjects differ", None, move, facts=facts)
 
 
 def _culprits(evidence: Evidence) -> list[object]:

@@ -3,13 +3,13 @@
 They use one stand-in policy, so that no policy's answer depends on the others in its call.
 """
 
-from dataclasses import astuple, dataclass
+from dataclasses import astuple, dataclass, replace
 
 import numpy as np
 from scipy import special
 
-from rlinfer.arrays import Floats
-from rlinfer.design import Cells, Sample, Transitions
+from rlinfer.arrays import Bools, Floats
+from rlinfer.design import Basis, Cells, Sample, Transitions
 from rlinfer.design.basis.richer import richer_basis
 from rlinfer.design.basis.sizing import smaller_basis
 from rlinfer.design.table.groupings import run_firsts
@@ -21,13 +21,15 @@ from rlinfer.diagnostics.markov import (
     time_ranks,
 )
 from rlinfer.diagnostics.scores import BENEFIT_OF_DOUBT, Candidates, Scaled, Scores
+from rlinfer.estimators.absorption import MOST_COEFFICIENTS, coefficients_of
 from rlinfer.estimators.sieve_estimator import SieveEstimator
+from rlinfer.policies import Policy
 from rlinfer.policies.base import Customary
 
 # Each is the chance that a healthy table gets the remedy, which costs it a little length.
 DIFFERENCE_LEVEL, DRIFT_LEVEL, RESPONSE_LEVEL = 0.01, 0.015, 0.003
-# So clear a difference yields only to a memory that the Markov check would report.
-_BEYOND_DOUBT, _MEMORY_LEVEL = 1e-4, 0.002
+# A finding this clear is not given up unless something else explains it.
+BEYOND_DOUBT = 1e-4
 # A time needs so many transitions for an effect of its own to be estimated.
 ROWS_FOR_A_TIME = 10
 # With shorter trajectories than these, the jackknife leaves too much of the bias.
@@ -42,12 +44,14 @@ LEFT_OUT, NOT_THE_SIEVE = "`absorb` leaves them out", "only the sieve absorbs ef
 class Heterogeneity:
     """The p-values against lasting differences between subjects, and against effects of time.
 
-    `responses` is against subjects who differ in what the action does for them.
+    `responses` is against subjects who differ in what the action does for them. `persistence` is
+    that of `subjects` before a memory of the last step is allowed for.
     """
 
     subjects: float
     time: float
     responses: float
+    persistence: float
 
     @classmethod
     def of(cls, sample: Sample, sieve: SieveEstimator) -> "Heterogeneity":
@@ -57,6 +61,18 @@ class Heterogeneity:
         if isinstance(basis, Cells) and len(rows) < len(sample):
             basis = Cells.of(basis.variables, part) or basis
         policy, unit = Customary.of(sample), sample.census.spread
+        found = cls._on_basis(part, sieve, policy, basis, unit)
+        is_open = found.persistence < BEYOND_DOUBT and not found.differ
+        # A trait that one reward reveals looks just like a memory, until it is absorbed.
+        if is_open and _forgets_within_subjects(part, sieve, policy, basis, unit):
+            return replace(found, subjects=found.persistence)
+        return found
+
+    @classmethod
+    def _on_basis(
+        cls, part: Sample, sieve: SieveEstimator, policy: Policy, basis: Basis | Cells, unit: float
+    ) -> "Heterogeneity":
+        rows = part.gather(len(part))
         solutions = sieve.solutions(part, policy, basis)
         found = cls._of_fit(solutions, rows, unit)
         if isinstance(basis, Cells):
@@ -95,16 +111,14 @@ class Heterogeneity:
 
         scores = Scores.of(solutions, rows, unit, candidates)
         subjects, degree = subject_p(scores), np.arange(len(scores.total)) + 1 - SUBJECT_TERMS
+        persistence = subjects
         if subjects < DIFFERENCE_LEVEL and rows.follows.mean() >= 1 - 1 / LEAST_ROWS_OF_A_SUBJECT:
-            beyond, memory = _beside_each_other(solutions, rows, unit)
-            # A trait that one step reveals needs no running mean, yet it is no memory either.
-            if subjects > _BEYOND_DOUBT or memory < _MEMORY_LEVEL:
-                subjects = max(subjects, beyond / BENEFIT_OF_DOUBT)
+            subjects = max(subjects, _beyond_memory_p(solutions, rows, unit) / BENEFIT_OF_DOUBT)
         linear, curved = scores.p_value(degree == 1), scores.p_value((degree > 0) & (degree < 4))
         responses = scores.p_value(degree == 4) / 2 if scores.total[-1] > 0 else 1.0
         shocks = _shocks_p(rows, _residuals(solutions, rows) / unit)
         # A steady trend is the likeliest, so it gets half of the level.
-        return cls(subjects, min(2 * linear, 4 * curved, 4 * shocks, 1.0), responses)
+        return cls(subjects, min(2 * linear, 4 * curved, 4 * shocks, 1.0), responses, persistence)
 
 
 def _response(rows: Transitions, residuals: Floats) -> Floats:
@@ -115,8 +129,28 @@ def _response(rows: Transitions, residuals: Floats) -> Floats:
     return np.asarray(contrast * (before - before[first]) / (np.arange(len(rows)) - first + 10))
 
 
-def _beside_each_other(solutions: Scaled, rows: Transitions, unit: float) -> tuple[float, float]:
-    """Test the running means given the last step, which can pass for them; and the reverse."""
+def _beyond_memory_p(solutions: Scaled, rows: Transitions, unit: float) -> float:
+    """Test the running means given the last step, whose effect would pass for a lasting one."""
+    scores, means = _means_and_last_step(solutions, rows, unit)
+    return scores.p_value(means, given=~means)
+
+
+def _forgets_within_subjects(
+    part: Sample, sieve: SieveEstimator, policy: Policy, basis: Basis | Cells, unit: float
+) -> bool:
+    """Whether the subjects can be absorbed, and the last step then says nothing."""
+    rows, absorption = part.gather(len(part)), sieve.absorption
+    is_even = np.ptp(rows.discount) == 0 and coefficients_of(basis, part) <= MOST_COEFFICIENTS
+    if absorption.subjects or not is_even:
+        return False
+    within, rows = replace(absorption, subjects=True), replace(rows, whole=True)
+    solutions = replace(sieve, absorption=within).solutions(Sample.of(rows), policy, basis)
+    scores, means = _means_and_last_step(solutions, rows, unit)
+    return scores.p_value(~means) > BEYOND_DOUBT
+
+
+def _means_and_last_step(solutions: Scaled, rows: Transitions, unit: float) -> tuple[Scores, Bools]:
+    """Return the scores of both, and which are of the running means."""
 
     def candidates(residuals: Floats, values: Floats) -> Candidates:
         actions = rows.action == np.argsort(np.bincount(rows.action))[-3:, None]
@@ -126,8 +160,7 @@ def _beside_each_other(solutions: Scaled, rows: Transitions, unit: float) -> tup
         return Candidates(z, z, z, np.zeros(len(z)))
 
     scores = Scores.of(solutions, rows, unit, candidates)
-    means = np.arange(len(scores.total)) < SUBJECT_TERMS
-    return scores.p_value(means, given=~means), scores.p_value(~means, given=means)
+    return scores, np.arange(len(scores.total)) < SUBJECT_TERMS
 
 
 def _residuals(solutions: Scaled, rows: Transitions) -> Floats:

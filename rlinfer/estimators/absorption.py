@@ -15,7 +15,7 @@ import numpy as np
 from scipy import sparse
 
 from rlinfer.arrays import Floats, Ints
-from rlinfer.design import Sample, Transitions
+from rlinfer.design import Basis, Cells, Sample, Transitions
 from rlinfer.design.table.groupings import Grouping, run_firsts, run_lengths, run_means
 from rlinfer.errors import RLInferError
 from rlinfer.estimators.equation import BellmanErrors, Equation
@@ -26,6 +26,12 @@ from rlinfer.estimators.matrices import Cross, DenseSystem, Operator, System, pa
 MOST_COEFFICIENTS = MOST_GROUPS = 2_000
 # A function with less than this share of its variation left has none but rounding.
 _NOTHING_LEFT = 1e-9
+
+
+def coefficients_of(basis: Basis | Cells, sample: Sample) -> int:
+    if isinstance(basis, Cells):
+        return basis.size * len(sample.space.actions)
+    return sum(map(len, basis.by_action))
 
 
 @dataclass(frozen=True)

@@ -19,7 +19,12 @@ from rlinfer.diagnostics.heterogeneity import (
 )
 from rlinfer.diagnostics.notes import p_text
 from rlinfer.errors import RLInferError, counted
-from rlinfer.estimators.absorption import MOST_COEFFICIENTS, MOST_GROUPS, Absorption
+from rlinfer.estimators.absorption import (
+    MOST_COEFFICIENTS,
+    MOST_GROUPS,
+    Absorption,
+    coefficients_of,
+)
 from rlinfer.estimators.sandwich import HC2, SANDWICHES, FewClusters, Sandwich
 from rlinfer.estimators.sieve_estimator import SieveEstimator
 from rlinfer.finding import Finding
@@ -203,11 +208,7 @@ class _Chooser:
         groups = rows.subject if grouping is None else grouping.of_rows(rows)
         pairs = np.unique(np.column_stack([groups, rows.action]), axis=0)
         actions = np.unique(pairs[:, 0], return_counts=True)[1]
-        size = (
-            basis.size * len(sample.space.actions)
-            if isinstance(basis, Cells)
-            else sum(map(len, basis.by_action))
-        )
+        size = coefficients_of(basis, sample)
         absorbed = sum(map(len, (*self.sieve.absorption.groupings, grouping or ())))
         if self.options.method is not None:
             return NOT_THE_SIEVE

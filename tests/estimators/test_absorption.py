@@ -242,5 +242,8 @@ def test_a_trait_that_each_reward_reveals_is_absorbed(noise):
         return {**state, "x": x}, 3 * state["trait"] - 0.3 * action + rng.normal(0, noise, len(x))
 
     env = rl.environments.Environment(initial, step, hidden=["trait"])
-    results = quiet_fit(env.simulate(60, 50, seed=0), env.formula, gamma=0.8, policy=[1, 0])
+    table, options = env.simulate(60, 50, seed=0), {"gamma": 0.8, "policy": [1, 0]}
+    results = quiet_fit(table, env.formula, **options)
     assert results.compare("always 1", "always 0").estimate == pytest.approx(-1.5, abs=0.3)
+    ending = table.assign(end=table.t == 49).dropna()
+    assert "markov" in failed_checks(ending, env.formula, terminal="end", **options)
