@@ -92,7 +92,8 @@ ax.set_ylabel("reward")
 # %% tags=["may-warn"]
 state = "glucose + carbs + basal"
 findings = rl.diabetes.analyze(decisions, gammas=[0.3, 0.5], state=state, progress=False)
-findings.table.drop(columns=["nobs", "std_error", "p_value"]).round(2)
+shown = ["patient", "start", "gamma", "estimate", "conf_low", "conf_high", "robustness_value"]
+findings.table[[*shown, "warnings"]].rename(columns={"robustness_value": "RV"}).round(2)
 
 # %%
 panels = findings.plot()
@@ -101,6 +102,9 @@ panels = findings.plot()
 # An interval wholly to the right of zero says that the learned rule would have done better *from
 # that starting state*. One that includes zero says that this patient's data cannot tell; it does
 # not say that their dosing is the best. The lengths differ because some starting states are rare.
+#
+# RV is the robustness value. A hidden cause, such as a meal about to be eaten, would have to
+# explain that share of what is left in both the dose and the outcome to bring the estimate to zero.
 #
 # `warnings` names any check that a row failed, and `findings.summary()` explains each. Expect some
 # here: a single state of a single patient is a lot to ask. "thin data" and "extrapolation" say

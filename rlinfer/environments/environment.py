@@ -200,6 +200,8 @@ class Environment:
         """Return what each episode yields, with a column for each of the `given` states."""
         rng, groups = np.random.default_rng(question.seed), 1 if given is None else len(given)
         repeats = max(-(-episodes // groups), 2)
+        if given is not None:
+            self._first(rng, episodes)  # unused, but a seed must go on giving the same value
         states = self._first(rng, size := groups * repeats)
         if given is not None:
             states |= {name: np.tile(given[name].to_numpy(), repeats) for name in self.variables}
