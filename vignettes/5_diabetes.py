@@ -92,8 +92,9 @@ ax.set_ylabel("reward")
 # %% tags=["may-warn"]
 state = "glucose + carbs + basal"
 findings = rl.diabetes.analyze(decisions, gammas=[0.3, 0.5], state=state, progress=False)
-shown = ["patient", "start", "gamma", "estimate", "conf_low", "conf_high", "robustness_value"]
-findings.table[[*shown, "warnings"]].rename(columns={"robustness_value": "RV"}).round(2)
+short = {"conf_low": "low", "conf_high": "high", "robustness_value": "RV"}
+shown = findings.table[["patient", "start", "gamma", "estimate", *short, "warnings"]]
+shown.rename(columns=short).round(2)
 
 # %%
 panels = findings.plot()
