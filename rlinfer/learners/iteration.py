@@ -54,9 +54,10 @@ class Iteration:
         prior = sweeps.rewards.mean() / (1 - usual)
         history = deque([np.full(sweeps.size, prior)], maxlen=_MEMORY + 1)
         models: list[Any] = []
-        converged, first_move = False, math.inf
+        converged, first_move, earlier = False, math.inf, history[0]
+        enough = _steps_to(self.tolerance, rate) + 10
         # A policy may last far longer than the data's trajectories, if only an ending discounts.
-        most = 2 * _steps_to(self.tolerance, rate) + 20 if self.gamma < 1 else MOST_STEPS
+        most = 2 * enough if self.gamma < 1 else MOST_STEPS
         for step in range(1, (self.max_iter or min(most, MOST_STEPS)) + 1):
             models = sweeps.fitted(history[-1])
             if converged := rate == 0:
@@ -67,6 +68,11 @@ class Iteration:
             jitters = step >= _steps_to(0.02, rate) and _jitters(history, first_move)
             if converged := rate * move <= self.tolerance * sweeps.unit or jitters:
                 break
+            if step % enough == 0:
+                # Small moves that lead nowhere for so long are a cycle among near ties.
+                drift, earlier = _distance(history[-1], earlier), history[-1]
+                if converged := step > enough and drift < 2 * move and move < sweeps.unit:
+                    break
         return sweeps.q_function(models, converged)
 
     def backwards(

@@ -392,3 +392,23 @@ def test_a_cycle_among_ties_is_no_failure_to_converge(seed):
     env = coaching(effect=False)
     results = quiet_fit(env.simulate(50, 50, seed=seed), env.formula, horizon="average")
     assert "learner" not in set(results.notes.check)
+
+
+@pytest.mark.parametrize("seed", [7, 9])
+def test_nor_is_a_cycle_that_no_discount_damps(seed):
+    env, value = ward(effect=False, censoring=True), {"gamma": 1, "minimize": True}
+    table = env.simulate(600, 10, seed=seed)
+    results = quiet_fit(table, env.formula, terminal="terminal", policy="optimal", **value)
+    assert "learner" not in set(results.notes.check)
+
+
+def test_a_long_walk_to_a_prize_is_not_taken_for_a_cycle():
+    cell, walks = np.divmod(np.arange(400), 2)
+    table = pd.DataFrame({"cell": cell, "walks": walks, "then": (cell + walks).clip(max=199)})
+    table["prize"] = np.where(walks, 5.0 * (cell == 199), 1.0)
+    table["ends"] = (walks == 0) | (cell == 199)
+    table = pd.concat([table] * 4, ignore_index=True).reset_index(names="id")
+    layout = {"next_state": {"cell": "then"}, "terminal": "ends"}
+    model = rl.ValueModel(table, "prize ~ C(cell) | walks | id", **layout)
+    q = model.learn(rl.FQI(), gamma=1).q_values({"cell": [0, 100]})
+    np.testing.assert_allclose(q, [[1, 5], [1, 5]], atol=1e-3)
