@@ -4,7 +4,7 @@ Each process is one healthy process with one thing wrong. Most have 40 subjects 
 """
 
 import numpy as np
-from scipy.special import expit
+from scipy import special  # A ufunc imported into __main__ cannot be sent to a worker.
 
 from benchmarks.harness import NORMAL, main
 from benchmarks.panel_processes import (
@@ -109,7 +109,9 @@ def _cases():
         {"n": 150},
     )
     confounded = Flawed(
-        "unmeasured confounding", lambda y, s, a, rng: y + s["mood"], lambda s: expit(s["mood"])
+        "unmeasured confounding",
+        lambda y, s, a, rng: y + s["mood"],
+        lambda s: special.expit(s["mood"]),
     )
     yield confounded, {}
 

@@ -5,7 +5,7 @@ Unless a row says otherwise, a fit has no argument beyond the policies, gamma an
 
 import numpy as np
 from joblib import Parallel, delayed
-from scipy.special import expit
+from scipy import special  # A ufunc imported into __main__ cannot be sent to a worker.
 
 import rlinfer as rl
 from benchmarks import panel_processes as processes
@@ -33,7 +33,11 @@ def traits(study):
         (panel("a trait in the state and the reward", 1.0), 40, 100),
         (panel("the same", 1.0), 500, 8),
         (panel("and a curved reward", 1.0, _curved), 300, 12),
-        (panel("it also drives the action", 1.0, treated=lambda s: expit(s["trait"])), 40, 100),
+        (
+            panel("it also drives the action", 1.0, treated=lambda s: special.expit(s["trait"])),
+            40,
+            100,
+        ),
         (panel("it also changes the effect", 1.0, lambda s, a: 0.3 * a * s["trait"]), 40, 100),
         (panel("no trait"), 40, 100),
         (panel("no trait"), 300, 12),

@@ -2,7 +2,7 @@
 
 import numpy as np
 from gymnasium.envs.classic_control.cartpole import CartPoleVectorEnv
-from scipy.special import expit
+from scipy import special  # A ufunc imported into __main__ cannot be sent to a worker.
 from sklearn.linear_model import LinearRegression
 
 import rlinfer as rl
@@ -65,12 +65,12 @@ def survival():
     """A marker that treatment lowers raises the hazard, and the event is the reward."""
 
     def step(rng, state, action):
-        dies = rng.random(len(action)) < expit(-2.3 + 0.8 * state["marker"] - 0.3 * action)
+        dies = rng.random(len(action)) < special.expit(-2.3 + 0.8 * state["marker"] - 0.3 * action)
         marker = 0.7 * state["marker"] + 0.3 - 0.3 * action + rng.normal(0, 0.6, len(action))
         return {"marker": marker}, 1.0 * dies, dies
 
     def behavior(state):
-        treated = expit(0.8 + 0.4 * np.tanh(state["marker"]))
+        treated = special.expit(0.8 + 0.4 * np.tanh(state["marker"]))
         return np.column_stack([1 - treated, treated])
 
     def initial(rng, n):
