@@ -32,6 +32,11 @@ def seconds(work, repeats=3, clock=time.process_time):
     return min(times)
 
 
+def in_turn(works, repeats):
+    """Time several jobs alternately, so that a busy spell on the machine slows them all."""
+    return np.min([[seconds(work, 1) for work in works] for _ in range(repeats)], axis=0)
+
+
 def peak_megabytes(work):
     tracemalloc.start()
     work()
@@ -55,13 +60,40 @@ def one_million():
     return table, seconds(interval(table))
 
 
+def default_fit(table, **options):
+    return lambda: rl.fit(table, ENV.formula, progress=False, **options).conf_int()
+
+
+def formula_ols(table):
+    formula, rows = "reward ~ 0 + C(action):cr(x1, df=6):cr(x2, df=6)", table.dropna()
+    return lambda: smf.ols(formula, rows).fit(cov_type="HC0").conf_int()
+
+
 def study():
     table = ENV.simulate(100, 50)
-    formula, rows = "reward ~ 0 + C(action):cr(x1, df=6):cr(x2, df=6)", table.dropna()
-    theirs = seconds(lambda: smf.ols(formula, rows).fit(cov_type="HC0").conf_int(), 20)
-    report("5,000 transitions", seconds(interval(table), 20), "statsmodels' formula OLS", theirs)
+    ours, theirs = in_turn([interval(table), formula_ols(table)], 20)
+    report("5,000 transitions", ours, "statsmodels' formula OLS", theirs)
     table = ENV.simulate(50, 60)
     report("The default call at 50 x 60", seconds(lambda: rl.fit(table, ENV.formula).summary(), 10))
+
+
+def default_call():
+    for n, length, repeats in ((100, 50, 10), (1_000, 100, 3)):
+        table = ENV.simulate(n, length)
+        ours, theirs = in_turn([default_fit(table), formula_ols(table)], repeats)
+        label = f"The default call on {n * length:,} transitions"
+        report(label, ours, "statsmodels' formula OLS", theirs)
+
+
+def discounts():
+    gammas = 0.5, 0.99, 0.9999
+    for n, length, repeats in ((100, 50, 5), (1_000, 100, 2)):
+        table = ENV.simulate(n, length)
+        with rl.errors.silenced():
+            usual, *others = in_turn([default_fit(table, gamma=g) for g in gammas], repeats)
+        for gamma, ours in zip(gammas[1:], others, strict=True):
+            label = f"The default call on {n * length:,} transitions, gamma={gamma}"
+            report(label, ours, "gamma=0.5", usual)
 
 
 def horizons():
@@ -97,19 +129,16 @@ def million():
         for chunk in np.array_split(matrix, 125):
             chunk.T @ (chunk @ square)
 
-    report("1,000,000 transitions", ours, "the bare matrix products", seconds(products))
+    ours, theirs = in_turn([interval(table), products], 3)
+    report("1,000,000 transitions", ours, "the bare matrix products", theirs)
     print(f"  peak memory above the input: {peak_megabytes(interval(table)):.0f} MB")
+    report("The default call on a million", seconds(default_fit(table), 2), "one policy", ours)
 
 
 def ten_million():
     table = ENV.simulate(100_000, 100)
     report("10,000,000 transitions", seconds(interval(table), 1), "a million", one_million()[1])
     print(f"  peak memory above the input: {peak_megabytes(interval(table)):.0f} MB")
-
-
-def default_call():
-    table = one_million()[0]
-    report("The default call on a million", seconds(lambda: rl.fit(table, ENV.formula), 1))
 
 
 def shapes():
@@ -154,7 +183,7 @@ def importing():
 
 
 if __name__ == "__main__":
-    every = [study, horizons, million, ten_million, default_call, shapes, prediction]
+    every = [study, default_call, discounts, million, horizons, ten_million, shapes, prediction]
     every += [selection, importing]
     parts = {part.__name__: part for part in every}
     parser = argparse.ArgumentParser(description=__doc__)
