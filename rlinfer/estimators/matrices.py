@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import compress
 from typing import Any, Protocol
 
 import numpy as np
@@ -84,7 +85,7 @@ class BlockGram:
         return BlockGram([factor * block for block in self.blocks])
 
     def __sub__(self, C: Cross) -> "DenseSystem":
-        return DenseSystem(self.matrix - (C.Pi.T @ C.A.T).T, self.whitening, C.Pi)
+        return BlockSystem(self, (C.Pi.T @ C.A.T).T, C.Pi)
 
 
 @dataclass(frozen=True)
@@ -116,13 +117,7 @@ class DenseSystem:
     """S inverted on the span of the data, so that terms may overlap."""
 
     def __init__(self, S: Floats, span: Floats, Pi: Any) -> None:
-        reduced = span.T @ S @ span
-        try:
-            inverse = np.linalg.inv(reduced)
-        except np.linalg.LinAlgError:
-            inverse = np.linalg.pinv(reduced)
-        self.inverse: Floats = span @ inverse @ span.T
-        self.Pi = Pi
+        self.inverse, self.Pi = _inverse_on(span, S), Pi
 
     def solve(self, b: Floats) -> Floats:
         return self.inverse @ b
@@ -134,6 +129,26 @@ class DenseSystem:
     def onward(self) -> Floats:
         """ΠS⁻¹."""
         return np.asarray(self.Pi @ self.inverse)
+
+
+class BlockSystem(DenseSystem):
+    """G − C, where C has no columns for an action that the policy never goes on to.
+
+    Only the other actions' part is inverted. The rest follows from it by least squares.
+    """
+
+    def __init__(self, G: BlockGram, C: Floats, Pi: Any) -> None:
+        sizes, is_reached = [len(block) for block in G.blocks], C.any(axis=0)
+        taken = np.logical_or.reduceat(is_reached, np.cumsum([0, *sizes[:-1]]))
+        self.inverse, self.Pi = G.pseudo_inverse, Pi
+        if taken.any():
+            blocks, spans = (list(compress(each, taken)) for each in (G.blocks, G.spans))
+            own = np.repeat(taken, sizes)
+            C, span = C[:, own], _block_diagonal([span.basis for span in spans])
+            columns = np.empty(C.shape)
+            columns[own] = inner = _inverse_on(span, _block_diagonal(blocks) - C[own])
+            columns[~own] = self.inverse[~own][:, ~own] @ (C[~own] @ inner)
+            self.inverse[:, own] = columns
 
 
 class SparseSystem:
@@ -173,11 +188,21 @@ class SparseSystem:
         return np.asarray(solved)
 
 
+def _inverse_on(span: Floats, S: Floats) -> Floats:
+    reduced = span.T @ S @ span
+    try:
+        inverse = np.linalg.inv(reduced)
+    except np.linalg.LinAlgError:
+        inverse = np.linalg.pinv(reduced)
+    return np.asarray(span @ inverse @ span.T)
+
+
 def _block_diagonal(blocks: list[Floats]) -> Floats:
-    ends = np.cumsum([(0, 0), *(block.shape for block in blocks)], axis=0)
-    matrix = np.zeros(ends[-1])
-    for block, (top, left), (bottom, right) in zip(blocks, ends, ends[1:], strict=False):
-        matrix[top:bottom, left:right] = block
+    matrix = np.zeros((sum(map(len, blocks)), sum(block.shape[1] for block in blocks)))
+    top = left = 0
+    for block in blocks:
+        bottom, right = top + len(block), left + block.shape[1]
+        matrix[top:bottom, left:right], top, left = block, bottom, right
     return matrix
 
 

@@ -16,23 +16,44 @@ from rlinfer.estimators.features import Features, Shares
 from rlinfer.estimators.matrices import BlockGram, DenseSystem, Operator
 from rlinfer.policies import Policy
 
-# Above this share of a group's rows, picking them out costs more than multiplying the rest by zero.
+# Above this share of a run of rows, picking them out costs more than multiplying the rest by zero.
 _MOSTLY = 0.5
 _ONE = Sieve(())
 
 
 @dataclass(frozen=True, eq=False)
 class _Group:
-    """The `rows` of a chunk that have one action, and their features `here`."""
+    """The `rows` of a chunk that have one action, and their features `here`.
+
+    Policies share it, and with it every product that does not depend on the policy.
+    """
 
     action: int
     rows: Ints
     here: Floats
-    ahead: dict[Sieve, Floats] = field(default_factory=dict)
+    following: Ints
+    _ahead: dict[Sieve, Floats] = field(default_factory=dict)
+    _crosses: dict[tuple[Sieve, bytes], Floats] = field(default_factory=dict)
 
     @cached_property
     def gram(self) -> Floats:
         return self.here @ self.here.T
+
+    def ahead(self, sieve: Sieve, states: States) -> Floats:
+        if sieve not in self._ahead:
+            self._ahead[sieve] = sieve.features_at(states, self.following)
+        return self._ahead[sieve]
+
+    def cross(self, sieve: Sieve, states: States, weights: Floats) -> Floats:
+        """Return Σ weight·here·aheadᵀ. Policies whose weights are in proportion share it."""
+        largest = np.abs(weights).max()
+        weights = weights / largest
+        if (key := (sieve, weights.tobytes())) not in self._crosses:
+            rows = _nonzero(weights)
+            here, ahead = _picked(self.here, rows), _picked(self.ahead(sieve, states), rows)
+            is_even = (weights[rows] == 1).all()
+            self._crosses[key] = (here if is_even else here * weights[rows]) @ ahead.T
+        return np.asarray(largest * self._crosses[key])
 
 
 @dataclass(frozen=True, eq=False)
@@ -119,8 +140,9 @@ class SplineFeatures(Features):
 
     def cross(self, chunk: Transitions, weight: Floats) -> Floats:
         A = np.zeros((len(self.constant), self._width))
-        for slot, at, _, share, here, ahead in self._links(chunk, weight):
-            A[slot, at] += (here * share) @ ahead.T
+        for slot, group in self._groups(chunk):
+            for at, sieve, weights in self._links(chunk, group, weight):
+                A[self.slots[slot], at] += group.cross(sieve, chunk.states, weights)
         return A
 
     def Pi(self, pooled: Floats | None) -> Operator:
@@ -130,10 +152,18 @@ class SplineFeatures(Features):
     def leverage(self, S: DenseSystem, chunk: Transitions, discount: Floats) -> Floats:
         leverage = np.empty(len(chunk))
         for slot, group in self._groups(chunk):
-            own = S.inverse[self.slots[slot], self.slots[slot]]
-            leverage[group.rows] = np.einsum("ij,ij->j", group.here, own @ group.here)
-        for own, at, rows, share, here, ahead in self._links(chunk, discount):
-            leverage[rows] -= share * np.einsum("ij,ij->j", ahead, S.onward[at, own] @ here)
+            own = self.slots[slot]
+            solved = S.inverse[own, own] @ group.here
+            found = np.einsum("ij,ij->j", group.here, solved)
+            for at, sieve, weights in self._links(chunk, group, discount):
+                if not (onward := S.onward[at, own]).any():
+                    continue
+                rows = _nonzero(weights)
+                # Π leaves the supported part as it is, so an action's link to itself is known.
+                reached = _picked(solved, rows) if at == own else onward @ _picked(group.here, rows)
+                ahead = _picked(group.ahead(sieve, chunk.states), rows)
+                found[rows] -= weights[rows] * np.einsum("ij,ij->j", ahead, reached)
+            leverage[group.rows] = found
         return leverage
 
     def names(self) -> list[tuple[int, str]]:
@@ -174,33 +204,46 @@ class SplineFeatures(Features):
         """List each action's slot and rows. Policies on the same sieves share the groups."""
         slots, sieves = self._of_actions
 
-        def group() -> list[_Group]:
-            rows = (np.flatnonzero(chunk.action == action) for action in range(len(sieves)))
-            return [
-                _Group(a, at, sieves[a].features(chunk.states).take(chunk.current[at], axis=1))
-                for a, at in enumerate(rows)
-                if len(at)
-            ]
+        def group() -> Iterator[_Group]:
+            order = np.lexsort((self._destinations(chunk), chunk.action))
+            ends = np.bincount(chunk.action).cumsum().tolist()
+            for action, (first, last) in enumerate(pairwise([0, *ends])):
+                if len(rows := order[first:last]):
+                    here = sieves[action].features_at(chunk.states, chunk.current[rows])
+                    yield _Group(action, rows, here, chunk.following[rows].astype(np.intp))
 
-        return [(slots[item.action], item) for item in chunk.remembered(sieves, group)]
+        groups = chunk.remembered(sieves, lambda: list(group()))
+        return [(slots[item.action], item) for item in groups]
 
-    def _links(self, chunk: Transitions, weight: Floats) -> Iterator[tuple[Any, ...]]:
-        """Pair each group with each part of F(X′). Yield where the two lie, the rows that both
-        have, their weights, and their features here and ahead."""
+    def _destinations(self, chunk: Transitions) -> Ints:
+        """Return the last option that the policy may take next.
+
+        In this order the rows of each link lie together, for the policy that asks first.
+        """
+        last = np.zeros(len(chunk.states), dtype=np.int16)
+        for option, chances in enumerate(self.policy.probabilities(chunk.states).T[1:], 1):
+            np.maximum(last, np.int16(option) * (chances > 0), out=last)
+        return last.take(chunk.following)
+
+    def _links(
+        self, chunk: Transitions, group: _Group, weight: Floats
+    ) -> Iterator[tuple[slice, Sieve, Floats]]:
+        """Yield each part of F(X′) that a group leads to: its place, sieve and rows' weights."""
+        own = weight[group.rows]
         for at, sieve, share in self._parts(chunk.states):
-            weights = share[chunk.following] * weight
-            for slot, group in self._groups(chunk):
-                if not (count := np.count_nonzero(own := weights[group.rows])):
-                    continue
-                if sieve not in group.ahead:
-                    following = chunk.following[group.rows]
-                    group.ahead[sieve] = sieve.features(chunk.states).take(following, axis=1)
-                arrays = group.rows, own, group.here, group.ahead[sieve]
-                if count <= _MOSTLY * len(own):
-                    kept = np.flatnonzero(own)
-                    yield self.slots[slot], at, *(array.take(kept, axis=-1) for array in arrays)
-                else:
-                    yield self.slots[slot], at, *arrays
+            if (weights := share[group.following] * own).any():
+                yield at, sieve, weights
+
+
+def _nonzero(weights: Floats) -> Ints | slice:
+    """Return the rows with a weight, or the run that holds them if it holds little else."""
+    rows = np.flatnonzero(weights != 0)
+    first, last = rows[0], rows[-1] + 1
+    return slice(first, last) if len(rows) > _MOSTLY * (last - first) else rows
+
+
+def _picked(features: Floats, rows: Ints | slice) -> Floats:
+    return features[:, rows] if isinstance(rows, slice) else features.take(rows, axis=1)
 
 
 def _Pi_times(size: int, has_moved: bool, pooled: Floats | None, beta: Floats) -> Floats:

@@ -3,12 +3,11 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from math import factorial
 from typing import Any, Protocol
 
 import numpy as np
 from formulaic.transforms import TRANSFORMS
-from scipy.interpolate import BSpline, PPoly
+from scipy.interpolate import BSpline
 
 from rlinfer.arrays import Floats
 from rlinfer.design.basis.scales import Scale, quantiles
@@ -80,11 +79,10 @@ class Spline:
         count, outer = (df, OUTER_KNOT) if kind == "natural" else (df - 2, 0.0)
         outer = min(outer, 0.5 / count)
         knots = scale.apply(quantiles(ordered, np.linspace(outer, 1 - outer, count)))
-        if len(_apart(knots)) < count:
+        if len(knots := _apart(knots)) < count:
             # Ties merged some knots, so spread them over the distinct values instead.
             values = np.unique(scale.apply(ordered))
-            knots = quantiles(values, np.linspace(0, 1, min(count, len(values))))
-        knots = _apart(knots)
+            knots = _apart(quantiles(values, np.linspace(0, 1, min(count, len(values)))))
         return cls(scale, tuple(knots if len(knots) > 1 else (knots[0], knots[0] + 1)), kind, mass)
 
     @property
@@ -101,53 +99,57 @@ class Spline:
         return len(self.knots) + (-1 if self.kind == "natural" else 1) + (self.mass is not None)
 
     def evaluate(self, states: States) -> Floats:
-        curves: Floats = np.ascontiguousarray(self._pieces(self.scale.read(states)).T)
+        curves: Floats = self._at_knots @ _hermite(np.array(self.knots), self.scale.read(states))
         if self.mass is None:
             return curves
         return np.vstack([curves, states.values(self.variable) == self.mass])
 
     @cached_property
-    def _pieces(self) -> Any:
+    def _at_knots(self) -> Floats:
+        """Each function's values and then slopes. One is left out, as they add up to 1."""
         knots = np.array(self.knots)
-        # Taylor coefficients at each knot, highest power first, and a straight piece at each end.
-        taylor = _natural_taylor(knots) if self.kind == "natural" else _bspline_taylor(knots)
-        taylor = np.concatenate([taylor[:, :1], taylor], axis=1)
-        taylor[:2, [0, -1]] = 0.0
-        taylor[3, 0] -= taylor[2, 0]
-        taylor = np.delete(taylor, taylor.shape[2] // 2, axis=2)
-        return PPoly.construct_fast(
-            np.ascontiguousarray(taylor), np.concatenate([[knots[0] - 1], knots, [knots[-1] + 1]])
-        )
+        if self.kind == "natural":
+            both = np.vstack([np.eye(len(knots)), _natural_slopes(knots)])
+        else:
+            spline = BSpline(np.pad(knots, 3, mode="edge"), np.eye(len(knots) + 2), 3)
+            both = np.vstack([spline(knots), spline(knots, nu=1)])
+        return both.T[np.arange(both.shape[1]) != both.shape[1] // 2]
 
 
-def _natural_taylor(knots: Floats) -> Floats:
-    """For the natural splines that are 1 at one knot and 0 at the others.
+def _hermite(knots: Floats, x: Floats) -> Floats:
+    """Return the weights that a cubic with straight tails puts, at each x, on its values and then
+    its slopes at the knots. Only the knots on either side of x have any."""
+    count, size = len(knots), len(x)
+    # Counting the knots below is several times quicker than a search among so few.
+    piece = (x >= knots[1:-1, None]).sum(axis=0, dtype=np.int16).astype(np.intp)
+    inside, width = np.minimum(np.maximum(x, knots[0]), knots[-1]), (knots[1:] - knots[:-1])[piece]
+    u = (inside - knots[piece]) / width
+    rest, tail = 1 - u, x - inside
+    rise, bend = u * u * (3 - 2 * u), width * u * rest
+    weights, at = np.zeros(2 * count * size), piece * size + np.arange(size)
+    weights[at], weights[size:][at] = 1 - rise, rise
+    weights[count * size :][at] = (bend + tail) * rest
+    weights[(count + 1) * size :][at] = (tail - bend) * u
+    return weights.reshape(2 * count, size)
+
+
+def _natural_slopes(knots: Floats) -> Floats:
+    """Return the slopes at the knots of the natural splines that are 1 at one and 0 at the others.
 
     scipy's CubicSpline gives the same, but its checks cost a tenth of a small fit.
     """
-    values, widths = np.eye(len(knots)), np.diff(knots)[:, None]
-    chords, bends = np.diff(values, axis=0) / widths, np.zeros_like(values)
-    inner = widths[1:-1, 0]
-    system = np.diag(2 * (widths[:-1] + widths[1:])[:, 0])
-    system[range(len(inner)), range(1, len(inner) + 1)] = system[
-        range(1, len(inner) + 1), range(len(inner))
-    ] = inner
-    bends[1:-1] = np.linalg.solve(system, 3 * np.diff(chords, axis=0))
-    cubes = np.diff(bends, axis=0) / (3 * widths)
-    slopes = chords - widths * (2 * bends[:-1] + bends[1:]) / 3
-    last_slope = chords[-1] + widths[-1] * bends[-2] / 3
-    return np.array([np.vstack([cubes, cubes[-1]]), bends, np.vstack([slopes, last_slope]), values])
-
-
-def _bspline_taylor(knots: Floats) -> Floats:
-    spline = BSpline(np.pad(knots, 3, mode="edge"), np.eye(len(knots) + 2), 3)
-    return np.array([spline(knots, nu=order) / factorial(order) for order in (3, 2, 1, 0)])
+    unit, widths = np.eye(len(knots)), (knots[1:] - knots[:-1])[:, None]
+    ends, chords = unit[1:] + unit[:-1], (unit[1:] - unit[:-1]) / widths
+    # The second derivative is continuous, and zero at both ends.
+    system = ends.T @ (ends / widths)
+    return np.asarray(np.linalg.solve(system + system * unit, 3 * ends.T @ (chords / widths)))
 
 
 def _apart(knots: Floats) -> Floats:
     """Drop knots that all but coincide with the one before."""
-    distinct: Floats = knots[np.diff(knots, prepend=-np.inf) > 1e-7 * (knots[-1] - knots[0])]
-    return distinct
+    kept = np.ones(len(knots), dtype=bool)
+    kept[1:] = knots[1:] - knots[:-1] > 1e-7 * (knots[-1] - knots[0])
+    return knots[kept]
 
 
 @dataclass(frozen=True)

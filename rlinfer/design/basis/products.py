@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from rlinfer.arrays import Floats
+from rlinfer.arrays import Bools, Floats, Ints
 from rlinfer.design.basis.marginals import Indicators, Marginal
 from rlinfer.design.table.states import States
 
@@ -63,6 +63,16 @@ class Sieve:
         """Return one row for each function, and one column for each state."""
         return states.remembered(self, lambda: self._evaluate(states))
 
+    def features_at(self, states: States, at: Ints) -> Floats:
+        """Return the columns of `features` at some positions.
+
+        It is quicker to pick out the few marginals and multiply them than to pick out products.
+        """
+        if all(len(factors) == 1 for factors in self.products):
+            return self.features(states).take(at, axis=1)
+        values = [each.take(at, axis=1) for each in self._marginals(states)]
+        return self._multiplied(values, self._is_unknown(states)[at])
+
     @cached_property
     def _size(self) -> int:
         return size_of(self._all)
@@ -71,19 +81,42 @@ class Sieve:
     def _all(self) -> tuple[Product, ...]:
         return (*self.products, *((term,) for term in self.added))
 
-    def _evaluate(self, states: States) -> Floats:
-        marginals = dict.fromkeys(factor for factors in self._all for factor in factors)
-        values = {marginal: marginal.evaluate(states) for marginal in marginals}
-        features: Floats = np.empty((size_of(self._all), len(states)))
-        features[0], start = 1.0, 1
-        for *others, last in self._all:
-            left = reduce(_outer, (values[factor] for factor in others), features[:1])
-            block = features[start : start + len(left) * len(last)]
-            shape = len(left), len(last), len(states)
-            np.multiply(left[:, None], values[last][None], out=block.reshape(shape))
-            start += len(block)
+    @cached_property
+    def _factors(self) -> tuple[list[Marginal], list[list[int]]]:
+        """The distinct marginals, and the positions among them of each product's factors."""
+        places: dict[Marginal, int] = {}
+        products = [[places.setdefault(f, len(places)) for f in factors] for factors in self._all]
+        return list(places), products
+
+    def _marginals(self, states: States) -> list[Floats]:
+        return states.remembered(
+            (self, "marginals"), lambda: [each.evaluate(states) for each in self._factors[0]]
+        )
+
+    def _is_unknown(self, states: States) -> Bools:
+        unknown = np.zeros(len(states), dtype=bool)
         for levels in self.known:
-            features[:, ~np.isin(states.values(levels.variable), levels.levels)] = 0.0
+            unknown |= ~np.isin(states.values(levels.variable), levels.levels)
+        return unknown
+
+    def _evaluate(self, states: States) -> Floats:
+        return self._multiplied(self._marginals(states), self._is_unknown(states))
+
+    def _multiplied(self, values: Sequence[Floats], unknown: Bools) -> Floats:
+        products = [[values[at] for at in factors] for factors in self._factors[1]]
+        size = 1 + sum(prod(map(len, factors)) for factors in products)
+        features: Floats = np.empty((size, len(unknown)))
+        features[0], start = 1.0, 1
+        for *others, last in products:
+            block = features[start : start + prod(map(len, others)) * len(last)]
+            if others:
+                left = reduce(_outer, others)
+                np.multiply(left[:, None], last, out=block.reshape(len(left), *last.shape))
+            else:
+                block[:] = last
+            start += len(block)
+        if self.known:
+            features[:, unknown] = 0.0
         return features
 
 

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.linalg import lapack
 
 from rlinfer.arrays import Bools, Floats
 
@@ -23,7 +24,10 @@ class Span:
         # Rescaling first keeps the rank from depending on any column's unit.
         diagonal = np.diag(gram)
         scale = 1 / np.sqrt(np.where(diagonal > 0, diagonal, max(diagonal[0], 1.0)))
-        eigenvalues, vectors = np.linalg.eigh(gram * scale * scale[:, None])
+        scaled = gram * scale * scale[:, None]
+        if (root := _inverse_root(scaled)) is not None:
+            return cls(root * scale[:, None], root[:, :0], scale)
+        eigenvalues, vectors = np.linalg.eigh(scaled)
         kept = eigenvalues > _NEGLIGIBLE * max(eigenvalues[-1], 1.0)
         vectors = vectors * scale[:, None]
         return cls(vectors[:, kept] / np.sqrt(eigenvalues[kept]), vectors[:, ~kept], scale)
@@ -46,3 +50,13 @@ class Span:
         """Return how many rows a fitted value is as precise as: for indicators, their count."""
         variance = np.square(self.basis.T @ features).sum(axis=0)
         return np.asarray(self.covers(features) / np.where(variance > 0, variance, np.inf))
+
+
+def _inverse_root(scaled: Floats) -> Floats | None:
+    """Return the inverse of Cholesky's factor, if that shows that no eigenvalue is negligible."""
+    factor, failed = lapack.dpotrf(scaled)
+    if failed:
+        return None
+    root: Floats = lapack.dtrtri(factor)[0]
+    # No eigenvalue is below 1/Σroot², or above the trace.
+    return root if np.vdot(root, root) * len(root) * _NEGLIGIBLE < 1 else None
