@@ -122,7 +122,7 @@ def _of_fits(
     """On a large sample, refit on a part of it."""
     sample, basis, keys = fits[0].sample, fits[0].basis, [fit.estimand for fit in fits]
     rows, plain = sample.gather(), {fit.estimand: fit.estimate for fit in fits}
-    part = Sample.of(rows)
+    part = sample.gathered()
     if len(rows) < len(sample):
         basis = Cells.of(basis.variables, part) or basis if isinstance(basis, Cells) else basis
         plain = sieve.on_basis(part, keys, basis)
@@ -142,10 +142,10 @@ def _of_fits(
         if id(on) not in known:
             known[id(on)] = sieve.on_basis(part, keys, on)
         estimate = known[id(on)][key]
-        chunks, suspects = list(rows.chunks()), Suspects(key, sample.space, differenced)
-        w = np.concatenate([_weights(estimate, chunk) for chunk in chunks])
-        psi = w * np.concatenate([estimate.solutions[0][1].residuals(c) for c in chunks]) / unit
-        serial = np.array([psi, np.roll(psi, 1) * rows.follows]) @ psi
+        suspects, main = Suspects(key, sample.space, differenced), estimate.solutions[0][1]
+        w, e = np.hstack([[_weights(estimate, c), main.residuals(c)] for c in rows.chunks()])
+        psi = w * e / unit
+        serial = np.array([psi @ psi, (psi[1:] * rows.follows[1:]) @ psi[:-1]])
         scores = Scores.of(estimate.solutions, rows, unit, partial(suspects, rows), w)
         return scores.scaled(scale), serial
 
@@ -159,8 +159,10 @@ def _of_fits(
 
 
 def _weights(estimate: Estimate, chunk: Transitions) -> Floats:
-    each = [item.scale * item.source.weights(chunk)[:, 0] for item in estimate.summands]
-    return np.asarray(np.sum(each, axis=0))
+    def weights() -> Floats:
+        return np.asarray(sum(s.scale * s.source.weights(chunk)[:, 0] for s in estimate.summands))
+
+    return chunk.remembered((estimate.solutions[0][1], "weights"), weights)
 
 
 def _influences(estimate: Estimate, chunk: Transitions) -> Floats:

@@ -96,7 +96,7 @@ class WithBoundaries:
         if (stand_in := estimand.horizon.stand_in) is not estimand.horizon or len(rows) < len(
             sample
         ):
-            part = stand_in.discounting(Sample.of(rows))
+            part = stand_in.discounting(sample.gathered())
             rows, solutions = part.gather(), self.sieve.solutions(part, policy, basis)
 
         def terms(chunk: Transitions) -> Floats:

@@ -56,9 +56,8 @@ class Heterogeneity:
     @classmethod
     def of(cls, sample: Sample, sieve: SieveEstimator) -> "Heterogeneity":
         """Test what is left once `sieve` has absorbed whatever it does."""
-        rows, basis = sample.gather(), sieve.basis(sample)
-        part = Sample.of(rows)
-        if isinstance(basis, Cells) and len(rows) < len(sample):
+        part, basis = sample.gathered(), sieve.basis(sample)
+        if isinstance(basis, Cells) and len(part) < len(sample):
             basis = Cells.of(basis.variables, part) or basis
         policy, unit = Customary.of(sample), sample.census.spread
         found = cls._on_basis(part, sieve, policy, basis, unit)

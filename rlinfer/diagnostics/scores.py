@@ -4,15 +4,16 @@ A residual must be unrelated to whatever was known when its action was chosen. S
 Σz·e is a sum of martingale differences, once the estimated β is allowed for.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import starmap
 
 import numpy as np
 from scipy import special
 
 from rlinfer.arrays import Bools, Floats
-from rlinfer.design import Transitions
+from rlinfer.design import Transitions, add_up
 from rlinfer.design.table.groupings import run_firsts, run_lengths
 from rlinfer.estimators.sieve import Solution
 
@@ -60,40 +61,34 @@ class Scores:
         weights: Floats | None = None,
     ) -> "Scores":
         """Score a fit on its own rows. `candidates` gets e and V(X), in this `unit`."""
-        chunks, main = list(rows.chunks()), solutions[0][1]
-
-        def joined(function: Callable[[Transitions], Floats]) -> Floats:
-            return np.concatenate([function(chunk) for chunk in chunks])
-
-        e = joined(main.residuals) / unit
+        main = solutions[0][1]
+        e, whole, values = np.hstack([_fitted(solutions, c) for c in rows.chunks()]) / unit
         e[np.abs(e) < 1e-9] = 0.0
-        whole = e
-        if main.equation.has_effects:
-            parts = (
-                scale * (joined(s.residuals) + joined(s.errors.lasting)[:, 0])
-                for scale, s in solutions
-            )
-            whole = sum(parts, np.zeros(len(rows))) / unit
-        z = candidates(whole, joined(lambda c: main.values(c.states)[c.current]) / unit)
+        whole = whole if main.equation.has_effects else e
+        z = candidates(whole, values)
         tested = _against_the_future(rows, z.tested) if main.equation.by_subject else z.tested
         tested = tested * rows.weight if np.ndim(rows.weight) else tested
-        pieces = np.split(tested, np.cumsum(list(map(len, chunks)))[:-1], axis=1)
-        gradient = sum(main.equation.D(c).T @ own.T for c, own in zip(chunks, pieces, strict=True))
-        d = main.S.solve_transposed(gradient)
-        adjusted = tested - joined(lambda chunk: main.equation.Z(chunk) @ d).T
-        influence, variance, step = (
-            adjusted * e,
-            np.mean(np.square(e)),
-            z.here - rows.discount * z.ahead,
+        gradient = sum(
+            main.equation.D(chunk).T @ np.ascontiguousarray(tested[:, at].T)
+            for chunk, at in _placed(rows)
         )
-        return cls(
-            total=tested @ whole if main.equation.by_subject else adjusted @ e,
-            robust=influence @ influence.T,
-            pooled=variance * adjusted @ adjusted.T,
-            raw=variance * np.einsum("ij,ij->i", tested, tested),
-            slope=adjusted @ step.T,
-            pull=np.zeros(len(step)) if weights is None else unit * (z.start - step @ weights),
-        )
+        d, variance = main.S.solve_transposed(gradient), e @ e / len(e)
+
+        def of_chunk(chunk: Transitions, at: slice) -> "Scores":
+            own, step = tested[:, at], z.here[:, at] - chunk.discount * z.ahead[:, at]
+            adjusted = own - (main.equation.Z(chunk) @ d).T
+            influence = adjusted * e[at]
+            return cls(
+                total=own @ whole[at] if main.equation.by_subject else adjusted @ e[at],
+                robust=influence @ influence.T,
+                pooled=variance * (adjusted @ adjusted.T),
+                raw=variance * np.einsum("ij,ij->i", own, own),
+                slope=adjusted @ step.T,
+                pull=np.zeros(len(step)) if weights is None else step @ weights[at],
+            )
+
+        found = add_up(starmap(of_chunk, _placed(rows)))
+        return found if weights is None else replace(found, pull=unit * (z.start - found.pull))
 
     def scaled(self, factor: float) -> "Scores":
         return replace(self, pull=factor * self.pull)
@@ -104,18 +99,16 @@ class Scores:
         It is the larger of two p-values, since with rare rewards the robust covariance can be far
         too small.
         """
-        given = np.zeros_like(chosen) if given is None else given
         p_values = []
         for covariance in (self.robust, self.pooled):
-            both, alone = (self._chi_square(covariance, at) for at in (chosen | given, given))
-            statistic, df = np.subtract(both, alone)
+            statistic, df = self._gain(covariance, chosen, given)
             p_values.append(special.chdtrc(df, max(statistic, 0)) if df > 0 else 1.0)
         return float(max(p_values))
 
     def excess(self, chosen: Bools, given: Bools) -> float:
         """Return how much the `chosen` terms add to chi-square, beyond twice their number."""
-        both, alone = (self._chi_square(self.pooled, at) for at in (chosen | given, given))
-        return both[0] - alone[0] - 2 * (both[1] - alone[1])
+        statistic, df = self._gain(self.pooled, chosen, given)
+        return statistic - 2 * df
 
     def change(self, chosen: Bools) -> float:
         """Return how far the value would move if the `chosen` terms were added."""
@@ -123,13 +116,16 @@ class Scores:
         slope = span.T @ self.slope[np.ix_(chosen, chosen)] @ span
         return float(self.pull[chosen] @ span @ np.linalg.pinv(slope) @ span.T @ self.total[chosen])
 
+    def _gain(self, covariance: Floats, chosen: Bools, given: Bools | None) -> tuple[float, int]:
+        """Return what the `chosen` terms add to chi-square and to its degrees of freedom."""
+        if given is None:
+            return self._chi_square(covariance, chosen)
+        both, alone = (self._chi_square(covariance, at) for at in (chosen | given, given))
+        return both[0] - alone[0], both[1] - alone[1]
+
     def _chi_square(self, covariance: Floats, chosen: Bools) -> tuple[float, int]:
         if (key := (id(covariance), chosen.tobytes())) not in self._known:
-            standard = (
-                self.total[chosen] @ self._whitening(covariance, chosen)
-                if chosen.any()
-                else np.zeros(0)
-            )
+            standard = self.total[chosen] @ self._whitening(covariance, chosen)
             self._known[key] = float(standard @ standard), len(standard)
         return self._known[key]
 
@@ -139,11 +135,31 @@ class Scores:
 
     def _whitening(self, covariance: Floats, chosen: Bools) -> Floats:
         """Leave out whatever the model holds already."""
-        scale = 1 / np.sqrt(np.where(self.raw > 0, self.raw, np.inf))[chosen, None]
-        variances, directions = np.linalg.eigh(covariance[chosen][:, chosen] * scale * scale.T)
-        return np.asarray(
-            scale * directions[:, variances > 1e-6] / np.sqrt(variances[variances > 1e-6])
-        )
+        scale = self._scale[chosen]
+        variances, directions = np.linalg.eigh(covariance[chosen][:, chosen] * (scale * scale.T))
+        first = variances.searchsorted(1e-6, "right")
+        return np.asarray(scale * directions[:, first:] / np.sqrt(variances[first:]))
+
+    @cached_property
+    def _scale(self) -> Floats:
+        return np.asarray(1 / np.sqrt(np.where(self.raw > 0, self.raw, np.inf))[:, None])
+
+
+def _placed(rows: Transitions) -> Iterator[tuple[Transitions, slice]]:
+    """Yield each chunk with its place. None is held, so that its features go when it does."""
+    stop = 0
+    for chunk in rows.chunks():
+        yield chunk, slice(stop, stop := stop + len(chunk))
+
+
+def _fitted(solutions: Scaled, chunk: Transitions) -> Floats:
+    """Return e, the same with any lasting effects left in, and V(X)."""
+    main = solutions[0][1]
+    whole = e = main.residuals(chunk)
+    if main.equation.has_effects:
+        each = (k * (s.residuals(chunk) + s.errors.lasting(chunk)[:, 0]) for k, s in solutions)
+        whole = sum(each, np.zeros(len(chunk)))
+    return np.array([e, whole, main.values(chunk.states)[chunk.current]])
 
 
 def _against_the_future(rows: Transitions, z: Floats) -> Floats:

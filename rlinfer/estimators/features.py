@@ -12,6 +12,7 @@ import numpy as np
 
 from rlinfer.arrays import Bools, Floats
 from rlinfer.design import Basis, Cells, States, Transitions
+from rlinfer.estimators.matrices import Operator
 from rlinfer.policies import Policy
 
 
@@ -31,6 +32,13 @@ class Features(ABC):
     @abstractmethod
     def F(self, states: States) -> Any:
         """Return the matrix with F(x) for each state as a row."""
+
+    def F_next(self, chunk: Transitions) -> Operator:
+        """Return the matrix with F(X′) for each transition as a row, or zeros if there is none."""
+        F, has_next = self.F(chunk.states), chunk.has_next[:, None]
+        return Operator(
+            lambda v: (F @ v)[chunk.following] * has_next, lambda z: F.T @ chunk.at_next_states(z)
+        )
 
     @abstractmethod
     def F_columns(self, states: States) -> Any:

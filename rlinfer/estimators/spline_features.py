@@ -32,28 +32,47 @@ class _Group:
     rows: Ints
     here: Floats
     following: Ints
-    _ahead: dict[Sieve, Floats] = field(default_factory=dict)
-    _crosses: dict[tuple[Sieve, bytes], Floats] = field(default_factory=dict)
+    ahead: dict[Sieve, Floats] = field(default_factory=dict)
+    crosses: dict[tuple[Sieve, bytes], Floats] = field(default_factory=dict)
 
     @cached_property
     def gram(self) -> Floats:
         return self.here @ self.here.T
 
-    def ahead(self, sieve: Sieve, states: States) -> Floats:
-        if sieve not in self._ahead:
-            self._ahead[sieve] = sieve.features_at(states, self.following)
-        return self._ahead[sieve]
 
-    def cross(self, sieve: Sieve, states: States, weights: Floats) -> Floats:
-        """Return Σ weight·here·aheadᵀ. Policies whose weights are in proportion share it."""
-        largest = np.abs(weights).max()
-        weights = weights / largest
-        if (key := (sieve, weights.tobytes())) not in self._crosses:
-            rows = _nonzero(weights)
-            here, ahead = _picked(self.here, rows), _picked(self.ahead(sieve, states), rows)
-            is_even = (weights[rows] == 1).all()
-            self._crosses[key] = (here if is_even else here * weights[rows]) @ ahead.T
-        return np.asarray(largest * self._crosses[key])
+@dataclass(frozen=True, eq=False)
+class _Link:
+    """The rows, `among` a group's, that lead to the part of F(X′) that lies `at` some entries."""
+
+    group: _Group
+    at: slice
+    sieve: Sieve
+    among: Ints | slice
+    share: Floats
+
+    @cached_property
+    def rows(self) -> Ints:
+        return self.group.rows[self.among]
+
+    @property
+    def ahead(self) -> Floats:
+        return self.of(self.group.ahead[self.sieve])
+
+    def of(self, features: Floats) -> Floats:
+        """Return its own columns of something that the whole group has."""
+        among = self.among
+        return features[:, among] if isinstance(among, slice) else features.take(among, axis=1)
+
+    def cross(self, weight: Floats) -> Floats | float:
+        """Return Σ weight·ξF(X′)ᵀ. Policies whose shares are in proportion compute it once."""
+        weights, known = self.share * weight[self.rows], self.group.crosses
+        if not (largest := np.abs(weights).max()):
+            return 0.0
+        weights /= largest
+        if (key := (self.sieve, self.rows.tobytes() + weights.tobytes())) not in known:
+            here = self.of(self.group.here)
+            known[key] = (here if (weights == 1).all() else here * weights) @ self.ahead.T
+        return np.asarray(largest * known[key])
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,7 +106,7 @@ class SplineFeatures(Features):
         return np.concatenate([span.holds(np.eye(len(span.scale))) for span in self.spans])
 
     def xi(self, chunk: Transitions) -> Operator:
-        groups = [(self.slots[slot], group) for slot, group in self._groups(chunk)]
+        groups = [(self._slot(group), group) for group in self._groups(chunk)]
 
         def times(columns: Floats) -> Floats:
             product = np.empty((len(chunk), columns.shape[1]))
@@ -98,7 +117,7 @@ class SplineFeatures(Features):
         def transposed_times(columns: Floats) -> Floats:
             product = np.zeros((len(self.constant), columns.shape[1]))
             for slot, group in groups:
-                product[slot] += group.here @ columns[group.rows]
+                product[slot] += group.here @ columns.take(group.rows, axis=0)
             return product
 
         return Operator(times, transposed_times)
@@ -117,6 +136,27 @@ class SplineFeatures(Features):
 
         return Operator(times, transposed_times)
 
+    def F_next(self, chunk: Transitions) -> Operator:
+        links = [
+            (link, link.share * chunk.has_next[link.rows])
+            for each in self._links(chunk).values()
+            for link in each
+        ]
+
+        def times(columns: Floats) -> Floats:
+            product = np.zeros((len(chunk), columns.shape[1]))
+            for link, share in links:
+                product[link.rows] += (share * (columns[link.at].T @ link.ahead)).T
+            return product
+
+        def transposed_times(columns: Floats) -> Floats:
+            product = np.zeros((self._width, columns.shape[1]))
+            for link, share in links:
+                product[link.at] += link.ahead @ (share[:, None] * columns.take(link.rows, axis=0))
+            return product
+
+        return Operator(times, transposed_times)
+
     def F_columns(self, states: States) -> Floats:
         columns = np.zeros((self._width, len(states)))
         for at, sieve, share in self._parts(states):
@@ -131,7 +171,8 @@ class SplineFeatures(Features):
 
     def gram(self, chunk: Transitions, weight: Floats | float) -> BlockGram:
         blocks: list[Floats] = [np.zeros((len(sieve), len(sieve))) for sieve in self.sieves]
-        for slot, group in self._groups(chunk):
+        for group in self._groups(chunk):
+            slot = self._options[group.action]
             if isinstance(weight, float):
                 blocks[slot] += weight * group.gram
             else:
@@ -140,9 +181,9 @@ class SplineFeatures(Features):
 
     def cross(self, chunk: Transitions, weight: Floats) -> Floats:
         A = np.zeros((len(self.constant), self._width))
-        for slot, group in self._groups(chunk):
-            for at, sieve, weights in self._links(chunk, group, weight):
-                A[self.slots[slot], at] += group.cross(sieve, chunk.states, weights)
+        for group, links in self._links(chunk).items():
+            for link in links:
+                A[self._slot(group), link.at] += link.cross(weight)
         return A
 
     def Pi(self, pooled: Floats | None) -> Operator:
@@ -151,19 +192,17 @@ class SplineFeatures(Features):
 
     def leverage(self, S: DenseSystem, chunk: Transitions, discount: Floats) -> Floats:
         leverage = np.empty(len(chunk))
-        for slot, group in self._groups(chunk):
-            own = self.slots[slot]
+        for group, links in self._links(chunk).items():
+            own = self._slot(group)
             solved = S.inverse[own, own] @ group.here
-            found = np.einsum("ij,ij->j", group.here, solved)
-            for at, sieve, weights in self._links(chunk, group, discount):
-                if not (onward := S.onward[at, own]).any():
+            leverage[group.rows] = np.einsum("ij,ij->j", group.here, solved)
+            for link in links:
+                if not (onward := S.onward[link.at, own]).any():
                     continue
-                rows = _nonzero(weights)
                 # Π leaves the supported part as it is, so an action's link to itself is known.
-                reached = _picked(solved, rows) if at == own else onward @ _picked(group.here, rows)
-                ahead = _picked(group.ahead(sieve, chunk.states), rows)
-                found[rows] -= weights[rows] * np.einsum("ij,ij->j", ahead, reached)
-            leverage[group.rows] = found
+                reached = link.of(solved) if link.at == own else onward @ link.of(group.here)
+                factor = link.share * discount[link.rows]
+                leverage[link.rows] -= factor * np.einsum("ij,ij->j", link.ahead, reached)
         return leverage
 
     def names(self) -> list[tuple[int, str]]:
@@ -196,13 +235,16 @@ class SplineFeatures(Features):
         return states.remembered(self, split)
 
     @cached_property
-    def _of_actions(self) -> tuple[list[int], tuple[Sieve, ...]]:
-        slots = self.policy.options(np.arange(len(self.basis.by_action))).tolist()
-        return slots, tuple(self.sieves[slot] for slot in slots)
+    def _options(self) -> list[int]:
+        """The option that stands for each action."""
+        return list(self.policy.options(np.arange(len(self.basis.by_action))).tolist())
 
-    def _groups(self, chunk: Transitions) -> list[tuple[int, _Group]]:
-        """List each action's slot and rows. Policies on the same sieves share the groups."""
-        slots, sieves = self._of_actions
+    def _slot(self, group: _Group) -> slice:
+        return self.slots[self._options[group.action]]
+
+    def _groups(self, chunk: Transitions) -> list[_Group]:
+        """List each action's rows. Policies on the same sieves share the groups."""
+        sieves = tuple(self.sieves[option] for option in self._options)
 
         def group() -> Iterator[_Group]:
             order = np.lexsort((self._destinations(chunk), chunk.action))
@@ -212,8 +254,7 @@ class SplineFeatures(Features):
                     here = sieves[action].features_at(chunk.states, chunk.current[rows])
                     yield _Group(action, rows, here, chunk.following[rows].astype(np.intp))
 
-        groups = chunk.remembered(sieves, lambda: list(group()))
-        return [(slots[item.action], item) for item in groups]
+        return chunk.remembered(sieves, lambda: list(group()))
 
     def _destinations(self, chunk: Transitions) -> Ints:
         """Return the last option that the policy may take next.
@@ -225,25 +266,21 @@ class SplineFeatures(Features):
             np.maximum(last, np.int16(option) * (chances > 0), out=last)
         return last.take(chunk.following)
 
-    def _links(
-        self, chunk: Transitions, group: _Group, weight: Floats
-    ) -> Iterator[tuple[slice, Sieve, Floats]]:
-        """Yield each part of F(X′) that a group leads to: its place, sieve and rows' weights."""
-        own = weight[group.rows]
-        for at, sieve, share in self._parts(chunk.states):
-            if (weights := share[group.following] * own).any():
-                yield at, sieve, weights
+    def _links(self, chunk: Transitions) -> dict[_Group, list[_Link]]:
+        """Pair each group with each part of F(X′) that some of its rows lead to."""
 
+        def link(group: _Group) -> Iterator[_Link]:
+            for at, sieve, share in self._parts(chunk.states):
+                share = share[group.following]
+                if not len(rows := np.flatnonzero(share != 0)):
+                    continue
+                if sieve not in group.ahead:
+                    group.ahead[sieve] = sieve.features_at(chunk.states, group.following)
+                run = slice(rows[0], rows[-1] + 1)
+                among = run if len(rows) > _MOSTLY * (run.stop - run.start) else rows
+                yield _Link(group, at, sieve, among, share[among])
 
-def _nonzero(weights: Floats) -> Ints | slice:
-    """Return the rows with a weight, or the run that holds them if it holds little else."""
-    rows = np.flatnonzero(weights != 0)
-    first, last = rows[0], rows[-1] + 1
-    return slice(first, last) if len(rows) > _MOSTLY * (last - first) else rows
-
-
-def _picked(features: Floats, rows: Ints | slice) -> Floats:
-    return features[:, rows] if isinstance(rows, slice) else features.take(rows, axis=1)
+        return chunk.remembered(self, lambda: {g: list(link(g)) for g in self._groups(chunk)})
 
 
 def _Pi_times(size: int, has_moved: bool, pooled: Floats | None, beta: Floats) -> Floats:

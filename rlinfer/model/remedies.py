@@ -156,7 +156,7 @@ class _Chooser:
     def _test(self, absorption: Absorption) -> Heterogeneity:
         sample, horizon = self.sample, self.options.horizon
         if horizon.stand_in is not horizon:
-            sample = horizon.stand_in.discounting(Sample.of(sample.gather()))
+            sample = horizon.stand_in.discounting(sample.gathered())
         return Heterogeneity.of(sample, replace(self.sieve, absorption=absorption))
 
     def _times(self) -> Grouping:

@@ -133,7 +133,8 @@ class Customary(Policy):
         return cls(counts * (np.argsort(np.argsort(-counts, kind="stable")) < 3) / len(sample))
 
     def propose(self, states: States) -> Floats:
-        allowed = np.broadcast_to(self.allowed(states), (len(states), len(self.rates)))
+        if (allowed := states.available()) is None:
+            return np.tile(self.rates / self.rates.sum(), (len(states), 1))
         shares = allowed * self.rates
         shares = np.where(shares.any(axis=1, keepdims=True), shares, allowed)
         return np.asarray(shares / np.maximum(shares.sum(axis=1, keepdims=True), 1e-300))

@@ -115,7 +115,10 @@ class ValueResults(ByState, OfLearnedPolicies, UnderDoubt):
 
         If `joint`, 1 − `alpha` is the chance that all of them hold together.
         """
-        return self._values(alpha, joint)[["conf_low", "conf_high"]].set_axis([0, 1], axis=1)
+        values = self._values(alpha, joint)
+        return pd.DataFrame(
+            np.column_stack([values["conf_low"], values["conf_high"]]), values.index
+        )
 
     def cov_params(self) -> pd.DataFrame:
         """Return the values' covariance matrix."""

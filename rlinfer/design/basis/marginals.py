@@ -113,7 +113,7 @@ class Spline:
         else:
             spline = BSpline(np.pad(knots, 3, mode="edge"), np.eye(len(knots) + 2), 3)
             both = np.vstack([spline(knots), spline(knots, nu=1)])
-        return both.T[np.arange(both.shape[1]) != both.shape[1] // 2]
+        return np.asarray(both.T[np.arange(both.shape[1]) != both.shape[1] // 2])
 
 
 def _hermite(knots: Floats, x: Floats) -> Floats:

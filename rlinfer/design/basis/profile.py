@@ -27,9 +27,9 @@ class Profile:
     def ordered(self) -> Floats:
         """The sorted values in current and next states together."""
         values, rows = self.rows.states.values(self.variable), self.rows
-        return np.sort(
-            np.concatenate([values[rows.current], values[rows.following[rows.has_next]]])
-        )
+        both = values.take(np.concatenate([rows.current, rows.following[rows.has_next]]))
+        both.sort()
+        return both
 
     @cached_property
     def standard(self) -> Scale:
@@ -75,6 +75,10 @@ class Profile:
 
     @cached_property
     def _mass(self) -> float | None:
+        # A run that holds a share of the sorted values spans two marks that are half as far apart.
+        marks = self.ordered[:: max(int(_POINT_MASS * len(self.ordered) / 2), 1)]
+        if (marks[1:] != marks[:-1]).all():
+            return None
         starts = np.flatnonzero(np.diff(self.ordered, prepend=-np.inf))
         counts = np.diff(starts, append=len(self.ordered))
         # Among a few whole numbers, such as ratings, none is a mass apart from the rest.

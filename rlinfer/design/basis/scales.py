@@ -42,7 +42,7 @@ class Scale:
         return cls(variable, float(median), float(spread), fences, skewed)
 
     def apply(self, values: Floats) -> Floats:
-        standard: Floats = (np.clip(values, *self.fences) - self.center) / self.spread
+        standard: Floats = (values.clip(*self.fences) - self.center) / self.spread
         return np.arcsinh(standard) if self.compressed else standard
 
     def read(self, states: States) -> Floats:

@@ -70,11 +70,8 @@ class Actions:
 
     def encode(self, labels: Any, source: str) -> Ints:
         """Return the codes of the labels that `source` gave, one for each state."""
-        if len(labels) == 1 and isinstance(labels, np.ndarray):
-            # A simulator asks about one state at a time, and pandas would take most of its time.
-            only = self.find(labels.item())
-            if only is not None:
-                return np.array([only])
+        if isinstance(labels, np.ndarray) and (quick := self._without_pandas(labels)) is not None:
+            return quick
         column = labels if isinstance(labels, pd.Series) else pd.Series(labels)
         positions, found = distinct(column)
         known = [-1 if (code := self.find(label)) is None else code for label in found]
@@ -92,6 +89,13 @@ class Actions:
     def decode(self, codes: Ints) -> Array:
         labels: Array = pd.Series(list(self.labels)).to_numpy()[codes]
         return labels
+
+    def _without_pandas(self, labels: Array) -> Ints | None:
+        """Code a condition's truths, or the one label that a simulator asks about at a time."""
+        if labels.dtype == bool and None not in (codes := [self.find(False), self.find(True)]):
+            return np.array(codes).take(labels)
+        only = self.find(labels.item()) if len(labels) == 1 else None
+        return None if only is None else np.array([only])
 
     @property
     def _advice(self) -> str:

@@ -37,17 +37,18 @@ def as_table(data: Any, argument: str = "data") -> Any:
 
 def _tidied(frame: pd.DataFrame) -> pd.DataFrame:
     """Give each name one column, in this machine's byte order, and add the index's named levels."""
-    names = pd.Index([str(column) for column in frame.columns])
-    if names.has_duplicates:
+    spelt = [str(column) for column in frame.columns.tolist()]
+    if len(set(spelt)) < len(spelt):
+        names = pd.Index(spelt)
         frame = frame.loc[:, ~names.duplicated()].copy(deep=False)
         problem = "is ambiguous: the table has more than one column named `{}`. Rename or drop one"
         for column in (c for c in frame.columns if str(c) in names[names.duplicated()]):
             frame[column] = np.full(len(frame), Unusable(problem.format(column)))
     levels = list(frame.index.names)
-    named = [x for x in levels if x is not None and str(x) not in names and levels.count(x) == 1]
+    named = [x for x in levels if x is not None and str(x) not in spelt and levels.count(x) == 1]
     if named:
         frame = frame.reset_index(named).set_axis(frame.index)
-    dtypes = frame.dtypes.items()
+    dtypes = zip(frame.columns.tolist(), frame.dtypes.tolist(), strict=True)
     swapped = {k: t.newbyteorder() for k, t in dtypes if isinstance(t, np.dtype) and not t.isnative}
     return frame.astype(swapped) if swapped else frame
 

@@ -58,23 +58,30 @@ class Grouping:
 
 def run_starts(labels: Ints) -> Ints:
     """Return the position at which each run of equal labels begins."""
-    return np.flatnonzero(np.diff(labels, prepend=labels[:1] - 1))
+    return _run_edges(labels)[:-1]
 
 
 def run_firsts(labels: Ints) -> Ints:
     """Return, for each label, the position at which its run begins."""
-    first = run_starts(labels)
-    return np.repeat(first, np.diff(first, append=len(labels)))
+    edges = _run_edges(labels)
+    return edges[:-1].repeat(edges[1:] - edges[:-1])
 
 
 def run_lengths(labels: Ints) -> Ints:
     """Return, for each label, the length of its run."""
-    lengths = np.diff(run_starts(labels), append=len(labels))
-    return np.repeat(lengths, lengths)
+    lengths = np.diff(_run_edges(labels))
+    return lengths.repeat(lengths)
 
 
 def run_means(labels: Ints, columns: Floats) -> Floats:
     """Replace each row by the mean over its run of equal labels."""
-    first = run_starts(labels)
-    lengths = np.diff(first, append=len(labels))
-    return np.repeat(np.add.reduceat(columns, first) / lengths[:, None], lengths, axis=0)
+    edges = _run_edges(labels)
+    lengths = edges[1:] - edges[:-1]
+    return np.repeat(np.add.reduceat(columns, edges[:-1]) / lengths[:, None], lengths, axis=0)
+
+
+def _run_edges(labels: Ints) -> Ints:
+    """Return the position at which each run begins, and then the end of the last."""
+    is_edge = np.ones(len(labels) + 1, dtype=bool)
+    is_edge[1:-1] = labels[1:] != labels[:-1]
+    return is_edge.nonzero()[0]

@@ -130,7 +130,7 @@ class Sample:
         return Census.merge(self.parts.collect(Census.of))
 
     def __len__(self) -> int:
-        return int(self.census.actions.sum())
+        return sum(self.census.actions.tolist())
 
     def total(self, function: Callable[[Transitions], Sums]) -> Sums:
         """Make one pass, adding up what `function` gives for each chunk."""
@@ -160,6 +160,12 @@ class Sample:
         The choice is by a hash of id and time, so partitions and row order do not affect it.
         """
         return self.remembered(min(about, len(self)), partial(self._gather, about))
+
+    def gathered(self) -> "Sample":
+        """Return what `gather` brings as a sample, which is this one if it was all at hand."""
+        rows = self.gather()
+        is_same = type(self.parts) is Partitions and list(self.parts.parts) == [rows]
+        return self if is_same else self.remembered("gathered", partial(Sample.of, rows))
 
     def _gather(self, about: int) -> Transitions:
         if len(self) <= about:

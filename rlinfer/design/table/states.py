@@ -13,9 +13,12 @@ from rlinfer.design.formula.rewriting import Input
 from rlinfer.design.table.actions import Actions
 from rlinfer.design.table.coding import UNSEEN, Coding
 from rlinfer.design.table.frames import as_frame
+from rlinfer.design.table.memory import Memory
 from rlinfer.errors import RLInferError, counted, listed, shown
 
 CHUNK = 8_192
+# The checks go over about 50,000 transitions many times, and each may have two states.
+_MODEST = 14 * CHUNK
 PROBE_ROWS = 300
 MOST_DISCRETE_VALUES = 5
 Value = TypeVar("Value")
@@ -168,11 +171,10 @@ def _refuse(
 class States:
     """Rows of coded columns, with a short memory of what was last computed from them."""
 
-    _REMEMBERED = 64
-
     def __init__(self, space: StateSpace, columns: Mapping[Input, Floats], size: int) -> None:
         self.space, self.columns, self._size = space, columns, size
-        self._memory: dict[Hashable, Any] = {}
+        self._memory = Memory(size)
+        self._of_runs: dict[tuple[int, int], dict[Hashable, Any]] = {}
 
     @classmethod
     def concatenate(cls, parts: Sequence["States"]) -> "States":
@@ -195,6 +197,13 @@ class States:
         size = len(range(self._size)[rows]) if isinstance(rows, slice) else len(rows)
         return States(self.space, {key: values[rows] for key, values in self.columns.items()}, size)
 
+    def run(self, first: int, stop: int) -> "States":
+        """Return consecutive rows. In a modest table, they recall a little from pass to pass."""
+        states = self.take(slice(first, stop))
+        if self._size <= _MODEST:
+            states._memory = Memory(len(states), self._of_runs.setdefault((first, stop), {}))
+        return states
+
     def of_stage(self, stage: int) -> "States":
         """Return the states of one stage, of those that hold their stage."""
         return self.take(np.flatnonzero(self.columns[STAGE] == stage))
@@ -211,16 +220,7 @@ class States:
 
     def remembered(self, key: Hashable, compute: Callable[[], Value]) -> Value:
         """Compute something once for a chunk, so that policies and passes can share it."""
-        if self._size > 3 * CHUNK:
-            return compute()
-        if key not in self._memory:
-            value = compute()
-            while len(self._memory) >= self._REMEMBERED:
-                self._memory.pop(next(iter(self._memory)), None)
-            self._memory[key] = value
-            return value
-        known: Value = self._memory[key]
-        return known
+        return compute() if self._size > 3 * CHUNK else self._memory.recall(key, compute)
 
     def values(self, variable: Variable) -> Floats:
         """Return a state variable's coded values."""

@@ -143,10 +143,11 @@ class Transitions:
             if last - first >= 3 * CHUNK:
                 yield self.take(np.arange(len(self))[rows])
             else:
-                states = self.states.take(slice(first, last + 1))
-                yield Transitions(
-                    states, current - first, following - first, self.ids, **self.by_row(rows)
-                )
+                states, own = self.states.run(first, last + 1), self.by_row(rows)
+                chunk = Transitions(states, current - first, following - first, self.ids, **own)
+                # It is the same chunk in every pass.
+                vars(chunk)["_identity"] = self._identity, rows.start
+                yield chunk
 
     @classmethod
     def concatenate(cls, parts: Sequence["Transitions"]) -> "Transitions":
@@ -193,7 +194,7 @@ class Transitions:
         if not len(self):
             return np.zeros(0, dtype=np.uint64)
         first = self.subject[0]
-        subjects = hash_ids(self.ids[first : self.subject[-1] + 1])[self.subject - first]
+        subjects = hash_ids(self.ids[first : self.subject[-1] + 1]).take(self.subject - first)
         hashes: Array = pd.util.hash_array(subjects + (self.position // run).astype(np.uint64))
         return hashes
 
