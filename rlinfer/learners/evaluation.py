@@ -8,9 +8,10 @@ import numpy as np
 from rlinfer.arrays import Floats
 from rlinfer.design.table.states import States
 from rlinfer.design.table.transitions import Transitions
-from rlinfer.learners.iteration import Backup, Iteration
+from rlinfer.learners.iteration import settled
 from rlinfer.learners.q_function import QFunction
 from rlinfer.learners.regressions import UserRegression
+from rlinfer.learners.sweeps import UserSweeps
 from rlinfer.policies import Policy
 
 # What is left of the iteration is corrected by the weighted residuals, so it can stop early.
@@ -41,10 +42,10 @@ class RegressedQ:
 def evaluate_with_regressor(
     policy: Policy, rows: Transitions, regressor: Any, gamma: float, seed: int
 ) -> RegressedQ:
-    def backup_at(states: States) -> Backup:
-        shares = policy.probabilities(states)
-        return lambda own, _: np.where(shares > 0, shares * own, 0.0).sum(axis=1)
+    class Following(UserSweeps):
+        def greedy(self, fitted: list[Any]) -> tuple[Floats, Any]:
+            return np.where(shares > 0, shares * self.q_values(fitted), 0.0).sum(axis=1), None
 
-    iteration = Iteration(UserRegression(regressor, seed), gamma, _TOLERANCE, None)
-    prior = rows.reward.mean() / (1 - rows.discount.mean())
-    return RegressedQ(policy, iteration.run([rows], backup_at), float(prior))
+    shares = policy.probabilities(rows.states).T
+    sweeps = Following(UserRegression(regressor, seed), rows, [np.arange(len(rows))])
+    return RegressedQ(policy, settled(sweeps, _TOLERANCE, None), sweeps.prior)

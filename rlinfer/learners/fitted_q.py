@@ -1,35 +1,43 @@
 """Fitted Q-iteration, single and double."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, ClassVar
 
 import numpy as np
 
 from rlinfer.arguments import number_in, whole_number
-from rlinfer.arrays import Floats
+from rlinfer.arrays import Ints
 from rlinfer.design.basis import Basis, Cells
-from rlinfer.design.horizons import Horizon
-from rlinfer.design.table.states import States
+from rlinfer.design.horizons import Average, Horizon
 from rlinfer.design.table.transitions import Transitions
 from rlinfer.learners.induction import INDUCTIONS
-from rlinfer.learners.iteration import Backup, Iteration
-from rlinfer.learners.q_function import QFunction, best_actions
-from rlinfer.learners.regressions import check_regressor, regression_for
-from rlinfer.policies import Policy
+from rlinfer.learners.iteration import backwards, settled
+from rlinfer.learners.linear_sweeps import LinearSweeps, linear_sweeps
+from rlinfer.learners.policy_iteration import fixed_point
+from rlinfer.learners.q_function import Greedy, QFunction
+from rlinfer.learners.regressions import UserRegression, check_regressor
+from rlinfer.learners.sweeps import Sweeps, UserSweeps
+from rlinfer.policies import OPTIMAL, Policy
+
+# The best policy for a discount this near 1 is the best in the long run. Unlike the equation of the
+# average itself, its equation has one solution even where some states never lead to the others.
+_ALMOST_ONE = 1 - 1e-5
 
 
 @dataclass(frozen=True)
 class FQI:
     """Fitted Q-iteration: regress Y + γ·max Q(X′, a) on the state, by action, until it settles.
 
+    On a sieve or a table it gets there by policy iteration, in a few steps whatever γ is.
+
     Parameters
     ----------
     regressor : scikit-learn regressor, optional
         Cloned for each action. By default the regression is on the formula's sieve.
     max_iter : int, optional
-        By default, twice the steps that the discount needs to reach `tolerance`, plus 20; at
-        most 3,000.
+        The most steps. By default 3,000; with a `regressor`, no more than twice those that the
+        discount needs to reach `tolerance`, plus 20.
     tolerance : float
         The change in the values, in standard deviations of the reward, at which to stop.
 
@@ -54,20 +62,29 @@ class FQI:
             whole_number("max_iter", self.max_iter)
 
     def learn(self, rows: Transitions, basis: Basis | Cells, gamma: float, seed: int) -> QFunction:
-        regression = regression_for(basis, self.regressor, seed)
-        iteration = Iteration(regression, gamma, self.tolerance, self.max_iter)
-        return iteration.run(self._folds(rows, gamma, seed), _greedy_backup)
+        sweeps = self._sweeps(rows, basis, self._folds(rows, gamma, seed), seed)
+        if isinstance(sweeps, LinearSweeps):
+            return fixed_point(sweeps, self.tolerance, self.max_iter)
+        return settled(sweeps, self.tolerance, self.max_iter)
 
     def _plan(self, rows: Transitions, basis: Basis | Cells, horizon: Horizon, seed: int) -> Policy:
         """Learn under one of the horizons in `INDUCTIONS`."""
-        regression = regression_for(basis, self.regressor, seed)
-        iteration = Iteration(regression, horizon.gamma, self.tolerance, self.max_iter)
+        if isinstance(horizon, Average) and self.regressor is None:
+            lasting = replace(rows, gamma=_ALMOST_ONE, reward=rows.reward - rows.reward.mean())
+            return Greedy(OPTIMAL, rows.states.space, self.learn(lasting, basis, _ALMOST_ONE, seed))
         folds = self._folds(rows, horizon.gamma * (horizon.steps != 1), seed)
-        backwards = partial(iteration.backwards, folds, _greedy_backup)
-        return INDUCTIONS[type(horizon)](backwards, rows, horizon, self.max_iter)
+        steps = partial(backwards, self._sweeps(rows, basis, folds, seed), self.tolerance)
+        return INDUCTIONS[type(horizon)](steps, rows, horizon, self.max_iter)
 
-    def _folds(self, rows: Transitions, gamma: float, seed: int) -> list[Transitions]:
-        return [rows]
+    def _sweeps(
+        self, rows: Transitions, basis: Basis | Cells, folds: list[Ints], seed: int
+    ) -> Sweeps:
+        if self.regressor is None:
+            return linear_sweeps(basis, rows, folds)
+        return UserSweeps(UserRegression(self.regressor, seed), rows, folds)
+
+    def _folds(self, rows: Transitions, gamma: float, seed: int) -> list[Ints]:
+        return [np.arange(len(rows))]
 
 
 @dataclass(frozen=True)
@@ -84,21 +101,13 @@ class DoubleFQI(FQI):
 
     title: ClassVar[str] = "double fitted Q-iteration"
 
-    def _folds(self, rows: Transitions, gamma: float, seed: int) -> list[Transitions]:
+    def _folds(self, rows: Transitions, gamma: float, seed: int) -> list[Ints]:
         if gamma == 0 or len(rows) < 4:
-            return [rows]
+            return super()._folds(rows, gamma, seed)
         # Dealing each action's rows in turn gives both halves the same share of every action.
-        stage = rows.stage if rows.states.space.stages else 0 * rows.action
-        dealt = np.lexsort((np.random.default_rng(seed).random(len(rows)), rows.action, stage))
-        return [rows.take(np.sort(dealt[half::2])) for half in (0, 1)]
-
-
-def _greedy_backup(states: States) -> Backup:
-    available, rows = states.available(), np.arange(len(states))
-
-    def backup(own: Floats, other: Floats) -> Floats:
-        best = best_actions(own, available, 0.0)
-        values = other[rows, best]
-        return np.where(np.isnan(values), own[rows, best], values)
-
-    return backup
+        stage = rows.stage.astype(np.intp) if rows.states.space.stages else 0
+        groups = (stage * len(rows.states.space.actions) + rows.action).astype(np.uint16)
+        shuffled = np.argsort(np.random.default_rng(seed).random(len(rows)))
+        is_second = np.zeros(len(rows), dtype=bool)
+        is_second[shuffled[np.argsort(groups[shuffled], kind="stable")[1::2]]] = True
+        return [np.flatnonzero(~is_second), np.flatnonzero(is_second)]

@@ -9,9 +9,9 @@ import numpy as np
 from rlinfer.design.horizons import Average, Finite, Horizon, Staged
 from rlinfer.design.table.states import States
 from rlinfer.design.table.transitions import Transitions
-from rlinfer.learners.iteration import MOST_STEPS
 from rlinfer.learners.q_function import Greedy, QFunction, best_actions
 from rlinfer.learners.regressions import CellRegression
+from rlinfer.learners.sweeps import MOST_STEPS
 from rlinfer.policies import OPTIMAL, Policy
 from rlinfer.policies.kinds import Schedule
 
@@ -37,7 +37,7 @@ def _finite(backwards: Backwards, rows: Transitions, horizon: Horizon, _: int | 
     q_functions: list[QFunction] = []
     chosen = np.zeros(len(states), dtype=int)
     for q_function in islice(backwards(0.0), steps):
-        q_values = q_function(states)
+        q_values = q_function.merits(states)
         best = best_actions(q_values, states.available(), q_function.resolution)
         loss = np.nan_to_num(_of(q_values, best) - _of(q_values, chosen)).mean()
         is_table = isinstance(q_function.regression, CellRegression)

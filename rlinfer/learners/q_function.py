@@ -15,17 +15,28 @@ from rlinfer.policies.base import Policy, certain
 
 @dataclass(frozen=True, eq=False)
 class QFunction:
-    """The mean of some fitted `models`. Differences below `resolution` count as ties."""
+    """The mean of some fitted `models`. Differences below `resolution` count as ties.
+
+    `margins` are models of what to take off an action's Q before choosing, for want of data.
+    """
 
     regression: Regression
     models: Sequence[Any]
     converged: bool
     resolution: float
+    margins: Sequence[Any] = ()
 
     def __call__(self, states: States) -> Floats:
         """Return Q for each state and action, with NaN where the data say nothing."""
+        return self._mean(self.models, states)
+
+    def merits(self, states: States) -> Floats:
+        """Return the numbers by which to choose."""
+        return self(states) - self._mean(self.margins, states) if self.margins else self(states)
+
+    def _mean(self, models: Sequence[Any], states: States) -> Floats:
         predict = self.regression.predictor(states)
-        each = np.array([predict(model) for model in self.models])
+        each = np.array([predict(model) for model in models])
         known = ~np.isnan(each)
         with np.errstate(invalid="ignore"):
             mean: Floats = np.where(known, each, 0.0).sum(axis=0) / known.sum(axis=0)
@@ -34,10 +45,16 @@ class QFunction:
 
 def best_actions(q_values: Floats, available: Bools | None, resolution: float) -> Ints:
     """Return the first available action that is as good as any, preferring those with data."""
-    scores = np.where(np.isnan(q_values), -np.finfo(float).max / 2, q_values)
+    # The actions come first, since numpy is slow along a short last axis.
+    scores = np.fmax(np.moveaxis(q_values, -1, 0), -np.finfo(float).max / 2, order="C")
     if available is not None:
-        scores = np.where(available, scores, -np.inf)
-    best: Ints = (scores >= scores.max(axis=1, keepdims=True) - resolution).argmax(axis=1)
+        for own, allowed in zip(scores, available.T, strict=True):
+            own[..., ~allowed] = -np.inf
+    worse = scores[:-1] < scores.max(axis=0) - resolution
+    best, searching = np.zeros(scores.shape[1:], dtype=np.intp), True
+    for is_worse in worse:
+        searching = searching & is_worse
+        best += searching
     return best
 
 
@@ -53,5 +70,5 @@ class Greedy(Policy):
 
     def propose(self, states: States) -> Floats:
         q_function = self.q_function
-        best = best_actions(q_function(states), states.available(), q_function.resolution)
+        best = best_actions(q_function.merits(states), states.available(), q_function.resolution)
         return certain(best, len(self.space.actions))

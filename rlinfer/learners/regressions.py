@@ -1,4 +1,4 @@
-"""Regressions of a target on the state, one for each action, prepared once and fitted often.
+"""Regressions of a target on the state, one for each action.
 
 Every prediction has a column for each action, with NaN where the data say nothing.
 """
@@ -7,10 +7,11 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import product
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol, Self, TypeVar
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
 from rlinfer.arrays import Array, Bools, Floats, Ints
 from rlinfer.design.basis import Basis, Cells
@@ -26,66 +27,52 @@ Result = TypeVar("Result")
 
 
 class Regression(Protocol):
-    def fitter(self, rows: Transitions) -> Fit:
-        """Return the function from targets, one for each of `rows`, to a fitted model."""
-
     def predictor(self, states: States) -> Predict:
         """Return the function from a fitted model to its predictions at `states`."""
-
-
-def regression_for(basis: Basis | Cells, regressor: Any, seed: int) -> Regression:
-    """Return the regression on `basis`, or with the scikit-learn `regressor` if there is one."""
-    if regressor is not None:
-        return UserRegression(regressor, seed)
-    return CellRegression(basis) if isinstance(basis, Cells) else SieveRegression(basis)
 
 
 @dataclass(frozen=True)
 class SieveRegression:
     basis: Basis
 
-    def fitter(self, rows: Transitions) -> Fit:
-        prepared = []
-        for action, sieve in enumerate(self.basis.by_action):
-            chosen = np.flatnonzero(rows.action == action)
-            features = sieve.features(rows.states).take(rows.current[chosen], axis=1)
-            weighted = features * np.take(rows.weight, chosen) if np.ndim(rows.weight) else features
-            span = Span.of(weighted @ features.T)
-            prepared.append((span, span.basis @ (span.basis.T @ weighted), chosen))
-        return lambda targets: [(span, solver @ targets[at]) for span, solver, at in prepared]
-
     def predictor(self, states: States) -> Predict:
         by_sieve = {sieve: sieve.features(states) for sieve in set(self.basis.by_action)}
-        unknown: dict[int, tuple[Span, Ints]] = {}
 
         def predict(model: list[tuple[Span, Floats]]) -> Floats:
             values = np.empty((len(model), len(states)))
             for action, (span, coefficients) in enumerate(model):
                 features = by_sieve[self.basis.by_action[action]]
-                if id(span) not in unknown:
-                    unknown[id(span)] = span, np.flatnonzero(~span.covers(features))
-                values[action] = coefficients @ features
-                values[action, unknown[id(span)][1]] = np.nan
+                values[action] = np.where(span.covers(features), coefficients @ features, np.nan)
             return values.T
 
         return predict
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class CellRegression:
-    table: Cells
+    """A model is a fold and a vector of means. Each fold's `places` count through that vector
+    from 1, by cell and action, and are sparse because few of those pairs may occur."""
 
-    def fitter(self, rows: Transitions) -> Fit:
-        actions = len(rows.states.space.actions)
-        pairs = self.table.cells(rows.states)[rows.current] * actions + rows.action
-        weight = rows.weight * np.ones(len(rows))
-        counts = np.bincount(pairs, weight, (self.table.size + 1) * actions)
-        share = 1 / np.where(counts > 0, counts, np.nan)
-        return lambda y: (np.bincount(pairs, weight * y, len(share)) * share).reshape(-1, actions)
+    table: Cells
+    places: list[Any]
+
+    @classmethod
+    def of(cls, table: Cells, fold: Ints, cell: Ints, action: Ints, actions: int) -> Self:
+        """Take the fold, cell and action of each of the means."""
+        each = (np.flatnonzero(fold == index) for index in range(fold.max() + 1))
+        shape = table.size + 1, actions
+        return cls(
+            table, [sparse.csr_array((at + 1, (cell[at], action[at])), shape) for at in each]
+        )
 
     def predictor(self, states: States) -> Predict:
         cells = self.table.cells(states)
-        return lambda means: means[cells]
+
+        def predict(model: tuple[int, Floats]) -> Floats:
+            places = self.places[model[0]][cells].toarray()
+            return np.where(places > 0, model[1][places - 1], np.nan)
+
+        return predict
 
 
 @dataclass(frozen=True)
@@ -96,6 +83,7 @@ class UserRegression:
     seed: int
 
     def fitter(self, rows: Transitions) -> Fit:
+        """Return the function from targets, one for each of `rows`, to a fitted model."""
         inputs = ModelInputs(rows.states)
         actions, stages = range(len(rows.states.space.actions)), _by_stage(rows.states)
         groups = [

@@ -145,9 +145,8 @@ class Trainer:
         title = getattr(learner, "title", f"`{type(learner).__name__}`")
         regressor = getattr(learner, "regressor", None)
         if self._inducts:
-            kind = (
-                "relative value iteration" if self.horizon.steps is None else "backward induction"
-            )
+            endless = "policy iteration" if regressor is None else "relative value iteration"
+            kind = endless if self.horizon.steps is None else "backward induction"
             title = "double " * isinstance(learner, DoubleFQI) + kind
         title += "" if regressor is None else f" with {type(regressor).__name__}"
         return title + " for the lowest value" * self.minimize

@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.linear_model import LinearRegression
 
 import rlinfer as rl
 from tests import naive_methods as naive
@@ -53,8 +54,16 @@ def test_fitted_q_iteration(study, learner):
     steps = naive.steps_of(study)
     halves = [steps] if learner is rl.FQI else naive.random_halves(steps)
     with pytest.warns(rl.RLInferWarning, match="converge"):
-        learned = rl.ValueModel(study, LINEAR).learn(learner(max_iter=4), gamma=0.6)
+        learned = rl.ValueModel(study, LINEAR).learn(learner(LinearRegression(), 4), gamma=0.6)
     np.testing.assert_allclose(coefficients(learned), naive.fitted_q(halves, 0.6, 4), atol=1e-9)
+
+
+@pytest.mark.parametrize("learner", [rl.FQI, rl.DoubleFQI])
+def test_policy_iteration_ends_where_the_sweeps_do(study, learner):
+    steps = naive.steps_of(study)
+    halves = [steps] if learner is rl.FQI else naive.random_halves(steps)
+    learned = rl.ValueModel(study, LINEAR).learn(learner(tolerance=1e-9), gamma=0.8)
+    np.testing.assert_allclose(coefficients(learned), naive.fitted_q(halves, 0.8, 90), atol=1e-7)
 
 
 def test_greedy_gradient_q_learning(study):
@@ -72,6 +81,6 @@ def test_save(study, weights):
 
     table = study.assign(wave=np.digitize(study.id, [11, 23, 38]))
     blocks = [ids.unique() for _, ids in table.groupby("wave").id]
-    optimal = rl.Optimal(rl.FQI(max_iter=3), "wave", weights)
+    optimal = rl.Optimal(rl.FQI(LinearRegression(), max_iter=3), "wave", weights)
     results = quiet_fit(table, LINEAR, policy=optimal, gamma=0.6, reference=CORNERS)
     assert_equal(results, *naive.save(table, blocks, learn, 0.6, CORNERS, weights))

@@ -5,6 +5,8 @@ from sklearn.ensemble import RandomForestRegressor
 from sklearn.linear_model import LinearRegression
 
 import rlinfer as rl
+from benchmarks.panel_processes import bus
+from benchmarks.processes import clinic
 from tests.shared import FORMULA, failed_checks
 
 LEARNERS = ["fqi", "double_fqi", "ggq", rl.FQI(LinearRegression()), LinearRegression()]
@@ -72,6 +74,53 @@ def test_greedy_gradient_reaches_the_fixed_point_of_q_iteration(data):
 )
 def test_stopping_early_is_warned_of(data, learner):
     assert "learner" in failed_checks(data, FORMULA, policy=rl.Optimal(learner), checks=False)
+
+
+@pytest.mark.parametrize("value", [{"gamma": 0.99}, {"gamma": 0.9999}, {"horizon": "average"}])
+@pytest.mark.parametrize("learner", [rl.FQI, rl.DoubleFQI])
+def test_a_few_steps_suffice_at_any_discount(data, learner, value):
+    model, states = rl.ValueModel(data, FORMULA), data.dropna()
+    learned = model.learn(learner(max_iter=15), **value)
+    assert (learned(states) == model.learn("ggq", gamma=0.99)(states)).mean() > 0.95
+
+
+@pytest.mark.parametrize("gamma", [0.9, 0.9999])
+def test_a_large_table_gives_the_optimum_of_its_frequencies(gamma):
+    rng, states = np.random.default_rng(0), 450
+    following, rewards = rng.integers(states, size=(states, 2, 3)), rng.random((states, 2))
+    x, action, _ = np.indices(following.shape).reshape(3, -1)
+    table = pd.DataFrame({"x": x, "a": action, "next": following.ravel(), "y": rewards[x, action]})
+    chances = np.eye(states)[following].mean(axis=2)
+    mdp = rl.FiniteMDP(chances, rewards, gamma, np.full(states, 1 / states))
+    model = rl.ValueModel(table.reset_index(), "y ~ C(x) | a | index", next_state={"x": "next"})
+    learned = model.learn(rl.FQI(max_iter=25, tolerance=1e-7), gamma=gamma, absorb=None)
+    found = learned.q_values({"x": range(states)}).max(axis=1)
+    np.testing.assert_allclose(found, mdp.optimal_state_values(), rtol=1e-6)
+
+
+def test_engines_are_replaced_although_the_myopic_rule_leads_beyond_the_data():
+    env = bus()
+    model = rl.ValueModel(env.simulate(92, 90, seed=0), env.formula)
+    learned = model.learn(rl.DoubleFQI(max_iter=60), gamma=0.999, absorb=None)
+    assert learned({"miles": [0, 10, 20, 30]}).tolist() == [0] * 4
+    assert learned({"miles": range(40, 200)}).any()
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_ties_that_flip_for_ever_are_no_failure(seed):
+    env = clinic()
+    table = env.simulate(400, 20, seed=seed)
+    model = rl.ValueModel(table, env.formula, terminal="terminal")
+    learned = model.learn(rl.DoubleFQI(max_iter=40), gamma=0.99, absorb=None)
+    assert (learned(table.query("marker > 2 and toxicity < 0.3")) > 0).mean() > 0.5
+
+
+@pytest.mark.parametrize(("lucky", "choice"), [(1.0, "usual"), (5.0, "rare")])
+def test_a_thinly_seen_action_must_win_clearly(lucky, choice):
+    table = pd.DataFrame({"a": ["usual"] * 100 + ["rare"] * 2, "y": [-1.0, 1.0] * 50 + [lucky] * 2})
+    learned = rl.ValueModel(table.assign(x="only"), "y ~ x | a").learn()
+    assert learned.q_values({"x": "only"})["rare"].item() == pytest.approx(lucky)
+    assert learned({"x": "only"}).item() == choice
 
 
 def test_a_failing_learner_is_named(data):
