@@ -11,7 +11,7 @@ from scipy import special
 from rlinfer.arrays import Bools, Floats
 from rlinfer.design import Basis, Cells, Sample, States, Transitions, add_up
 from rlinfer.design.basis.richer import richer_basis
-from rlinfer.diagnostics.markov import SUBJECT, Suspects, subject_p
+from rlinfer.diagnostics.markov import SUBJECT, Course, Suspects, subject_p
 from rlinfer.diagnostics.scores import BENEFIT_OF_DOUBT, Scores
 from rlinfer.estimators.estimand import Estimand
 from rlinfer.estimators.estimate import Estimate, Fit
@@ -137,6 +137,7 @@ def _of_fits(
         part, known = stand_in.discounting(part), {}
         rows, scale = part.gather(), horizon.worth(sample) / stand_in.worth(part)
         keys = [replace(key, policy=key.policy.at(0), horizon=stand_in) for key in keys]
+    course = Course(rows, sample.space)
 
     def scored(on: Basis | Cells, key: Estimand) -> tuple[Scores, Floats]:
         if id(on) not in known:
@@ -146,7 +147,7 @@ def _of_fits(
         w, e = np.hstack([[_weights(estimate, c), main.residuals(c)] for c in rows.chunks()])
         psi = w * e / unit
         serial = np.array([psi @ psi, (psi[1:] * rows.follows[1:]) @ psi[:-1]])
-        scores = Scores.of(estimate.solutions, rows, unit, partial(suspects, rows), w)
+        scores = Scores.of(estimate.solutions, rows, unit, partial(suspects, course), w)
         return scores.scaled(scale), serial
 
     def later(key: Estimand) -> _Later:

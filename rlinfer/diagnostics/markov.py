@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -22,6 +23,43 @@ SUBJECT_TERMS = len(_PRIOR_ROWS)
 SUBJECT, TREND, FADING, REWARD, ACTION = "subject", "trend", "fading", "reward", "action"
 
 
+@dataclass(frozen=True, eq=False)
+class Course:
+    """What some rows show whatever the policy: their time, and their states and actions."""
+
+    rows: Transitions
+    space: StateSpace
+
+    @cached_property
+    def time(self) -> Floats:
+        return time_ranks(self.rows)
+
+    @cached_property
+    def pace(self) -> float:
+        follows = self.rows.follows
+        return float(np.diff(self.time) @ follows[1:] / max(np.count_nonzero(follows), 1))
+
+    @cached_property
+    def steps(self) -> Floats:
+        """The terms of each row's state and action that the next row might remember."""
+        rows, terms = self.rows, list[Any]()
+        for variable in self.space.variables.values():
+            values = rows.states.values(variable).take(rows.current)
+            if levels := _levels(variable):
+                terms += [values == level for level in levels]
+            else:
+                # A clock's last value is known from its present one, so it holds no memory.
+                standard = (values - values.mean()) / (values.std() or 1.0)
+                terms.append(np.arcsinh(standard) * (not is_clock(rows, variable)))
+        terms += [rows.action == action for action in _actions(self.space)]
+        return self.centred(np.array(terms, dtype=float).reshape(len(terms), len(rows)))
+
+    def centred(self, terms: Floats) -> Floats:
+        """What never changes, such as the arm of a parallel trial, holds no memory either."""
+        changes = ((terms[:, 1:] != terms[:, :-1]) & self.rows.follows[1:]).any(axis=1)
+        return np.asarray((terms - terms.mean(axis=1, keepdims=True)) * changes[:, None])
+
+
 @dataclass(frozen=True)
 class Suspects:
     """The terms that are tried for one estimand. Lasting differences must not pass for a memory,
@@ -38,7 +76,7 @@ class Suspects:
             REWARD,
             *(v for v in self.space.variables.values() for _ in _levels(v) or [0]),
         ]
-        step += [ACTION] * len(self._actions)
+        step += [ACTION] * len(_actions(self.space))
         return [
             *[SUBJECT] * SUBJECT_TERMS,
             TREND,
@@ -53,38 +91,32 @@ class Suspects:
     def last_step(self) -> Bools:
         return ~self.among(SUBJECT, TREND, FADING)
 
-    def __call__(self, rows: Transitions, residuals: Floats, values: Floats) -> Candidates:
+    def __call__(self, course: Course, residuals: Floats, values: Floats) -> Candidates:
         # The past may act in opposite ways on two actions' outcomes. The behavior's residual
         # holds the action's own effect, though, so it cannot be split by action.
-        policy, groups = self.estimand.policy, self._groups
+        rows, time, policy, groups = course.rows, course.time, self.estimand.policy, self._groups
         taken = np.minimum(policy.options(rows.action), groups - 1) == np.arange(groups)[:, None]
-        shares = np.hstack(
-            [self._shares(chunk.states)[:, chunk.following] for chunk in rows.chunks()]
-        )
-        present = self._present(rows, residuals)
+        shares = np.hstack([self._shares(c.states).take(c.following, 1) for c in rows.chunks()])
+        present = np.vstack([course.centred(residuals[None]), course.steps])
         previous = tested = np.roll(present, 1, axis=1) * rows.follows
         if self.differenced:
-            tested = (previous - np.roll(previous, 1, axis=1)) * (
-                rows.follows & np.roll(rows.follows, 1)
-            )
-        (so_far, updated), time = running_means(rows, residuals, values), time_ranks(rows)
-        pace = np.diff(time)[rows.follows[1:]].sum() / max(rows.follows.sum(), 1)
+            twice = rows.follows & np.roll(rows.follows, 1)
+            tested = (previous - np.roll(previous, 1, axis=1)) * twice
+        so_far, updated = running_means(rows, residuals, values)
         usual = taken.mean(axis=1, keepdims=True)
 
         def stacked(subject: Floats, time: Floats, step: Floats, actions: Floats) -> Floats:
-            return np.vstack(
-                [subject, time, time * (actions - usual)[1:], *(step * a for a in actions)]
-            )
+            by_action = (actions[:, None] * step).reshape(-1, len(rows))
+            return np.concatenate([subject, [time], time * (actions[1:] - usual[1:]), by_action])
 
         here, start = stacked(so_far, time, previous, taken), np.zeros(len(self.labels))
         if self.estimand.reference.is_initial:
-            contrasts = (shares - usual)[1:].mean(axis=1)
-            start[self.among(TREND, FADING)] = time[
-                rows.position == rows.position.min()
-            ].mean() * np.append(1, contrasts)
+            contrasts = shares[1:].mean(axis=1) - usual[1:, 0]
+            first = time[rows.position == rows.position.min()].mean()
+            start[self.among(TREND, FADING)] = first * np.append(1, contrasts)
         return Candidates(
             here,
-            ahead=stacked(updated, time + pace, present, shares),
+            ahead=stacked(updated, time + course.pace, present, shares),
             tested=stacked(so_far, time, tested, taken) if self.differenced else here,
             start=start,
         )
@@ -93,26 +125,9 @@ class Suspects:
     def _groups(self) -> int:
         return min(len(self.space.actions), _MOST_GROUPS) if self.estimand.policy.is_stated else 1
 
-    @property
-    def _actions(self) -> range:
-        return range(1, len(self.space.actions))[:_MOST_INDICATORS]
-
     def _shares(self, states: States) -> Floats:
         shares = self.estimand.policy.probabilities(states).T[: self._groups - 1]
         return np.vstack([shares, 1 - shares.sum(axis=0)])
-
-    def _present(self, rows: Transitions, residuals: Floats) -> Floats:
-        columns = [residuals]
-        for variable in self.space.variables.values():
-            values = rows.states.values(variable)[rows.current]
-            standard = np.arcsinh((values - values.mean()) / (values.std() or 1.0))
-            # A clock's last value is known from its present one, so it holds no memory.
-            standard *= not is_clock(rows, variable)
-            columns += [values == level for level in _levels(variable)] or [standard]
-        present = np.array([*columns, *(rows.action == a for a in self._actions)], dtype=float)
-        # Nor does what never changes, such as the arm of a parallel trial.
-        changes = np.diff(present)[:, rows.follows[1:]].any(axis=1, keepdims=True)
-        return np.asarray((present - present.mean(axis=1, keepdims=True)) * changes)
 
 
 def running_means(rows: Transitions, residuals: Floats, values: Floats) -> tuple[Floats, Floats]:
@@ -125,7 +140,7 @@ def running_means(rows: Transitions, residuals: Floats, values: Floats) -> tuple
     terms[2] /= np.ptp(terms[2]) or np.inf
     first = run_firsts(rows.subject)
     before = np.cumsum(terms, axis=1) - terms
-    total, count = before - before[:, first], np.arange(len(rows)) - first + _PRIOR_ROWS
+    total, count = before - before.take(first, axis=1), np.arange(len(rows)) - first + _PRIOR_ROWS
     return total / count, (total + terms) / (count + 1)
 
 
@@ -150,6 +165,10 @@ def subject_p(scores: Scores) -> float:
     index = np.arange(len(scores.total))
     residual = scores.p_value(index == 0) / 2 if scores.total[0] > 0 else 1.0
     return min(2 * residual, 2 * scores.p_value(index < SUBJECT_TERMS), 1.0)
+
+
+def _actions(space: StateSpace) -> range:
+    return range(1, len(space.actions))[:_MOST_INDICATORS]
 
 
 def _levels(variable: Variable) -> tuple[float, ...]:

@@ -154,8 +154,8 @@ class Environment:
         """
         rng = np.random.default_rng(seed)
         states = self._first(rng, whole_number("n", n))
-        table, _ = self._run(rng, states, self._actor(policy), whole_number("horizon", horizon))
-        return table if propensity else table.drop(columns="propensity")
+        actor = self._actor(policy)
+        return self._run(rng, states, actor, whole_number("horizon", horizon), propensity)[0]
 
     def value(
         self,
@@ -274,7 +274,12 @@ class Environment:
                 return
 
     def _run(
-        self, rng: np.random.Generator, states: Columns, actor: Actor, horizon: int
+        self,
+        rng: np.random.Generator,
+        states: Columns,
+        actor: Actor,
+        horizon: int,
+        propensity: bool = True,
     ) -> tuple[pd.DataFrame, Columns]:
         """Return the table of one run, and the states of the subjects who are left."""
         steps = list(islice(self._steps(rng, states, actor), horizon))
@@ -299,7 +304,8 @@ class Environment:
         columns["reward"] = stacked("reward", np.nan)
         if last.can_end:
             columns["terminal"] = stacked("ended", False)
-        columns["propensity"] = stacked("propensity", np.nan)
+        if propensity:
+            columns["propensity"] = stacked("propensity", np.nan)
         order = np.argsort(columns["id"], kind="stable")
         return pd.DataFrame(
             {name: values[order] for name, values in columns.items()}

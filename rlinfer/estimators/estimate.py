@@ -177,8 +177,7 @@ def contributions(
         if summand.rows is None:
             yield summand, slice(None), summand.source.contribution(chunk)
         elif (rows := summand.rows(chunk)).any():
-            own = chunk.remembered(summand.rows, lambda rows=rows: chunk.take(rows))  # type: ignore[misc]
-            yield summand, rows, summand.source.contribution(own)
+            yield summand, rows, summand.source.contribution(chunk.where(summand.rows))
 
 
 @dataclass(frozen=True)

@@ -18,6 +18,7 @@ from rlinfer.policies import Policy
 
 # Above this share of a run of rows, picking them out costs more than multiplying the rest by zero.
 _MOSTLY = 0.5
+_FEW_COLUMNS = 4
 _ONE = Sieve(())
 
 
@@ -61,7 +62,9 @@ class _Link:
     def of(self, features: Floats) -> Floats:
         """Return its own columns of something that the whole group has."""
         among = self.among
-        return features[:, among] if isinstance(among, slice) else features.take(among, axis=1)
+        return (
+            features[:, among] if isinstance(among, slice) else features.take(among, 1, mode="clip")
+        )
 
     def cross(self, weight: Floats) -> Floats | float:
         """Return Σ weight·ξF(X′)ᵀ. Policies whose shares are in proportion compute it once."""
@@ -117,7 +120,7 @@ class SplineFeatures(Features):
         def transposed_times(columns: Floats) -> Floats:
             product = np.zeros((len(self.constant), columns.shape[1]))
             for slot, group in groups:
-                product[slot] += group.here @ columns.take(group.rows, axis=0)
+                product[slot] += _product(group.here, columns.take(group.rows, axis=0))
             return product
 
         return Operator(times, transposed_times)
@@ -248,11 +251,11 @@ class SplineFeatures(Features):
 
         def group() -> Iterator[_Group]:
             order = np.lexsort((self._destinations(chunk), chunk.action))
-            ends = np.bincount(chunk.action).cumsum().tolist()
+            ends = chunk.action[order].searchsorted(range(len(sieves)), "right").tolist()
             for action, (first, last) in enumerate(pairwise([0, *ends])):
                 if len(rows := order[first:last]):
-                    here = sieves[action].features_at(chunk.states, chunk.current[rows])
-                    yield _Group(action, rows, here, chunk.following[rows].astype(np.intp))
+                    here = sieves[action].features_at(chunk.states, chunk.current.take(rows))
+                    yield _Group(action, rows, here, chunk.following.take(rows).astype(np.intp))
 
         return chunk.remembered(sieves, lambda: list(group()))
 
@@ -281,6 +284,13 @@ class SplineFeatures(Features):
                 yield _Link(group, at, sieve, among, share[among])
 
         return chunk.remembered(self, lambda: {g: list(link(g)) for g in self._groups(chunk)})
+
+
+def _product(features: Floats, columns: Floats) -> Floats:
+    """A product of matrices first copies the features, which costs more than a few of vectors."""
+    if columns.shape[1] > _FEW_COLUMNS:
+        return features @ columns
+    return (features @ columns.T[:, :, None])[:, :, 0].T
 
 
 def _Pi_times(size: int, has_moved: bool, pooled: Floats | None, beta: Floats) -> Floats:

@@ -18,6 +18,7 @@ from rlinfer.design.table.actions import Actions
 from rlinfer.design.table.clock import Clock
 from rlinfer.design.table.coding import Coding, Survey, distinct
 from rlinfer.design.table.faults import Fault
+from rlinfer.design.table.groupings import run_starts
 from rlinfer.design.table.rows import Rows
 from rlinfer.design.table.states import WEIGHT
 from rlinfer.design.table.timeline import Timeline
@@ -100,7 +101,7 @@ class Linker(Timeline):
         plan, rows = self.plan, self.rows
         self._check_cells()
         now = {key: self.shifted(key) for key in plan.carried} | (weights := self._weights())
-        self.weightless = weights.get(WEIGHT, np.ones(len(rows))) == 0
+        self.weightless = weights[WEIGHT] == 0 if weights else np.zeros(len(rows), dtype=bool)
         self.outside = self.outside | self.weightless
         lacking = self._lacking_state(now, ~self.outside, 0)
         complete = ~_any(lacking, len(rows)) & ~self.outside
@@ -116,7 +117,7 @@ class Linker(Timeline):
 
         current = np.cumsum(complete, dtype=self.index.dtype) - 1
         observed: Ints | slice = slice(None)
-        size = int(complete.sum())
+        size = int(np.count_nonzero(complete))
         columns = {key: values[complete] for key, values in now.items()}
         if plan.next_state is not None:
             # Each next state goes just after its own row's state, so that chunks stay compact.
@@ -124,8 +125,8 @@ class Linker(Timeline):
             columns = {k: np.column_stack([now[k], later[k]]).ravel()[kept] for k in now}
             current = (np.cumsum(kept, dtype=self.index.dtype) - 1)[::2]
             observed, size = current[complete], int(kept.sum())
-        episode = np.cumsum(~self.same_episode, dtype=self.index.dtype)[complete]
-        first = np.flatnonzero((np.diff(episode, prepend=0) > 0) & self.may_start[complete])
+        first = run_starts(np.cumsum(~self.same_episode, dtype=self.index.dtype)[complete])
+        first = first[self.may_start[complete][first]]
         by_row = {
             "current": current,
             "following": current + has_next,
@@ -142,8 +143,16 @@ class Linker(Timeline):
             **({"outcomes": self._outcomes(used)} if plan.formula.outcomes else {}),
         }
         dropped = np.flatnonzero(unseen & ~used)
+        lag = self._lagging([plan.formula.reward])
+        could_have = lag <= 0 or self.since(~self.joined) >= lag
+        unrewarded = np.flatnonzero(complete & (action >= 0) & np.isnan(reward) & could_have)
+        lost, blank = (
+            {name: values[at] for name, values in by_row.items()} | {"ids": rows.ids}
+            for at in (dropped, unrewarded)
+        )
         arrays: dict[str, Any] = {
-            **{name: values[used] for name, values in by_row.items()},
+            # Each column is let go as soon as its used rows have been copied.
+            **{name: by_row.pop(name)[used] for name in list(by_row)},
             "ids": rows.ids,
             "starts": first if isinstance(observed, slice) else observed[first],
             "start_subject": rows.subject[complete][first],
@@ -163,12 +172,6 @@ class Linker(Timeline):
         endings = account.Endings(*(int(np.count_nonzero(mark)) for mark in marks))
         inventory = Inventory(
             self.faults, fates, actions, categories, self.surveys, len(first), len(dropped), endings
-        )
-        could_have = self.since(~self.joined) >= self._lagging([plan.formula.reward])
-        unrewarded = np.flatnonzero(complete & (action >= 0) & np.isnan(reward) & could_have)
-        lost, blank = (
-            {name: values[at] for name, values in by_row.items()} | {"ids": rows.ids}
-            for at in (dropped, unrewarded)
         )
         return Linked(columns, size, arrays, lost, blank, labels, inventory)
 
@@ -258,7 +261,7 @@ class Linker(Timeline):
         if column is None:
             column = self._computed(action)
         codes, labels = distinct(column)
-        return codes, labels, getattr(column.dtype, "categories", None)
+        return codes.astype(self.index.dtype), labels, getattr(column.dtype, "categories", None)
 
     def _fates(
         self,

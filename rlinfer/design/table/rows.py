@@ -148,8 +148,11 @@ def index_type(size: int) -> Any:
 
 def _subjects(column: pd.Series) -> tuple[Ints, Array]:
     if isinstance(column.dtype, np.dtype) and column.dtype.kind in "biufmM":
-        codes, ids = pd.factorize(column.to_numpy(), sort=True)
-        return codes, ids
+        # A subject's rows are mostly together, so it is enough to look up the first of each run.
+        cells = column.to_numpy()
+        starts = np.flatnonzero(np.append(True, cells[1:] != cells[:-1])[: len(cells)])
+        codes, ids = pd.factorize(cells[starts], sort=True)
+        return codes.repeat(np.diff(starts, append=len(cells))), ids
     codes, values = distinct(column)
     # Every partition must give its ids one type, whatever their sizes there.
     whole = getattr(column.dtype, "numpy_dtype", None) if column.dtype.kind in "iu" else None

@@ -152,7 +152,7 @@ class Sample:
         return {}
 
     def where(self, keep: Callable[[Transitions], Bools]) -> "Sample":
-        return Sample(self.space, self.parts.map(lambda part: part.take(keep(part))))
+        return Sample(self.space, self.parts.map(lambda part: part.where(keep)))
 
     def gather(self, about: int = GATHERED) -> Transitions:
         """Bring the transitions into memory: all of them, or `about` so many if there are more.

@@ -175,11 +175,12 @@ def _possible_periods(column: pd.Series) -> set[float] | None:
         column = pd.Series(column.cat.remove_unused_categories().cat.categories)
     if column.dtype.kind not in "iuf":
         return None
-    if column.isna().all():
+    values = column.to_numpy(dtype=float, na_value=np.nan)
+    if np.isnan(lowest := np.fmin.reduce(values, initial=np.nan)):
         return set()
-    if not periods.could_be_coded(column.min(), column.max()):
+    if not periods.could_be_coded(lowest, np.fmax.reduce(values)):
         return None
-    found = column.dropna().unique()
+    found = pd.unique(values[~np.isnan(values)])
     return set(map(float, found)) if len(found) <= _MOST_PERIODS else None
 
 

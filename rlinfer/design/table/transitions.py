@@ -122,12 +122,18 @@ class Transitions:
 
     def take(self, rows: Array) -> "Transitions":
         """Return some transitions, with no state but theirs."""
-        current, following = self.current[rows], self.following[rows]
-        needed = np.zeros(len(self.states), dtype=bool)
-        needed[current] = needed[following] = True
-        moved = np.cumsum(needed, dtype=self.current.dtype) - 1
-        states = self.states.take(np.flatnonzero(needed))
+        rows = np.flatnonzero(rows) if rows.dtype == bool else rows
+        current, following = (at[rows].astype(np.intp) for at in (self.current, self.following))
+        is_needed = np.zeros(len(self.states), dtype=bool)
+        is_needed[current] = is_needed[following] = True
+        needed, moved = np.flatnonzero(is_needed), np.empty(len(is_needed), self.current.dtype)
+        moved[needed] = np.arange(len(needed))
+        states = self.states.take(needed)
         return Transitions(states, moved[current], moved[following], self.ids, **self.by_row(rows))
+
+    def where(self, keep: Callable[["Transitions"], Bools]) -> "Transitions":
+        """Return those that are kept. A chunk gives the same object again, with what it knows."""
+        return self.remembered(keep, lambda: self.take(keep(self)))
 
     def chunks(self) -> Iterator["Transitions"]:
         """Yield runs of transitions that are small enough for a matrix of features."""
@@ -141,7 +147,7 @@ class Transitions:
             current, following = self.current[rows], self.following[rows]
             first, last = current[0], following[-1]
             if last - first >= 3 * CHUNK:
-                yield self.take(np.arange(len(self))[rows])
+                yield self.take(np.arange(rows.start, rows.stop))
             else:
                 states, own = self.states.run(first, last + 1), self.by_row(rows)
                 chunk = Transitions(states, current - first, following - first, self.ids, **own)
@@ -193,10 +199,13 @@ class Transitions:
         """Hash each transition's id and time, with one hash for a `run` of consecutive times."""
         if not len(self):
             return np.zeros(0, dtype=np.uint64)
-        first = self.subject[0]
-        subjects = hash_ids(self.ids[first : self.subject[-1] + 1]).take(self.subject - first)
-        hashes: Array = pd.util.hash_array(subjects + (self.position // run).astype(np.uint64))
-        return hashes
+        first, times = self.subject[0], self.position // run
+        is_new = np.ones(len(self), dtype=bool)
+        is_new[1:] = (self.subject[1:] != self.subject[:-1]) | (times[1:] != times[:-1])
+        starts = np.flatnonzero(is_new)
+        subjects = hash_ids(self.ids[first : self.subject[-1] + 1])[self.subject[starts] - first]
+        hashes: Array = pd.util.hash_array(subjects + times[starts].astype(np.uint64))
+        return hashes.repeat(np.diff(starts, append=len(self)))
 
     def by_row(self, rows: Array | slice = slice(None)) -> dict[str, Any]:
         """Return the fields that have a value for each transition."""
