@@ -93,16 +93,6 @@ def selected(study):
         yield table.assign(median_functions=np.median(sizes) if sizes else np.nan)
 
 
-def ridge(study):
-    """A nearly singular equation: 36 cubic B-splines for each action, in B at 10 x 30."""
-    formula = "reward ~ te(x1, x2, df=6, kind='bspline') | action | id | t"
-    methods = {f"ridge {size:g}": {"ridge": size} for size in (0, 0.01, 0.1, 1)}
-    methods["none, automatic basis"] = {"formula": B.formula}
-    options = {"n": 10, "formula": formula, "reference": {"x1": 0.5, "x2": 0.5}, "gamma": 0.9}
-    show = ["replications", "failed", "coverage", "length", "bias", "mse", "alarm_rate"]
-    yield study(B, POLICY, 300, show, methods=methods, **options)
-
-
 def theorem_5(study):
     """Random actions, a constant policy and a linear Q: the sieve's variance is below DRL's."""
     linear = "reward ~ linear(x1) + linear(x2) | action | id | t"
@@ -114,5 +104,5 @@ def theorem_5(study):
 
 
 if __name__ == "__main__":
-    parts = [sieve, length, rivals, cliff, exponent, discount, ordering, selected, ridge, theorem_5]
+    parts = [sieve, length, rivals, cliff, exponent, discount, ordering, selected, theorem_5]
     main(__doc__, parts)

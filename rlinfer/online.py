@@ -45,7 +45,7 @@ class OnlineEvaluation:
         The chance of a uniformly random action.
     learner, weights
         As in `Optimal`.
-    gamma, reference, cov_type, ridge, seed, absorb, jackknife, cluster, minimize
+    gamma, reference, cov_type, ridge, penalty, seed, absorb, jackknife, cluster, minimize
         As in `fit`.
     sampling_weights : column, optional
         What `fit` calls `weights`.
@@ -80,6 +80,7 @@ class OnlineEvaluation:
         cluster: Hashable | None = None,
         minimize: bool = False,
         sampling_weights: Hashable | None = None,
+        penalty: float | str | None = None,
         **layout: Any,
     ) -> None:
         self.formula, self.actions = formula, None if actions is None else list(actions)
@@ -96,6 +97,7 @@ class OnlineEvaluation:
             "reference": reference,
             "cov_type": cov_type,
             "ridge": ridge,
+            "penalty": penalty,
             "cluster": cluster,
         }
         layout |= {"weights": sampling_weights}

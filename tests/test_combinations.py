@@ -69,6 +69,7 @@ FEATURES = {
     "`absorb`": lambda v: _fit(v, absorb="clinic").bse,
     "`cluster`": lambda v: _fit(v, cluster="clinic").bse,
     "`weights`": lambda v: _fit(v, weights="clinic").bse,
+    "`penalty`": lambda v: _fit(v, penalty="auto").bse,
     "A condition as `reference`": lambda v: _fit(v, reference="x1 > 0").bse,
     "`outcomes`": lambda v: _fit(v, outcomes={"high": "x1 > 0"}).outcome("high").bse,
     "`predict`": lambda v: _fit(v).predict({"x1": [0, 1], "x2": 0}, *PAIR[:1], joint=True),

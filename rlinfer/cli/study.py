@@ -24,7 +24,7 @@ _CONVENTIONS = ("decimal", "dayfirst", "date_format", "encoding", "na_values", "
 _READING = (*_CONVENTIONS, "separator", "sheet", "header_line", "text")
 _PASSED_ON = (
     *("gamma", "step", "max_gap", "missing", "seed", "progress"),
-    *("cov_type", "ridge", "basis_exponent", "checks", "jackknife"),
+    *("cov_type", "ridge", "penalty", "basis_exponent", "checks", "jackknife"),
     *("horizon", "stationary", "discount_per", "minimize"),
 )
 _NAMING_COLUMNS = (
@@ -111,7 +111,13 @@ def add_estimator_arguments(estimation: Any) -> None:
         help="absorb the subjects without correcting the bias of short trajectories",
     )
     estimation.add_argument(
-        "--ridge", type=float, metavar="R", help="a penalty for nearly singular fits (default: 0)"
+        "--penalty",
+        type=literal,
+        metavar="P",
+        help="smooth the sieve: auto, a strength, or 0 for none (default: where it is unsound)",
+    )
+    estimation.add_argument(
+        "--ridge", type=float, metavar="R", help="the paper's penalty on Q's variation (default: 0)"
     )
     estimation.add_argument(
         "--method",

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from rlinfer.design import Cells, Design, Horizon, Input
+from rlinfer.design.basis.sizing import MOST_SMOOTHED
 from rlinfer.design.formula.expression import Expression
 from rlinfer.design.formula.names import quoted
 from rlinfer.design.horizons import Discounted
@@ -82,8 +83,6 @@ class Adviser:
         yield from self._codes()
         yield from self._nearer_reference()
         yield from self._smaller_basis()
-        if not self.sieve.ridge:
-            yield "try ridge=0.1"
 
     def _thin_data(self, finding: Finding) -> Iterator[str]:
         clusters = len(self.sandwich.clusters or ()) or self.design.sample.census.subjects
@@ -109,6 +108,8 @@ class Adviser:
     def _basis(self, _: Finding) -> Iterator[str]:
         yield from self._codes()
         formula, basis = self.design.formula, self.sieve.basis(self.design.sample)
+        if self.sieve.penalty:
+            yield "leave `penalty` out"
         smooth = [item.expression for item in self._variables if item.levels is None]
         if set(smooth) - set(formula.plain):
             plain = " + ".join(item.written for item in formula.variables)
@@ -202,10 +203,14 @@ class Adviser:
 
     def _smaller_basis(self) -> Iterator[str]:
         basis = self.sieve.basis(self.design.sample)
-        if (
-            not isinstance(basis, Cells)
-            and max(map(len, basis.by_action)) > 2 * len(self._variables) + 2
-        ):
+        if isinstance(basis, Cells):
+            return
+        if (size := max(map(len, basis.by_action))) > 2 * len(self._variables) + 2:
+            if (
+                not (basis.smoothing or basis.stages)
+                and size * len(basis.by_action) <= MOST_SMOOTHED
+            ):
+                yield 'smooth the basis with penalty="auto"'
             linear = (
                 f"linear({v.expression.written})"
                 if v.levels is None

@@ -11,7 +11,6 @@ from scipy import special
 from rlinfer.arrays import Bools, Floats
 from rlinfer.design import Basis, Cells, Sample, Transitions
 from rlinfer.design.basis.richer import richer_basis
-from rlinfer.design.basis.sizing import smaller_basis
 from rlinfer.design.table.groupings import run_firsts
 from rlinfer.diagnostics.markov import (
     SUBJECT_TERMS,
@@ -83,8 +82,8 @@ class Heterogeneity:
                 again = cls._of_fit(richer, rows, unit)
                 pairs = zip(astuple(found), astuple(again), strict=True)
                 return cls(*(max(p, q / BENEFIT_OF_DOUBT) for p, q in pairs))
-        elif _misfit(solutions, rows) > _WILD * unit and (smaller := smaller_basis(basis, part)):
-            return cls._of_fit(sieve.solutions(part, policy, smaller), rows, unit)
+        elif _misfit(solutions, rows) > _WILD * unit and (steadier := sieve.steadier(basis, part)):
+            return cls._of_fit(sieve.solutions(part, policy, steadier), rows, unit)
         return found
 
     @property

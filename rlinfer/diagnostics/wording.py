@@ -197,10 +197,10 @@ WORDING = {
         "and the interval may miss. {remedy}",
         " (by {statistic:+.3g})",
     ),
-    "smaller basis": Wording(
+    "unstable": Wording(
         "basis",
-        "A few extreme states made the equation of {policies} nearly singular, so it was solved "
-        "on a smaller basis: {basis}.",
+        "A few extreme states made the equation of {policies} nearly singular, so its basis is "
+        "another: {basis}.",
     ),
     "missing products": Wording(
         "basis",

@@ -173,8 +173,8 @@ class AbsorbedEquation(Equation):
         size, (xi, ahead, Y, self.exposure) = len(instrument.span), sums
         # What the ridge adds does not depend on the instrument.
         ones, ridge = pooled.moments.ones, pooled.ridge
-        penalty = ridge * (pooled.moments.G.matrix - np.outer(ones, ones / pooled.moments.weight))
-        self.G, self.b = np.asarray(xi[:size] + penalty), Y[:size]
+        added = ridge * (pooled.moments.G.matrix - np.outer(ones, ones / pooled.moments.weight))
+        self.G, self.b = np.asarray(xi[:size] + added), Y[:size]
         self.C = Cross(ahead[:size], sparse.eye_array(size))
         self.effects_of = [instrument.T_inverse @ x[size:] for x in (Y, ahead, xi)]
 
@@ -219,7 +219,10 @@ class AbsorbedEquation(Equation):
         return np.asarray(of_Y + ahead @ errors.onward - xi @ errors.own)
 
     def _system(self, carry: float) -> System:
-        return DenseSystem(self.G - carry * self.C.A, self.instrument.span, None)
+        S = self.G - carry * self.C.A
+        if self.penalty is not None:
+            return self.penalty.system(S, None)
+        return DenseSystem(S, self.instrument.span, None)
 
 
 def _weights(chunk: Transitions) -> Floats:

@@ -1,6 +1,7 @@
 """A policy's Bellman equation on any basis: its moments G, C and b, and the rows behind them."""
 
 from collections.abc import Sequence
+from copy import copy
 from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
@@ -12,8 +13,13 @@ from rlinfer.estimators.cell_features import CellFeatures
 from rlinfer.estimators.features import Features
 from rlinfer.estimators.imputation import Imputation, Predictors, reward_alone
 from rlinfer.estimators.matrices import Cross, Operator, System, last_column, paired
+from rlinfer.estimators.penalty import Penalty, SmoothedSystem
 from rlinfer.estimators.spline_features import SplineFeatures
 from rlinfer.policies import Policy
+
+# Nearer to 1, V's lasting level would swamp what the penalty is learned from.
+_MOST_LEARNING_DISCOUNT = 0.95
+_ROUNDS, _ROUNDING = 2, 1e-9
 
 
 @dataclass(frozen=True)
@@ -53,13 +59,22 @@ class Moments:
 
 
 class Equation:
-    """`ridge` adds Nλ·Cov(ξ) to S, which leaves the constant alone where λI would not."""
+    """`ridge` adds Nλ·Cov(ξ) to S, which leaves the constant alone where λI would not.
+
+    A `penalty` smooths. The `gauge` is the equation by whose weights extrapolation is judged:
+    comparing a subject with itself would add to them, and a learned penalty would tame them.
+    """
 
     # Whether any effects are absorbed, and whether the subjects' are among them.
     has_effects = by_subject = False
 
     def __init__(
-        self, features: Features, moments: Moments, ridge: float, imputation: Imputation | None
+        self,
+        features: Features,
+        moments: Moments,
+        ridge: float,
+        imputation: Imputation | None,
+        penalty: Penalty | None = None,
     ) -> None:
         if imputation is not None:
             moments = replace(moments, A=moments.A + imputation.A)
@@ -67,11 +82,11 @@ class Equation:
         self.ridge, self.exposure = ridge, None if imputation is None else imputation.exposure
         self.Pi, self.Pi_supported = features.Pi(moments.ones / moments.weight), features.Pi(None)
         self.G, self.C, self.b = moments.G, Cross(moments.A, self.Pi), moments.b
-        self.pooled = self
+        self.penalty, self.pooled, self.gauge = penalty, self, self
         self._known: dict[tuple[str, float], Any] = {}
 
     def system(self, carry: float = 1.0) -> System:
-        """Return S = G − `carry`·C, with any ridge."""
+        """Return S = G − `carry`·C, with any ridge and penalty."""
         if ("system", carry) not in self._known:
             self._known["system", carry] = self._system(carry)
         system: System = self._known["system", carry]
@@ -155,9 +170,36 @@ class Equation:
         if not self.leaks:
             return self.features.constant
         if ("support", carry) not in self._known:
-            S: System = moments.G - Cross(carry * moments.A, self.Pi_supported)
+            S = self._difference(moments.G, Cross(carry * moments.A, self.Pi_supported))
             self._known["support", carry] = S.solve(moments.endings)
         return np.asarray(self._known["support", carry])
+
+    def smoothed(self, sample: Sample) -> "Equation":
+        """Return the equation with its penalty learned from the main reward, if it is to be.
+
+        The regression's target holds V, which depends on the penalty. So it takes a few rounds.
+        """
+        if self.penalty is None or not self.penalty.smoothing.is_learned:
+            return self
+        carry = min(1.0, _MOST_LEARNING_DISCOUNT / max(sample.census.discount, 1e-9))
+        rows, equation, penalty = sample.gather(), self, self.penalty
+        for _ in range(_ROUNDS):
+            S = equation.system(carry)
+            assert isinstance(S, SmoothedSystem)
+            beta, left = S.solve(self.b[:, 0]), len(sample) - S.used
+            squares = sum(self._squares(chunk, beta, carry) for chunk in rows.chunks())
+            variance = squares / len(rows) * len(sample) / max(left, len(sample) / 10)
+            if not variance > (_ROUNDING * sample.census.unit) ** 2:
+                break
+            score = self.b[:, 0] - self.G.matrix @ beta + carry * (self.C @ beta)
+            penalty = penalty.learned(self.G, beta, score, np.sqrt(variance))
+            equation = copy(self)
+            equation.penalty, equation.pooled, equation._known = penalty, equation, {}
+        return equation
+
+    def _squares(self, chunk: Transitions, beta: Floats, carry: float) -> float:
+        target = chunk.rewards[:, 0] + carry * (self.ahead(chunk) @ beta)
+        return float(np.sum(np.square(chunk.weight * (target - self.features.xi(chunk) @ beta))))
 
     def _loadings(self, F: Any) -> Loadings:
         return Loadings(self.Pi.T @ F, self.Pi_supported.T @ F)
@@ -167,7 +209,12 @@ class Equation:
         if self.ridge:
             # Nλ·Cov(ξ) is λG less λ·ΣZ times the mean of ξ, which is the last row of Π.
             G, A = (1 + self.ridge) * G, A + last_column(self.ridge * self.moments.ones, A)
-        S: System = G - Cross(A, self.Pi)
+        return self._difference(G, Cross(A, self.Pi))
+
+    def _difference(self, G: Any, C: Cross) -> System:
+        if self.penalty is not None:
+            return self.penalty.system(G.matrix - (C.Pi.T @ C.A.T).T, C.Pi)
+        S: System = G - C
         return S
 
 
@@ -237,16 +284,20 @@ def equations(
 
     first = _features(sample, basis, policies)
     moments = one_pass(first)
-    final = [features.knowing(moments[features].G) for features in first]
+    penalties = [Penalty.of(features, sample) for features in first]
+    final = [
+        penalty.knowing(item, moments[item].G) if penalty else item.knowing(moments[item].G)
+        for item, penalty in zip(first, penalties, strict=True)
+    ]
     if again := [features for features in final if features not in moments]:
         moments |= one_pass(again)
-    unseen = sample.census.unseen > 0
-    return [
-        Equation(
-            item, moments[item], ridge, Imputation(item, sample, predictors) if unseen else None
-        )
-        for item in final
-    ]
+
+    def equation(features: Features, penalty: Penalty | None) -> Equation:
+        unseen = sample.census.unseen > 0
+        imputation = Imputation(features, sample, predictors, penalty) if unseen else None
+        return Equation(features, moments[features], ridge, imputation, penalty).smoothed(sample)
+
+    return list(map(equation, final, penalties))
 
 
 def _features(sample: Sample, basis: Basis | Cells, policies: Sequence[Policy]) -> list[Features]:

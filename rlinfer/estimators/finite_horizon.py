@@ -1,6 +1,6 @@
 """The sum of the first H rewards: with the same dynamics at every step, or by stage."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Self
 
@@ -76,9 +76,8 @@ class Recursion(Undiscounted):
         """Return the solutions for the first 1, 2, … `steps` rewards."""
         return [Recursion(self.equations[:h], self.reward) for h in range(1, steps + 1)]
 
-    @cached_property
-    def pooled(self) -> Solution:
-        return Recursion([equation.pooled for equation in self.equations], self.reward)
+    def on(self, other: Callable[[Equation], Equation]) -> Solution:
+        return Recursion(list(map(other, self.equations)), self.reward)
 
     @staticmethod
     def rules(estimand: Estimand) -> list[Policy]:

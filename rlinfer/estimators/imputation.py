@@ -16,6 +16,7 @@ from rlinfer.arrays import Floats
 from rlinfer.design import STAGE, Sample, Transitions
 from rlinfer.estimators.features import Features
 from rlinfer.estimators.matrices import Operator
+from rlinfer.estimators.penalty import Penalty
 
 Predictors = Callable[[Transitions], Floats]
 # Past this many cells times pairs, a slope on E would fill the sparse system, and is left out.
@@ -45,14 +46,17 @@ class Imputation:
     state to F's last entry, which stands for having no data.
     """
 
-    def __init__(self, features: Features, sample: Sample, predictors: Predictors) -> None:
+    def __init__(
+        self, features: Features, sample: Sample, predictors: Predictors, penalty: Penalty | None
+    ) -> None:
         self.features, self.predictors = features, predictors
         self.gamma = max(sample.parts.collect(_unseen_gamma))
         some = predictors(sample.gather())
         self.center, self.spread = some.mean(axis=0), np.ptp(some, axis=0)
         self.spread[self.spread == 0] = np.inf
         G, A, xi_E, E_E, E_F, G_unseen, xi_E_unseen = sample.total(self._sums)
-        self.inverse, G_unseen = G.pseudo_inverse, G_unseen.matrix
+        self.inverse = G.pseudo_inverse if penalty is None else penalty.inverse(G.matrix)
+        G_unseen = G_unseen.matrix
         self.M, self.K = self.inverse @ A, self.inverse @ xi_E
         variances, directions = np.linalg.eigh((E_E - xi_E.T @ self.K)[1:, 1:])
         kept = variances > 1e-10 * E_E[0, 0]

@@ -6,11 +6,12 @@ transition's discount. An `Equation` has those, and their sums over the transiti
     G = Σ Zξᵀ        C = Σ Z·g·U(X′)ᵀ        b = Σ ZY
 
 The instrument Z is ξ times the transition's weight, and D = ξ − g·U(X′). Absorbing effects changes
-Z and takes them out of e. Imputing replaces an unseen U(X′), and adds to the influence. The other
-horizons, in `finite_horizon` and `long_run`, solve the same moments in other ways.
+Z and takes them out of e. Imputing replaces an unseen U(X′), and adds to the influence. Smoothing
+adds a penalty to S. The other horizons, in `finite_horizon` and `long_run`, solve the same moments
+in other ways.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Self
@@ -87,7 +88,17 @@ class Solution:
     @cached_property
     def pooled(self) -> "Solution":
         """The same with no effects absorbed."""
-        return type(self)(self.equation.pooled, self.reward) if self.equation.has_effects else self
+        return self.on(lambda equation: equation.pooled) if self.equation.has_effects else self
+
+    @cached_property
+    def gauge(self) -> "Solution":
+        """The same on the equation by which extrapolation is judged."""
+        is_own = self.equation.gauge is self.equation
+        return self if is_own else self.on(lambda equation: equation.gauge)
+
+    def on(self, other: Callable[[Equation], Equation]) -> "Solution":
+        """Solve the `other` equation in the same way."""
+        return type(self)(other(self.equation), self.reward)
 
     @staticmethod
     def rules(estimand: Estimand) -> list[Policy]:
@@ -133,14 +144,14 @@ class Functional:
     def _completed(
         self, chunk: Transitions, psi: Floats, w: Floats, e: Floats | None, shared: Floats | float
     ) -> Contribution:
-        solution, pooled = self.solution, self._pooled
+        solution, gauge = self.solution, self._gauge
         leverages = partial(solution.leverage, chunk), partial(solution.equation.of_effects, chunk)
-        return Contribution(psi, w, e, *leverages, shared, pooled.solution.shares(pooled, chunk))
+        return Contribution(psi, w, e, *leverages, shared, gauge.solution.shares(gauge, chunk))
 
     @cached_property
-    def _pooled(self) -> "Functional":
-        """Comparing a subject with itself takes negative weights, and is no extrapolation."""
-        return self.solution.pooled.functional(self.u) if self.has_effects else self
+    def _gauge(self) -> "Functional":
+        gauge = self.solution.gauge
+        return self if gauge is self.solution else gauge.functional(self.u)
 
 
 @dataclass(frozen=True)

@@ -1,15 +1,18 @@
-"""The sieve as an `Estimator`: choosing the basis, and a smaller one where it is unstable."""
+"""The sieve as an `Estimator`: choosing the basis, and smoothing it where that is needed."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 import numpy as np
 
 from rlinfer.arrays import Floats
 from rlinfer.design import Discounted, Formula, Sample, Transitions
 from rlinfer.design.basis import EXPONENT, Basis, Cells, build_basis
-from rlinfer.design.basis.sizing import describe, smaller_basis
+from rlinfer.design.basis.sizing import MOST_SMOOTHED, describe, smoothed_basis
+from rlinfer.design.basis.smoothing import Smoothing
 from rlinfer.design.horizons import Average, Finite, OneDecision, Staged, UntilEnd
+from rlinfer.errors import RLInferError
 from rlinfer.estimators.absorption import Absorption
 from rlinfer.estimators.equation import Equation, equations
 from rlinfer.estimators.estimand import Estimand
@@ -30,20 +33,34 @@ SOLUTIONS: dict[type, type[Solution]] = {
     UntilEnd: UntilTheEnd,
     Average: Gain,
 }
+# A learned penalty under which the equation is unstable is raised by this factor, up to the limit.
+_HEAVIER, _HEAVIEST = 4.0, 64.0
 
 
 @dataclass(frozen=True, eq=False)
 class SieveEstimator:
+    """A `penalty` of None smooths only where the automatic sieve is unsound."""
+
     formula: Formula
     exponent: float = EXPONENT
     ridge: float = 0.0
     absorption: Absorption = field(default_factory=Absorption)
+    penalty: float | str | None = None
 
     def basis(self, sample: Sample) -> Basis | Cells:
-        return sample.remembered(
-            (id(self.formula), self.exponent),
-            lambda: build_basis(self.formula, sample, self.exponent),
-        )
+        key = id(self.formula), self.exponent, self.penalty
+        return sample.remembered(key, partial(self._basis, sample))
+
+    def steadier(self, basis: Basis | Cells, sample: Sample) -> Basis | None:
+        """Return what to try where a basis is unstable, unless the call has ruled that out."""
+        if isinstance(basis, Cells) or basis.stages:
+            return None
+        if (smoothing := basis.smoothing) is not None:
+            may_rise = smoothing.is_learned and smoothing.strength < _HEAVIEST
+            return basis.penalised(_HEAVIER) if may_rise else None
+        if basis.formula is None or self.penalty is not None:
+            return None
+        return smoothed_basis(self.formula, sample, self.exponent, Smoothing())
 
     def estimate(
         self, sample: Sample, estimands: Sequence[Estimand], basis: Basis | Cells | None = None
@@ -51,15 +68,14 @@ class SieveEstimator:
         """Estimate on the sample's own basis, or on the one given."""
         basis = self.basis(sample) if basis is None else basis
         found = self.on_basis(sample, estimands, basis)
-        if isinstance(basis, Basis) and basis.formula is not None:
+        if isinstance(basis, Basis) and (basis.formula or basis.smoothing):
             unstable = [key for key in estimands if not _is_stable(key, found[key], sample)]
-            if unstable and (smaller := smaller_basis(basis, sample)) is not None:
-                facts = {"basis": describe(smaller)}
-                for key, again in zip(
-                    unstable, self.estimate(sample, unstable, smaller), strict=True
-                ):
-                    remark = Finding("smaller basis", key.name, facts=facts, failed=False)
-                    found[key] = replace(again, findings=again.findings or (remark,))
+            if unstable and (steadier := self.steadier(basis, sample)) is not None:
+                facts = {"basis": describe(steadier)}
+                again = self.estimate(sample, unstable, steadier)
+                for key, estimate in zip(unstable, again, strict=True):
+                    remark = Finding("unstable", key.name, facts=facts, failed=False)
+                    found[key] = replace(estimate, findings=() if basis.smoothing else (remark,))
         return [found[key] for key in estimands]
 
     def on_basis(
@@ -102,6 +118,31 @@ class SieveEstimator:
             return np.asarray(chunk.reward + (errors.residuals(chunk) - errors.raw(chunk))[:, 0])
 
         return np.concatenate([net(chunk) for chunk in rows.chunks()])
+
+    def _basis(self, sample: Sample) -> Basis | Cells:
+        if self.penalty:
+            return self._smoothed_as_asked(sample, self.penalty)
+        plain = build_basis(self.formula, sample, self.exponent)
+        if isinstance(plain, Basis) and plain.lacks_pairs:
+            # The rows cannot bear every pair of variables, but with a penalty they need not.
+            smoothed = self.steadier(plain, sample)
+            if smoothed is not None and len(smoothed.pooled) > max(map(len, plain.by_action)):
+                return smoothed
+        return plain
+
+    def _smoothed_as_asked(self, sample: Sample, penalty: float | str) -> Basis:
+        if sample.space.stages:
+            raise RLInferError(
+                "`penalty` does not go with stationary=False, where each stage has a basis of its "
+                "own. Leave it out."
+            )
+        smoothing = Smoothing.asked(penalty)
+        if basis := smoothed_basis(self.formula, sample, self.exponent, smoothing):
+            return basis
+        raise RLInferError(
+            f"Smoothing takes at most {MOST_SMOOTHED:,} functions for all the actions together, "
+            "and this state needs more. Leave `penalty` out, lower `df`, or group rare levels."
+        )
 
     def _equations(
         self, sample: Sample, policies: Sequence[Policy], basis: Basis | Cells

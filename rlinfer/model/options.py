@@ -29,6 +29,7 @@ class Options:
     reference: Any
     cov_type: str
     ridge: float
+    penalty: float | str | None
     method: Method | None
     checks: bool
     exponent: float
@@ -53,6 +54,7 @@ class Options:
         reference: Any = "initial",
         cov_type: str = "auto",
         ridge: float = 0.0,
+        penalty: Any = None,
         method: Any = "sieve",
         checks: bool = True,
         basis_exponent: float = EXPONENT,
@@ -78,6 +80,7 @@ class Options:
             reference=reference,
             cov_type="cluster" if method and method._needs_clustering else cov_type,
             ridge=number_in("ridge", ridge, 0, math.inf, "[)"),
+            penalty=read_penalty(penalty),
             method=method,
             checks=checks,
             exponent=number_in("basis_exponent", basis_exponent, 0, 1),
@@ -115,6 +118,14 @@ def reading(layout: Layout, horizon: Horizon) -> Layout:
     is_staged = isinstance(horizon, Staged)
     stages = horizon.steps if is_staged else None
     return replace(layout, stationary=not is_staged, stages=stages, discount_per=horizon.per)
+
+
+def read_penalty(penalty: Any) -> float | str | None:
+    if penalty is None or isinstance(penalty, str):
+        if penalty not in (None, "auto"):
+            raise RLInferError(f'`penalty` must be "auto", a number or None, not {shown(penalty)}.')
+        return penalty
+    return number_in("penalty", penalty, 0, math.inf, "[)")
 
 
 def read_outcomes(outcomes: Any, costs: Mapping[str, Hashable]) -> dict[str, Hashable]:

@@ -86,7 +86,9 @@ class _Chooser:
         self.design, self.options, self.formula = design, options, design.formula
         self.sample = options.horizon.discounting(design.sample)
         absorption = Absorption(jackknife=options.jackknife)
-        self.sieve = SieveEstimator(design.formula, options.exponent, options.ridge, absorption)
+        self.sieve = SieveEstimator(
+            design.formula, options.exponent, options.ridge, absorption, options.penalty
+        )
         self.absorbed: list[str] = []
         self.obstacles: dict[str, str] = {}
         self.findings: list[Finding] = []

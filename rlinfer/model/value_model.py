@@ -108,6 +108,7 @@ class ValueModel:
         discount_per: Any = None,
         minimize: bool = False,
         outcomes: Any = None,
+        penalty: float | str | None = None,
     ) -> ValueResults:
         """Estimate the values of policies. The arguments are those of `rlinfer.fit`."""
         options = Options.read(
@@ -117,6 +118,7 @@ class ValueModel:
             reference=reference,
             cov_type=cov_type,
             ridge=ridge,
+            penalty=penalty,
             method=method,
             checks=checks,
             basis_exponent=basis_exponent,
@@ -293,6 +295,7 @@ def fit(
     minimize: bool = False,
     outcomes: Any = None,
     weights: Hashable | None = None,
+    penalty: float | str | None = None,
 ) -> ValueResults:
     """Estimate how good policies are, with intervals and tests, from a long table.
 
@@ -337,7 +340,7 @@ def fit(
         HC0 is the paper's, and HC2 corrects it for leverage. "cluster" is by subject. "auto" is
         HC2, or clustered where subjects differ.
     ridge : float
-        A penalty on the variation of Q, for a nearly singular equation.
+        The paper's penalty on the variation of Q. For a nearly singular equation, use `penalty`.
     method : {"sieve", "drl", "ipw", "aipw"}, `DRL`, `IPW`, `AIPW` or `Estimator`
         The estimator for fixed policies.
     checks : bool
@@ -370,6 +373,10 @@ def fit(
         `ValueResults.outcome`.
     weights : column, optional
         Sampling weights, each the same on all of a subject's rows. Their scale does not matter.
+    penalty : "auto" or float, optional
+        Smooth the sieve, sharing strength between the actions. "auto" learns how much from the
+        data; a number fixes it, with 1 light and 0 none. By default the automatic sieve is smoothed
+        only where it is unstable, or the rows are too few for it.
 
     Returns
     -------
@@ -419,4 +426,5 @@ def fit(
         cluster=cluster,
         minimize=minimize,
         outcomes=outcomes,
+        penalty=penalty,
     )

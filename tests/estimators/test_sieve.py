@@ -7,7 +7,6 @@ import statsmodels.formula.api as smf
 from scipy import stats
 
 import rlinfer as rl
-from benchmarks.processes import SHOP_POLICY, shop
 from tests.naive import covariance, naive_fit
 from tests.shared import FORMULA, QUADRANT, assert_same, quiet_fit, uncensored
 
@@ -152,11 +151,3 @@ def test_estimates_are_near_the_truth_in_a_large_study(scenario_b):
     results = quiet_fit(table, FORMULA, policy=policies, reference=scenario_b.reference())
     assert (abs(results.params - [0.2742, 0.2883, -0.5]) < 3 * results.bse).all()
     assert results.bse.max() < 0.06
-
-
-def test_an_unstable_equation_gets_a_smaller_automatic_basis():
-    env = shop()
-    options = {"policy": SHOP_POLICY, "gamma": 0.95, "terminal": "terminal"}
-    results = quiet_fit(env.simulate(400, 25, seed=53), env.formula, **options)
-    assert "smaller basis" in " ".join(results.notes.text)
-    assert results.bse.item() < 8

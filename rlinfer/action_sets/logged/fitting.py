@@ -47,6 +47,7 @@ def fit_action_sets(
     cluster: Hashable | None = None,
     minimize: bool = False,
     discount_per: Any = None,
+    penalty: float | str | None = None,
 ) -> ActionSetResults:
     """Find which actions are good enough in each state, and what keeping to them costs.
 
@@ -94,6 +95,7 @@ def fit_action_sets(
         reference=reference,
         cov_type=cov_type,
         ridge=ridge,
+        penalty=penalty,
         method=method,
         checks=checks,
         basis_exponent=basis_exponent,

@@ -1,6 +1,6 @@
 """A richer basis than the one in use, against which to check it."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from itertools import combinations
 
@@ -16,23 +16,35 @@ from rlinfer.design.table.sample import Sample
 
 _ROWS_FOR_A_FUNCTION = 5
 _MOST_ADDED = 250
+_LIGHTER = 0.1
 
 
 def richer_basis(basis: Basis, sample: Sample, formula: Formula) -> Basis:
     """Add knots and products, as far as the rows of each action in `sample` bear them."""
     sizes = list(map(len, basis.by_action))
     spare = (limits.BASIS_FOR_ALL_ACTIONS - sum(sizes)) / len(sizes)
+    if basis.smoothing is not None:
+        # The penalty may hide more than the basis lacks, so it is lightened too.
+        spare = min(_MOST_ADDED / len(sizes), spare)
+        one = _richer(basis, sample, spare, []).pooled
+        by_action = tuple(replace(one, added=old.added) for old in basis.by_action)
+        return replace(
+            basis.penalised(_LIGHTER),
+            by_action=by_action,
+            pooled=one,
+            formula=None,
+        )
     if not basis.stages:
-        return _richer(basis, sample, spare)
+        return _richer(basis, sample, spare, sample.census.actions)
     largest = max(*sizes, len(basis.pooled))
     spare = min(spare, limits.BASIS_FOR_ONE_ACTION - largest, 2 * _MOST_ADDED) // len(basis.stages)
     stages = zip(basis.stages, stage_samples(sample, formula), strict=True)
-    richer = Basis.by_stage([_richer(*pair, spare) for pair in stages], None)
+    richer = Basis.by_stage([_richer(b, own, spare, own.census.actions) for b, own in stages], None)
     pairs = zip(richer.by_action, basis.by_action, strict=True)
     return replace(richer, by_action=tuple(replace(new, added=old.added) for new, old in pairs))
 
 
-def _richer(basis: Basis, sample: Sample, spare: float) -> Basis:
+def _richer(basis: Basis, sample: Sample, spare: float, counts: Iterable[int]) -> Basis:
     profiles = profiles_of(sample)
     enriched: dict[tuple[Sieve, int], Sieve] = {}
     shared: dict[Sieve, Sieve] = {}
@@ -44,7 +56,7 @@ def _richer(basis: Basis, sample: Sample, spare: float) -> Basis:
             enriched[sieve, most] = shared.setdefault(richer, richer)
         return enriched[sieve, most]
 
-    by_action = tuple(map(enrich, basis.by_action, sample.census.actions))
+    by_action = tuple(map(enrich, basis.by_action, counts))
     pooled = enrich(basis.pooled, len(sample))
     return replace(basis, by_action=by_action, pooled=pooled, formula=None)
 

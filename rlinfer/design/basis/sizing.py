@@ -14,6 +14,7 @@ from rlinfer.design.basis.marginals import Indicators
 from rlinfer.design.basis.products import Sieve
 from rlinfer.design.basis.profile import Profile
 from rlinfer.design.basis.scales import Scale
+from rlinfer.design.basis.smoothing import Smoothing
 from rlinfer.design.basis.staged import StagedScale, joined, stage_samples, within
 from rlinfer.design.basis.wrapped import too_large, written_products
 from rlinfer.design.formula.expression import Expression
@@ -25,6 +26,8 @@ EXPONENT = 3 / 7
 _LARGEST_BUDGET = 150
 _LARGEST_CAPACITY = 320
 _LARGEST_BY_STAGE = 800
+# A smoothed system is dense across the actions, so these count the functions of all of them.
+_SMOOTHED_CAPACITY, MOST_SMOOTHED = 1_000, 2_500
 _MOST_LONE_ROWS = 0.02
 
 
@@ -34,7 +37,7 @@ class Basis:
 
     `scales` are those of the variables that are held between fences. `lacks_pairs` is true if
     the data could not bear every pairwise product. `formula` is kept if the size was automatic.
-    A basis by stage keeps those of its `stages`.
+    A basis by stage keeps those of its `stages`. With `smoothing`, all actions have one sieve.
     """
 
     by_action: tuple[Sieve, ...]
@@ -44,6 +47,7 @@ class Basis:
     lacks_pairs: bool = False
     formula: Formula | None = field(default=None, compare=False)
     stages: tuple["Basis", ...] = field(default=(), compare=False)
+    smoothing: Smoothing | None = None
 
     @classmethod
     def from_cells(cls, table: Cells, actions: int) -> "Basis":
@@ -77,6 +81,10 @@ class Basis:
         )
         return replace(self, by_action=tuple(added))
 
+    def penalised(self, factor: float) -> "Basis":
+        """Multiply the strength of any smoothing."""
+        return replace(self, smoothing=self.smoothing and self.smoothing.times(factor))
+
     def within_limits(self) -> "Basis":
         sizes = [len(sieve) for sieve in self.by_action]
         if max(sizes) > limits.BASIS_FOR_ONE_ACTION:
@@ -88,16 +96,19 @@ class Basis:
 
 def describe(basis: Basis | Cells) -> str:
     if isinstance(basis, Basis):
-        return basis.description
+        return basis.description + (f"; {basis.smoothing.description}" if basis.smoothing else "")
     return (
         f"a table of {counted(basis.size, 'discrete state')}" if basis.variables else "a constant"
     )
 
 
 def profiles_of(sample: Sample) -> dict[Expression, Profile]:
-    rows = sample.gather()
-    complete = len(rows) == len(sample)
-    return {key: Profile(item, rows, complete) for key, item in sample.space.variables.items()}
+    def profiles() -> dict[Expression, Profile]:
+        rows = sample.gather()
+        complete = len(rows) == len(sample)
+        return {key: Profile(item, rows, complete) for key, item in sample.space.variables.items()}
+
+    return sample.remembered("profiles", profiles)
 
 
 def build_basis(formula: Formula, sample: Sample, exponent: float = EXPONENT) -> Basis | Cells:
@@ -113,13 +124,23 @@ def build_basis(formula: Formula, sample: Sample, exponent: float = EXPONENT) ->
     return Basis.by_stage(each, formula if formula.plain else None)
 
 
-def smaller_basis(basis: Basis, sample: Sample) -> Basis | None:
-    """Return an automatic basis of about half the size, if there is one."""
-    if basis.formula is None or basis.stages:
+def smoothed_basis(
+    formula: Formula, sample: Sample, exponent: float, smoothing: Smoothing
+) -> Basis | None:
+    """Give all the actions one sieve, however few their rows. Return None if it is too large."""
+    profiles, actions = profiles_of(sample), len(sample.space.actions)
+    plain = [profiles[key] for key in formula.plain]
+    every = np.ones(len(sample.gather()), dtype=bool)
+    capacity = min(_LARGEST_CAPACITY, _SMOOTHED_CAPACITY / actions)
+    choice = Planner(plain, every, _budget(sample, exponent), capacity).choose()
+    sieve = Sieve.of(
+        [*choice.products, *written_products(formula.terms, profiles)], _known(profiles)
+    )
+    if len(sieve) * actions > MOST_SMOOTHED:
         return None
-    size = max(map(len, basis.by_action))
-    smaller = _sieves(basis.formula, sample, size / 2, size / 2)
-    return smaller if max(map(len, smaller.by_action)) < size else None
+    return replace(
+        _assembled(formula, plain, choice, [sieve] * actions, sieve), smoothing=smoothing
+    )
 
 
 def _table(formula: Formula, sample: Sample) -> Cells | None:
@@ -146,26 +167,29 @@ def _table(formula: Formula, sample: Sample) -> Cells | None:
     return table if lone / len(sample) <= _MOST_LONE_ROWS else None
 
 
-def _automatic(formula: Formula, sample: Sample, exponent: float, capacity: float) -> Basis:
-    return _sieves(formula, sample, min(len(sample) ** exponent, _LARGEST_BUDGET), capacity)
+def _budget(sample: Sample, exponent: float) -> float:
+    return float(min(len(sample) ** exponent, _LARGEST_BUDGET))
 
 
 def _span(sizes: Sequence[int]) -> str:
     return f"{sizes[0]} to " * (sizes[0] < sizes[-1]) + counted(sizes[-1], "function")
 
 
-def _sieves(formula: Formula, sample: Sample, budget: float, capacity: float) -> Basis:
-    rows, profiles = sample.gather(), profiles_of(sample)
-    actions = sample.space.actions
-    written = written_products(formula.terms, profiles)
-    plain = [profiles[key] for key in formula.plain]
-    known = [
+def _known(profiles: Mapping[Expression, Profile]) -> list[Indicators]:
+    """List the levels in the sample, of each variable that has others elsewhere."""
+    return [
         Indicators(profile.variable, tuple(profile.levels.tolist()))
         for profile in profiles.values()
         if profile.variable.levels is not None
         and len(profile.levels) < len(profile.variable.levels)
     ]
-    most = min(capacity, limits.BASIS_FOR_ALL_ACTIONS / len(actions) - 1)
+
+
+def _automatic(formula: Formula, sample: Sample, exponent: float, capacity: float) -> Basis:
+    rows, profiles = sample.gather(), profiles_of(sample)
+    written, known = written_products(formula.terms, profiles), _known(profiles)
+    plain, budget = [profiles[key] for key in formula.plain], _budget(sample, exponent)
+    most = min(capacity, limits.BASIS_FOR_ALL_ACTIONS / len(sample.space.actions) - 1)
 
     def choose(chosen: Bools, count: int) -> Choice:
         return Planner(plain, chosen, budget, min(count / ROWS_FOR_A_FUNCTION, most)).choose()
@@ -176,16 +200,23 @@ def _sieves(formula: Formula, sample: Sample, budget: float, capacity: float) ->
     shared: dict[Sieve, Sieve] = {}
     built = (Sieve.of([*choice.products, *written], known) for choice in choices)
     *by_action, pooled = (shared.setdefault(sieve, sieve) for sieve in built)
+    return _assembled(formula, plain, choices[int(counts.argmax())], by_action, pooled)
 
-    commonest = int(counts.argmax())
+
+def _assembled(
+    formula: Formula,
+    plain: Sequence[Profile],
+    typical: Choice,
+    by_action: Sequence[Sieve],
+    pooled: Sieve,
+) -> Basis:
     terms = [":".join(factor.text for factor in term) for term in formula.terms]
-    description = " + ".join(filter(None, [choices[commonest].description, *terms]))
-    span = _span(sorted(map(len, by_action)))
+    description = " + ".join(filter(None, [typical.description, *terms]))
     return Basis(
         tuple(by_action),
         pooled,
-        f"{description or 'a constant'}; {span} for each action",
+        f"{description or 'a constant'}; {_span(sorted(map(len, by_action)))} for each action",
         tuple(profile.guarded for profile in plain if profile.variable.levels is None),
-        choices[commonest].lacks_pairs,
+        typical.lacks_pairs,
         formula if plain else None,
     ).within_limits()

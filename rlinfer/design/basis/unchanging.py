@@ -24,9 +24,11 @@ def with_shared_unchanging_terms(basis: Basis, sample: Sample) -> Basis:
     """Give every action the same functions of those variables alone.
 
     A function that only some actions had would fade a little at each switch, and in the long run
-    the subjects would seem to drift from one group into another.
+    the subjects would seem to drift from one group into another. So would one that was shrunk.
     """
-    unchanging = set(unchanging_variables(sample))
+    unchanging = frozenset(unchanging_variables(sample))
+    if basis.smoothing is not None:
+        return replace(basis, smoothing=replace(basis.smoothing, unchanging=unchanging))
 
     def is_unchanging(factors: Product) -> bool:
         return unchanging.issuperset(factor.variable for factor in factors)
