@@ -4,6 +4,7 @@ DRL and AIPW are both a mean of V, plus Σ w·e with e = Y + g·V(X′) − Q(X,
 a row for each transition, and a column for each of the `Steps`.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -18,7 +19,7 @@ from rlinfer.estimators.critics import Critic, SieveCritic, by_chunk, values_at
 from rlinfer.estimators.cuts import folds_of
 from rlinfer.estimators.estimate import Estimate
 from rlinfer.estimators.methods import Call
-from rlinfer.estimators.regressed_critics import RegressedCritic
+from rlinfer.estimators.regressed_critics import regressed_critics
 from rlinfer.estimators.steps import Steps
 from rlinfer.estimators.successors import Imputed, Successors
 
@@ -52,7 +53,7 @@ class CrossFit:
         self.successors = Successors.of(
             self.rows, lambda: SieveCritic.of(self.on_sieve).solution.equation.features
         )
-        self.folds = list(map(self._fit, folds))
+        self.folds = list(map(self._held_out, folds, self._critics(folds)))
 
     @cached_property
     def on_sieve(self) -> Estimate:
@@ -105,9 +106,8 @@ class CrossFit:
     def _imbalance(self, critic: SieveCritic, here: Floats, w: Floats) -> Floats:
         return critic.imbalance(self.rows, here, w, self.steps.earlier(self.successors.onward(w)))
 
-    def _fit(self, held: Bools) -> Fold:
-        rows, test = self.rows, self.rows.take(held)
-        critic, later = self._critic(rows.take(~held)), None
+    def _held_out(self, held: Bools, critic: Critic) -> Fold:
+        rows, test, later = self.rows, self.rows.take(held), None
         values = values_at(critic, test.states)
         ahead = Successors(test).ahead(self.steps.later(values))
         if isinstance(self.successors, Imputed):
@@ -117,10 +117,11 @@ class CrossFit:
         self.residuals[held] = test.reward[:, None] + ahead - by_chunk(test, critic.taken)
         return Fold(held, critic, later)
 
-    def _critic(self, training: Transitions) -> Critic:
+    def _critics(self, folds: list[Bools]) -> Sequence[Critic]:
         if self.regressor is not None:
-            return RegressedCritic.of(self.steps, training, self.regressor, self.call.seed)
-        return SieveCritic.of(self.call.sieve.estimate(Sample.of(training), [self.estimand])[0])
+            return regressed_critics(self.call, self.steps, self.rows, folds, self.regressor)
+        trainings = (Sample.of(self.rows.take(~held)) for held in folds)
+        return [SieveCritic.of(self.call.sieve.estimate(t, [self.estimand])[0]) for t in trainings]
 
 
 def check_critic(steps: Steps, rows: Transitions, regressor: Any) -> None:

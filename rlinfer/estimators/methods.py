@@ -13,6 +13,7 @@ from rlinfer.estimators.estimate import Estimate, Estimator
 from rlinfer.estimators.propensities import Propensity
 from rlinfer.estimators.sieve_estimator import SieveEstimator
 from rlinfer.policies import Reader
+from rlinfer.progress import Progress
 
 
 @dataclass(frozen=True)
@@ -23,6 +24,7 @@ class Call:
     reader: Reader
     sieve: SieveEstimator
     seed: int
+    progress: Progress = "auto"
 
 
 @dataclass(frozen=True, kw_only=True)
