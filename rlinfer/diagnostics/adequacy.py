@@ -12,7 +12,7 @@ from rlinfer.arrays import Bools, Floats
 from rlinfer.design import Basis, Cells, Sample, States, Transitions, add_up
 from rlinfer.design.basis.richer import richer_basis
 from rlinfer.diagnostics.markov import SUBJECT, Course, Suspects, subject_p
-from rlinfer.diagnostics.scores import BENEFIT_OF_DOUBT, Scores
+from rlinfer.diagnostics.scores import BENEFIT_OF_DOUBT, Scores, rows_to_test
 from rlinfer.estimators.estimand import Estimand
 from rlinfer.estimators.estimate import Estimate, Fit
 from rlinfer.estimators.sandwich import LEAST_UNEXPLAINED
@@ -134,7 +134,7 @@ def _of_fits(
         effects = _compare(plain, known[id(richer)], part, unit)
     horizon, scale = keys[0].horizon, 1.0
     if (stand_in := horizon.stand_in) is not horizon:
-        part, known = stand_in.discounting(part), {}
+        part, known = rows_to_test(sample, horizon), {}
         rows, scale = part.gather(), horizon.worth(sample) / stand_in.worth(part)
         keys = [replace(key, policy=key.policy.at(0), horizon=stand_in) for key in keys]
     course = Course(rows, sample.space)
@@ -160,10 +160,7 @@ def _of_fits(
 
 
 def _weights(estimate: Estimate, chunk: Transitions) -> Floats:
-    def weights() -> Floats:
-        return np.asarray(sum(s.scale * s.source.weights(chunk)[:, 0] for s in estimate.summands))
-
-    return chunk.remembered((estimate.solutions[0][1], "weights"), weights)
+    return np.asarray(sum(s.scale * s.source.weights(chunk)[:, 0] for s in estimate.summands))
 
 
 def _influences(estimate: Estimate, chunk: Transitions) -> Floats:

@@ -13,7 +13,7 @@ from rlinfer.arrays import Floats
 from rlinfer.design import Basis, Cells, Sample, States, Transitions
 from rlinfer.design.basis.marginals import Line
 from rlinfer.design.basis.sizing import profiles_of
-from rlinfer.diagnostics.scores import Candidates, Scores
+from rlinfer.diagnostics.scores import Candidates, Scores, rows_to_test
 from rlinfer.estimators.estimand import Estimand
 from rlinfer.estimators.estimate import Estimate
 from rlinfer.estimators.sandwich import HC2
@@ -93,10 +93,8 @@ class WithBoundaries:
         if not regions:
             return {}
         solutions = plain.solutions
-        if (stand_in := estimand.horizon.stand_in) is not estimand.horizon or len(rows) < len(
-            sample
-        ):
-            part = stand_in.discounting(sample.gathered())
+        part = rows_to_test(sample, estimand.horizon)
+        if len(rows) < len(sample) or part is not sample.gathered():
             rows, solutions = part.gather(), self.sieve.solutions(part, policy, basis)
 
         def terms(chunk: Transitions) -> Floats:

@@ -13,7 +13,7 @@ import numpy as np
 from scipy import special
 
 from rlinfer.arrays import Bools, Floats
-from rlinfer.design import Transitions, add_up
+from rlinfer.design import Horizon, Sample, Transitions, add_up
 from rlinfer.design.table.groupings import run_firsts, run_lengths
 from rlinfer.estimators.sieve import Solution
 
@@ -143,6 +143,14 @@ class Scores:
     @cached_property
     def _scale(self) -> Floats:
         return np.asarray(1 / np.sqrt(np.where(self.raw > 0, self.raw, np.inf))[:, None])
+
+
+def rows_to_test(sample: Sample, horizon: Horizon) -> Sample:
+    """Return the gathered rows, with the discount of the one equation that the tests need."""
+    part, stand_in = sample.gathered(), horizon.stand_in
+    if stand_in is horizon:
+        return part
+    return part.remembered(stand_in, lambda: stand_in.discounting(part))
 
 
 def _placed(rows: Transitions) -> Iterator[tuple[Transitions, slice]]:

@@ -8,7 +8,7 @@ over the subjects, and uᵀβ is still the value.
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -16,11 +16,11 @@ from scipy import sparse
 
 from rlinfer.arrays import Floats, Ints
 from rlinfer.design import Basis, Cells, Sample, Transitions
-from rlinfer.design.table.groupings import Grouping, run_firsts, run_lengths, run_means
+from rlinfer.design.table.groupings import Grouping, run_firsts, run_lengths, run_means, run_starts
 from rlinfer.errors import RLInferError
 from rlinfer.estimators.equation import BellmanErrors, Equation
 from rlinfer.estimators.imputation import reward_alone
-from rlinfer.estimators.matrices import Cross, DenseSystem, Operator, System, paired
+from rlinfer.estimators.matrices import Cross, DenseSystem, Operator, System, dense, paired
 
 # The absorbed system is dense, in the coefficients and in the groups.
 MOST_COEFFICIENTS = MOST_GROUPS = 2_000
@@ -96,19 +96,31 @@ class Effects:
 
     def dummies(self, chunk: Transitions) -> Any:
         """Return T, the indicators of the other groups."""
-        groupings, rows = self.absorption.groupings, len(chunk)
-        first = np.cumsum([0, *map(len, groupings)])
-        codes = np.array([item.of_rows(chunk) for item in groupings], int).reshape(-1, rows).T
-        entries = (
-            np.ones(codes.size),
-            (codes + first[:-1]).ravel(),
-            len(groupings) * np.arange(rows + 1),
-        )
-        return chunk.remembered(
-            self.absorption, lambda: sparse.csr_array(entries, (rows, first[-1]))
-        )
 
-    @property
+        def indicators() -> Any:
+            groupings, rows = self.absorption.groupings, len(chunk)
+            first = np.cumsum([0, *map(len, groupings)])
+            codes = np.array([item.of_rows(chunk) for item in groupings], int).reshape(-1, rows).T
+            places = (codes + first[:-1]).ravel(), len(groupings) * np.arange(rows + 1)
+            return sparse.csr_array((np.ones(codes.size), *places), (rows, first[-1]))
+
+        return chunk.remembered(self.absorption, indicators)
+
+    def totals(self, chunk: Transitions, X: Any) -> tuple[Any, Any]:
+        """Return XᵀR and XᵀWT. R sums each run that is demeaned, so that WM is W − RRᵀ."""
+
+        def both() -> Any:
+            runs, T, weight = self._runs(chunk), self.dummies(chunk), _weights(chunk)
+            ends = np.append(run_starts(runs), len(chunk))
+            entries = np.sqrt(weight[:, 0] / run_lengths(runs)), np.arange(len(chunk)), ends
+            R = sparse.csc_array(entries, (len(chunk), len(ends) - 1))
+            return sparse.hstack([*[R] * self.absorption.subjects, weight * T], format="csr")
+
+        found = X.T @ chunk.remembered(self, both)
+        runs = found.shape[1] - len(self.is_time)
+        return found[:, :runs], found[:, runs:]
+
+    @cached_property
     def is_time(self) -> Floats:
         """Which of T's columns are for time."""
         groupings = self.absorption.groupings
@@ -131,35 +143,60 @@ class Instrument:
                 f"Absorbing takes at most {MOST_COEFFICIENTS:,} coefficients, and there are "
                 f"{size:,}. Use a coarser state, or absorb=None."
             )
-        within, T_xi, T_T, sizes, T_shares, total = sample.total(self._sums)
+        means, T_xi, T_T, sizes, T_shares, total = sample.total(self._sums)
+        G = dense(pooled.moments.G.matrix)
         scale = 1 / np.sqrt(sizes := np.where(sizes > 0, sizes, 1))
         variances, directions = np.linalg.eigh(T_T * scale * scale[:, None])
         root = scale[:, None] * directions[:, variances > _NOTHING_LEFT]
         self.T_inverse = (root / variances[variances > _NOTHING_LEFT]) @ root.T
         self.Gamma, self.T_mean, self.T_sizes = self.T_inverse @ T_xi, T_shares / total, sizes
         self.span = B = pooled.moments.G.whitening
-        left, directions = np.linalg.eigh(B.T @ (within - T_xi.T @ self.Gamma) @ B)
+        left, directions = np.linalg.eigh(B.T @ (G - means - T_xi.T @ self.Gamma) @ B)
         gone = B @ directions[:, left < _NOTHING_LEFT]
-        self.K = gone, (pooled.moments.G.matrix @ gone).T * pooled.moments.weight / total
+        self.K = gone, (G @ gone).T * pooled.moments.weight / total
 
     def times(self, chunk: Transitions, d: Floats) -> Floats:
         rest = self.features.xi(chunk) @ d - self.effects.dummies(chunk) @ (self.Gamma @ d)
         return _weights(chunk) * self.effects.demeaned(chunk, rest) + self.between(chunk, d)
 
     def between(self, chunk: Transitions, d: Floats) -> Floats:
-        gone = self.features.xi(chunk) @ self.K[0]
-        return np.asarray(_weights(chunk) * self.effects.shares(chunk) * (gone @ (self.K[1] @ d)))
+        gone = self.features.xi(chunk) @ (self.K[0] @ (self.K[1] @ d))
+        return np.asarray(_weights(chunk) * self.effects.shares(chunk) * gone)
 
     def matrix(self, chunk: Transitions) -> Floats:
         return chunk.remembered(self, lambda: self.times(chunk, np.eye(len(self.span))))
 
+    def products(self, chunk: Transitions, X: Any = None) -> list[Floats]:
+        """Return ZᵀX less ξᵀWX, which the pooled equation has; and TᵀWMX. By default X is ξ.
+
+        Both come from the totals of X in each group, so Z is never written out.
+        """
+        xi, effects = self.features.xi(chunk), self.effects
+        totals = self._left(chunk)[0] if X is None else effects.totals(chunk, X)
+        means, T_X = self._demeaning(chunk, *totals)
+        gone = chunk.remembered(
+            (self, "gone"), lambda: _weights(chunk) * effects.shares(chunk) * (xi @ self.K[0])
+        )
+        between = (xi if X is None else X).T @ gone @ self.K[1]
+        return [between.T - means - self.Gamma.T @ T_X, T_X]
+
+    def _left(self, chunk: Transitions) -> list[tuple[Any, Any]]:
+        """Return the totals of ξ and of T."""
+        both = self.features.xi(chunk), self.effects.dummies(chunk)
+        return chunk.remembered(
+            (self, "left"), lambda: [self.effects.totals(chunk, X) for X in both]
+        )
+
+    def _demeaning(self, chunk: Transitions, X_R: Any, X_T: Any) -> tuple[Floats, Floats]:
+        """Return what demeaning takes from ξᵀWX, and TᵀWMX."""
+        (xi_R, _), (T_R, _) = self._left(chunk)
+        return dense(xi_R @ X_R.T), dense(X_T).T - dense(T_R @ X_R.T)
+
     def _sums(self, chunk: Transitions) -> list[Any]:
-        effects, xi = self.effects, self.features.xi(chunk)
-        T, W = effects.dummies(chunk), _weights(chunk)
-        shares = (W * effects.shares(chunk))[:, 0]
-        M_xi = W * effects.demeaned(chunk, xi @ np.eye(len(self.features.constant)))
-        T_T = T.T @ (W * effects.demeaned(chunk, T.toarray()))
-        return [xi.T @ M_xi, T.T @ M_xi, T_T, T.T @ W[:, 0], T.T @ shares, shares.sum()]
+        T, W = self.effects.dummies(chunk), _weights(chunk)
+        shares = (W * self.effects.shares(chunk))[:, 0]
+        (means, T_xi), (_, T_T) = (self._demeaning(chunk, *each) for each in self._left(chunk))
+        return [means, T_xi, T_T, T.T @ W[:, 0], T.T @ shares, shares.sum()]
 
 
 class AbsorbedEquation(Equation):
@@ -170,23 +207,22 @@ class AbsorbedEquation(Equation):
         self.instrument, self.effects = instrument, instrument.effects
         self.has_effects, self.by_subject = True, self.effects.absorption.subjects
         self._known = {}
-        size, (xi, ahead, Y, self.exposure) = len(instrument.span), sums
+        xi, ahead, Y, self.exposure = sums
+        G, C = dense(pooled.G.matrix), dense(pooled.C.matrix)
         # What the ridge adds does not depend on the instrument.
         ones, ridge = pooled.moments.ones, pooled.ridge
-        added = ridge * (pooled.moments.G.matrix - np.outer(ones, ones / pooled.moments.weight))
-        self.G, self.b = np.asarray(xi[:size] + added), Y[:size]
-        self.C = Cross(ahead[:size], sparse.eye_array(size))
-        self.effects_of = [instrument.T_inverse @ x[size:] for x in (Y, ahead, xi)]
+        added = ridge * (G - np.outer(ones, ones / pooled.moments.weight))
+        self.G, self.b = G + xi[0] + added, pooled.b + Y[0]
+        self.C = Cross(C + ahead[0], sparse.eye_array(len(G)))
+        self.effects_of = [instrument.T_inverse @ x[1] for x in (Y, ahead, xi)]
 
     @staticmethod
     def sums(pooled: Equation, instrument: Instrument, chunk: Transitions) -> list[Any]:
-        """Return the products of (Z, MT) with ξ, g·U(X′) and Y, and any exposure."""
-        effects, Z = instrument.effects, instrument.matrix(chunk)
-        T = effects.dummies(chunk).toarray()
-        left = np.hstack([Z, _weights(chunk) * effects.demeaned(chunk, T)])
-        xi = chunk.remembered((instrument, "ξ"), lambda: (pooled.features.xi(chunk).T @ left).T)
-        exposure = pooled.imputation and pooled.imputation.exposure_to(chunk, Z)
-        return [xi, (pooled.ahead(chunk).T @ left).T, left.T @ chunk.rewards, exposure]
+        """Return the instrument's products with ξ, g·U(X′) and Y, and any exposure."""
+        products, imputation = partial(instrument.products, chunk), pooled.imputation
+        xi = chunk.remembered((instrument, "ξ"), products)
+        exposure = imputation and imputation.exposure_to(chunk, instrument.matrix(chunk))
+        return [xi, products(pooled.ahead(chunk)), products(chunk.rewards), exposure]
 
     def Z(self, chunk: Transitions) -> Operator:
         instrument = self.instrument

@@ -106,8 +106,7 @@ class Equation:
 
     def ahead(self, chunk: Transitions) -> Operator:
         """Return g·U(X′) for each transition."""
-        F, Pi, g = self.features.F(chunk.states), self.Pi, chunk.discount[:, None]
-        seen = Operator(lambda v: (F @ v)[chunk.following], lambda z: F.T @ chunk.at_next_states(z))
+        seen, Pi, g = self.features.F_next(chunk), self.Pi, chunk.discount[:, None]
         if self.imputation is None:
             return Operator(
                 lambda beta: g * (seen @ (Pi @ beta)), lambda z: Pi.T @ (seen.T @ (g * z))

@@ -49,6 +49,10 @@ class Cross:
     def T(self) -> "Cross":
         return Cross(self.Pi.T, self.A.T)
 
+    @property
+    def matrix(self) -> Any:
+        return (self.Pi.T @ self.A.T).T
+
 
 class System(Protocol):
     """S = G − C, ready to be solved for a vector or for columns."""
@@ -85,7 +89,7 @@ class BlockGram:
         return BlockGram([factor * block for block in self.blocks])
 
     def __sub__(self, C: Cross) -> "DenseSystem":
-        return BlockSystem(self, (C.Pi.T @ C.A.T).T, C.Pi)
+        return BlockSystem(self, C.matrix, C.Pi)
 
 
 @dataclass(frozen=True)
@@ -168,7 +172,7 @@ class SparseSystem:
         return np.asarray(means + self.step @ self._solve(self.Pi @ means, transposed=False))
 
     def solve_transposed(self, u: Any) -> Floats:
-        u = u.toarray() if sparse.issparse(u) else u
+        u = dense(u)
         return np.asarray(self.scale @ (u + self.Pi.T @ self._solve(self.step.T @ u, True)))
 
     def _solve(self, columns: Floats, transposed: bool) -> Floats:
@@ -204,6 +208,10 @@ def _block_diagonal(blocks: list[Floats]) -> Floats:
         bottom, right = top + len(block), left + block.shape[1]
         matrix[top:bottom, left:right], top, left = block, bottom, right
     return matrix
+
+
+def dense(matrix: Any) -> Floats:
+    return np.asarray(matrix.toarray() if sparse.issparse(matrix) else matrix)
 
 
 def last_column(values: Floats, like: Any) -> Any:

@@ -14,7 +14,7 @@ in other ways.
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -115,7 +115,7 @@ class Solution:
         return cls(equations[estimand.policy], estimand.reward)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Functional:
     """Estimates uᵀβ. With d = S⁻ᵀu they are ΣwY, a weighted sum of the rewards."""
 
@@ -126,7 +126,7 @@ class Functional:
 
     def weights(self, chunk: Transitions) -> Floats:
         """Return w = uᵀS⁻¹Z for each transition."""
-        return self.solution.equation.Z(chunk) @ self.d
+        return self._once(chunk, "w", lambda: self.solution.equation.Z(chunk) @ self.d)
 
     def contribution(self, chunk: Transitions) -> Contribution:
         errors, d = self.solution.errors, self.d[:, None]
@@ -140,6 +140,12 @@ class Functional:
     @property
     def has_effects(self) -> bool:
         return self.solution.equation.has_effects
+
+    def _once(self, chunk: Transitions, name: str, compute: Callable[[], Any]) -> Floats:
+        """The checks ask again for what a single estimate has on each row."""
+        return np.asarray(
+            chunk.remembered((self, name), compute) if self.value.size == 1 else compute()
+        )
 
     def _completed(
         self, chunk: Transitions, psi: Floats, w: Floats, e: Floats | None, shared: Floats | float

@@ -1,12 +1,13 @@
 """The sieve as an `Estimator`: choosing the basis, and smoothing it where that is needed."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
+from itertools import compress
 
 import numpy as np
 
-from rlinfer.arrays import Floats
+from rlinfer.arrays import Bools, Floats
 from rlinfer.design import Discounted, Formula, Sample, Transitions
 from rlinfer.design.basis import EXPONENT, Basis, Cells, build_basis
 from rlinfer.design.basis.sizing import MOST_SMOOTHED, describe, smoothed_basis
@@ -69,7 +70,7 @@ class SieveEstimator:
         basis = self.basis(sample) if basis is None else basis
         found = self.on_basis(sample, estimands, basis)
         if isinstance(basis, Basis) and (basis.formula or basis.smoothing):
-            unstable = [key for key in estimands if not _is_stable(key, found[key], sample)]
+            unstable = _unstable(found, sample)
             if unstable and (steadier := self.steadier(basis, sample)) is not None:
                 facts = {"basis": describe(steadier)}
                 again = self.estimate(sample, unstable, steadier)
@@ -151,11 +152,15 @@ class SieveEstimator:
         return self.absorption.applied(sample, pooled)
 
 
-def _is_stable(estimand: Estimand, estimate: Estimate, sample: Sample) -> bool:
-    """Whether every leverage is near [0, 1], where those of least squares lie.
+def _unstable(found: Mapping[Estimand, Estimate], sample: Sample) -> list[Estimand]:
+    """List those with a leverage that is not near [0, 1], where those of least squares lie.
 
-    One that is not marks a corner of the state whose few rows lead only to each other. S is
+    Such a leverage marks a corner of the state whose few rows lead only to each other. S is
     then nearly singular, and a handful of rows can multiply the standard error.
     """
-    leverages = map(estimate.solutions[0][1].feedback, sample.gather().chunks())
-    return estimand.horizon.gamma == 0 or all(abs(h - 0.5).max() <= 1 for h in leverages)
+    solutions = {key: item.solutions[0][1] for key, item in found.items() if key.horizon.gamma}
+
+    def are_wild(chunk: Transitions) -> Bools:
+        return ~np.array([abs(s.feedback(chunk) - 0.5).max() <= 1 for s in solutions.values()])
+
+    return list(compress(solutions, sample.gathered().total(are_wild))) if solutions else []

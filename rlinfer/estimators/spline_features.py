@@ -7,6 +7,7 @@ from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 
 from rlinfer.arrays import Bools, Floats, Ints
 from rlinfer.design import States, Transitions
@@ -35,10 +36,17 @@ class _Group:
     following: Ints
     ahead: dict[Sieve, Floats] = field(default_factory=dict)
     crosses: dict[tuple[Sieve, bytes], Floats] = field(default_factory=dict)
+    _squares: dict[bytes, Floats] = field(default_factory=dict)
 
     @cached_property
     def gram(self) -> Floats:
         return self.here @ self.here.T
+
+    def squares(self, inverse: Floats) -> Floats:
+        """Return ξᵀ·`inverse`·ξ. All the policies that never take this action ask for the same."""
+        if (key := inverse.tobytes()) not in self._squares:
+            self._squares[key] = np.einsum("ij,ij->j", self.here, inverse @ self.here)
+        return self._squares[key]
 
 
 @dataclass(frozen=True, eq=False)
@@ -120,7 +128,7 @@ class SplineFeatures(Features):
         def transposed_times(columns: Floats) -> Floats:
             product = np.zeros((len(self.constant), columns.shape[1]))
             for slot, group in groups:
-                product[slot] += _product(group.here, columns.take(group.rows, axis=0))
+                product[slot] += _summed(group.here, columns, group.rows)
             return product
 
         return Operator(times, transposed_times)
@@ -155,7 +163,7 @@ class SplineFeatures(Features):
         def transposed_times(columns: Floats) -> Floats:
             product = np.zeros((self._width, columns.shape[1]))
             for link, share in links:
-                product[link.at] += link.ahead @ (share[:, None] * columns.take(link.rows, axis=0))
+                product[link.at] += _summed(link.ahead, columns, link.rows, share)
             return product
 
         return Operator(times, transposed_times)
@@ -168,7 +176,7 @@ class SplineFeatures(Features):
 
     def xi_columns(self, states: States, action: int) -> Floats:
         columns = np.zeros((len(self.constant), len(states)))
-        has_data = self._rows(states)[:, action] > 0
+        has_data = self._covered(states)[:, action]
         columns[self.slots[action]] = self.sieves[action].features(states) * has_data
         return columns
 
@@ -197,12 +205,14 @@ class SplineFeatures(Features):
         leverage = np.empty(len(chunk))
         for group, links in self._links(chunk).items():
             own = self._slot(group)
+            if not (links := [link for link in links if S.onward[link.at, own].any()]):
+                leverage[group.rows] = group.squares(S.inverse[own, own])
+                continue
             solved = S.inverse[own, own] @ group.here
             leverage[group.rows] = np.einsum("ij,ij->j", group.here, solved)
             for link in links:
-                if not (onward := S.onward[link.at, own]).any():
-                    continue
                 # Π leaves the supported part as it is, so an action's link to itself is known.
+                onward = S.onward[link.at, own]
                 reached = link.of(solved) if link.at == own else onward @ link.of(group.here)
                 factor = link.share * discount[link.rows]
                 leverage[link.rows] -= factor * np.einsum("ij,ij->j", link.ahead, reached)
@@ -215,12 +225,21 @@ class SplineFeatures(Features):
     def _width(self) -> int:
         return int(self.slots[-1].stop) + 1
 
-    def _rows(self, states: States) -> Floats:
-        """Return the effective number of rows that each option has in each state."""
+    def _covered(self, states: States) -> Bools:
+        """Whether each option has data in each state."""
         features = [sieve.features(states) for sieve in self.sieves]
         if not self.spans:
-            return np.column_stack([values[0] for values in features])
-        return np.column_stack(list(map(Span.rows_at, self.spans, features)))
+            return np.column_stack([values[0] != 0 for values in features])
+        return np.column_stack(list(map(Span.covers, self.spans, features)))
+
+    def _shares(self, states: States) -> Shares:
+        probabilities = self.policy.probabilities(states)
+        rows = (self._covered(states) & self.policy.allowed(states)).astype(float)
+        # The effective number of rows matters only where some probability has to be moved.
+        if len(moving := np.flatnonzero(((probabilities > 0) & (rows == 0)).any(axis=1))):
+            for option, (span, sieve) in enumerate(zip(self.spans, self.sieves, strict=False)):
+                rows[moving, option] *= span.rows_at(sieve.features(states).take(moving, axis=1))
+        return Shares.of(probabilities, rows)
 
     def _parts(self, states: States) -> list[tuple[slice, Sieve, Floats]]:
         """List the parts of F that are not zero: where each lies, its sieve and its factor."""
@@ -229,7 +248,7 @@ class SplineFeatures(Features):
             probabilities = self.policy.probabilities(states)
             parts = list(zip(self.slots, self.sieves, probabilities.T, strict=False))
             if self.spans or self.sieves[0].has_gaps:
-                shares = Shares.of(probabilities, self._rows(states) * self.policy.allowed(states))
+                shares = self._shares(states)
                 factors = np.hstack([shares.supported, shares.moved]).T
                 parts = list(zip(self.slots, self.sieves * 2, factors, strict=False))
                 parts.append((slice(self._width - 1, self._width), _ONE, shares.no_data))
@@ -286,11 +305,14 @@ class SplineFeatures(Features):
         return chunk.remembered(self, lambda: {g: list(link(g)) for g in self._groups(chunk)})
 
 
-def _product(features: Floats, columns: Floats) -> Floats:
-    """A product of matrices first copies the features, which costs more than a few of vectors."""
-    if columns.shape[1] > _FEW_COLUMNS:
-        return features @ columns
-    return (features @ columns.T[:, :, None])[:, :, 0].T
+def _summed(features: Floats, columns: Any, rows: Ints, share: Floats | None = None) -> Floats:
+    """Multiply the `features` of some `rows` by those rows of the columns, dense or sparse."""
+    own = columns.tocsr()[rows] if sparse.issparse(columns) else columns.take(rows, axis=0)
+    own = own if share is None else own * share[:, None]
+    if sparse.issparse(own) or own.shape[1] > _FEW_COLUMNS:
+        return np.asarray(features @ own)
+    # A product of matrices first copies the features, which costs more than a few of vectors.
+    return np.asarray((features @ own.T[:, :, None])[:, :, 0].T)
 
 
 def _Pi_times(size: int, has_moved: bool, pooled: Floats | None, beta: Floats) -> Floats:

@@ -20,13 +20,13 @@ class Undiscounted(Solution):
         return np.asarray(functional.weights(chunk) / np.where(total == 0, 1.0, total))
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class SumOfProducts(Functional):
     """Estimates whose influence is Σₖ wₖ·eₖ. Each term has some errors eₖ, and their dₖ."""
 
     terms: Sequence[tuple[BellmanErrors, Floats]]
 
     def contribution(self, chunk: Transitions) -> Contribution:
-        psi = sum(errors.influence(chunk, d) for errors, d in self.terms)
+        psi = self._once(chunk, "ψ", lambda: sum(e.influence(chunk, d) for e, d in self.terms))
         shared = sum(errors.shared(chunk, d) for errors, d in self.terms)
         return self._completed(chunk, np.asarray(psi), self.weights(chunk), None, shared)

@@ -18,6 +18,7 @@ from rlinfer.diagnostics.heterogeneity import (
     Heterogeneity,
 )
 from rlinfer.diagnostics.notes import p_text
+from rlinfer.diagnostics.scores import rows_to_test
 from rlinfer.errors import RLInferError, counted
 from rlinfer.estimators.absorption import (
     MOST_COEFFICIENTS,
@@ -158,7 +159,7 @@ class _Chooser:
     def _test(self, absorption: Absorption) -> Heterogeneity:
         sample, horizon = self.sample, self.options.horizon
         if horizon.stand_in is not horizon:
-            sample = horizon.stand_in.discounting(sample.gathered())
+            sample = rows_to_test(sample, horizon)
         return Heterogeneity.of(sample, replace(self.sieve, absorption=absorption))
 
     def _times(self) -> Grouping:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import combinations, groupby
+from itertools import combinations, groupby, islice
 from math import prod
 
 import numpy as np
@@ -84,7 +84,9 @@ class Planner:
             return size_of([*self._main_effects(main), *pairs]) <= most
 
         # Smaller products come first, and equals together, so the variables' order is immaterial.
-        wanted = sorted(self._pairs(2), key=lambda pair: size_of([pair]))
+        # If the variables alone fill the capacity, one pair is enough to show that some lack.
+        tried = islice(self._pairs(2), None if fits(2, [], self.capacity) else 1)
+        wanted = sorted(tried, key=lambda pair: size_of([pair]))
         pairs: list[Product] = []
         for _, equals in groupby(wanted, key=lambda pair: size_of([pair])):
             if not fits(2, more := [*pairs, *equals], self.capacity):

@@ -70,7 +70,7 @@ class Sieve:
         """
         if all(len(factors) == 1 for factors in self.products):
             return self.features(states).take(at, axis=1)
-        values = [each.take(at, axis=1) for each in self._marginals(states)]
+        values = [each.take(at, axis=1, mode="clip") for each in self._marginals(states)]
         return self._multiplied(values, self._is_unknown(states)[at])
 
     @cached_property

@@ -1,8 +1,9 @@
 """A richer basis than the one in use, against which to check it."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
-from itertools import combinations
+from functools import cache
+from itertools import combinations, takewhile
 
 from rlinfer.design import limits
 from rlinfer.design.basis.marginals import Indicators, Line, Marginal, Spline
@@ -62,24 +63,28 @@ def _richer(basis: Basis, sample: Sample, spare: float, counts: Iterable[int]) -
 
 
 def _enriched(sieve: Sieve, profiles: Mapping[Expression, Profile], most: int) -> Sieve:
-    products = list(sieve.products)
+    removed: set[int] = set()
+    added: list[Product] = []
     size = len(sieve)
-    for old, new in _improvements(sieve, profiles):
+    improvements = _improvements(sieve, profiles, has_room=lambda: size < most)
+    for old, new in improvements:
         growth = size_of(new) - size_of(old)
         if size + growth <= most:
-            products = [factors for factors in products if factors not in old] + new
-            size += growth
-    return replace(Sieve.of(products, sieve.known), added=sieve.added)
+            removed.update(map(id, old))
+            added, size = [*added, *new], size + growth
+    kept = [factors for factors in sieve.products if id(factors) not in removed]
+    return replace(Sieve.of([*kept, *added], sieve.known), added=sieve.added)
 
 
 def _improvements(
-    sieve: Sieve, profiles: Mapping[Expression, Profile]
+    sieve: Sieve, profiles: Mapping[Expression, Profile], has_room: Callable[[], bool]
 ) -> Iterator[tuple[list[Product], list[Product]]]:
     """Yield products to remove and products to add in their place, most useful first."""
 
     def is_discrete(profile: Profile) -> bool:
         return profile.variable.levels is not None
 
+    @cache
     def coarse(profile: Profile) -> Marginal:
         return profile.indicators() if is_discrete(profile) else profile.line()
 
@@ -89,11 +94,11 @@ def _improvements(
             return factor
         return profile.curve(len(factor) + 1 + extra)
 
-    def variables(factors: Product) -> frozenset[Expression]:
-        return frozenset(factor.variable.expression for factor in factors)
-
+    present: dict[frozenset[Expression], list[Product]] = {}
+    for factors in sieve.products:
+        present.setdefault(frozenset(f.variable.expression for f in factors), []).append(factors)
     for key, profile in profiles.items():
-        own = [factors for factors in sieve.products if variables(factors) == {key}]
+        own = present.get(frozenset([key]), [])
         size = max((size_of([factors]) for factors in own), default=1)
         if not is_discrete(profile):
             spanned = (Spline,) if profile.guarded.compressed else (Spline, Line)
@@ -101,8 +106,7 @@ def _improvements(
             yield replaced, [(profile.curve(max(size + 3, 3 * size // 2)),)]
         elif size < len(profile.levels):
             yield own, [(profile.indicators(),)]
-    present = set(map(variables, sieve.products))
-    for pair in combinations(profiles, 2):
+    for pair in takewhile(lambda _: has_room(), combinations(profiles, 2)):
         if frozenset(pair) not in present:
             yield [], [tuple(coarse(profiles[key]) for key in pair)]
     for factors in sieve.products:

@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
 from rlinfer.arrays import Array, Bools, Floats, Ints
 from rlinfer.design.table.states import CHUNK, STAGE, States
@@ -95,11 +96,10 @@ class Transitions:
         """Each transition's stage from 0, in a table that was read by stage."""
         return self.states.columns[STAGE][self.current]
 
-    def at_next_states(self, columns: Floats) -> Floats:
+    def at_next_states(self, columns: Any) -> Any:
         """Move each transition's row of `columns` to the place of its X′ among the states."""
-        placed, has_next = np.zeros((len(self.states), columns.shape[1])), self.has_next
-        placed[self.following[has_next]] = columns[has_next]
-        return placed
+        entries = self.has_next.astype(float), self.following, np.arange(len(self) + 1)
+        return sparse.csc_array(entries, (len(self.states), len(self))) @ columns
 
     @property
     def rewards(self) -> Floats:
