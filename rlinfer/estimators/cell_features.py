@@ -1,6 +1,7 @@
 """The features of a discrete state: a sparse indicator for each cell and option that occurred."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -11,6 +12,7 @@ from rlinfer.arrays import Floats, Ints
 from rlinfer.design import Cells, Sample, States, Transitions
 from rlinfer.estimators.features import Features, Shares
 from rlinfer.estimators.matrices import DiagonalGram, SparseSystem
+from rlinfer.estimators.traps import Links
 from rlinfer.policies import Policy
 
 
@@ -19,25 +21,24 @@ class CellFeatures(Features):
 
     basis: Cells
 
-    def __init__(self, cells: Cells, policy: Policy, examples: States, counts: Any) -> None:
+    def __init__(self, cells: Cells, policy: Policy, survey: "_Survey") -> None:
         self.basis, self.policy = cells, policy
-        options = policy.options(np.arange(counts.shape[1]))
-        rows = (counts @ _indicators(options, options[-1] + 1)).toarray()
-        self.options, self.keys = rows.shape[1], np.flatnonzero(rows)
+        options = policy.options(np.arange(survey.actions))
+        self.options = options[-1] + 1
+        keys = survey.links.cell * self.options + options[survey.links.action]
+        self.keys, pair = np.unique(keys, return_inverse=True)
         self.cell, self.slot = np.divmod(self.keys, self.options)
         self.constant = np.ones(len(self.keys))
-        shares = Shares.of(policy.probabilities(examples), rows)
-        self.supported = shares.supported.ravel()[self.keys]
-        self.share = self.supported + shares.moved.ravel()[self.keys]
-        self.column = np.where(np.append(shares.no_data, 1) > 0, cells.size, range(cells.size + 1))
+        rows = np.bincount(pair, survey.weights)
+        self._share_out(survey.examples, rows)
+        while (trapped := survey.links.trapped(self.share[pair] > 0, rows[pair] > 0)).any():
+            rows[pair[trapped]] = 0.0
+            self._share_out(survey.examples, rows)
 
     @classmethod
     def of(cls, cells: Cells, sample: Sample, policies: Sequence[Policy]) -> list["CellFeatures"]:
-        """Count the rows of each cell and action, and find an example of each cell."""
-        examples, counts = zip(*sample.parts.collect(partial(_survey, cells)), strict=True)
-        states = States.concatenate(examples)
-        states = states.take(np.unique(cells.cells(states), return_index=True)[1])
-        return [cls(cells, policy, states, sum(counts[1:], counts[0])) for policy in policies]
+        survey = sample.remembered(("survey", cells), partial(_Survey.of, cells, sample))
+        return [cls(cells, policy, survey) for policy in policies]
 
     def xi(self, chunk: Transitions) -> Any:
         return self._of_pairs(self.basis.cells(chunk.states)[chunk.current], chunk.action)
@@ -91,6 +92,22 @@ class CellFeatures(Features):
         labels = self.basis.labels
         return [(int(slot), labels[cell]) for slot, cell in zip(self.slot, self.cell, strict=True)]
 
+    def _share_out(self, examples: States, rows: Floats) -> None:
+        """Apply the rule for actions without data, given the `rows` of each pair."""
+        found, first = [], 0
+        for states in examples.chunks():
+            own = slice(*np.searchsorted(self.cell, [first, first + len(states)]))
+            table, at = (
+                np.zeros((len(states), self.options)),
+                (self.cell[own] - first, self.slot[own]),
+            )
+            table[at], first = rows[own], first + len(states)
+            shares = Shares.of(self.policy.probabilities(states), table)
+            found.append((shares.supported[at], shares.moved[at], shares.no_data))
+        self.supported, moved, no_data = map(np.concatenate, zip(*found, strict=True))
+        self.share, size = self.supported + moved, self.basis.size
+        self.column = np.where(np.append(no_data, 1) > 0, size, np.arange(size + 1))
+
     def _columns(self, states: States) -> Ints:
         return self.column[self.basis.cells(states)]
 
@@ -106,8 +123,39 @@ def _indicators(columns: Ints, width: int, values: Any = 1.0) -> Any:
     return sparse.csr_array(entries, (len(columns), width))
 
 
-def _survey(cells: Cells, part: Transitions) -> tuple[States, Any]:
-    own = cells.cells(part.states)[part.current]
-    shape = cells.size, len(part.states.space.actions)
-    counts = sparse.csr_array((part.weight * np.ones(len(part)), (own, part.action)), shape)
-    return part.states.take(part.current[np.unique(own, return_index=True)[1]]), counts
+@dataclass(frozen=True)
+class _Survey:
+    """An example of each cell, where each cell and action led, and the `weights` of those pairs."""
+
+    examples: States
+    actions: int
+    links: Links
+    weights: Floats
+
+    @classmethod
+    def of(cls, cells: Cells, sample: Sample) -> "_Survey":
+        examples, endings, *columns = zip(
+            *sample.parts.collect(partial(_tally, cells)), strict=True
+        )
+        states, actions = States.concatenate(examples), len(sample.space.actions)
+        states = states.take(np.unique(cells.cells(states), return_index=True)[1])
+        keys, rows, weights = _summed(*map(np.concatenate, columns))
+        pairs, onward = np.divmod(keys, cells.size + 1)
+        pairs, pair = np.unique(pairs, return_inverse=True)
+        rates = sample.census.discount, sum(endings) / len(sample)
+        links = Links(*np.divmod(pairs, actions), pair, onward, rows, cells.size, *rates)
+        return cls(states, actions, links, np.bincount(pair, weights))
+
+
+def _tally(cells: Cells, part: Transitions) -> tuple[States, int, Ints, Floats, Floats]:
+    """Return an example of each cell, the endings, and each link with its rows and weight."""
+    cell, ones = cells.cells(part.states), np.ones(len(part))
+    own, onward = cell[part.current], np.where(part.has_next, cell[part.following], cells.size)
+    keys = (own * len(part.states.space.actions) + part.action) * (cells.size + 1) + onward
+    examples = part.states.take(part.current[np.unique(own, return_index=True)[1]])
+    return examples, int(np.sum(~part.continues)), *_summed(keys, ones, part.weight * ones)
+
+
+def _summed(keys: Ints, rows: Floats, weights: Floats) -> tuple[Ints, Floats, Floats]:
+    distinct, position = np.unique(keys, return_inverse=True)
+    return distinct, np.bincount(position, rows), np.bincount(position, weights)

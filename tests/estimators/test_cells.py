@@ -111,3 +111,32 @@ def test_a_policy_does_not_depend_on_the_others_in_the_call(table):
     assert alone.tidy().iloc[0, 1:].tolist() == pytest.approx(
         beside.tidy().iloc[0, 1:].tolist(), rel=1e-12
     )
+
+
+def lingering(lucky, sure=False):
+    """In the ward, action 0 ends with the reward 1 half the time. Action 1 stays in its `lucky`
+    rows. One start in twenty is there, and elsewhere action 1 ends half the time, or is `sure` to.
+    """
+    home = [("home", 1, sure or k % 2 == 0) for k in range(200)]
+    ward = [("ward", 0, k % 2 == 0) for k in range(40)] + [("ward", 1, False)] * lucky
+    table = pd.DataFrame(home + ward, columns=["cell", "action", "end"]).reset_index()
+    options = {"next_state": {"cell": "then"}, "terminal": "end", "absorb": None, "policy": 1}
+    options["reference"] = {"cell": ["home"] * 19 + ["ward"]}
+    table = table.assign(then=table.cell, reward=1.0 * table.end)
+    return lambda gamma: quiet_fit(table, "reward ~ cell | action | index", gamma=gamma, **options)
+
+
+@pytest.mark.parametrize("gamma", [0.99, 1])
+def test_a_few_rows_that_stay_put_are_no_proof_that_the_policy_never_ends(gamma):
+    results = lingering(2)(gamma)
+    assert results.params.item() == pytest.approx(0.5 / (1 - gamma / 2))
+    assert results.diagnostics.support.item() == pytest.approx(0.95)
+
+
+@pytest.mark.parametrize(
+    ("lucky", "sure", "gamma"), [(15, False, 0.99), (2, True, 0.99), (2, False, 0.5)]
+)
+def test_a_trap_is_believed_if_it_is_well_seen_or_certain_or_brief(lucky, sure, gamma):
+    results = lingering(lucky, sure)(gamma)
+    assert results.params.item() == pytest.approx(0.95 * (1 if sure else 0.5 / (1 - gamma / 2)))
+    assert results.diagnostics.support.item() == pytest.approx(1)

@@ -9,6 +9,7 @@ from benchmarks.panel_processes import bus
 from benchmarks.processes import clinic
 from tests.shared import FORMULA, failed_checks
 
+CONVERGES = pytest.mark.filterwarnings("error:The learner did not converge")
 LEARNERS = ["fqi", "double_fqi", "ggq", rl.FQI(LinearRegression()), LinearRegression()]
 
 
@@ -76,6 +77,7 @@ def test_stopping_early_is_warned_of(data, learner):
     assert "learner" in failed_checks(data, FORMULA, policy=rl.Optimal(learner), checks=False)
 
 
+@CONVERGES
 @pytest.mark.parametrize("value", [{"gamma": 0.99}, {"gamma": 0.9999}, {"horizon": "average"}])
 @pytest.mark.parametrize("learner", [rl.FQI, rl.DoubleFQI])
 def test_a_few_steps_suffice_at_any_discount(data, learner, value):
@@ -84,6 +86,7 @@ def test_a_few_steps_suffice_at_any_discount(data, learner, value):
     assert (learned(states) == model.learn("ggq", gamma=0.99)(states)).mean() > 0.95
 
 
+@CONVERGES
 @pytest.mark.parametrize("gamma", [0.9, 0.9999])
 def test_a_large_table_gives_the_optimum_of_its_frequencies(gamma):
     rng, states = np.random.default_rng(0), 450
@@ -98,6 +101,7 @@ def test_a_large_table_gives_the_optimum_of_its_frequencies(gamma):
     np.testing.assert_allclose(found, mdp.optimal_state_values(), rtol=1e-6)
 
 
+@CONVERGES
 def test_engines_are_replaced_although_the_myopic_rule_leads_beyond_the_data():
     env = bus()
     model = rl.ValueModel(env.simulate(92, 90, seed=0), env.formula)
@@ -106,6 +110,7 @@ def test_engines_are_replaced_although_the_myopic_rule_leads_beyond_the_data():
     assert learned({"miles": range(40, 200)}).any()
 
 
+@CONVERGES
 @pytest.mark.parametrize("seed", range(4))
 def test_ties_that_flip_for_ever_are_no_failure(seed):
     env = clinic()
