@@ -12,7 +12,7 @@ from rlinfer.arrays import Bools, Floats
 from rlinfer.design import Basis, Cells, Sample, States, Transitions, add_up
 from rlinfer.design.basis.richer import richer_basis
 from rlinfer.diagnostics.markov import SUBJECT, Course, Suspects, subject_p
-from rlinfer.diagnostics.scores import BENEFIT_OF_DOUBT, Scores, rows_to_test
+from rlinfer.diagnostics.scores import BENEFIT_OF_DOUBT, Scores, Trial, rows_to_test
 from rlinfer.estimators.estimand import Estimand
 from rlinfer.estimators.estimate import Estimate, Fit
 from rlinfer.estimators.sandwich import LEAST_UNEXPLAINED
@@ -25,6 +25,8 @@ BASIS_LEVEL = 0.025
 _LEAST_CHANGE = 0.5
 # A change that comes with a clearly better fit needs only to be unlikely, not significant.
 _SUGGESTIVE = 0.4
+# Each policy's terms are held for all the rows, so only a few policies share the passes.
+_SCORED_TOGETHER = 3
 
 
 class _Later:
@@ -139,24 +141,39 @@ def _of_fits(
         keys = [replace(key, policy=key.policy.at(0), horizon=stand_in) for key in keys]
     course = Course(rows, sample.space)
 
-    def scored(on: Basis | Cells, key: Estimand) -> tuple[Scores, Floats]:
+    def fitted(on: Basis | Cells, key: Estimand) -> Estimate:
         if id(on) not in known:
             known[id(on)] = sieve.on_basis(part, keys, on)
-        estimate = known[id(on)][key]
-        suspects, main = Suspects(key, sample.space, differenced), estimate.solutions[0][1]
-        w, e = np.hstack([[_weights(estimate, c), main.residuals(c)] for c in rows.chunks()])
-        psi = w * e / unit
-        serial = np.array([psi @ psi, (psi[1:] * rows.follows[1:]) @ psi[:-1]])
-        scores = Scores.of(estimate.solutions, rows, unit, partial(suspects, course), w)
-        return scores.scaled(scale), serial
+        return known[id(on)][key]
 
-    def later(key: Estimand) -> _Later:
-        return _Later([lambda: scored(basis if richer == basis else richer, key)[0]])
+    def scored(on: Basis | Cells, some: Sequence[Estimand]) -> list[Scores]:
+        trials = [
+            Trial(
+                fitted(on, key).solutions,
+                partial(Suspects(key, sample.space, differenced), course),
+                partial(_weights, fitted(on, key)),
+            )
+            for key in some
+        ]
+        return [scores.scaled(scale) for scores in Scores.of_each(trials, rows, unit)]
 
-    return [
-        Evidence(change, variance, gain, gain_variance, *scored(basis, key), later(key))
-        for key, (change, variance, gain, gain_variance) in zip(keys, effects, strict=True)
-    ]
+    def evidence(key: Estimand, effect: Floats, scores: Scores) -> Evidence:
+        later = _Later([lambda: scored(basis if richer == basis else richer, [key])[0]])
+        change, variance, gain, gain_variance = effect
+        serial = _serial(fitted(basis, key), rows, unit)
+        return Evidence(change, variance, gain, gain_variance, scores, serial, later)
+
+    found: list[Evidence] = []
+    for at in range(0, len(keys), _SCORED_TOGETHER):
+        some = keys[at : at + _SCORED_TOGETHER]
+        found += map(evidence, some, effects[at:], scored(basis, some))
+    return found
+
+
+def _serial(estimate: Estimate, rows: Transitions, unit: float) -> Floats:
+    main = estimate.solutions[0][1]
+    psi = np.concatenate([_weights(estimate, c) * main.residuals(c) for c in rows.chunks()]) / unit
+    return np.array([psi @ psi, (psi[1:] * rows.follows[1:]) @ psi[:-1]])
 
 
 def _weights(estimate: Estimate, chunk: Transitions) -> Floats:

@@ -103,7 +103,7 @@ class WithBoundaries:
 
         z = np.hstack([terms(chunk) for chunk in rows.chunks()])
         candidates = Candidates(z, z, z, np.zeros(len(z)))
-        scores = Scores.of(solutions, rows, sample.census.spread, lambda *_: candidates)
+        scores = Scores.of(solutions, rows, sample.census.spread, candidates)
         jumps = np.concatenate([np.arange(len(region)) == 0 for region in regions.values()])
         if scores.p_value(~jumps, given=jumps) < _KINK_LEVEL:
             return regions

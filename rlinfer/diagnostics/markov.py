@@ -37,7 +37,7 @@ class Course:
     @cached_property
     def pace(self) -> float:
         follows = self.rows.follows
-        return float(np.diff(self.time) @ follows[1:] / max(np.count_nonzero(follows), 1))
+        return float(np.diff(self.time) @ follows[1:] / max(int(follows.sum()), 1))
 
     @cached_property
     def steps(self) -> Floats:

@@ -7,7 +7,6 @@ A residual must be unrelated to whatever was known when its action was chosen. S
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import starmap
 
 import numpy as np
 from scipy import special
@@ -35,6 +34,31 @@ class Candidates:
     start: Floats
 
 
+# Candidates, or a function that makes them of e and V(X), in the unit of the test.
+Proposal = Candidates | Callable[[Floats, Floats], Candidates]
+
+
+@dataclass(frozen=True)
+class Trial:
+    """A fit and the terms to try in it. Their pull needs the `weights` of its estimate."""
+
+    solutions: Scaled
+    candidates: Proposal
+    weights: Callable[[Transitions], Floats] | None = None
+
+    def fitted(self, chunk: Transitions) -> Floats:
+        """Return e, the same with any lasting effects left in, V(X) and w."""
+        main, found = self.solutions[0][1], np.zeros((4, len(chunk)))
+        found[0] = main.residuals(chunk)
+        for scale, own in self.solutions if main.equation.has_effects else ():
+            found[1] += scale * (own.residuals(chunk) + own.errors.lasting(chunk)[:, 0])
+        if callable(self.candidates):
+            found[2] = main.values(chunk.states).take(chunk.current)
+        if self.weights is not None:
+            found[3] = self.weights(chunk)
+        return found
+
+
 @dataclass(frozen=True)
 class Scores:
     """Σz·e and its covariance. Those of separate blocks add up.
@@ -53,42 +77,22 @@ class Scores:
 
     @classmethod
     def of(
-        cls,
-        solutions: Scaled,
-        rows: Transitions,
-        unit: float,
-        candidates: Callable[[Floats, Floats], Candidates],
-        weights: Floats | None = None,
+        cls, solutions: Scaled, rows: Transitions, unit: float, candidates: Proposal
     ) -> "Scores":
-        """Score a fit on its own rows. `candidates` gets e and V(X), in this `unit`."""
-        main = solutions[0][1]
-        e, whole, values = np.hstack([_fitted(solutions, c) for c in rows.chunks()]) / unit
-        e[np.abs(e) < 1e-9] = 0.0
-        whole = whole if main.equation.has_effects else e
-        z = candidates(whole, values)
-        tested = _against_the_future(rows, z.tested) if main.equation.by_subject else z.tested
-        tested = tested * rows.weight if np.ndim(rows.weight) else tested
-        gradient = sum(
-            main.equation.D(chunk).T @ np.ascontiguousarray(tested[:, at].T)
-            for chunk, at in _placed(rows)
-        )
-        d, variance = main.S.solve_transposed(gradient), e @ e / len(e)
+        """Score a fit on its own rows."""
+        return cls.of_each([Trial(solutions, candidates)], rows, unit)[0]
 
-        def of_chunk(chunk: Transitions, at: slice) -> "Scores":
-            own, step = tested[:, at], z.here[:, at] - chunk.discount * z.ahead[:, at]
-            adjusted = own - (main.equation.Z(chunk) @ d).T
-            influence = adjusted * e[at]
-            return cls(
-                total=own @ whole[at] if main.equation.by_subject else adjusted @ e[at],
-                robust=influence @ influence.T,
-                pooled=variance * (adjusted @ adjusted.T),
-                raw=variance * np.einsum("ij,ij->i", own, own),
-                slope=adjusted @ step.T,
-                pull=np.zeros(len(step)) if weights is None else step @ weights[at],
-            )
-
-        found = add_up(starmap(of_chunk, _placed(rows)))
-        return found if weights is None else replace(found, pull=unit * (z.start - found.pull))
+    @staticmethod
+    def of_each(trials: Sequence[Trial], rows: Transitions, unit: float) -> list["Scores"]:
+        """Score several fits in the same three passes, so that they share each chunk's features."""
+        fitted = zip(*([t.fitted(chunk) for t in trials] for chunk in rows.chunks()), strict=True)
+        tests = [
+            _Test(trial, rows, unit, *np.hstack(own))
+            for trial, own in zip(trials, fitted, strict=True)
+        ]
+        gradients = add_up([test.gradient(*place) for test in tests] for place in _placed(rows))
+        pairs = [(t, t.main.S.solve_transposed(g)) for t, g in zip(tests, gradients, strict=True)]
+        return add_up([test.scores(d, *place) for test, d in pairs] for place in _placed(rows))
 
     def scaled(self, factor: float) -> "Scores":
         return replace(self, pull=factor * self.pull)
@@ -145,6 +149,36 @@ class Scores:
         return np.asarray(1 / np.sqrt(np.where(self.raw > 0, self.raw, np.inf))[:, None])
 
 
+class _Test:
+    """A trial's terms on all the rows, and the sums of one chunk, which lies `at` some of them."""
+
+    def __init__(self, trial: Trial, rows: Transitions, unit: float, *fitted: Floats) -> None:
+        self.main, self.unit, self.weights = trial.solutions[0][1], unit, fitted[3]
+        e, whole, values = (each / unit for each in fitted[:3])
+        e[np.abs(e) < 1e-9] = 0.0
+        equation, z = self.main.equation, trial.candidates
+        self.e, self.whole, self.variance = e, whole if equation.has_effects else e, e @ e / len(e)
+        self.z = z = z(self.whole, values) if callable(z) else z
+        tested = _against_the_future(rows, z.tested) if equation.by_subject else z.tested
+        self.tested = tested * rows.weight if np.ndim(rows.weight) else tested
+
+    def gradient(self, chunk: Transitions, at: slice) -> Floats:
+        return self.main.equation.D(chunk).T @ np.ascontiguousarray(self.tested[:, at].T)
+
+    def scores(self, d: Floats, chunk: Transitions, at: slice) -> Scores:
+        equation, z, e, own = self.main.equation, self.z, self.e[at], self.tested[:, at]
+        adjusted = own - (equation.Z(chunk) @ d).T
+        influence, step = adjusted * e, z.here[:, at] - chunk.discount * z.ahead[:, at]
+        return Scores(
+            total=own @ self.whole[at] if equation.by_subject else adjusted @ e,
+            robust=influence @ influence.T,
+            pooled=self.variance * (adjusted @ adjusted.T),
+            raw=self.variance * np.einsum("ij,ij->i", own, own),
+            slope=adjusted @ step.T,
+            pull=self.unit * (z.start * (at.start == 0) - step @ self.weights[at]),
+        )
+
+
 def rows_to_test(sample: Sample, horizon: Horizon) -> Sample:
     """Return the gathered rows, with the discount of the one equation that the tests need."""
     part, stand_in = sample.gathered(), horizon.stand_in
@@ -158,16 +192,6 @@ def _placed(rows: Transitions) -> Iterator[tuple[Transitions, slice]]:
     stop = 0
     for chunk in rows.chunks():
         yield chunk, slice(stop, stop := stop + len(chunk))
-
-
-def _fitted(solutions: Scaled, chunk: Transitions) -> Floats:
-    """Return e, the same with any lasting effects left in, and V(X)."""
-    main = solutions[0][1]
-    whole = e = main.residuals(chunk)
-    if main.equation.has_effects:
-        each = (k * (s.residuals(chunk) + s.errors.lasting(chunk)[:, 0]) for k, s in solutions)
-        whole = sum(each, np.zeros(len(chunk)))
-    return np.array([e, whole, main.values(chunk.states)[chunk.current]])
 
 
 def _against_the_future(rows: Transitions, z: Floats) -> Floats:

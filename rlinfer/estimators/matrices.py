@@ -146,7 +146,7 @@ class BlockSystem(DenseSystem):
         taken = np.logical_or.reduceat(is_reached, np.cumsum([0, *sizes[:-1]]))
         self.inverse, self.Pi = G.pseudo_inverse, Pi
         if taken.any():
-            blocks, spans = (list(compress(each, taken)) for each in (G.blocks, G.spans))
+            blocks, spans = list(compress(G.blocks, taken)), compress(G.spans, taken)
             own = np.repeat(taken, sizes)
             C, span = C[:, own], _block_diagonal([span.basis for span in spans])
             columns = np.empty(C.shape)
@@ -193,11 +193,14 @@ class SparseSystem:
 
 
 def _inverse_on(span: Floats, S: Floats) -> Floats:
-    reduced = span.T @ S @ span
     try:
-        inverse = np.linalg.inv(reduced)
+        if len(S) == span.shape[1]:
+            # Nothing overlaps, so it is enough that no function's unit should matter.
+            scale = np.outer(*[np.linalg.norm(span, axis=1)] * 2)
+            return np.asarray(scale * np.linalg.inv(scale * S))
+        inverse = np.linalg.inv(span.T @ S @ span)
     except np.linalg.LinAlgError:
-        inverse = np.linalg.pinv(reduced)
+        inverse = np.linalg.pinv(span.T @ S @ span)
     return np.asarray(span @ inverse @ span.T)
 
 

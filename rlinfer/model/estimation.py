@@ -135,7 +135,7 @@ class _Analysis:
     def _estimates(self) -> dict[str, Estimate]:
         """Give each estimator all of its estimands at once, so that they share its passes."""
         design, options = self.design, self.options
-        call = Call(design, self.reader, self.sieve, options.seed)
+        call = Call(design, self.reader, self.sieve, options.seed, options.progress)
         sieve = WithBoundaries(self.sieve)
         method = sieve if options.method is None else options.method._within(call)
         work: dict[int, tuple[Estimator, list[Estimand]]] = {}

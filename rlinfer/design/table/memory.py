@@ -6,31 +6,53 @@ from typing import Any, TypeVar
 import numpy as np
 
 _MOST_ENTRIES = 64
-# An array with no more than this for each row, such as the leverages, is cheap to hold.
-_FEW_NUMBERS = 3
+# The numbers for each row that may last from pass to pass: in one entry, and in all of them.
+_LARGEST_ENTRY, _MOST_NUMBERS = 40, 200
 Value = TypeVar("Value")
 
 
-class Memory:
-    """The latest few things that were asked of so many `rows`.
+class Lasting:
+    """The smaller arrays of one chunk, such as its leverages. A copy of it starts empty."""
 
-    The chunks of a table are made anew for each pass, and their features go with them. Their small
-    arrays stay in `lasting`, if the table hands the same one to the next pass.
+    def __init__(self, rows: int) -> None:
+        self._rows, self._entries = rows, dict[Hashable, tuple[Any, int]]()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Lasting, (self._rows,)
+
+    def get(self, key: Hashable) -> Any:
+        return self._entries.get(key, (None, 0))[0]
+
+    def offer(self, key: Hashable, value: Any) -> None:
+        """Keep an array, or a list of them, if it is small. The oldest make room for it."""
+        arrays = value if isinstance(value, list) else [value]
+        if not all(isinstance(array, np.ndarray) for array in arrays):
+            return
+        if (size := max(sum(a.size for a in arrays), self._rows)) <= _LARGEST_ENTRY * self._rows:
+            self._entries[key] = value, size
+            while sum(n for _, n in list(self._entries.values())) > _MOST_NUMBERS * self._rows:
+                self._entries.pop(next(iter(self._entries)), None)
+
+
+class Memory:
+    """The latest things that were asked of some rows.
+
+    The chunks of a table are made anew for each pass, and their features go with them. What is
+    small stays in `lasting`, if the table hands the same one to the next pass.
     """
 
-    def __init__(self, rows: int, lasting: dict[Hashable, Any] | None = None) -> None:
-        self._rows = rows
-        self._passing: dict[Hashable, Any] = {}
-        self._lasting = self._passing if lasting is None else lasting
+    def __init__(self, lasting: Lasting | None = None) -> None:
+        self._entries, self._lasting = dict[Hashable, Any](), lasting
 
     def recall(self, key: Hashable, compute: Callable[[], Value]) -> Value:
-        value: Value | None = self._passing.pop(key, None)
-        if value is None and (value := self._lasting.pop(key, None)) is None:
+        value: Value | None = self._entries.pop(key, None)
+        if value is None and self._lasting is not None:
+            if (value := self._lasting.get(key)) is None:
+                self._lasting.offer(key, value := compute())
+        elif value is None:
             value = compute()
-        is_small = isinstance(value, np.ndarray) and value.size <= _FEW_NUMBERS * self._rows
-        entries = self._lasting if is_small else self._passing
-        # The order of the entries is that of their last use.
-        while len(entries) >= _MOST_ENTRIES:
-            entries.pop(next(iter(entries)), None)
-        entries[key] = value
+        # The entries are in the order of their last use.
+        while len(self._entries) >= _MOST_ENTRIES:
+            self._entries.pop(next(iter(self._entries)), None)
+        self._entries[key] = value
         return value

@@ -13,12 +13,10 @@ from rlinfer.design.formula.rewriting import Input
 from rlinfer.design.table.actions import Actions
 from rlinfer.design.table.coding import UNSEEN, Coding
 from rlinfer.design.table.frames import as_frame
-from rlinfer.design.table.memory import Memory
+from rlinfer.design.table.memory import Lasting, Memory
 from rlinfer.errors import RLInferError, counted, listed, shown
 
 CHUNK = 8_192
-# The checks go over about 50,000 transitions many times, and each may have two states.
-_MODEST = 14 * CHUNK
 PROBE_ROWS = 300
 MOST_DISCRETE_VALUES = 5
 Value = TypeVar("Value")
@@ -173,8 +171,7 @@ class States:
 
     def __init__(self, space: StateSpace, columns: Mapping[Input, Floats], size: int) -> None:
         self.space, self.columns, self._size = space, columns, size
-        self._memory = Memory(size)
-        self._of_runs: dict[tuple[int, int], dict[Hashable, Any]] = {}
+        self._memory = Memory()
 
     @classmethod
     def concatenate(cls, parts: Sequence["States"]) -> "States":
@@ -197,11 +194,10 @@ class States:
         size = len(range(self._size)[rows]) if isinstance(rows, slice) else len(rows)
         return States(self.space, {key: values[rows] for key, values in self.columns.items()}, size)
 
-    def run(self, first: int, stop: int) -> "States":
-        """Return consecutive rows. In a modest table, they recall a little from pass to pass."""
-        states = self.take(slice(first, stop))
-        if self._size <= _MODEST:
-            states._memory = Memory(len(states), self._of_runs.setdefault((first, stop), {}))
+    def recalling(self, lasting: Lasting) -> "States":
+        """Return the same states, with the small arrays that an earlier pass left in `lasting`."""
+        states = States(self.space, self.columns, self._size)
+        states._memory = Memory(lasting)
         return states
 
     def of_stage(self, stage: int) -> "States":

@@ -11,12 +11,15 @@ import pandas as pd
 from scipy import sparse
 
 from rlinfer.arrays import Array, Bools, Floats, Ints
+from rlinfer.design.table.memory import Lasting
 from rlinfer.design.table.states import CHUNK, STAGE, States
 
 _BY_ROW = (
     *("action", "reward", "continues", "subject", "position", "joined", "row"),
     *("time", "elapsed", "unseen", "gamma", "weight", "outcomes", "whole"),
 )
+# The checks go over about 50,000 transitions many times.
+_MODEST = 8 * CHUNK
 Value = TypeVar("Value")
 
 
@@ -120,6 +123,10 @@ class Transitions:
     def _identity(self) -> object:
         return object()
 
+    @cached_property
+    def _lasting(self) -> dict[int, Lasting]:
+        return {}
+
     def take(self, rows: Array) -> "Transitions":
         """Return some transitions, with no state but theirs."""
         rows = np.flatnonzero(rows) if rows.dtype == bool else rows
@@ -149,7 +156,10 @@ class Transitions:
             if last - first >= 3 * CHUNK:
                 yield self.take(np.arange(rows.start, rows.stop))
             else:
-                states, own = self.states.run(first, last + 1), self.by_row(rows)
+                states, own = self.states.take(slice(first, last + 1)), self.by_row(rows)
+                if len(self) <= _MODEST:
+                    lasting = self._lasting.setdefault(rows.start, Lasting(len(states)))
+                    states = states.recalling(lasting)
                 chunk = Transitions(states, current - first, following - first, self.ids, **own)
                 # It is the same chunk in every pass.
                 vars(chunk)["_identity"] = self._identity, rows.start
