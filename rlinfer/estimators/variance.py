@@ -12,8 +12,10 @@ from rlinfer.design import Partition, Sample, Transitions, add_up
 from rlinfer.design.table.groupings import Grouping, run_starts
 from rlinfer.estimators.covariance import Covariance, Powers
 from rlinfer.estimators.estimate import Estimate, Summand, contributions
+from rlinfer.estimators.lone_rows import with_borrowed_variance
 from rlinfer.estimators.reference import Reference
-from rlinfer.estimators.sandwich import Sandwich
+from rlinfer.estimators.sandwich import HC2, Sandwich
+from rlinfer.estimators.starts import sampled_part
 
 
 @dataclass(frozen=True)
@@ -38,6 +40,8 @@ def spread_of(
     """Add up `summarise` of the influences, with `starts` for those of so many `episodes`."""
     sources = (summand.source for summands in estimates for summand in summands)
     by_subject = sandwich.is_clustered or any(getattr(s, "has_effects", False) for s in sources)
+    if type(sandwich) is HC2:
+        estimates = [[with_borrowed_variance(item, sample) for item in each] for each in estimates]
     walk = _Walk(estimates, sandwich, summarise, starts, by_subject, len(sample))
     rows, units, clusters, weights = add_up(sample.parts.collect(lambda part: add_up(walk(part))))
     count = sample.census.subjects if by_subject else episodes
@@ -68,8 +72,8 @@ class Joint:
         """Without each estimate's reference, the starting states are taken as fixed."""
         unit, summands = sample.census.unit, [estimate.summands for estimate in estimates]
         episodes = max((item.size for item in references if item.sampled), default=0)
-        pairs = zip(summands, references, strict=False)
-        sampled = [Estimate(0.0, each * reference.sampled) for each, reference in pairs]
+        pairs = zip(estimates, references, strict=False)
+        sampled = [sampled_part(estimate, reference, sample) for estimate, reference in pairs]
         mass = max((item.mass for item in references if item.sampled), default=0)
         starts = partial(_at_starts, sampled, mass) if episodes else None
         found = spread_of(

@@ -140,3 +140,13 @@ def test_a_trap_is_believed_if_it_is_well_seen_or_certain_or_brief(lucky, sure, 
     results = lingering(lucky, sure)(gamma)
     assert results.params.item() == pytest.approx(0.95 * (1 if sure else 0.5 / (1 - gamma / 2)))
     assert results.diagnostics.support.item() == pytest.approx(1)
+
+
+def test_a_lone_row_borrows_the_variance_of_the_others():
+    rewards = [-1.0, 1.0, -3.0, 3.0, 7.0]
+    table = pd.DataFrame({"cell": list("aabbc"), "action": 0, "reward": rewards})
+    table = pd.concat([table, table.assign(action=1)], ignore_index=True)
+    options = {"policy": 1, "reference": {"cell": ["a", "b", "c"]}}
+    results = quiet_fit(table, "reward ~ cell | action", **options)
+    # The cells of two rows have the variances 2 and 18.
+    assert results.bse.item() ** 2 == pytest.approx((2 / 2 + 18 / 2 + 10) / 9)

@@ -1,0 +1,38 @@
+"""The error that comes from having seen only some of the starting states."""
+
+import numpy as np
+
+from rlinfer.design import Sample
+from rlinfer.design.table.states import CHUNK
+from rlinfer.estimators.estimate import Estimate
+from rlinfer.estimators.reference import Reference
+
+# From so many starting states on, their own variance is trusted.
+_ENOUGH = 40
+# The floor rises from nothing to half the observed states' variance between these skewnesses.
+_MILD, _STRONG, _FLOOR = 0.75, 1.75, 0.5
+# Starting states may truly be alike, so their standard deviation is raised by no more than this.
+_MOST_RAISED = 3.0
+
+
+def sampled_part(estimate: Estimate, reference: Reference, sample: Sample) -> Estimate:
+    """Return an estimate whose deviations at the starting states are their influences.
+
+    A few draws of a skewed value often miss its tail, and then their mean is off just when their
+    variance is small. They cannot show that themselves, but the values of all the observed states
+    can. Where those are skewed, their variance puts a floor under that of the starting states.
+    """
+    part = Estimate(0.0, estimate.summands * reference.sampled)
+    is_few = reference.sampled and reference.size < _ENOUGH
+    if not (is_few and estimate.fits) or sample.space.stages:
+        return part
+    chunks = sample.gather(CHUNK).chunks()
+    observed = np.concatenate([part.deviations(rows.states)[rows.current] for rows in chunks])
+    spread, own = observed.std(), part.deviations(reference.gathered()).std(ddof=1)
+    if not (own > 0 and spread > 0):
+        return part
+    skewness = abs(np.mean(((observed - observed.mean()) / spread) ** 3))
+    share = np.interp(skewness, [_MILD, _STRONG], [0, _FLOOR]) * np.sqrt(
+        1 - reference.size / _ENOUGH
+    )
+    return float(np.clip(np.sqrt(share) * spread / own, 1, _MOST_RAISED)) * part
