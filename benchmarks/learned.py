@@ -1,10 +1,15 @@
 """The value of a learned policy: python -m benchmarks.learned"""
 
+import time
+import warnings
+
 import numpy as np
 from sklearn.ensemble import ExtraTreesRegressor
 
 import rlinfer as rl
 from benchmarks.harness import NORMAL, B, D, main
+from benchmarks.panel_processes import bus
+from benchmarks.processes import clinic, shop
 
 
 def regular(study):
@@ -58,5 +63,24 @@ def regret(_):
             yield [{"learner": name, "N": 50 * n, "regret": np.mean(regrets), "error": error}]
 
 
+def discounts(_):
+    """The default learner's mean CPU seconds over 8 tables, and how many did not converge."""
+    ends = {"terminal": "terminal"}
+    for env, size, layout in [(B, (100, 50), {}), (bus(), (92, 90), {})] + [
+        (process(), (400, 25), ends) for process in (clinic, shop)
+    ]:
+        tables = (env.simulate(*size, seed=seed) for seed in range(8))
+        models = [rl.ValueModel(table, env.formula, **layout) for table in tables]
+        for gamma in (0.5, 0.99, 0.999, 0.9999):
+            with warnings.catch_warnings(record=True) as raised:
+                warnings.simplefilter("always")
+                start = time.process_time()
+                for model in models:
+                    model.learn(gamma=gamma, absorb=None)
+                seconds = (time.process_time() - start) / len(models)
+            failed = sum("converge" in str(item.message) for item in raised)
+            yield [{"process": env.name, "gamma": gamma, "seconds": seconds, "failed": failed}]
+
+
 if __name__ == "__main__":
-    main(__doc__, [regular, non_regular, on_policy, regret])
+    main(__doc__, [regular, non_regular, on_policy, regret, discounts])

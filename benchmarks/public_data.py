@@ -47,6 +47,16 @@ def icu_sepsis():
             f"alarms {results.notes.query('failed').check.tolist()}, {seconds:.1f} CPU s, "
             f"{peak / 1e6:.0f} MB"
         )
+    start = time.process_time()
+    results = rl.fit(table, "reward ~ state | action | id | t", gamma=0.99, terminal="terminal")
+    seconds, ending = time.process_time() - start, np.eye(mdp.n_actions)[[0, 0, 0]]
+    learned = results.learned_policy.probabilities({"state": range(713)}, allow_unseen=True)
+    print(
+        f"the default call: optimal {results.params['optimal']:.5f} "
+        f"(SE {results.bse['optimal']:.5f}), support {results.diagnostics.support['optimal']:.4f}, "
+        f"{seconds:.1f} CPU s; the final policy's exact value is "
+        f"{mdp.value(np.vstack([learned, ending])):.5f}"
+    )
 
 
 if __name__ == "__main__":

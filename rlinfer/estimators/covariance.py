@@ -27,6 +27,10 @@ class Powers:
             influence.T @ influence, squared.T @ squared, (squared * influence).T @ influence
         )
 
+    def times(self, factor: float) -> "Powers":
+        """Return the sums over `factor` times as many such influences."""
+        return Powers(factor * self.second, factor * self.squares, factor * self.cubes)
+
     def of_contrast(self, contrast: Floats) -> tuple[float, float]:
         second, squared, cubed = contrast @ self.second @ contrast, contrast**2, contrast**3
         fourth = 4 * cubed @ self.cubes @ contrast + 3 * squared @ self.squares @ squared

@@ -33,6 +33,10 @@ _MOST_MISJUDGED = 1.9
 # Appendix B.2.2 needs a floor under σ that falls more slowly than N^(−1/6).
 _FLOOR_RATE = -1 / 7
 _UNEVEN_SPENDING = 0.25
+# A part of the rows does for σ if it has so many degrees of freedom, which hold σ to about 1.5% and
+# 5%. Rare rewards have fewer, and then all the rows are used.
+_DF_FOR_A_BLOCK, _DF_FOR_A_WEIGHT = 1_000, 100
+_ROWS_FOR_A_WEIGHT, _ROWS_FOR_A_FUNCTION = 7_000, 50
 
 
 @dataclass(frozen=True)
@@ -114,9 +118,34 @@ class BlockEvaluator:
     def __call__(
         self, sample: Sample, estimands: Sequence[Estimand], basis: Basis | Cells | None = None
     ) -> Joint:
-        # A block may hold too few subjects for a clustered σ to be a steady weight.
-        sandwich = HC2() if self.sandwich.is_clustered else self.sandwich
-        return Joint.of(self.sieve.estimate(sample, estimands, basis), sample, sandwich)
+        return Joint.of(self.sieve.estimate(sample, estimands, basis), sample, self._by_row)
+
+    def gauged(self, sample: Sample, estimand: Estimand) -> Joint:
+        """Estimate on all of a block. If it is large, a part may do for its σ and its health."""
+        estimates, part = self.sieve.estimate(sample, [estimand]), Sample.of(sample.gather())
+        if len(part) < len(sample) and not self.sieve.absorption:
+            found = Joint.of(estimates, part, self._by_row)
+            if _is_steady(found, _DF_FOR_A_BLOCK):
+                factor = len(sample) / len(part)
+                covariance = replace(found.covariance, rows=found.covariance.rows.times(factor))
+                return Joint(estimates, sample, covariance, factor * found.weights)
+        return Joint.of(estimates, sample, self._by_row)
+
+    def past_sigma(self, trained: Trained, estimand: Estimand) -> float:
+        """Measure σ on the rows that a policy was learned from, or on enough of them."""
+        sample, basis = trained.sample, trained.basis
+        if isinstance(basis, Basis):
+            enough = max(_ROWS_FOR_A_WEIGHT, _ROWS_FOR_A_FUNCTION * sum(map(len, basis.by_action)))
+            if len(sample) > 2 * enough:
+                found = self(Sample.of(sample.gather(enough)), [estimand], basis)
+                if _is_steady(found, _DF_FOR_A_WEIGHT):
+                    return found.sigma()
+        return self(sample, [estimand], basis).sigma()
+
+    @property
+    def _by_row(self) -> Sandwich:
+        """A block may hold too few subjects for a clustered σ to be a steady weight."""
+        return HC2() if self.sandwich.is_clustered else self.sandwich
 
     def level(self, sample: Sample, estimand: Estimand) -> Estimate | None:
         """Where subjects or times differ, so do blocks. The behavior's value says how much."""
@@ -239,10 +268,10 @@ class SAVE:
         earlier, rows = sample.where(cut.rows(0, first - 1)), cut.rows(first, last)
         trained, own = self.trainer.train(earlier), sample.where(rows)
         fixed = replace(estimand, policy=trained.policy)
-        found = self.evaluate(own, [fixed])
+        found = self.evaluate.gauged(own, fixed)
         sigma = found.sigma()
         if self.options.weights == "past":
-            past = self.evaluate(trained.sample, [fixed], trained.basis).sigma()
+            past = self.evaluate.past_sigma(trained, fixed)
             sigma = float(np.clip(past, sigma / _MOST_MISJUDGED, sigma * _MOST_MISJUDGED))
         subjects = own.census.subjects if cut.by == "subject" else None
         level = self.evaluate.level(own, estimand)
@@ -264,7 +293,7 @@ class Revaluation:
     def _estimate(self, sample: Sample, estimand: Estimand) -> Learned:
         def revalued(block: Block) -> Block:
             own, fixed = sample.where(block.rows), replace(estimand, policy=block.estimand.policy)
-            found, level = self.evaluate(own, [fixed]), self.evaluate.level(own, estimand)
+            found, level = self.evaluate.gauged(own, fixed), self.evaluate.level(own, estimand)
             return replace(block, estimand=fixed, found=found, level=level)
 
         level = self.evaluate.level(sample, estimand)
@@ -278,6 +307,11 @@ class Revaluation:
         policy = self.learned.policy._portrayed(values=())
         found = vars(orderings[0].estimate)
         return replace(self.learned, **found, orderings=orderings, policy=policy)
+
+
+def _is_steady(found: Joint, least: float) -> bool:
+    second, fourth = found.covariance.rows.of_contrast(np.ones(1))
+    return second**2 > least * fourth > 0
 
 
 def _spending_findings(final: Trained, estimand: Estimand) -> Iterator[Finding]:

@@ -18,6 +18,9 @@ from rlinfer.policies.kinds import Schedule
 # Each rule costs a set of moments, so the next step's is kept if it loses less than this many
 # standard deviations of the reward for each decision.
 _NEGLIGIBLE = 1e-3
+# Steps that add about the same to every Q change no rule, so they are not carried out once all
+# those to come would move Q's differences by less than this many.
+_FLAT = 0.05
 # From so many steps before the end, an induction that has settled is not carried further.
 _LEAST_STEPS = 200
 # Given an inertia, yields Q with 1, 2, … steps to go.
@@ -35,21 +38,28 @@ def _finite(backwards: Backwards, rows: Transitions, horizon: Horizon, _: int | 
     states, steps = rows.states.take(slice(None, None, len(rows) // 20_000 + 1)), horizon.steps or 1
     rules: list[Greedy] = []
     q_functions: list[QFunction] = []
-    chosen = np.zeros(len(states), dtype=int)
+    chosen, earlier, flat = np.zeros(len(states), dtype=int), np.zeros((1, 1)), 0
+    unit, usual = float(rows.reward.std()), float(rows.discount.mean())
     for q_function in islice(backwards(0.0), steps):
         q_values = q_function.merits(states)
         best = best_actions(q_values, states.available(), q_function.resolution)
         loss = np.nan_to_num(_of(q_values, best) - _of(q_values, chosen)).mean()
         is_table = isinstance(q_function.regression, CellRegression)
-        is_same = (best == chosen).all() if is_table else loss <= _NEGLIGIBLE * rows.reward.std()
+        is_same = (best == chosen).all() if is_table else loss <= _NEGLIGIBLE * unit
         if not (rules and is_same):
             rule, chosen = _greedy(states, q_function), best
         rules.append(rule)
         q_functions.append(q_function)
-        if q_function.converged and len(rules) >= _LEAST_STEPS:
+        gains, earlier, left = (q_values - earlier).ravel("K"), q_values, steps - len(rules)
+        gains = gains[~np.isnan(gains)]
+        is_flat = not is_table and gains.std() * left <= _FLAT * unit
+        flat = (flat + 1) * is_flat
+        if flat > 2 or (q_function.converged and len(rules) >= _LEAST_STEPS):
+            offsets = gains.mean() * np.cumsum(usual ** np.arange(1, left + 1)) * is_flat
+            q_functions += [replace(q_function, offset=offset) for offset in offsets]
+            rules += [rule] * left
             break
-    at = [min(to_go, len(rules)) - 1 for to_go in range(steps, 0, -1)]
-    return GreedySchedule(OPTIMAL, tuple(rules[k] for k in at), tuple(q_functions[k] for k in at))
+    return GreedySchedule(OPTIMAL, tuple(rules[::-1]), tuple(q_functions[::-1]))
 
 
 def _staged(backwards: Backwards, rows: Transitions, horizon: Horizon, _: int | None) -> Policy:

@@ -15,7 +15,7 @@ from rlinfer.policies.base import Policy, certain
 
 @dataclass(frozen=True, eq=False)
 class QFunction:
-    """The mean of some fitted `models`. Differences below `resolution` count as ties.
+    """The mean of some fitted `models`, plus an `offset`. Differences below `resolution` are ties.
 
     `margins` are models of what to take off an action's Q before choosing, for want of data.
     """
@@ -25,10 +25,11 @@ class QFunction:
     converged: bool
     resolution: float
     margins: Sequence[Any] = ()
+    offset: float = 0.0
 
     def __call__(self, states: States) -> Floats:
         """Return Q for each state and action, with NaN where the data say nothing."""
-        return self._mean(self.models, states)
+        return self._mean(self.models, states) + self.offset
 
     def merits(self, states: States) -> Floats:
         """Return the numbers by which to choose."""
@@ -36,11 +37,13 @@ class QFunction:
 
     def _mean(self, models: Sequence[Any], states: States) -> Floats:
         predict = self.regression.predictor(states)
-        each = np.array([predict(model) for model in models])
-        known = ~np.isnan(each)
+        # The states come last, since numpy is slow along a short last axis.
+        each = np.array([predict(model).T for model in models])
+        if (known := ~np.isnan(each)).all():
+            return np.asarray(each.mean(axis=0).T)
         with np.errstate(invalid="ignore"):
             mean: Floats = np.where(known, each, 0.0).sum(axis=0) / known.sum(axis=0)
-        return mean
+        return mean.T
 
 
 def best_actions(q_values: Floats, available: Bools | None, resolution: float) -> Ints:

@@ -184,3 +184,20 @@ def test_the_floor_holds_where_the_baseline_is_the_learned_policy(study):
     floor = study.reward.std(ddof=0) * 1_600 ** (-1 / 7) / 0.5
     found = results.compare_by_block("optimal", "always 1")
     assert found.std_error == pytest.approx(floor / np.sqrt(800))
+
+
+@pytest.mark.parametrize("rare", [False, True])
+def test_large_blocks_are_weighed_as_on_all_their_rows(scenario_b, monkeypatch, rare):
+    table = scenario_b.simulate(1_700, 100, seed=0)
+    if rare:
+        table["reward"] = table.reward.where(table.reward.isna(), table.reward > 7).astype(float)
+    optimal = rl.Optimal(lambda _: "x1 > 0", blocks=3)
+
+    def blocks():
+        formula = "reward ~ linear(x1) + linear(x2) | action | id | t"
+        found = quiet_fit(table, formula, policy=optimal, checks=False, absorb=None).blocks
+        return found.select_dtypes(float)
+
+    quick = blocks()
+    monkeypatch.setattr("rlinfer.estimators.save._is_steady", lambda *_: False)
+    pd.testing.assert_frame_equal(quick, blocks(), rtol=1e-9 if rare else 0.05)

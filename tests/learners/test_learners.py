@@ -131,3 +131,17 @@ def test_a_thinly_seen_action_must_win_clearly(lucky, choice):
 def test_a_failing_learner_is_named(data):
     with pytest.raises(rl.RLInferError, match=r"`<lambda>` failed \(KeyError"):
         rl.fit(data, FORMULA, policy=rl.Optimal(lambda table: table["age"]))
+
+
+@pytest.mark.parametrize("gamma", [1, 0.95])
+def test_a_settled_induction_is_carried_on_to_the_first_step(data, gamma):
+    model = rl.ValueModel(data, "reward ~ linear(x1) + linear(x2) | action | id | t")
+    learned = model.learn("fqi", horizon=60, gamma=gamma, absorb=None)
+    steps = data.join(data.groupby("id")[["x1", "x2"]].shift(-1).add_suffix("_next")).dropna()
+    here = np.column_stack([np.ones(len(steps)), steps.x1, steps.x2])
+    ahead = np.column_stack([here[:, 0], steps.x1_next, steps.x2_next])
+    slopes, groups = np.zeros((3, 2)), [steps.action == action for action in (0, 1)]
+    for _ in range(60):
+        targets = steps.reward + gamma * (ahead @ slopes).max(axis=1)
+        slopes = np.column_stack([np.linalg.lstsq(here[at], targets[at], None)[0] for at in groups])
+    np.testing.assert_allclose(learned.q_values(steps), here @ slopes, atol=0.05)
