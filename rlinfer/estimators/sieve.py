@@ -115,7 +115,7 @@ class Solution:
         return cls(equations[estimand.policy], estimand.reward)
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True)
 class Functional:
     """Estimates uᵀβ. With d = S⁻ᵀu they are ΣwY, a weighted sum of the rewards."""
 
@@ -143,9 +143,12 @@ class Functional:
 
     def _once(self, chunk: Transitions, name: str, compute: Callable[[], Any]) -> Floats:
         """The checks ask again for what a single estimate has on each row."""
-        return np.asarray(
-            chunk.remembered((self, name), compute) if self.value.size == 1 else compute()
-        )
+        key = self._identity, name
+        return np.asarray(chunk.remembered(key, compute) if self.value.size == 1 else compute())
+
+    @cached_property
+    def _identity(self) -> object:
+        return object()
 
     def _completed(
         self, chunk: Transitions, psi: Floats, w: Floats, e: Floats | None, shared: Floats | float

@@ -20,7 +20,7 @@ class Undiscounted(Solution):
         return np.asarray(functional.weights(chunk) / np.where(total == 0, 1.0, total))
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True)
 class SumOfProducts(Functional):
     """Estimates whose influence is Σₖ wₖ·eₖ. Each term has some errors eₖ, and their dₖ."""
 
