@@ -38,7 +38,7 @@ def with_borrowed_variance(summand: Summand, sample: Sample) -> Summand:
     return replace(summand, source=borrowing)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class _Borrowing(Functional):
     variance: float
 
