@@ -96,6 +96,23 @@ def discounts():
             report(label, ours, "gamma=0.5", usual)
 
 
+def remedies():
+    table = ENV.simulate(100, 50)
+    differing = table.assign(reward=table.reward + table.id % 5 + 0.02 * table.t)
+    with rl.errors.silenced():
+        ours, plain = in_turn([default_fit(differing), default_fit(table)], 5)
+    report("The default call, absorbing subjects and time", ours, "with nothing to absorb", plain)
+
+
+def simulation():
+    def replicated(**options):
+        given = {"n": 25, "horizon": 30, "replications": 100, "truth": 0.0, "progress": False}
+        return lambda: rl.coverage_study(ENV, QUADRANT, **given, **options)
+
+    checked, unchecked = in_turn([replicated(), replicated(checks=False)], 2)
+    report("coverage_study, 100 tables of 25 x 30", checked, "with checks=False", unchecked)
+
+
 def horizons():
     for n, length in ((100, 50), (2_000, 100)):
         table = ENV.simulate(n, length)
@@ -184,7 +201,7 @@ def importing():
 
 if __name__ == "__main__":
     every = [study, default_call, discounts, million, horizons, ten_million, shapes, prediction]
-    every += [selection, importing]
+    every += [remedies, simulation, selection, importing]
     parts = {part.__name__: part for part in every}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", help=f"of {', '.join(parts)}; by default all")

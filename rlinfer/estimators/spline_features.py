@@ -148,22 +148,20 @@ class SplineFeatures(Features):
         return Operator(times, transposed_times)
 
     def F_next(self, chunk: Transitions) -> Operator:
-        links = [
-            (link, link.share * chunk.has_next[link.rows])
-            for each in self._links(chunk).values()
-            for link in each
-        ]
+        links = [link for each in self._links(chunk).values() for link in each]
+        if not chunk.has_next.all():
+            links = [replace(x, share=x.share * chunk.has_next[x.rows]) for x in links]
 
         def times(columns: Floats) -> Floats:
             product = np.zeros((len(chunk), columns.shape[1]))
-            for link, share in links:
-                product[link.rows] += (share * (columns[link.at].T @ link.ahead)).T
+            for link in links:
+                product[link.rows] += (link.share * (columns[link.at].T @ link.ahead)).T
             return product
 
         def transposed_times(columns: Floats) -> Floats:
             product = np.zeros((self._width, columns.shape[1]))
-            for link, share in links:
-                product[link.at] += _summed(link.ahead, columns, link.rows, share)
+            for link in links:
+                product[link.at] += _summed(link.ahead, columns, link.rows, link.share)
             return product
 
         return Operator(times, transposed_times)
@@ -318,7 +316,7 @@ def _summed(features: Floats, columns: Any, rows: Ints, share: Floats | None = N
 def _Pi_times(size: int, has_moved: bool, pooled: Floats | None, beta: Floats) -> Floats:
     if pooled is None:
         return np.vstack([beta, np.zeros((size * has_moved + 1, beta.shape[1]))])
-    return np.vstack([beta, *[beta] * has_moved, pooled @ beta])
+    return np.concatenate([beta, *[beta] * has_moved, [pooled @ beta]])
 
 
 def _Pi_transposed_times(size: int, has_moved: bool, pooled: Floats | None, F: Floats) -> Floats:

@@ -6,8 +6,9 @@ from typing import Any, TypeVar
 import numpy as np
 
 _MOST_ENTRIES = 64
-# The numbers for each row that may last from pass to pass: in one entry, and in all of them.
-_LARGEST_ENTRY, _MOST_NUMBERS = 40, 200
+# The numbers for each row that may last from pass to pass: in an array, an entry, and in all. The
+# first lets in a variable's spline, and keeps out the products of several.
+_LARGEST_ARRAY, _LARGEST_ENTRY, _MOST_NUMBERS = 20, 50, 200
 Value = TypeVar("Value")
 
 
@@ -25,8 +26,8 @@ class Lasting:
 
     def offer(self, key: Hashable, value: Any) -> None:
         """Keep an array, or a list of them, if it is small. The oldest make room for it."""
-        arrays = value if isinstance(value, list) else [value]
-        if not all(isinstance(array, np.ndarray) for array in arrays):
+        arrays, most = value if isinstance(value, list) else [value], _LARGEST_ARRAY * self._rows
+        if not all(isinstance(array, np.ndarray) and array.size <= most for array in arrays):
             return
         if (size := max(sum(a.size for a in arrays), self._rows)) <= _LARGEST_ENTRY * self._rows:
             self._entries[key] = value, size
