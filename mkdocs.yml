@@ -69,6 +69,7 @@ nav:
       - For whom, and by how much: subgroups.md
       - Tables and plots: reports.md
       - Methods: methods.md
+      - Smoothing: smoothing.md
       - DRL, IPW and AIPW: weighting.md
       - Checks: checks.md
       - What no check can see: sensitivity.md

@@ -104,7 +104,7 @@ line.conf_int().round(3)
 # %% [markdown]
 # Use the automatic sieve, which can level off, and ask about a state that the study has often seen.
 # (An impossible value can also come from the opposite fault, a basis too large for the rows. Then
-# use a smaller one, or a `ridge`.)
+# use a smaller one, or `penalty="auto"`.)
 
 # %%
 rl.fit(days, "well ~ x | action | id | t", policy=1, reference={"x": -2}).conf_int().round(3)
