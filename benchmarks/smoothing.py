@@ -66,7 +66,7 @@ def thirty(study):
         ("one offer has a slope of 1", suits_some(1.0), rule),
     ):
         options = {"n": 100, "horizon": 30, "reference": NORMAL, "methods": PLAIN | SMOOTHED}
-        yield study(offers(name, reward), policy, 200, **options)
+        yield study(offers(name, reward), policy, 200, ALARMS, **options)
 
 
 def singular(study):

@@ -48,6 +48,8 @@ def data_findings(design: Design, basis: Basis | Cells, reference: Reference) ->
     yield from fence_findings(basis, held, where)
     if basis.lacks_pairs:
         yield Finding("missing products", failed=False)
+    if basis.smoothing and basis.smoothing.shares_means:
+        yield Finding("shared means", failed=False)
 
 
 def _code_findings(design: Design) -> Iterator[Finding]:

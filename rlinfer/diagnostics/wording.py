@@ -202,6 +202,12 @@ WORDING = {
         "A few extreme states made the equation of {policies} nearly singular, so its basis is "
         "another: {basis}.",
     ),
+    "shared means": Wording(
+        "basis",
+        "The penalty draws each action's mean towards the others'. The intervals hold on average "
+        "over the actions, but can miss for one that stands out from the rest. To judge a single "
+        "action, leave `penalty` out.",
+    ),
     "missing products": Wording(
         "basis",
         "The data are too few for every pairwise product of the state variables, so the basis "

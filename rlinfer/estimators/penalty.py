@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 from scipy import linalg
 
-from rlinfer.arrays import Floats, Ints
+from rlinfer.arrays import Bools, Floats, Ints
 from rlinfer.design import Basis, Sample
+from rlinfer.design.basis.automatic import ROWS_FOR_A_FUNCTION
 from rlinfer.design.basis.components import Components
 from rlinfer.design.basis.smoothing import Smoothing
 from rlinfer.design.basis.span import Span
@@ -45,10 +46,8 @@ class Penalty:
             (Components, sieve), lambda: Components.of(sieve, sample.gather().here)
         )
         starts = np.array([slot.start for slot in features.slots[: len(features.sieves)]])
-        free = np.zeros((1 + len(starts), len(sieve)), dtype=bool)
-        free[0] = [smoothing.unchanging >= variables for variables in components.variables]
-        # Drawing the actions' means together would miss the one action that stands out.
-        free[1:, 0] = True
+        rows = sample.census.actions if features.policy.is_stated else np.array([len(sample)])
+        free = _free(smoothing, components, rows)
         at = starts[:, None] + np.arange(len(sieve))
         return cls(smoothing, components, Prior.of(components, free), at, len(features.constant))
 
@@ -99,6 +98,21 @@ class SmoothedSystem(DenseSystem):
     def __init__(self, S: Floats, penalty: Penalty, Pi: Any) -> None:
         self.inverse, self.Pi = penalty.inverse(S), Pi
         self.used = float(np.vdot(self.inverse.T, S))
+
+
+def _free(smoothing: Smoothing, components: Components, rows: Ints) -> Bools:
+    """Return the parts that are not shrunk, given each action's rows.
+
+    A policy is chosen to exploit the actions' different slopes, so shrinking those would understate
+    it. An action therefore keeps its own, if its rows can bear them.
+    """
+    free = np.zeros((1 + len(rows), len(components.degree)), dtype=bool)
+    if smoothing.is_learned and not smoothing.shares_means:
+        lines = components.are_lines
+        free[1:] = lines & (rows >= ROWS_FOR_A_FUNCTION * lines.sum())[:, None]
+    free[0] = [smoothing.unchanging >= variables for variables in components.variables]
+    free[1:, 0] = not smoothing.shares_means
+    return free
 
 
 def _span_of_some(gram: Floats, some: Ints) -> Span:

@@ -20,9 +20,11 @@ _FIRST_SHARE, _MOST_SHARE = 0.1, 10.0
 FREE, _LEAST = 1e4, 1e-9
 # The likelihood is often highest at a variance of 0, which the data never prove. Multiplying it by
 # the standard deviation to this power keeps every family in the fit.
-_PUSH = 0.3
+_PUSH = 0.2
 # How hard a term is pulled to its family, and an action to the rest, in degrees of freedom.
-_TERM_PULL, _ACTION_PULL = 3.0, 4.0
+_PULL = 5.0
+# The variance among the actions' means is at least this share of one mean's sampling variance.
+_LEAST_SPREAD = 0.1
 # A fixed number of steps makes the penalty a continuous function of the data.
 _STEPS, _LARGEST_STEP = 4, 10.0
 
@@ -65,22 +67,24 @@ class Prior:
 
         G and t hold each action's XᵀX and Xᵀy on the components.
         """
-        prior = self
+        prior, least = self, np.zeros(self.shape.shape)
+        least[1:, 0] = _LEAST_SPREAD / G[:, 0, 0].mean()
         for _ in range(_STEPS):
-            prior = prior._stepped(*_posterior(prior.precision, G, t))
+            prior = prior._stepped(*_posterior(prior.precision, G, t), least)
         return prior
 
-    def _stepped(self, mean: Floats, variance: Floats) -> "Prior":
+    def _stepped(self, mean: Floats, variance: Floats, least: Floats) -> "Prior":
         """MacKay's step: at the best variance, a group's squared size equals the degrees of
         freedom that it uses."""
-        squares, used = mean**2 * self.precision, np.maximum(1 - variance * self.precision, _LEAST)
+        squares = ~self.free * mean**2 * self.precision
+        used = np.maximum(~self.free * (1 - variance * self.precision), _LEAST)
         (family, *others), (share, *factors) = self.groups, self.factors
         step = (_totals(family, squares) + _PUSH) / _totals(family, used)
-        step = np.minimum(step.clip(1 / _LARGEST_STEP, _LARGEST_STEP), _MOST_SHARE / share)
+        step = step.clip(1 / _LARGEST_STEP, _LARGEST_STEP).clip(least / share, _MOST_SHARE / share)
         moved = [share * step]
-        for group, factor, pull in zip(others, factors, (_TERM_PULL, _ACTION_PULL), strict=True):
+        for group, factor in zip(others, factors, strict=True):
             squares = squares / step
-            step = (_totals(group, squares) + pull / factor) / (_totals(group, used) + pull)
+            step = (_totals(group, squares) + _PULL / factor) / (_totals(group, used) + _PULL)
             moved.append(factor * step)
         return replace(self, factors=(moved[0], moved[1], moved[2]))
 

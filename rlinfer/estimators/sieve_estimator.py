@@ -58,7 +58,7 @@ class SieveEstimator:
             return None
         if (smoothing := basis.smoothing) is not None:
             may_rise = smoothing.is_learned and smoothing.strength < _HEAVIEST
-            return basis.penalised(_HEAVIER) if may_rise else None
+            return replace(basis, smoothing=smoothing.times(_HEAVIER)) if may_rise else None
         if basis.formula is None or self.penalty is not None:
             return None
         return smoothed_basis(self.formula, sample, self.exponent, Smoothing())
@@ -137,7 +137,7 @@ class SieveEstimator:
                 "`penalty` does not go with stationary=False, where each stage has a basis of its "
                 "own. Leave it out."
             )
-        smoothing = Smoothing.asked(penalty)
+        smoothing = Smoothing.asked(penalty, len(sample.space.actions))
         if basis := smoothed_basis(self.formula, sample, self.exponent, smoothing):
             return basis
         raise RLInferError(

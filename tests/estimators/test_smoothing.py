@@ -75,9 +75,9 @@ def test_the_learned_variances_are_those_of_the_highest_likelihood():
         v = variances(logs).ravel()
         v[0] = 1e4
         family, term, own = np.split(logs, ends[:-1])
-        pulls = sum(n * (x + np.exp(-x)).sum() / 2 for n, x in ((3, term), (4, own)))
+        pulls = sum(5 * (x + np.exp(-x)).sum() / 2 for x in (term, own))
         fit = stats.multivariate_normal(cov=design * v @ design.T + np.eye(45)).logpdf(y.ravel())
-        return pulls - fit - 0.15 * family[1:].sum()
+        return pulls - fit - 0.1 * family[1:].sum()
 
     best = optimize.minimize(loss, np.zeros(ends[-1]), jac="3-point", method="L-BFGS-B").x
     np.testing.assert_allclose(1 / prior.precision[:, 1:], variances(best)[:, 1:], rtol=0.03)
@@ -121,13 +121,25 @@ def test_a_curve_with_little_noise_is_not_flattened():
     assert results.params.item() == pytest.approx(1.5, abs=0.005)
 
 
-def test_an_action_that_stands_out_among_many_keeps_its_mean():
-    env = offers("one", lambda rng, x1, x2, a: 0.4 * (a == 3) + rng.normal(size=len(a)), 15)
-    table = env.simulate(40, 30, seed=0)
-    options = {"policy": 3, "gamma": 0, "reference": "pooled", "penalty": "auto"}
-    results, own = quiet_fit(table, env.formula, **options), table.reward[table.action == 3]
-    assert results.params.item() == pytest.approx(own.mean(), abs=0.3 * own.sem())
-    assert results.bse.item() == pytest.approx(own.sem(), rel=0.1)
+def test_many_actions_share_their_means_only_if_asked_and_say_so():
+    env = offers("alike", lambda rng, x1, x2, a: rng.normal(size=len(a)), 12)
+    table = env.simulate(15, 30, seed=0)
+    options = {"gamma": 0, "reference": "pooled", "policy": list(range(12))}
+    default, asked = (quiet_fit(table, env.formula, penalty=p, **options) for p in (None, "auto"))
+    own = table.groupby("action").reward
+    assert "smoothed" in basis_of(default)
+    assert default.params.std() == pytest.approx(own.mean().std(), rel=0.1)
+    assert default.bse.mean() == pytest.approx(own.sem().mean(), rel=0.1)
+    assert asked.params.std() < 0.9 * default.params.std()
+    assert ["stands out" in " ".join(r.notes.text) for r in (default, asked)] == [False, True]
+
+
+def test_a_weak_slope_that_the_rows_can_bear_is_not_shrunk():
+    env = offers("weak", lambda rng, x1, x2, a: 0.05 * a * x2 + rng.normal(size=len(a)), 2)
+    table, formula = env.simulate(20, 30, seed=0), "reward ~ linear(x2) | action | id | t"
+    options = {"policy": "x2 > 0", "gamma": 0, "reference": "pooled"}
+    plain, smoothed = (quiet_fit(table, formula, penalty=p, **options) for p in (0, "auto"))
+    assert smoothed.params.item() == pytest.approx(plain.params.item(), abs=1e-6)
 
 
 def test_a_nearly_singular_equation_is_mended():

@@ -61,6 +61,11 @@ class Components:
         return np.asarray(np.linalg.inv(self.coefficients))
 
     @property
+    def are_lines(self) -> Bools:
+        """Which are the constant, or the line or a level of one variable."""
+        return np.array([len(variables) < 2 for variables in self.variables]) & (self.degree == 1)
+
+    @property
     def are_levels(self) -> Bools:
         """Which are the constant, or main effects of a discrete variable."""
         return np.array([len(v) < 2 and all(x.levels for x in v) for v in self.variables])

@@ -17,7 +17,6 @@ from rlinfer.design.table.sample import Sample
 
 _ROWS_FOR_A_FUNCTION = 5
 _MOST_ADDED = 250
-_LIGHTER = 0.1
 
 
 def richer_basis(basis: Basis, sample: Sample, formula: Formula) -> Basis:
@@ -30,7 +29,8 @@ def richer_basis(basis: Basis, sample: Sample, formula: Formula) -> Basis:
         one = _richer(basis, sample, spare, []).pooled
         by_action = tuple(replace(one, added=old.added) for old in basis.by_action)
         return replace(
-            basis.penalised(_LIGHTER),
+            basis,
+            smoothing=basis.smoothing.lighter,
             by_action=by_action,
             pooled=one,
             formula=None,

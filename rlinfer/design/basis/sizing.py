@@ -81,10 +81,6 @@ class Basis:
         )
         return replace(self, by_action=tuple(added))
 
-    def penalised(self, factor: float) -> "Basis":
-        """Multiply the strength of any smoothing."""
-        return replace(self, smoothing=self.smoothing and self.smoothing.times(factor))
-
     def within_limits(self) -> "Basis":
         sizes = [len(sieve) for sieve in self.by_action]
         if max(sizes) > limits.BASIS_FOR_ONE_ACTION:
@@ -200,7 +196,10 @@ def _automatic(formula: Formula, sample: Sample, exponent: float, capacity: floa
     shared: dict[Sieve, Sieve] = {}
     built = (Sieve.of([*choice.products, *written], known) for choice in choices)
     *by_action, pooled = (shared.setdefault(sieve, sieve) for sieve in built)
-    return _assembled(formula, plain, choices[int(counts.argmax())], by_action, pooled)
+    # With many actions the commonest is not typical, so take that of the middle row.
+    order = np.argsort(-counts, kind="stable")
+    typical = order[np.searchsorted(counts[order].cumsum(), counts.sum() / 2)]
+    return _assembled(formula, plain, choices[typical], by_action, pooled)
 
 
 def _assembled(
