@@ -142,10 +142,11 @@ def attempt(run, patience, pipe):
         run()
         outcome, remark = "finished", ""
     except rl.RLInferError as error:
-        outcome, remark = "refused", str(error)
+        is_late = isinstance(error.__cause__, MemoryError)
+        outcome, remark = "ran out of memory" if is_late else "refused", str(error)
     except Exception as error:
         own = [at for at in traceback.extract_tb(error.__traceback__) if "/rlinfer/" in at.filename]
-        places = (f"{at.filename.rpartition('/')[2]}:{at.name}" for at in own[4:])
+        places = (f"{at.filename.rpartition('/')[2]}:{at.name}" for at in own[-8:])
         outcome, remark = type(error).__name__, " > ".join(places)
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
     pipe.send((outcome, f"{time.process_time():.1f}", f"{peak:.2f}", remark))

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from math import prod
 
 import numpy as np
@@ -12,6 +12,8 @@ from rlinfer.design import limits
 from rlinfer.design.table.sample import Sample
 from rlinfer.design.table.states import States, Variable
 from rlinfer.design.table.transitions import Transitions
+
+_Levels = list[tuple[Variable, Floats]]
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,7 +31,8 @@ class Cells:
         """Find the cells that occur, or return None if they are too many."""
         if prod(len(variable.levels or ()) for variable in variables) >= 2**62:
             return None
-        keys = np.unique(np.concatenate(sample.parts.collect(partial(_occurring, variables))))
+        occurring = partial(_occurring, _levels_of(variables))
+        keys = np.unique(np.concatenate(sample.parts.collect(occurring)))
         return cls(tuple(variables), keys) if len(keys) <= limits.LEVELS else None
 
     @property
@@ -40,7 +43,7 @@ class Cells:
         """Return each state's cell, or `size` if it has none."""
 
         def look_up() -> Ints:
-            keys = _keys(self.variables, states)
+            keys = _keys(self._levels, states)
             at = np.minimum(np.searchsorted(self.keys, keys), self.size - 1)
             return np.where(self.keys[at] == keys, at, self.size)
 
@@ -74,16 +77,24 @@ class Cells:
     def evaluate(self, states: States) -> Floats:
         return np.asarray(np.arange(self.size)[:, None] == self.cells(states), dtype=float)
 
+    @cached_property
+    def _levels(self) -> _Levels:
+        return _levels_of(self.variables)
 
-def _keys(variables: Sequence[Variable], states: States) -> Ints:
+
+def _levels_of(variables: Sequence[Variable]) -> _Levels:
+    return [(variable, np.array(variable.levels)) for variable in variables]
+
+
+def _keys(variables: _Levels, states: States) -> Ints:
     """Number every combination of levels, with -1 for a level that the data never had."""
     keys, known = np.zeros(len(states), dtype=np.int64), np.ones(len(states), dtype=bool)
-    for variable in variables:
-        levels, values = np.array(variable.levels), states.values(variable)
+    for variable, levels in variables:
+        values = states.values(variable)
         at = np.minimum(np.searchsorted(levels, values), len(levels) - 1)
         keys, known = keys * len(levels) + at, known & (levels[at] == values)
     return np.where(known, keys, -1)
 
 
-def _occurring(variables: Sequence[Variable], part: Transitions) -> Ints:
+def _occurring(variables: _Levels, part: Transitions) -> Ints:
     return np.unique(_keys(variables, part.states)[part.current])[: limits.LEVELS + 1]

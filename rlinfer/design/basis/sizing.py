@@ -52,7 +52,10 @@ class Basis:
     @classmethod
     def from_cells(cls, table: Cells, actions: int) -> "Basis":
         sieve = Sieve.of([(table,)] if table.variables else [])
-        return cls((sieve,) * actions, sieve, describe(table)).within_limits()
+        return cls((sieve,) * actions, sieve, describe(table)).within_limits(
+            "A table of states is written out as a sieve for a policy that reads more than the "
+            "state. Let the policy read the state alone, or group rare levels."
+        )
 
     @classmethod
     def by_stage(cls, stages: Sequence["Basis"], formula: Formula | None) -> "Basis":
@@ -70,7 +73,10 @@ class Basis:
             any(own.lacks_pairs for own in stages),
             formula,
             tuple(stages),
-        ).within_limits()
+        ).within_limits(
+            f"Each of the {len(stages)} stages has functions of its own. Give a shorter `horizon`, "
+            "group rare levels or actions, lower `df`, or use stationary=True."
+        )
 
     def adding(self, terms: Mapping[int, Any]) -> "Basis":
         """Add a term to the sieve of each action that has one."""
@@ -81,12 +87,12 @@ class Basis:
         )
         return replace(self, by_action=tuple(added))
 
-    def within_limits(self) -> "Basis":
+    def within_limits(self, fix: str) -> "Basis":
         sizes = [len(sieve) for sieve in self.by_action]
         if max(sizes) > limits.BASIS_FOR_ONE_ACTION:
-            raise too_large("The basis for one action", max(sizes))
+            raise too_large("The basis for one action", max(sizes), fix)
         if sum(sizes) > limits.BASIS_FOR_ALL_ACTIONS:
-            raise too_large(f"The basis for {counted(len(sizes), 'action')}", sum(sizes))
+            raise too_large(f"The basis for {counted(len(sizes), 'action')}", sum(sizes), fix)
         return self
 
 
@@ -218,4 +224,15 @@ def _assembled(
         tuple(profile.guarded for profile in plain if profile.variable.levels is None),
         typical.lacks_pairs,
         formula if plain else None,
-    ).within_limits()
+    ).within_limits(_fewer_levels(plain, len(pooled)))
+
+
+def _fewer_levels(plain: Sequence[Profile], size: int) -> str:
+    """Name the variable whose levels make up most of a sieve, if there is one."""
+    for variable in (profile.variable for profile in plain):
+        if (levels := len(variable.levels or ())) > size / 2:
+            return (
+                f"`{variable.name}` has {levels:,} levels, and each needs a function. Group rare "
+                "levels, or cut the other variables into a few levels to make the state a table."
+            )
+    return ""

@@ -16,11 +16,14 @@ from rlinfer.design.formula.terms import BORROWED, Factor, Term
 from rlinfer.errors import RLInferError
 
 
-def too_large(what: str, size: float) -> RLInferError:
+def too_large(what: str, size: float, fix: str = "") -> RLInferError:
+    usual = (
+        "Lower `df`, group rare levels, or write the variables as plain terms and let the "
+        "automatic sieve size itself."
+    )
     return RLInferError(
         f"{what} has {size:,.0f} functions. The limit is {limits.BASIS_FOR_ONE_ACTION:,} for one "
-        f"action and {limits.BASIS_FOR_ALL_ACTIONS:,} for all together. Lower `df`, group rare "
-        "levels, or write the variables as plain terms and let the automatic sieve size itself."
+        f"action and {limits.BASIS_FOR_ALL_ACTIONS:,} for all together. {fix or usual}"
     )
 
 

@@ -1,0 +1,173 @@
+"""What a call will hold in memory, so that one which cannot fit is refused before it starts.
+
+Each of the limits can be met alone, but they multiply. The counts here are of numbers held at the
+peak. They are rough, and on the low side, so that little is refused which would have fitted.
+"""
+
+import math
+import os
+import traceback
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import wraps
+from pathlib import Path
+from typing import ParamSpec, TypeVar
+
+from rlinfer.design import Basis, Cells, Sample, limits
+from rlinfer.design.basis.automatic import ROWS_FOR_A_FUNCTION
+from rlinfer.design.horizons import Finite
+from rlinfer.design.table.states import CHUNK
+from rlinfer.errors import RLInferError, counted
+from rlinfer.estimators.matrices import MOST_INVERTED
+from rlinfer.estimators.weighting import Weighting
+from rlinfer.model.options import Options
+from rlinfer.model.request import Request
+
+# Copies of a dense system: while one is being solved, and for each that is kept.
+_SOLVING, _KEPT = 8, 5
+# A learned policy keeps so many systems, and copies of the features of so many rows.
+_BLOCKS, _FEATURES, _LEARNED_FROM = 6, 3, 150_000
+# With so many levels a block lacks some, and then holds this many times as much.
+_MANY_LEVELS, _GAPS = 50, 2.5
+_SMALLER = "group rare levels or actions, use fewer variables, or lower `df` or `basis_exponent`"
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
+
+
+class OutOfMemory(RLInferError, MemoryError):
+    """A fit needs more memory than this process can have."""
+
+
+@dataclass(frozen=True)
+class Load:
+    """The numbers of `stated` and `learned` policies, and of `rewards`, with the `options`."""
+
+    options: Options
+    stated: int = 0
+    learned: int = 1
+    rewards: int = 1
+
+    @classmethod
+    def of(cls, options: Options, request: Request, outcomes: int) -> "Load":
+        stated = sum(p.is_stated for n, p in request.policies.items() if n not in request.learned)
+        learned = sum(optimal.orderings for optimal in request.learned.values())
+        return cls(options, stated, learned, 1 + outcomes)
+
+    def check(self, basis: Basis | Cells, sample: Sample) -> None:
+        if isinstance(basis, Basis):
+            _refuse_thin_levels(basis, sample)
+        needed = 8 * self.numbers(basis, sample)
+        if needed > limits.MEMORY_TAKEN_FOR_GRANTED and needed > (room := memory_left()):
+            raise OutOfMemory(
+                f"This fit needs about {needed / 1e9:,.1f} GB of memory, and there is room for "
+                f"{room / 1e9:,.1f} GB. It has {self._described(basis, sample)}. {self._fix}."
+            )
+
+    def numbers(self, basis: Basis | Cells, sample: Sample) -> float:
+        method, rows = self.options.method, len(sample)
+        fixed = self.stated * (1 + getattr(method, "folds", 0) * self._has_sieve_critics)
+        systems, size = self.rewards * (fixed + _BLOCKS * self.learned), _size(basis, sample)
+        total = 2.0 * systems * size * self._steps
+        if isinstance(method, Weighting):
+            total += 3 * rows * len(sample.space.actions)
+        if isinstance(basis, Cells):
+            is_inverted = basis.size <= MOST_INVERTED and self._steps == 1
+            is_inverted &= self.options.horizon.gamma > 0
+            return total + systems * (10 * size + is_inverted * basis.size**2)
+        width = max(map(len, basis.by_action))
+        learning = _KEPT * _BLOCKS * size**2 + _FEATURES * min(rows, _LEARNED_FROM) * width
+        levels = max((len(v.levels or ()) for v in sample.space.variables.values()), default=0)
+        total += self.learned * learning * (_GAPS if levels > _MANY_LEVELS else 1)
+        total += (_SOLVING + _KEPT * self.rewards * fixed) * size**2
+        return total + 6 * min(rows, CHUNK) * width
+
+    @property
+    def _has_sieve_critics(self) -> bool:
+        return getattr(self.options.method, "regressor", None) is None
+
+    @property
+    def _steps(self) -> int:
+        horizon = self.options.horizon
+        return horizon.steps or 1 if type(horizon) is Finite else 1
+
+    def _described(self, basis: Basis | Cells, sample: Sample) -> str:
+        counts = {
+            "fixed policy": self.stated,
+            "learned policy": self.learned,
+            "reward": self.rewards * (self.rewards > 1),
+            "step": self._steps * (self._steps > 1),
+        }
+        each = (counted(n, noun).replace("policys", "policies") for noun, n in counts.items() if n)
+        actions = counted(len(sample.space.actions), "action")
+        return f"{_size(basis, sample):,} coefficients over {actions}, for {' and '.join(each)}"
+
+    @property
+    def _fix(self) -> str:
+        fixes = {
+            "name fewer policies in `policy`": self.stated > 0 and self.stated + self.learned > 1,
+            "give a fixed `policy`": self.learned > 0 and not self.stated,
+            "give fewer `outcomes`": self.rewards > 1,
+            "shorten the `horizon`": self._steps > 1,
+            'use method="sieve"': isinstance(self.options.method, Weighting),
+            _SMALLER: True,
+        }
+        return "To need less: " + "; or ".join(fix for fix, helps in fixes.items() if helps)
+
+
+def explaining_memory(fit: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+    """Name the ways out, if memory runs out all the same."""
+
+    @wraps(fit)
+    def explained(*arguments: Arguments.args, **options: Arguments.kwargs) -> Result:
+        try:
+            return fit(*arguments, **options)
+        except OutOfMemory:
+            raise
+        except MemoryError as error:
+            traceback.clear_frames(error.__traceback__)
+            raise OutOfMemory(
+                "The fit ran out of memory. To need less: name fewer policies in `policy`; or "
+                f"{_SMALLER}; or give a long table as a Dask DataFrame."
+            ) from error
+
+    return explained
+
+
+def memory_left() -> float:
+    """Return the bytes that the machine, the container and the process's limits allow, if known."""
+    bounds = [math.inf]
+    with suppress(AttributeError, ValueError, OSError):
+        bounds.append(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
+    with suppress(ValueError, OSError):
+        bounds.append(int(Path("/sys/fs/cgroup/memory.max").read_text()))
+    with suppress(ImportError, OSError):
+        import resource
+
+        pages = Path("/proc/self/statm").read_text().split()
+        for kind, used in ((resource.RLIMIT_AS, pages[0]), (resource.RLIMIT_DATA, pages[5])):
+            if (limit := resource.getrlimit(kind)[0]) != resource.RLIM_INFINITY:
+                bounds.append(max(limit - int(used) * resource.getpagesize(), 0))
+    return min(bound for bound in bounds if bound >= 0)
+
+
+def _size(basis: Basis | Cells, sample: Sample) -> int:
+    """A table has a coefficient only for a state and action that occurred."""
+    if isinstance(basis, Cells):
+        return min(basis.size * len(sample.space.actions), len(sample))
+    return sum(map(len, basis.by_action))
+
+
+def _refuse_thin_levels(basis: Basis, sample: Sample) -> None:
+    """Such a sieve takes many minutes, to find that most of its levels lack an action's data."""
+    plain = [sample.space.variables[key] for key in basis.formula.plain] if basis.formula else []
+    levels, rows = sum(len(item.levels or ()) for item in plain), sample.census.actions.max()
+    if min(levels, len(basis.pooled)) > max(limits.THIN_LEVELS, rows / ROWS_FOR_A_FUNCTION):
+        largest = max(plain, key=lambda item: len(item.levels or ()))
+        raise RLInferError(
+            f"The state has {levels:,} levels, {len(largest.levels or ()):,} of them in "
+            f"`{largest.name}`, and no action has over {rows / levels:.1f} rows for each. Past "
+            f"{limits.THIN_LEVELS:,} levels the automatic sieve needs {ROWS_FOR_A_FUNCTION}. Group "
+            "rare levels; or cut the other variables into a few levels, so that the state is a "
+            f"table; or write C({largest.name}) to fit it as it is, which takes minutes."
+        )
