@@ -15,9 +15,10 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.linalg import bicgstab, lgmres, spsolve
 
-from rlinfer.arrays import Floats, Ints
+from rlinfer.arrays import Bools, Floats, Ints
 from rlinfer.design.basis import Basis, Cells, Sieve
 from rlinfer.design.basis.span import Span
+from rlinfer.design.table.states import PROBE_ROWS
 from rlinfer.design.table.transitions import Transitions
 from rlinfer.learners.q_function import QFunction
 from rlinfer.learners.regressions import CellRegression, SieveRegression
@@ -27,6 +28,8 @@ from rlinfer.learners.sweeps import Sweeps, crosswise
 POOLED, HELD = -1, -2
 # An action with fewer rows than the second in a cell must win by so many standard errors.
 _CAUTION, _ENOUGH_ROWS = 3.0, 30
+# A fitted value says nothing once its variance is so many times that of one row.
+_MOST_LEVERAGE, _SIZEABLE = 10.0, 0.03
 # A small system is factorised at once. A larger one is first tried by iteration.
 _SMALL, _MOST_FACTORISED = 400, 5_000
 
@@ -83,6 +86,23 @@ def linear_sweeps(basis: Basis | Cells, rows: Transitions, folds: Sequence[Ints]
     return SieveSweeps(basis, rows, folds)
 
 
+class _NearSpan(Span):
+    """The span of an action that was never taken in a sizeable part of the states.
+
+    Its Q there would be noise many times magnified, which a maximum seeks out, so it has none.
+    """
+
+    @classmethod
+    def if_needed(cls, span: Span, features: Floats) -> Span:
+        probe = features[:, :: features.shape[1] // PROBE_ROWS + 1]
+        near = cls(span.basis, span.null, span.scale)
+        return near if np.mean(span.covers(probe) & ~near.covers(probe)) >= _SIZEABLE else span
+
+    def covers(self, features: Floats) -> Bools:
+        leverage = np.square(self.basis.T @ features).sum(axis=0)
+        return np.asarray(super().covers(features) & (leverage <= _MOST_LEVERAGE))
+
+
 @dataclass(frozen=True)
 class _Group:
     """One fold's rows of one action. `onward` holds their features times weight and discount."""
@@ -100,7 +120,7 @@ class _Group:
         here = features.take(rows.current[at], axis=1)
         weighted = here * np.take(rows.weight, at) if np.ndim(rows.weight) else here
         gram = weighted @ here.T
-        span = Span.of(gram)
+        span = _NearSpan.if_needed(Span.of(gram), features)
         b, ones = span.basis.T @ (weighted @ rows.reward[at]), span.basis.T @ gram[0]
         weighted *= rows.discount[at]
         return cls(fold, sieve, span, rows.following[at], weighted, b, ones)

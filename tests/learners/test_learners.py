@@ -102,9 +102,10 @@ def test_a_large_table_gives_the_optimum_of_its_frequencies(gamma):
 
 
 @CONVERGES
-def test_engines_are_replaced_although_the_myopic_rule_leads_beyond_the_data():
+@pytest.mark.parametrize("seed", range(5))
+def test_engines_are_replaced_although_the_myopic_rule_leads_beyond_the_data(seed):
     env = bus()
-    model = rl.ValueModel(env.simulate(92, 90, seed=0), env.formula)
+    model = rl.ValueModel(env.simulate(92, 90, seed=seed), env.formula)
     learned = model.learn(rl.DoubleFQI(max_iter=60), gamma=0.999, absorb=None)
     assert learned({"miles": [0, 10, 20, 30]}).tolist() == [0] * 4
     assert learned({"miles": range(40, 200)}).any()
