@@ -29,6 +29,7 @@ from rlinfer.estimators.absorption import (
 from rlinfer.estimators.sandwich import HC2, SANDWICHES, FewClusters, Sandwich
 from rlinfer.estimators.sieve_estimator import SieveEstimator
 from rlinfer.finding import Finding
+from rlinfer.model.load import Load
 from rlinfer.model.options import Options
 
 # With endings the remedy is clustering alone, which a barely detectable difference does not need.
@@ -75,9 +76,13 @@ class Remedies:
         return sieve.net_rewards(rows, basis)
 
 
-def choose_remedies(design: Design, options: Options) -> tuple[Design, Remedies]:
+def choose_remedies(
+    design: Design, options: Options, load: Load | None = None
+) -> tuple[Design, Remedies]:
     """Return the remedies, with the design as they have prepared it."""
     chooser = _Chooser(design, options)
+    if load is not None:
+        load.check(chooser.sieve.basis(chooser.sample), chooser.sample)
     remedies = chooser.run()
     return replace(design, sample=chooser.sample, parts=chooser.sample.parts), remedies  # type: ignore[arg-type]
 

@@ -23,6 +23,7 @@ from rlinfer.learners.training import NOT_CONVERGED
 from rlinfer.model.estimation import estimate
 from rlinfer.model.facts import Scope
 from rlinfer.model.learning import Learning, costs_of
+from rlinfer.model.load import Load, explaining_memory
 from rlinfer.model.options import Options, horizon_for, read_outcomes, reading
 from rlinfer.model.remedies import Remedies, choose_remedies
 from rlinfer.model.request import read_request
@@ -87,6 +88,7 @@ class ValueModel:
         """The number of input rows with each fate."""
         return dict(self._design.account.fates)
 
+    @explaining_memory
     def fit(
         self,
         policy: Any = None,
@@ -141,13 +143,20 @@ class ValueModel:
         inputs = [*request.inputs, *getattr(options.reference, "named_inputs", ())]
         reserved = [*request.reserved, *table.columns[len(self._table.columns) :]]
         design, options, remedies = self._prepared(
-            design, options, inputs, reserved, further, table
+            design,
+            options,
+            inputs,
+            reserved,
+            further,
+            table,
+            Load.of(options, request, len(further)),
         )
         request = replace(request.settled(design, options.horizon.steps), outcomes=tuple(further))
         results = estimate(design, request, reader, options, remedies, Scope(table=self._table))
         warn_of(results._record.notes)
         return results
 
+    @explaining_memory
     def learn(
         self,
         learner: Any = "double_fqi",
@@ -187,7 +196,9 @@ class ValueModel:
         design = self._designed(reading(self._layout, options.horizon))
         start = read_condition(options.reference, self._reader(design))
         inputs, costs = list(getattr(start, "named_inputs", ())), costs_of({OPTIMAL: optimal})
-        design, options, remedies = self._prepared(design, options, inputs, [], costs, self._table)
+        design, options, remedies = self._prepared(
+            design, options, inputs, [], costs, self._table, Load(options)
+        )
         learning = Learning(design, self._reader(design), options, remedies)
         trainer = learning.trainer(optimal, read_reference(start, design, []))
         trained = trainer.train(design.sample)
@@ -223,6 +234,7 @@ class ValueModel:
         reserved: list[Hashable],
         outcomes: Mapping[str, Hashable],
         table: Any,
+        load: Load,
     ) -> tuple[Design, Options, Remedies]:
         """Read the table again if the call needs more of its columns, and choose the remedies."""
         groups = options.grouping_columns(design.formula)
@@ -234,7 +246,7 @@ class ValueModel:
             context = self._context | caller_variables() if outcomes else self._context
             design = build_design(table, self.formula, layout, context, inputs, reserved)
         options = options.for_table(design)
-        design, remedies = choose_remedies(design, options)
+        design, remedies = choose_remedies(design, options, load)
         return design, options, remedies
 
     def _names(self) -> Names:

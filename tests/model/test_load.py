@@ -1,0 +1,75 @@
+"""Calls inside each limit, which together would take too much."""
+
+import tracemalloc
+
+import pytest
+
+import rlinfer as rl
+from benchmarks.limits import outcomes, table
+from rlinfer.model import load, value_model
+from tests.shared import quiet_fit
+
+LEVELS = "y ~ s + x0 | a | id | t"
+
+
+@pytest.mark.parametrize("method", ["sieve", "drl"])
+def test_many_thin_levels_are_refused_by_name(method):
+    with pytest.raises(rl.RLInferError, match=r"1,900 of them in `s`.*C\(s\)"):
+        rl.fit(table(levels=1_900), LEVELS, method=method)
+
+
+def test_the_ways_out_of_thin_levels_work(monkeypatch):
+    monkeypatch.setattr(load.limits, "THIN_LEVELS", 20)
+    data = table(rows=1_000, levels=50)
+    with pytest.raises(rl.RLInferError, match="levels"):
+        quiet_fit(data, LEVELS, policy="behavior")
+    for state in ("C(s) + x0", "s + I(x0 > 0)"):
+        assert quiet_fit(data, f"y ~ {state} | a | id | t", policy="behavior").nobs == 950
+
+
+@pytest.mark.parametrize(
+    ("state", "options", "fix"),
+    [
+        ("s + x0", {}, "`s` has 2,100 levels"),
+        ("s", {"policy": "x0 > 0"}, "read the state alone"),
+    ],
+)
+def test_a_sieve_past_the_limit_names_its_own_cause(state, options, fix):
+    with pytest.raises(rl.RLInferError, match=fix):
+        quiet_fit(table(levels=2_100), f"y ~ {state} | a | id | t", **options)
+
+
+@pytest.mark.parametrize(
+    ("state", "shape", "options", "fix"),
+    [
+        ("te(x0, x1, df=44)", {}, {}, "fewer policies"),
+        ("s", {"levels": 2_400, "actions": 200}, {"policy": list(range(200))}, "200 fixed"),
+        ("te(x0, x1, df=20)", {}, {"policy": 1, "outcomes": outcomes(200)}, "fewer `outcomes`"),
+        ("te(x0, x1, df=20)", {}, {"horizon": 10_000, "policy": "optimal"}, "the `horizon`"),
+        ("te(x0, x1, df=30)", {}, {"policy": 1, "method": rl.DRL(folds=50)}, 'method="sieve"'),
+    ],
+)
+def test_what_cannot_fit_is_refused_before_it_is_built(monkeypatch, state, shape, options, fix):
+    monkeypatch.setattr(load, "memory_left", lambda: 1e9)
+    with pytest.raises(rl.RLInferError, match=f"room for 1.0 GB.*{fix}"):
+        rl.fit(table(**shape), f"y ~ {state} | a | id | t", **options)
+
+
+def test_the_estimate_is_near_the_peak_and_not_above_it(monkeypatch):
+    estimates, numbers = [], load.Load.numbers
+    monkeypatch.setattr(load.Load, "numbers", lambda *given: estimates.append(numbers(*given)) or 0)
+    data = table(rows=6_000, actions=30)
+    tracemalloc.start()
+    try:
+        quiet_fit(data, "y ~ te(x0, x1, df=5) | a | id | t", policy=[1, 2, 3], checks=True)
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert peak / 2 < 8 * estimates[0] < 1.1 * peak
+
+
+def test_running_out_all_the_same_is_explained(monkeypatch):
+    monkeypatch.setattr(value_model, "estimate", lambda *_: bytearray(2**62))
+    with pytest.raises(MemoryError, match="fewer policies") as caught:
+        rl.fit(table(rows=400), "y ~ x0 | a | id | t")
+    assert isinstance(caught.value, rl.RLInferError)
