@@ -104,10 +104,10 @@ def _free(smoothing: Smoothing, components: Components, rows: Ints) -> Bools:
     """Return the parts that are not shrunk, given each action's rows.
 
     A policy is chosen to exploit the actions' different slopes, so shrinking those would understate
-    it. An action therefore keeps its own, if its rows can bear them.
+    it. An action therefore keeps its own, if its rows can bear them and the equation is stable.
     """
     free = np.zeros((1 + len(rows), len(components.degree)), dtype=bool)
-    if smoothing.is_learned and not smoothing.shares_means:
+    if smoothing.is_learned and smoothing.strength <= 1 and not smoothing.shares_means:
         lines = components.are_lines
         free[1:] = lines & (rows >= ROWS_FOR_A_FUNCTION * lines.sum())[:, None]
     free[0] = [smoothing.unchanging >= variables for variables in components.variables]
