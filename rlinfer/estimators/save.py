@@ -19,7 +19,8 @@ from rlinfer.estimators.sandwich import HC2, Sandwich
 from rlinfer.estimators.sieve_estimator import SieveEstimator
 from rlinfer.estimators.variance import Joint
 from rlinfer.finding import Finding
-from rlinfer.learners import LearnedPolicy, Trainer
+from rlinfer.learners import DoubleFQI, LearnedPolicy, Trainer
+from rlinfer.learners.caution import CautiousFQI
 from rlinfer.learners.rules.classes import RuleClass
 from rlinfer.learners.training import Trained
 from rlinfer.policies import Behavior
@@ -197,6 +198,8 @@ class SAVE:
             order = np.asarray if self.options.order == "ids" else random_order(sample, seed)
             found = self._first_sound(sample, estimand, order)
             if isinstance(found, Finding):
+                if (again := self._with_caution(sample, estimand)) is not None:
+                    return again
                 orderings, findings = [], [found]
                 break
             orderings.append(replace(found, level=level))
@@ -215,6 +218,19 @@ class SAVE:
             policy=self.trainer.publish(final),
             learner=self.trainer.title,
         )
+
+    def _with_caution(self, sample: Sample, estimand: Estimand) -> Learned | None:
+        """On a thin table, the default learner may go where the next block has no rows."""
+        learner, basis = self.trainer.learner, self.evaluate.sieve.basis(sample)
+        if (
+            type(learner) is not DoubleFQI
+            or learner.regressor is not None
+            or not isinstance(basis, Cells)
+        ):
+            return None
+        trainer = replace(self.trainer, learner=CautiousFQI(**vars(learner)))
+        found = replace(self, trainer=trainer, tick=bool).learned(sample, estimand)
+        return found if found.orderings else None
 
     def _meaning(self, name: str) -> Finding:
         """Say what the interval is for. A policy that overspends can beat a budget's optimum."""

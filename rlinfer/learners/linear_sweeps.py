@@ -7,7 +7,7 @@ stay as they are, a sweep takes θ to b + Jθ, and J is a matrix of moments.
 import math
 from abc import abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import accumulate, pairwise
 from typing import Any
 
@@ -20,14 +20,11 @@ from rlinfer.design.basis import Basis, Cells, Sieve
 from rlinfer.design.basis.span import Span
 from rlinfer.design.table.states import PROBE_ROWS
 from rlinfer.design.table.transitions import Transitions
-from rlinfer.learners.q_function import QFunction
 from rlinfer.learners.regressions import CellRegression, SieveRegression
 from rlinfer.learners.sweeps import Sweeps, crosswise
 
 # Beside the choices of an action: V is the mean of Q over the rows, or it is held at a bound.
 POOLED, HELD = -1, -2
-# An action with fewer rows than the second in a cell must win by so many standard errors.
-_CAUTION, _ENOUGH_ROWS = 3.0, 30
 # A fitted value says nothing once its variance is so many times that of one row.
 _MOST_LEVERAGE, _SIZEABLE = 10.0, 0.03
 # A small system is factorised at once. A larger one is first tried by iteration.
@@ -207,10 +204,11 @@ class CellSweeps(LinearSweeps):
             fold[own] = index
         met, first, position = np.unique(cells, return_index=True, return_inverse=True)
         self.states, self.following = rows.states.take(first), position[rows.following]
+        self._current = position[rows.current]
         shape = len(folds), len(met), len(rows.states.space.actions)
-        keys = np.ravel_multi_index((fold, position[rows.current], rows.action), shape)
+        keys = np.ravel_multi_index((fold, self._current, rows.action), shape)
         keys, pair = np.unique(keys, return_inverse=True)
-        weight = rows.weight * np.ones(len(rows))
+        self._pair, weight = pair, rows.weight * np.ones(len(rows))
         counts = np.bincount(pair, weight)
         self.mean = self.shares = counts / counts.sum()
         weight = weight / counts[pair]
@@ -226,10 +224,6 @@ class CellSweeps(LinearSweeps):
         twins = np.ravel_multi_index((len(folds) - 1 - fold, state, action), shape)
         at = np.searchsorted(keys, twins).clip(max=len(keys) - 1)
         self._valued_by = np.where(keys[at] == twins, at, np.arange(len(keys)))
-        inverse = 1 / np.bincount(pair)
-        variances = np.where(keys[at] == twins, (inverse + inverse[at]) / 4, inverse)
-        variances = inverse if len(folds) == 1 else variances
-        self._doubts = _CAUTION * (np.sqrt(variances) - _ENOUGH_ROWS**-0.5).clip(min=0)
         available = self.states.available()
         self._open = (
             np.arange(len(keys)) if available is None else np.flatnonzero(available[state, action])
@@ -252,15 +246,6 @@ class CellSweeps(LinearSweeps):
 
     def models(self, fitted: Floats) -> list[tuple[int, Floats]]:
         return [(fold, fitted) for fold in range(len(self.folds))]
-
-    def q_function(self, ahead: Floats, fitted: Floats, converged: bool) -> QFunction:
-        """The best of many thinly seen actions is mostly the luckiest, and no other rows could
-        evaluate it. So an action must win by its standard error beyond that of enough rows."""
-        plain, spare = super().q_function(ahead, fitted, converged), len(self.rows) - len(fitted)
-        if not (spare and self._doubts.any()):
-            return plain
-        spread = math.sqrt(self._unexplained(ahead, fitted) * len(self.rows) / spare)
-        return replace(plain, margins=self.models(spread * self._doubts))
 
     def solve(self, choices: Ints, change: Floats, carry: float, share: float) -> Floats:
         """J is the step times Π, which picks V from Q. The system is solved for V, the smaller.

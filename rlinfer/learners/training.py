@@ -147,7 +147,7 @@ class Trainer:
         if self._inducts:
             endless = "policy iteration" if regressor is None else "relative value iteration"
             kind = endless if self.horizon.steps is None else "backward induction"
-            title = "double " * isinstance(learner, DoubleFQI) + kind
+            title = title.removesuffix(FQI.title) + kind if isinstance(learner, FQI) else kind
         title += "" if regressor is None else f" with {type(regressor).__name__}"
         return title + " for the lowest value" * self.minimize
 

@@ -7,7 +7,8 @@ from sklearn.linear_model import LinearRegression
 import rlinfer as rl
 from benchmarks.panel_processes import bus
 from benchmarks.processes import clinic
-from tests.shared import FORMULA, failed_checks
+from rlinfer.learners.caution import CautiousFQI
+from tests.shared import FORMULA, failed_checks, quiet_fit
 
 CONVERGES = pytest.mark.filterwarnings("error:The learner did not converge")
 LEARNERS = ["fqi", "double_fqi", "ggq", rl.FQI(LinearRegression()), LinearRegression()]
@@ -124,9 +125,21 @@ def test_ties_that_flip_for_ever_are_no_failure(seed):
 @pytest.mark.parametrize(("lucky", "choice"), [(1.0, "usual"), (5.0, "rare")])
 def test_a_thinly_seen_action_must_win_clearly(lucky, choice):
     table = pd.DataFrame({"a": ["usual"] * 100 + ["rare"] * 2, "y": [-1.0, 1.0] * 50 + [lucky] * 2})
-    learned = rl.ValueModel(table.assign(x="only"), "y ~ x | a").learn()
+    model = rl.ValueModel(table.assign(x="only"), "y ~ x | a")
+    learned = model.learn(CautiousFQI())
     assert learned.q_values({"x": "only"})["rare"].item() == pytest.approx(lucky)
     assert learned({"x": "only"}).item() == choice
+    assert model.learn()({"x": "only"}).item() == "rare"
+
+
+@pytest.mark.parametrize(("actions", "is_cautious"), [(3, False), (60, True)])
+def test_caution_is_used_only_where_the_blocks_need_it(actions, is_cautious):
+    rng, size = np.random.default_rng(0), 6_000
+    rare = rng.integers(actions, size=size) * (rng.random(size) < 0.4)
+    table = pd.DataFrame({"x": rng.integers(40, size=size), "a": rare, "y": rng.normal(size=size)})
+    results = quiet_fit(table, "y ~ C(x) | a", policy="optimal")
+    assert abs(results.params.item()) < 3 * results.bse.item()
+    assert results.learned_policy.description.startswith("cautious") == is_cautious
 
 
 def test_a_failing_learner_is_named(data):
