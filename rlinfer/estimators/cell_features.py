@@ -29,7 +29,7 @@ class CellFeatures(Features):
         self.keys, pair = np.unique(keys, return_inverse=True)
         self.cell, self.slot = np.divmod(self.keys, self.options)
         self.constant = np.ones(len(self.keys))
-        rows = np.bincount(pair, survey.weights)
+        rows = _totals(pair, survey.weights)
         self._share_out(survey.examples, rows)
         while (trapped := survey.links.trapped(self.share[pair] > 0, rows[pair] > 0)).any():
             rows[pair[trapped]] = 0.0
@@ -144,7 +144,7 @@ class _Survey:
         pairs, pair = np.unique(pairs, return_inverse=True)
         rates = sample.census.discount, sum(endings) / len(sample)
         links = Links(*np.divmod(pairs, actions), pair, onward, rows, cells.size, *rates)
-        return cls(states, actions, links, np.bincount(pair, weights))
+        return cls(states, actions, links, _totals(pair, weights))
 
 
 def _tally(cells: Cells, part: Transitions) -> tuple[States, int, Ints, Floats, Floats]:
@@ -158,4 +158,8 @@ def _tally(cells: Cells, part: Transitions) -> tuple[States, int, Ints, Floats, 
 
 def _summed(keys: Ints, rows: Floats, weights: Floats) -> tuple[Ints, Floats, Floats]:
     distinct, position = np.unique(keys, return_inverse=True)
-    return distinct, np.bincount(position, rows), np.bincount(position, weights)
+    return distinct, _totals(position, rows), _totals(position, weights)
+
+
+def _totals(groups: Ints, values: Floats) -> Floats:
+    return np.asarray(np.bincount(groups, values), dtype=float)

@@ -31,10 +31,10 @@ def with_borrowed_variance(summand: Summand, sample: Sample) -> Summand:
             leverage = np.asarray(found.leverage())
             lent = leverage.clip(min=0) * (1 - leverage >= _ENOUGH_UNEXPLAINED)
             unexplained = np.maximum(1 - leverage, _ENOUGH_UNEXPLAINED)
-            squares += lent @ (np.square(found.residual) / unexplained)
+            squares += lent @ (np.square(np.asarray(found.residual)) / unexplained)
             total += lent.sum()
-    given = (getattr(source, item.name) for item in fields(source))
-    borrowing = _Borrowing(*given, variance=squares / (total or 1.0))
+    given = {item.name: getattr(source, item.name) for item in fields(source)}
+    borrowing = _Borrowing(**given, variance=squares / (total or 1.0))
     return replace(summand, source=borrowing)
 
 

@@ -222,11 +222,8 @@ class SAVE:
     def _with_caution(self, sample: Sample, estimand: Estimand) -> Learned | None:
         """On a thin table, the default learner may go where the next block has no rows."""
         learner, basis = self.trainer.learner, self.evaluate.sieve.basis(sample)
-        if (
-            type(learner) is not DoubleFQI
-            or learner.regressor is not None
-            or not isinstance(basis, Cells)
-        ):
+        is_default = type(learner) is DoubleFQI and learner.regressor is None
+        if not (is_default and isinstance(basis, Cells)):
             return None
         trainer = replace(self.trainer, learner=CautiousFQI(**vars(learner)))
         found = replace(self, trainer=trainer, tick=bool).learned(sample, estimand)

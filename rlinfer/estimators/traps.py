@@ -51,7 +51,7 @@ class Links:
         others, leaves = spare[self.pair], group[start] != group[self.onward]
 
         def total(links: Bools) -> Floats:
-            return np.bincount(group[start], self.rows * links, count)
+            return np.asarray(np.bincount(group[start], self.rows * links, count))
 
         rows, exits = total(own), total(others & leaves)
         chance = (1 - exits / (total(others) + 1)) ** rows

@@ -6,6 +6,7 @@ from itertools import islice
 
 import numpy as np
 
+from rlinfer.arrays import Floats
 from rlinfer.design.horizons import Average, Finite, Horizon, Staged
 from rlinfer.design.table.states import States
 from rlinfer.design.table.transitions import Transitions
@@ -38,7 +39,8 @@ def _finite(backwards: Backwards, rows: Transitions, horizon: Horizon, _: int | 
     states, steps = rows.states.take(slice(None, None, len(rows) // 20_000 + 1)), horizon.steps or 1
     rules: list[Greedy] = []
     q_functions: list[QFunction] = []
-    chosen, earlier, flat = np.zeros(len(states), dtype=int), np.zeros((1, 1)), 0
+    earlier: Floats | float = 0.0
+    chosen, flat = np.zeros(len(states), dtype=int), 0
     unit, usual = float(rows.reward.std()), float(rows.discount.mean())
     for q_function in islice(backwards(0.0), steps):
         q_values = q_function.merits(states)
