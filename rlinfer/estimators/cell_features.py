@@ -153,7 +153,10 @@ def _tally(cells: Cells, part: Transitions) -> tuple[States, int, Ints, Floats, 
     own, onward = cell[part.current], np.where(part.has_next, cell[part.following], cells.size)
     keys = (own * len(part.states.space.actions) + part.action) * (cells.size + 1) + onward
     examples = part.states.take(part.current[np.unique(own, return_index=True)[1]])
-    return examples, int(np.sum(~part.continues)), *_summed(keys, ones, part.weight * ones)
+    # A row with no weight is no data, and must not give its pair a coefficient.
+    weights = part.weight * ones
+    links = (each[weights != 0] for each in (keys, ones, weights))
+    return examples, int(np.sum(~part.continues)), *_summed(*links)
 
 
 def _summed(keys: Ints, rows: Floats, weights: Floats) -> tuple[Ints, Floats, Floats]:
