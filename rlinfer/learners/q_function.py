@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -9,8 +10,10 @@ import numpy as np
 from rlinfer.arrays import Bools, Floats, Ints
 from rlinfer.design.formula.rewriting import Input
 from rlinfer.design.table.states import States, StateSpace
-from rlinfer.learners.regressions import Regression
+from rlinfer.learners.regressions import CellRegression, Regression
 from rlinfer.policies.base import Policy, certain
+
+_MOST_WRITTEN_OUT = 100_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,6 +37,27 @@ class QFunction:
     def merits(self, states: States) -> Floats:
         """Return the numbers by which to choose."""
         return self(states) - self._mean(self.margins, states) if self.margins else self(states)
+
+    def best(self, states: States) -> Ints:
+        """Return the action to choose in each state."""
+        available = states.available()
+        is_large = len(states) * len(states.space.actions) > _MOST_WRITTEN_OUT
+        if isinstance(self.regression, CellRegression) and available is None and is_large:
+            return self._best_by_cell[self.regression.table.cells(states)]
+        return best_actions(self.merits(states), available, self.resolution)
+
+    @cached_property
+    def _best_by_cell(self) -> Ints:
+        """A large table has far fewer pairs that occurred than cells times actions."""
+        regression = self.regression
+        assert isinstance(regression, CellRegression)
+        merits = regression.by_pair(self.models)
+        merits -= regression.by_pair(self.margins) if self.margins else 0.0
+        is_best = merits >= merits.groupby(level=0).transform("max") - self.resolution
+        first = merits[is_best].groupby(level=0).head(1).index
+        best = np.zeros(regression.table.size + 1, dtype=np.intp)
+        best[first.get_level_values(0)] = first.get_level_values(1)
+        return best
 
     def _mean(self, models: Sequence[Any], states: States) -> Floats:
         predict = self.regression.predictor(states)
@@ -72,6 +96,4 @@ class Greedy(Policy):
         return self.space.inputs
 
     def propose(self, states: States) -> Floats:
-        q_function = self.q_function
-        best = best_actions(q_function.merits(states), states.available(), q_function.resolution)
-        return certain(best, len(self.space.actions))
+        return certain(self.q_function.best(states), len(self.space.actions))

@@ -3,7 +3,7 @@
 Every prediction has a column for each action, with NaN where the data say nothing.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import product
@@ -73,6 +73,12 @@ class CellRegression:
             return np.where(places > 0, model[1][places - 1], np.nan)
 
         return predict
+
+    def by_pair(self, models: Sequence[tuple[int, Floats]]) -> pd.Series:
+        """Return the models' mean, by cell and then action, for the pairs that occurred."""
+        each = ((self.places[fold].tocoo(), means) for fold, means in models)
+        found = [pd.Series(means[at.data - 1], [at.row, at.col]) for at, means in each]
+        return pd.concat(found).groupby(level=[0, 1]).mean()
 
 
 @dataclass(frozen=True)
