@@ -28,8 +28,8 @@ from rlinfer.model.request import Request
 _SOLVING, _KEPT = 8, 5
 # A learned policy keeps so many systems, and copies of the features of so many rows.
 _BLOCKS, _FEATURES, _LEARNED_FROM = 6, 3, 150_000
-# With so many levels a block lacks some, and then holds this many times as much.
-_MANY_LEVELS, _GAPS = 50, 2.5
+# With fewer rows for each level and action, its blocks have gaps, and hold so many times as much.
+_ROWS_FOR_A_LEVEL, _GAPS = 100, 2.5
 _SMALLER = "group rare levels or actions, use fewer variables, or lower `df` or `basis_exponent`"
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
@@ -78,7 +78,8 @@ class Load:
         width = max(map(len, basis.by_action))
         learning = _KEPT * _BLOCKS * size**2 + _FEATURES * min(rows, _LEARNED_FROM) * width
         levels = max((len(v.levels or ()) for v in sample.space.variables.values()), default=0)
-        total += self.learned * learning * (_GAPS if levels > _MANY_LEVELS else 1)
+        has_gaps = rows < _ROWS_FOR_A_LEVEL * levels * len(sample.space.actions)
+        total += self.learned * learning * (_GAPS if has_gaps else 1)
         total += (_SOLVING + _KEPT * self.rewards * fixed) * size**2
         return total + 6 * min(rows, CHUNK) * width
 
