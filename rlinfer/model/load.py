@@ -55,8 +55,7 @@ class Load:
         return cls(options, stated, learned, 1 + outcomes)
 
     def check(self, basis: Basis | Cells, sample: Sample) -> None:
-        if isinstance(basis, Basis):
-            _refuse_thin_levels(basis, sample)
+        refuse_thin_levels(basis, sample)
         needed = 8 * self.numbers(basis, sample)
         if needed > limits.MEMORY_TAKEN_FOR_GRANTED and needed > (room := memory_left()):
             raise OutOfMemory(
@@ -159,9 +158,11 @@ def _size(basis: Basis | Cells, sample: Sample) -> int:
     return sum(map(len, basis.by_action))
 
 
-def _refuse_thin_levels(basis: Basis, sample: Sample) -> None:
+def refuse_thin_levels(basis: Basis | Cells, sample: Sample) -> None:
     """Such a sieve takes many minutes, to find that most of its levels lack an action's data."""
-    plain = [sample.space.variables[key] for key in basis.formula.plain] if basis.formula else []
+    if isinstance(basis, Cells) or basis.formula is None:
+        return
+    plain = [sample.space.variables[key] for key in basis.formula.plain]
     levels, rows = sum(len(item.levels or ()) for item in plain), sample.census.actions.max()
     if min(levels, len(basis.pooled)) > max(limits.THIN_LEVELS, rows / ROWS_FOR_A_FUNCTION):
         largest = max(plain, key=lambda item: len(item.levels or ()))
