@@ -1,16 +1,21 @@
-"""Thirty million rows of Parquet on two Dask workers of 2 GB: python -m benchmarks.cluster
+"""Up to a hundred million rows on two Dask workers of 2 GB: python -m benchmarks.cluster
 
-The fit is then repeated, and one worker is killed when it is half done. The data are simulated.
+The data are simulated, and written as Parquet a million rows at a time. The smallest fit is then
+repeated, and one worker is killed when it is half done.
 """
 
 import argparse
 import logging
+import os
 import tempfile
 import threading
 import time
+from contextlib import suppress
 
+import dask
 import dask.dataframe as dd
 import numpy as np
+import pandas as pd
 import psutil
 from distributed import Client, LocalCluster
 
@@ -18,58 +23,90 @@ import rlinfer as rl
 from benchmarks.speed import ENV, FORMULA, QUADRANT
 
 SUBJECTS_IN_A_FILE, HORIZON = 10_000, 100
+# Dask's workers give freed memory back at once, and so fault in every chunk's features anew.
+PADDED = {"distributed.nanny.pre-spawn-environ.MALLOC_TOP_PAD_": 2**26}
 
 
-def write(folder, files):
+def write(folder, index):
     """Each file holds its own subjects, in shuffled rows."""
-    for index in range(files):
-        table = ENV.simulate(SUBJECTS_IN_A_FILE, HORIZON, seed=index).sample(frac=1, random_state=0)
-        table["id"] += index * SUBJECTS_IN_A_FILE
-        table.to_parquet(f"{folder}/{index}.parquet", index=False)
+    table = ENV.simulate(SUBJECTS_IN_A_FILE, HORIZON, seed=index).sample(frac=1, random_state=0)
+    table["id"] += index * SUBJECTS_IN_A_FILE
+    table.to_parquet(path := f"{folder}/{index}.parquet", index=False)
+    return path
 
 
-def watched_fit(client, folder, kill_after=np.inf):
-    """Fit, noting the peak memory and CPU time of each process, and perhaps killing a worker."""
-    workers = [psutil.Process(worker.pid) for worker in client.cluster.workers.values()]
-    processes, done = [psutil.Process(), *workers], threading.Event()
-    before = np.array([sum(process.cpu_times()[:2]) for process in processes])
-    peaks, cpu = np.zeros(len(processes)), np.zeros(len(processes))
-
-    def watch():
-        while not done.wait(0.2) and cpu[1:].sum() < kill_after:
-            np.maximum(peaks, [process.memory_info().rss / 1e9 for process in processes], out=peaks)
-            cpu[:] = [sum(process.cpu_times()[:2]) for process in processes] - before
-        if not done.is_set():
-            workers[0].kill()
-            print(f"killed a worker after {cpu[1:].sum():.0f} CPU seconds of work", flush=True)
-
-    threading.Thread(target=watch, daemon=True).start()
-    start = time.perf_counter()
-    results = rl.fit(dd.read_parquet(folder), FORMULA, policy=QUADRANT)
-    done.set()
-    return results, time.perf_counter() - start, cpu, peaks
+def disk_used(folder):
+    total = 0
+    for root, _, names in os.walk(folder):
+        for name in names:
+            with suppress(FileNotFoundError):
+                total += os.path.getsize(os.path.join(root, name))
+    return total
 
 
-def main(files):
+def watched_fit(paths, kill_after=np.inf):
+    """Fit on a new cluster, perhaps killing a worker. Return the results and what they cost."""
     options = {"n_workers": 2, "threads_per_worker": 1, "memory_limit": "2GB", "host": "127.0.0.1"}
+    options |= {"dashboard_address": None, "silence_logs": logging.ERROR}
     with (
-        tempfile.TemporaryDirectory() as folder,
-        LocalCluster(dashboard_address=None, silence_logs=logging.ERROR, **options) as cluster,
+        tempfile.TemporaryDirectory() as scratch,
+        LocalCluster(local_directory=scratch, **options) as cluster,
         Client(cluster) as client,
     ):
-        write(folder, files)
-        first, wall, cpu, peaks = watched_fit(client, folder)
-        print(f"{first.nobs:,} transitions: {wall:.0f} s of wall time, {cpu.sum():.0f} CPU seconds")
-        print(f"peak memory: client {peaks[0]:.2f} GB, workers {peaks[1:].max():.2f} GB")
-        expected = first.tidy()
-        print(expected.to_string(index=False), f"\ntruth {ENV.value(QUADRANT):.4f}", flush=True)
-        del first
-        second, wall, *_ = watched_fit(client, folder, kill_after=cpu[1:].sum() / 2)
-        change = (second.tidy().iloc[:, 1:] - expected.iloc[:, 1:]).abs().max(axis=None)
-        print(f"with a worker killed: {wall:.0f} s of wall time; largest change {change:.1e}")
+        # Importing is a fixed cost, which would flatter the larger table.
+        client.run(lambda: rl.__version__)
+        workers = [psutil.Process(worker.pid) for worker in cluster.workers.values()]
+        processes, done = [psutil.Process(), *workers], threading.Event()
+        before = np.array([sum(process.cpu_times()[:2]) for process in processes])
+        peaks, cpu = np.zeros(len(processes) + 1), np.zeros(len(processes))
+
+        def watch():
+            while not done.wait(0.2) and cpu[1:].sum() < kill_after:
+                now = [*(process.memory_info().rss for process in processes), disk_used(scratch)]
+                np.maximum(peaks, np.array(now) / 1e9, out=peaks)
+                cpu[:] = [sum(process.cpu_times()[:2]) for process in processes] - before
+            if not done.is_set():
+                workers[0].kill()
+
+        threading.Thread(target=watch, daemon=True).start()
+        start = time.perf_counter()
+        results = rl.fit(dd.read_parquet(paths), FORMULA, policy=QUADRANT)
+        done.set()
+        costs = {
+            "transitions": results.nobs,
+            "CPU s": cpu.sum(),
+            "CPU s per million": cpu.sum() / results.nobs * 1e6,
+            "wall s": time.perf_counter() - start,
+            "client GB": peaks[0],
+            "worker GB": peaks[1:-1].max(),
+            "disk GB": peaks[-1],
+            "workers lost": sum(not worker.is_running() for worker in workers),
+        }
+        return results.tidy(), pd.Series(costs)
+
+
+def main(sizes, kill):
+    print(f"truth {ENV.value(QUADRANT):.4f}")
+    with tempfile.TemporaryDirectory() as folder:
+        paths = [write(folder, index) for index in range(max(sizes))]
+        for size in sorted(sizes):
+            found, costs = watched_fit(paths[:size])
+            print(f"\n{costs.map('{:,.2f}'.format).to_string()}\n{found.to_string()}", flush=True)
+            if kill and size == min(sizes):
+                again, costs = watched_fit(paths[:size], kill_after=costs["CPU s"] / 2)
+                change = (again.iloc[:, 1:] - found.iloc[:, 1:]).abs().max(axis=None)
+                print(
+                    f"with {costs['workers lost']:.0f} worker killed: {costs['wall s']:.0f} s of "
+                    f"wall time; largest change {change:.1e}",
+                    flush=True,
+                )
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--millions", type=int, default=30, help="of transitions")
-    main(parser.parse_args().millions)
+    parser.add_argument("--millions", type=int, nargs="+", default=[10, 100], help="of transitions")
+    parser.add_argument("--no-kill", action="store_true", help="leave out the repeated fit")
+    parser.add_argument("--no-pad", action="store_true", help="keep Dask's own malloc settings")
+    arguments = parser.parse_args()
+    with dask.config.set({} if arguments.no_pad else PADDED):
+        main(arguments.millions, not arguments.no_kill)
