@@ -114,7 +114,7 @@ class _Mixture:
         self.level = float(self.reward.mean() / (1 - self.discount.mean()))
         self.taken: list[Floats] = []
         self.ahead: list[Floats] = []
-        self.beta = np.zeros(1)
+        self.beta: Floats = np.zeros(1)
 
     def of(self, backups: Sequence[Floats]) -> Floats:
         """Mix the values that each backup has at some rows."""
