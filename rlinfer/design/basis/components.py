@@ -63,7 +63,8 @@ class Components:
     @property
     def are_lines(self) -> Bools:
         """Which are the constant, or the line or a level of one variable."""
-        return np.array([len(variables) < 2 for variables in self.variables]) & (self.degree == 1)
+        alone = np.array([len(variables) < 2 for variables in self.variables])
+        return np.asarray(alone & (self.degree == 1))
 
     @property
     def are_levels(self) -> Bools:
