@@ -15,7 +15,7 @@ from benchmarks.processes import wide
 def boosted(study):
     """A nonlinear process, with no propensities given."""
     trees = HistGradientBoostingRegressor(max_iter=30, learning_rate=0.2, max_depth=3, max_bins=32)
-    methods = {"DRL, boosted trees": rl.DRL(regressor=trees, folds=2), "sieve": "sieve"}
+    methods = {"DRL, boosted trees": rl.DRL(regressor=trees, folds=2)}
     yield study(wide(), "x1 > 0", 250, n=100, horizon=30, methods=methods)
 
 

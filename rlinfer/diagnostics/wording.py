@@ -204,9 +204,9 @@ WORDING = {
     ),
     "shared means": Wording(
         "basis",
-        "The penalty draws each action's mean towards the others'. The intervals hold on average "
-        "over the actions, but can miss for one that stands out from the rest. To judge a single "
-        "action, leave `penalty` out.",
+        "The penalty draws each action's mean and slopes towards the others'. So an interval can "
+        "miss if the policy relies on an action that stands out from the rest. To judge such a "
+        "policy, leave `penalty` out.",
     ),
     "missing products": Wording(
         "basis",
