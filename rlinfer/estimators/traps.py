@@ -69,4 +69,6 @@ def _circuits(start: Ints, end: Ints, size: int) -> Any:
 
     ends = start.astype(np.int32), end.astype(np.int32)
     graph = sparse.csr_array((np.ones(len(start)), ends), (size, size))
+    # SciPy 1.13.0 keeps repeated links apart, and its search then never ends.
+    graph.sum_duplicates()
     return connected_components(graph, connection="strong")
