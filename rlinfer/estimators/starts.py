@@ -2,15 +2,17 @@
 
 import numpy as np
 
-from rlinfer.design import Sample
+from rlinfer.design import Sample, Transitions
 from rlinfer.design.table.states import CHUNK
-from rlinfer.estimators.estimate import Estimate
+from rlinfer.estimators.estimate import Estimate, contributions
 from rlinfer.estimators.reference import Reference
 
 # From so many starting states on, their own variance is trusted.
 _ENOUGH = 40
 # The floor rises from nothing to half the observed states' variance between these skewnesses.
 _MILD, _STRONG, _FLOOR = 0.75, 1.75, 0.5
+# Values that differ by only so many of the estimate's standard errors owe their shape to its noise.
+_NOISY, _CLEAR = 3.0, 5.0
 # Starting states may truly be alike, so their standard deviation is raised by no more than this.
 _MOST_RAISED = 3.0
 
@@ -26,13 +28,23 @@ def sampled_part(estimate: Estimate, reference: Reference, sample: Sample) -> Es
     is_few = reference.sampled and reference.size < _ENOUGH
     if not (is_few and estimate.fits) or sample.space.stages:
         return part
-    chunks = sample.gather(CHUNK).chunks()
+    chunks = list(sample.gather(CHUNK).chunks())
     observed = np.concatenate([part.deviations(rows.states)[rows.current] for rows in chunks])
     spread, own = observed.std(), part.deviations(reference.gathered()).std(ddof=1)
     if not (own > 0 and spread > 0):
         return part
     skewness = abs(np.mean(((observed - observed.mean()) / spread) ** 3))
-    share = np.interp(skewness, [_MILD, _STRONG], [0, _FLOOR]) * np.sqrt(
-        1 - reference.size / _ENOUGH
-    )
+    share = np.interp(skewness, [_MILD, _STRONG], [0, _FLOOR])
+    share *= np.sqrt(1 - reference.size / _ENOUGH)
+    if share * spread**2 <= own**2:
+        return part
+    noise = np.sqrt(sum(_squares(part, rows) for rows in chunks) * len(sample) / len(observed))
+    share *= np.interp(spread, [_NOISY * noise, _CLEAR * noise], [0, 1])
     return float(np.clip(np.sqrt(share) * spread / own, 1, _MOST_RAISED)) * part
+
+
+def _squares(estimate: Estimate, chunk: Transitions) -> float:
+    influence = np.zeros(len(chunk))
+    for summand, rows, found in contributions(estimate.summands, chunk):
+        influence[rows] += summand.scale * found.influence[:, 0]
+    return float(influence @ influence)

@@ -44,3 +44,14 @@ def test_other_starts_keep_their_own_variance(draw, subjects, first):
     assert fit(table).bse.item() ** 2 == pytest.approx(
         fixed.bse.item() ** 2 + values.var() / subjects
     )
+
+
+def test_a_flat_value_keeps_its_own_variance():
+    """The reward ignores x, so the skew of the fitted values is that of x times a noisy slope."""
+    rng = np.random.default_rng(2)
+    table = study(skewed, 6, rng).assign(reward=rng.normal(size=600))
+    table["x"] = table.x.mask(table.t == 0, 1 + 0.1 * table.x)
+    starts = table[table.t == 0]
+    fixed = fit(table, reference=starts)
+    own = fixed.predict(starts).iloc[:, 0].var() / 6
+    assert fit(table).bse.item() ** 2 == pytest.approx(fixed.bse.item() ** 2 + own)
