@@ -9,7 +9,7 @@ from dataclasses import dataclass, fields, replace
 import numpy as np
 
 from rlinfer.arrays import Floats
-from rlinfer.design import Cells, Sample, Transitions
+from rlinfer.design import Sample, Transitions
 from rlinfer.estimators.estimate import Contribution, Summand, contributions
 from rlinfer.estimators.sandwich import LEAST_UNEXPLAINED
 from rlinfer.estimators.sieve import Functional
@@ -21,9 +21,7 @@ _ENOUGH_UNEXPLAINED = 0.25
 def with_borrowed_variance(summand: Summand, sample: Sample) -> Summand:
     """Rows lend in proportion to their leverage, so that those most like the lone ones count."""
     source = summand.source
-    if type(source) is not Functional:
-        return summand
-    if not isinstance(source.solution.equation.features.basis, Cells):
+    if not getattr(source, "may_have_lone_rows", False):
         return summand
     squares = total = 0.0
     for chunk in sample.gather().chunks():

@@ -19,6 +19,8 @@ class Sandwich:
 
     name: ClassVar[str] = "HC0"
     is_clustered: ClassVar[bool] = False
+    # Whether it means each row's own square to be unbiased for that row's variance.
+    needs_every_residual: ClassVar[bool] = False
     clusters: Grouping | None = None
 
     @property
@@ -40,6 +42,7 @@ class Sandwich:
 
 class HC2(Sandwich):
     name = "HC2"
+    needs_every_residual = True
 
     @property
     def description(self) -> str:
@@ -57,6 +60,7 @@ class Clustered(HC2):
 
     name = "cluster"
     is_clustered = True
+    needs_every_residual = False
 
     @property
     def description(self) -> str:

@@ -141,6 +141,11 @@ class Functional:
     def has_effects(self) -> bool:
         return self.solution.equation.has_effects
 
+    @property
+    def may_have_lone_rows(self) -> bool:
+        """Whether a row can be the only one behind a coefficient, and so have no residual."""
+        return isinstance(self.solution.equation.features.basis, Cells)
+
     def _once(self, chunk: Transitions, name: str, compute: Callable[[], Any]) -> Floats:
         """The checks ask again for what a single estimate has on each row."""
         key = self._identity, name

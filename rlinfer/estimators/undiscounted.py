@@ -26,6 +26,11 @@ class SumOfProducts(Functional):
 
     terms: Sequence[tuple[BellmanErrors, Floats]]
 
+    @property
+    def may_have_lone_rows(self) -> bool:
+        """A row has no single residual here, to lend or to lack."""
+        return False
+
     def contribution(self, chunk: Transitions) -> Contribution:
         psi = self._once(chunk, "ψ", lambda: sum(e.influence(chunk, d) for e, d in self.terms))
         shared = sum(errors.shared(chunk, d) for errors, d in self.terms)

@@ -14,7 +14,7 @@ from rlinfer.estimators.covariance import Covariance, Powers
 from rlinfer.estimators.estimate import Estimate, Summand, contributions
 from rlinfer.estimators.lone_rows import with_borrowed_variance
 from rlinfer.estimators.reference import Reference
-from rlinfer.estimators.sandwich import HC2, Sandwich
+from rlinfer.estimators.sandwich import Sandwich
 from rlinfer.estimators.starts import sampled_part
 
 
@@ -40,7 +40,7 @@ def spread_of(
     """Add up `summarise` of the influences, with `starts` for those of so many `episodes`."""
     sources = (summand.source for summands in estimates for summand in summands)
     by_subject = sandwich.is_clustered or any(getattr(s, "has_effects", False) for s in sources)
-    if type(sandwich) is HC2:
+    if sandwich.needs_every_residual:
         estimates = [[with_borrowed_variance(item, sample) for item in each] for each in estimates]
     walk = _Walk(estimates, sandwich, summarise, starts, by_subject, len(sample))
     rows, units, clusters, weights = add_up(sample.parts.collect(lambda part: add_up(walk(part))))
