@@ -40,16 +40,16 @@ def rivals(study):
 
 
 def cliff(study):
-    """Scenario C: the optimal path from 500 episodes, at gamma = 0.7."""
+    """Scenario C: the optimal path from 500 episodes, at two discounts."""
     methods = {
         "sieve": "sieve",
         "DRL": rl.DRL(propensity=C.behavior, folds=3),
         "AIPW": rl.AIPW(propensity=C.behavior, folds=2),
         "IPW": rl.IPW(propensity=C.behavior),
     }
-    yield study(
-        C, {"shortest path": C.optimal}, 500, n=500, horizon=100, gamma=0.7, methods=methods
-    )
+    for gamma in (0.3, 0.7):
+        options = {"n": 500, "horizon": 100, "gamma": gamma, "methods": methods}
+        yield study(C, {"shortest path": C.optimal}, 500, **options).assign(gamma=gamma)
 
 
 def exponent(study):
