@@ -58,6 +58,9 @@ nav:
       - vignettes/4_when_not_to_trust_it.md
       - vignettes/5_diabetes.md
       - vignettes/6_action_sets.md
+      - vignettes/7_risk_curve.md
+      - vignettes/8_pooling.md
+      - vignettes/9_pilot_to_trial.md
   - Values:
       - The formula: formula.md
       - Preparing data: data.md

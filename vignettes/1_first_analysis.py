@@ -19,9 +19,10 @@ trial = rl.datasets.load("simulated_trial")
 trial.head()
 
 # %% [markdown]
-# `activity` and `location` were known before the decision, so they can be the state. `prompt` is
-# the action, and `reward` is the walking that followed it. Where `available` is false, the person
-# could not be prompted.
+# `activity` and `location` were known before the decision, so they can be the *state*: what a
+# policy may look at, and what the future is taken to depend on. `prompt` is the action, and
+# `reward` is the walking that followed it. Where `available` is false, the person could not be
+# prompted.
 #
 # ## One call
 #
@@ -35,14 +36,16 @@ print(results.summary())
 # %% [markdown]
 # Read it from the top.
 #
-# - **The header** says what was estimated, and accounts for every row. A person's last row has
-#   no next state, so it is not a transition.
+# - **The header** says what was estimated, and accounts for every row. A *transition* is a row
+#   together with the next row's state, so a person's last row is not one. *Basis*, *Learner* and
+#   *Covariance* record the method, which the next two vignettes explain.
 # - **Values.** `behavior` is the trial's own coin. `always 1` prompts whenever the person is
 #   available. `optimal` is a rule learned from the data. With γ = 0.5 the weights 1, ½, ¼, … add
 #   up to 2, so a value is about twice a typical reward.
-# - **support** is 1 when the data cover all that the policy would do, and **eff. n** is roughly
-#   how many transitions carry the estimate.
-# - **Differences** answer the question. `Holm p` allows for making three comparisons.
+# - **support** is 1 when the data cover all that the policy would do, and **eff. n**, the effective
+#   size, is roughly how many transitions carry the estimate.
+# - **Differences** answer the question. `Holm p` is the p-value adjusted for making three
+#   comparisons.
 # - **Notes** state the assumption. A failed check would stand here too, and raise a warning.
 
 # %%
@@ -93,8 +96,9 @@ model.fit(policy=policies).compare_all().round(3)
 # ## Does the discount matter?
 #
 # γ is part of the question, not something to estimate. Zero counts only the next reward, and 0.8
-# looks about five decisions ahead. Values grow with the horizon, so compare the signs and the
-# order across the columns, not the sizes.
+# looks about five decisions ahead. Values grow with the horizon, so compare the signs and the order
+# across the columns, not the sizes. (For a plain total or a long-run average, with no discount, see
+# [What the value is](../docs/horizons.md).)
 
 # %%
 fits = {f"gamma {gamma}": model.fit(policy=policies, gamma=gamma) for gamma in (0, 0.5, 0.8)}
@@ -128,7 +132,8 @@ print(rl.side_by_side(fits))
 # ```
 #
 # Real people differ in lasting ways that half an hour of steps does not capture. The fit finds
-# that, and its header says that it has [absorbed](../docs/panels.md) the person.
+# that, and its header says that it has *absorbed* the person: each is compared only with
+# themselves. [When pooling misleads](8_pooling.md) shows why that matters.
 #
 # ## Exercises
 #

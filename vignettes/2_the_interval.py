@@ -4,12 +4,16 @@
 # **How can a few short trajectories give the value of a policy that nobody followed, and what
 # does "95%" promise?**
 #
-# ## The Bellman equation on a tiny MDP
+# ## The Bellman equation
+#
+# A *Markov decision process* (MDP) is one in which the next state and the reward depend only on the
+# present state and action. Here is a tiny one, whose values we can work out exactly.
 #
 # A patient is ill (state 0) or well (state 1), and we wait (action 0) or treat (action 1). A well
 # day is worth 1. Treatment costs 0.3, and makes the next day more likely to be a well one.
 
 # %%
+import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 
@@ -22,8 +26,10 @@ gamma = 0.8
 mdp = rl.FiniteMDP(transitions, rewards, gamma, initial=[1.0, 0.0])
 
 # %% [markdown]
-# Take the policy "treat when ill". Q(x, a) is the value of taking action a in state x and
-# following the policy afterwards. It equals today's reward Y plus γ times tomorrow's value:
+# Take the policy "treat when ill". Q(x, a) is the value of taking action a in state x and following
+# the policy afterwards. With X for today's state, A for the action and X′ for tomorrow's state, it
+# equals today's reward Y plus the discount γ times tomorrow's value. That is the *Bellman
+# equation*:
 #
 # ```text
 # Q(x, a) = E[ Y + γ Q(X′, policy(X′)) | X = x, A = a ]
@@ -44,9 +50,15 @@ print("Q:", exact_q.round(3), " value when ill:", round(mdp.value(treat_when_ill
 # for long: every observed step (X, A, Y, X′) is evidence, whoever chose its action. In this
 # simulated study a coin chose.
 #
-# Let ξ mark the step's own state and action, and U the next state with the *policy's* action.
-# Then Q = ξᵀβ, and the sample's equation is Σ ξ (Y + γUᵀβ − ξᵀβ) = 0. Each step's residual, times
-# its weight in the answer, is its influence, and the squared influences add up to the variance.
+# So replace the expectation by a sum over the steps, in three moves.
+#
+# 1. Write the four unknown values of Q as a vector β. For each step let ξ be a vector of zeros with
+#    a 1 at its own state and action, so that ξᵀβ is its Q. Let U be the same for the next state and
+#    the *policy's* action there.
+# 2. A step's *residual* is Y + γUᵀβ − ξᵀβ, the amount by which it misses the equation. Choose β so
+#    that the residuals add up to zero for each state and action.
+# 3. A step's *influence* is its residual times its weight in the answer. The squared influences add
+#    up to the variance.
 
 # %%
 table = mdp.simulate(n=20, horizon=30, seed=0, noise=0.5)
@@ -64,7 +76,8 @@ influence = weights * (reward - difference @ beta)
 print(f"estimate {start @ beta:.4f}, standard error {np.sqrt(np.sum(influence**2)):.4f}")
 
 # %% [markdown]
-# `rl.fit` gives the same two numbers. (Its default, `"HC2"`, adds a correction for small samples.)
+# `rl.fit` gives the same two numbers. `reference` is the state to start from, and `"HC0"` is the
+# plain sum of squares above; by default there is also a correction for small samples.
 
 # %%
 results = rl.fit(
@@ -84,9 +97,10 @@ results.tidy().drop(columns=["statistic", "p_value"]).round(4)
 #
 # ## The sieve
 #
-# A continuous state has no table of cells. In its place ξ holds spline functions of the state,
-# and their number grows with the data: a *sieve*. Nothing else changes. Scenario B, a simulator
-# with two continuous state variables, lets us lay the truth over the estimate.
+# A continuous state has no table of cells. In its place ξ holds splines, which are smooth curves in
+# the state that can be added up to almost any shape. That set of functions is the *basis*, and one
+# that grows with the data is a *sieve*. Nothing else changes. Scenario B, a simulator with two
+# continuous state variables, lets us lay the truth over the estimate.
 
 # %%
 env = rl.environments.scenario("B")
@@ -108,26 +122,36 @@ ax.legend()
 # ## Coverage, by simulation
 #
 # "95%" is a promise about the procedure: over repeated studies, 19 intervals in 20 hold the true
-# value. A simulator can repeat the study. Here are the first 20 repeats at one size.
+# value. A simulator can repeat the study. We do so 200 times at each of three sizes, and draw every
+# interval of the middle size.
 
 # %%
 study = rl.coverage_study(
     env, policy, n=[15, 30, 60], horizon=30, replications=200, checks=False, progress=False
 )
-first = study.replications.query("n == 30").head(20)
-rl.reports.forest_plot(first, "replication", reference=first["truth"].iloc[0], xlabel="value")
+runs = study.replications.query("n == 30")
+missed = (runs["conf_low"] > runs["truth"]) | (runs["conf_high"] < runs["truth"])
+
+_, ax = plt.subplots(figsize=(8, 3.4), layout="constrained")
+for rows, colour, width, word in [(~missed, "0.7", 1, "hold it"), (missed, "C3", 2, "miss it")]:
+    ends = runs.loc[rows, ["replication", "conf_low", "conf_high"]].to_numpy().T
+    ax.vlines(*ends, color=colour, linewidth=width, label=f"{rows.sum()} {word}")
+ax.axhline(runs["truth"].iloc[0], color="black", linestyle="--", label="the truth")
+ax.set(xlabel="repeat of the study", ylabel="value (95% interval)")
+ax.legend(loc="upper left", bbox_to_anchor=(1, 1))
 
 # %% [markdown]
-# The dashed line is the truth. Without it, nothing would tell a miss from a hit. Over all the
-# repeats:
+# About 1 in 20 misses. A real study is one of these lines with no truth drawn across it, and
+# nothing about the line tells a miss from a hit. The share that hold is the *coverage*:
 
 # %%
 print(study.summary())
 
 # %% [markdown]
-# Coverage is near 0.95, to within the Monte Carlo error (`MC err`) of so few repeats. The bias is
-# small beside the interval, and four times the subjects about halve its length.
-# [Validation](../docs/validation.md) has the full-sized studies.
+# `T` is the number of steps for each subject, `RMSE` the typical error of an estimate, and `alarms`
+# the share of fits that warned. Coverage is at or a little above 0.95; `MC err` is its standard
+# error from having so few repeats. The bias is small beside the interval, and four times the
+# subjects about halve its length. [Validation](../docs/validation.md) has the full-sized studies.
 #
 # ## Exercises
 #

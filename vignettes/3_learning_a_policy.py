@@ -5,68 +5,92 @@
 #
 # ## The naive interval fails
 #
-# In the simulated Scenario D the action does nothing at all. Every policy has the value 0, so any
-# gain that we find is false. Learn a rule, and then evaluate it on the same table.
+# In the simulated Scenario D the action does nothing at all. So the true gain of any rule over the
+# *behavior*, the coin that chose the actions in the data, is exactly 0. The naive analysis learns a
+# rule, and then evaluates it on the same table.
 
 # %%
+import matplotlib.pyplot as plt
+import pandas as pd
+
 import rlinfer as rl
 
 null = rl.environments.scenario("D")
 formula = "reward ~ x1 + x2 | action | id | t"
-data = null.simulate(n=30, horizon=30, seed=0)
-rule = rl.ValueModel(data, formula).learn()
-
-# %% tags=["warns"]
-naive = rl.fit(data, formula, policy=["behavior", rule])
-naive.compare_all().round(3)
-
-# %% [markdown]
-# In each state the learner picked the action whose noise was luckier, and the evaluation then met
-# the same noise. `rl.fit` recognises the table and warns. It cannot do that for a rule that you
-# wrote by hand after looking at the data, though the bias is of the same kind.
-#
-# ## Sequential evaluation holds
-#
-# `policy="optimal"` uses sequential value evaluation (SAVE; Shi, Zhang, Lu and Song 2022). It cuts
-# the table into ordered blocks. Each block evaluates the rule that was learned on the blocks
-# *before* it, so no rule meets its own noise.
-
-# %%
-honest = rl.fit(data, formula, policy=["behavior", "optimal"])
-honest.compare_all().round(3)
-
-# %% [markdown]
-# One table proves nothing, so repeat the study with both methods. A method can be any function
-# from a table to results.
 
 
-# %%
-def learn_and_evaluate_on_all(table):
+def naive(table):
     model = rl.ValueModel(table, formula)
     return model.fit(policy={"optimal": model.learn(), "behavior": "behavior"}, checks=False)
 
 
+# %% [markdown]
+# One table cannot show that an interval is wrong: a bad one often holds the truth, and a good one
+# sometimes misses. So simulate 100 studies. Analyse each in the naive way, and also as
+# `policy="optimal"` does, by a method called SAVE that is explained below.
+
+# %%
 study = rl.coverage_study(
     null,
     "optimal",
     versus="behavior",
-    methods={"naive": learn_and_evaluate_on_all, "SAVE": "sieve"},
+    methods={"naive": naive, "SAVE": "sieve"},
     n=30,
     horizon=30,
     replications=100,
     checks=False,
     progress=False,
 )
-study.table[["estimand", "method", "coverage", "coverage_se", "bias", "length"]].round(3)
+gains = study.replications.query("estimand == 'optimal - behavior'")
 
-# %%
-study.plot()
+_, panels = plt.subplots(1, 2, figsize=(8, 3.4), sharey=True, layout="constrained")
+for ax, (method, runs) in zip(panels, gains.groupby("method", sort=False), strict=True):
+    missed = (runs["conf_low"] > 0) | (runs["conf_high"] < 0)
+    colours = missed.map({True: "C3", False: "0.75"})
+    ax.vlines(runs["replication"], runs["conf_low"], runs["conf_high"], colours, lw=1 + missed)
+    ax.axhline(0, color="black", linestyle="--", label="the truth")
+    ax.set(title=f"{method}: {missed.sum()} of {len(runs)} miss", xlabel="study")
+panels[0].set_ylabel("gain over the behavior (95% interval)")
+panels[0].legend(loc="lower left")
 
 # %% [markdown]
-# The naive estimate is biased upwards. In the value itself, the uncertainty about the starting
-# states hides much of that. In the gain over the behavior it does not, and the interval misses far
-# more often than 1 time in 20. SAVE is close to the dashed line. It pays with a longer interval,
-# since the first block only learns. It needs no unique best policy: here every policy is the best.
+# About 5 in 100 should miss. Far more of the naive intervals do, and all on one side: they report a
+# gain that is not there. In each state the learner picked the action whose noise was luckier, and
+# the evaluation then met the same noise.
+#
+# Outside a simulation, `rl.fit` recognises the table that a rule was learned from, and warns. It
+# cannot do that for a rule that you wrote by hand after looking at the data, though the bias is of
+# the same kind.
+
+# %% tags=["warns"]
+data = null.simulate(n=30, horizon=30, seed=0)
+rule = rl.ValueModel(data, formula).learn()
+reused = rl.fit(data, formula, policy=["behavior", rule])
+
+# %% [markdown]
+# ## Sequential evaluation holds
+#
+# `policy="optimal"` uses sequential value evaluation (SAVE; Shi, Zhang, Lu and Song 2022). It cuts
+# the table into blocks, and puts them in an order. Each block evaluates the rule that was learned
+# on the blocks *before* it, so no rule meets its own noise.
+
+# %%
+honest = rl.fit(data, formula, policy=["behavior", "optimal"])
+honest.compare_all().round(3)
+
+# %% [markdown]
+# Here are the 100 studies in numbers. `coverage` is the share of intervals that held the truth, and
+# `bias` is the mean error of the estimate.
+
+# %%
+study.table[["estimand", "method", "coverage", "coverage_se", "bias", "length"]].round(3)
+
+# %% [markdown]
+# The naive estimate is biased upwards. In the rule's own value, the uncertainty about the starting
+# states hides much of that. In the gain over the behavior it does not. SAVE has next to no bias,
+# and in studies this small its interval for the gain errs on the safe side. It is longer, partly
+# because the first block only learns. SAVE needs no unique best policy: here every policy is the
+# best.
 #
 # ## When there is something to learn
 #
@@ -76,12 +100,22 @@ study.plot()
 env = rl.environments.scenario("B")
 data = env.simulate(n=80, horizon=60, seed=0)
 results = rl.fit(data, formula, policy=["behavior", "optimal"])
-print(f"the true optimum is {env.value('optimal'):.3f}")
-results.plot_blocks()
+
+blocks = results.blocks.eval("conf_low = estimate - 2 * std_error")
+blocks = blocks.eval("conf_high = estimate + 2 * std_error")
+blocks["term"] = "block " + blocks["block"].astype(str)
+combined = results.tidy().query("term == 'optimal'").assign(term="combined")
+rl.reports.forest_plot(
+    pd.concat([blocks, combined]), reference=env.value("optimal"), xlabel="value", ylabel="part"
+)
 
 # %% [markdown]
-# Each block gives an estimate, and the last line combines them. It can be longer than a block's
-# own interval, because it alone allows for the sampling of the starting states.
+# The dashed line is again the truth: the value of the best policy. Each block gives an estimate,
+# but for the first, which only learns. Block 2 falls short of the line; its interval is for a rule
+# learned on a quarter of the data, and not for the best one. The combined interval can be longer
+# than a block's own, because it alone allows for the sampling of the starting states. (With real
+# data there is no truth to draw. `results.plot_blocks()` then makes this plot, with its line at the
+# combined estimate.)
 #
 # The interval is for the rules that were learned along the way. They are at best optimal, so its
 # lower end is also a lower bound for the optimum. The rule to use in future is the one learned on
@@ -91,9 +125,9 @@ results.plot_blocks()
 results.plot_policy("x1", "x2")
 
 # %% [markdown]
-# The dots are observed states. Trust the boundary where they are dense. The next map shows how
-# much the learned rules gain over the behavior from each state, with contours of the interval's
-# half-width. At its rim the data run thin.
+# The dots are observed states. Trust the boundary where they are dense. The next map shows how much
+# the learned rules gain over the behavior from each state, in colour. Its contours give the
+# interval's half-width, the number to add and subtract. At its rim the data run thin.
 
 # %% tags=["may-warn"]
 results.plot_value("x1", "x2", policy="optimal", versus="behavior")
@@ -115,9 +149,10 @@ rl.reports.forest_plot(
 )
 
 # %% [markdown]
-# The first batch has nothing to evaluate. After it the interval narrows, near the true optimum
-# (dashed). Each line is valid for a number of batches fixed in advance; do not stop at the first
-# one that you like. Meanwhile the subjects did better than under the first batch's coin:
+# The first batch has nothing to evaluate. After it the interval narrows, near the dashed line,
+# which is the true optimum. Each line is valid for a number of batches fixed in advance; do not
+# stop at the first one that you like. Meanwhile the subjects did better than under the first
+# batch's coin:
 
 # %%
 online.data.groupby("batch number")["reward"].mean().round(2)
@@ -126,8 +161,8 @@ online.data.groupby("batch number")["reward"].mean().round(2)
 # ## Exercises
 #
 # 1. Evaluate the rule learned in Scenario D on a *fresh* table. Is there a warning? A gain?
-# 2. The blocks depend on the order of the subjects. Find the option of `rl.Optimal` that removes
-#    most of that luck, and see what it costs.
+# 2. The blocks depend on a random order of the subjects. Find the option of `rl.Optimal` that
+#    removes most of that luck, and see what it costs.
 #
 # ### Solutions
 #

@@ -3,9 +3,10 @@
 #
 # **The interval printed without an error. Could it still be wrong?**
 #
-# Yes. So every fit runs [checks](../docs/checks.md), and each one that fails is both a warning and
-# a note in the summary. Here we trip each on simulated data, and mend it. One simulator serves
-# throughout: a symptom `x` lingers, treatment lowers it, and the reward is its negative.
+# Yes. So every fit runs [checks](../docs/checks.md). Some faults it mends by itself, and says so in
+# the summary. The rest are both a warning and a note in the summary. Here we trip each on simulated
+# data, and mend it. One simulator serves throughout: a symptom `x` lingers, treatment lowers it,
+# and the reward is its negative.
 
 # %%
 import numpy as np
@@ -37,7 +38,9 @@ healthy = rl.fit(data, formula)
 healthy.plot_diagnostics()
 
 # %% [markdown]
-# That is a healthy study: no warning, and every dot clear of the shading.
+# That is a healthy study: no warning, and every dot clear of the shading. Each column of the plot
+# is one check, and the sections below say what they mean. There, `show` prints an interval beside
+# the truth, which only a simulation knows.
 #
 # ## Support: the policy goes where there are no data
 #
@@ -77,8 +80,8 @@ show(rl.fit(short, formula, policy=1, gamma=0.95), env.value(1, gamma=0.95, epis
 # %% [markdown]
 # ## Thin data: a few observations carry the answer
 #
-# By default the value is averaged over the population of starting states, and four subjects show
-# only four of those.
+# A value depends on where one starts, and the starting states are called the *reference*. By
+# default it is the population's first states, and four subjects show only four of those.
 
 # %% tags=["warns"]
 few = env.simulate(n=4, horizon=200)
@@ -102,9 +105,9 @@ line = rl.fit(days, "well ~ linear(x) | action | id | t", policy=1, reference={"
 line.conf_int().round(3)
 
 # %% [markdown]
-# Use the automatic sieve, which can level off, and ask about a state that the study has often seen.
-# (An impossible value can also come from the opposite fault, a basis too large for the rows. Then
-# use a smaller one, or `penalty="auto"`.)
+# Write a plain `x`, which gets splines that can level off (the *automatic sieve*), and ask about a
+# state that the study has often seen. (An impossible value can also come from the opposite fault, a
+# basis too large for the rows. Then use a smaller one, or `penalty="auto"`.)
 
 # %%
 rl.fit(days, "well ~ x | action | id | t", policy=1, reference={"x": -2}).conf_int().round(3)
@@ -112,7 +115,8 @@ rl.fit(days, "well ~ x | action | id | t", policy=1, reference={"x": -2}).conf_i
 # %% [markdown]
 # ## Basis: the model is too stiff
 #
-# Now let a symptom in either direction be bad, so that the value is curved, and insist on a line.
+# The *basis* is the set of curves from which the fit builds the value. Let a symptom in either
+# direction be bad, so that the value is curved, and insist on a line.
 
 
 # %% tags=["warns"]
@@ -136,8 +140,8 @@ show(rl.fit(bent, formula, policy=1, reference=start), curved.value(1, reference
 # %% [markdown]
 # ## Markov: the state forgets something
 #
-# Suppose that treatment has a side effect one step later. The last action then matters, and the
-# state does not hold it.
+# A state is *Markov* if the earlier steps add nothing to it. Suppose that treatment has a side
+# effect one step later. The last action then matters, and the state does not hold it.
 
 
 # %% tags=["warns"]
@@ -164,22 +168,47 @@ show(rl.fit(lingering, with_lag, policy=0, reference=start | {"lag(action)": 0})
 # %% [markdown]
 # ## Subjects who differ: mended without being asked
 #
-# Give each subject a level of their own. Their rows are no longer independent news, and a fit that
-# is told to ignore that has too short an interval.
+# Give each subject a level of their own, which is added to all their rewards. Their rows are no
+# longer independent news. Tell the fit to ignore that, and it warns.
+
 
 # %% tags=["warns"]
-levels = np.random.default_rng(0).normal(0, 0.5, 101)
-personal = data.assign(reward=data["reward"] + levels[data["id"]])
-show(rl.fit(personal, formula, policy=1, absorb=None, cov_type="HC2"), truth)
+def with_level(rng, n):
+    return initial(rng, n) | {"level": rng.normal(size=n)}
+
+
+def level_step(rng, state, action):
+    following, reward = step(rng, state, action)
+    return following | {"level": state["level"]}, reward + state["level"]
+
+
+varied = Environment(with_level, level_step, hidden=["level"])
+personal = varied.simulate(n=40, horizon=40)
+ignore = {"absorb": None, "cov_type": "HC2"}
+show(rl.fit(personal, formula, policy=1, **ignore), truth)
 
 # %% [markdown]
-# Left to itself, `fit` [absorbs the subjects' levels](../docs/panels.md) and clusters. There is no
-# warning, and the summary's header says what was done.
+# There are two remedies. *Clustering* computes the standard error from whole subjects, not from
+# rows. *Absorbing* also takes each subject's level out of the estimate. One table cannot show
+# whether an interval is long enough, so run all three analyses on 100.
+
+# %%
+methods = {"ignored": ignore, "clustered": ignore | {"cov_type": "cluster"}, "default": {}}
+design = {"n": 40, "horizon": 40, "replications": 100, "checks": False, "progress": False}
+study = rl.coverage_study(varied, 1, methods=methods, truth=truth, **design)
+study.table[["method", "coverage", "coverage_se", "length"]].round(2)
+
+# %% [markdown]
+# Ignoring the levels gives a short interval that misses far more often than 1 time in 20.
+# Clustering is enough here, since the level does not touch the state or the action. Where it does,
+# only absorbing helps, as in [When pooling misleads](8_pooling.md). Left to itself, `fit` does
+# both. There is no warning, and the summary's header says what was done.
 
 # %%
 mended = rl.fit(personal, formula, policy=1)
+header = dict(mended.summary().facts)
+print(header["Absorbed"], header["Covariance"], sep="\n")
 show(mended, truth)
-print(dict(mended.summary().facts)["Absorbed"])
 
 # %% [markdown]
 # ## Lost rows: the missing ones were different
@@ -240,4 +269,5 @@ show(rl.fit(confounded.simulate(n=100, horizon=40), formula, policy=1), confound
 # %% [markdown]
 # There is no warning, and the interval is far from the truth: a helpful treatment looks useless.
 # This is the assumption that every summary prints. Only randomisation, or knowing what the people
-# who chose the actions knew, can secure it.
+# who chose the actions knew, can secure it. A [sensitivity analysis](../docs/sensitivity.md) can
+# say how strong a hidden cause would have to be to change your conclusion.

@@ -10,6 +10,7 @@
 # ## What the devices record
 #
 # A monitor reads glucose every five minutes, a pump logs insulin, and the patient logs meals.
+# Insulin comes as a steady *basal* rate, and as single doses called *boluses*.
 # `rl.diabetes.read_t1d_uom` and `read_ohio` turn two public formats into one table of events. We
 # simulate such a table, for three patients and half a year.
 
@@ -49,7 +50,7 @@ events = pd.concat([*readings, *others]).sort_values(["patient", "time"], ignore
 # %%
 is_reading = events["kind"] == "glucose"
 events.loc[events.index[is_reading][500], "value"] = 2
-events = events[~(is_reading & (events["patient"] == 2) & (events["time"].dt.dayofyear == 80))]
+events = events[~(is_reading & (events["patient"] == 2) & (events["time"].dt.day_of_year == 80))]
 events.groupby("kind").head(2)
 
 # %% [markdown]
@@ -85,9 +86,10 @@ ax.set_ylabel("reward")
 # ## Each patient's interval
 #
 # `analyze` learns a rule for each patient and evaluates it sequentially, as in
-# [Learning a policy](3_learning_a_policy.md). It reports optimal − behavior, from the patient's
-# first state at 8:00 and at 14:00. Its default basis is the paper's, an additive one for eight
-# weeks of data. Half a year bears the automatic sieve, so we name the plain variables.
+# [Learning a policy](3_learning_a_policy.md). It reports optimal − behavior, the learned rule's
+# gain over the patient's own habits, from the patient's first state at 8:00 and at 14:00. By
+# default it uses the paper's small model, made for eight weeks of data. Half a year can bear a more
+# flexible one, which we get by naming the plain variables as the state.
 
 # %% tags=["may-warn"]
 state = "glucose + carbs + basal"
@@ -127,13 +129,52 @@ pooled = rl.fit(
 pooled.plot_policy("glucose", "carbs")
 
 # %% [markdown]
-# In this simulator the rule holds the bolus back only where glucose is low and little has been
-# eaten. From which states does it gain most over the patients' habits?
+# The rule holds the bolus back only where glucose is low *and* little has been eaten. After a meal
+# it gives insulin even at a glucose of 75 mg/dL, which in a real person could be dangerous. Is that
+# a fault of the learner? The simulator knows the best rule, so ask it, and see what follows each
+# action from such a state.
+
+# %%
+low = pd.DataFrame({"glucose": 75.0, "carbs": [0.0, 20.0, 40.0], "basal": 1.0})
+low["learned"], low["best"] = pooled.learned_policy(low), simulator.optimal_policy(0.5)(low)
+for bolus in (0, 1):
+    low[f"reward if {bolus}"] = [
+        simulator.value(bolus, gamma=0, reference=start, episodes=20_000)
+        for start in low[["glucose", "carbs", "basal"]].to_dict("records")
+    ]
+low.round(1)
+
+# %% [markdown]
+# The best rule does the same, so the cause is the simulator, which is no model of a body. Its
+# glucose drifts back towards 160 by itself, a meal pushes it further, and a bolus only takes a
+# quarter off. So after a meal the high to come costs more than the low. The reward is at fault too:
+# it sees only a three-hour mean, in which a short and dangerous low would vanish.
+#
+# A learned rule serves the reward that it was given, and knows no other caution. It is also least
+# sure where the data are thin, as they are at low glucose. So read it at the edges, and write any
+# limit that matters into the policy. Here is a plain rule that never doses at a low glucose, beside
+# the learned one:
+
+# %%
+guarded = rl.fit(
+    decisions.table,
+    f"reward ~ {state} | bolus | patient | time",
+    policy={"behavior": "behavior", "above 120": "glucose > 120", "optimal": "optimal"},
+    reference="pooled",
+)
+guarded.compare_all().round(2)
+
+# %% [markdown]
+# In the simulator the plain rule keeps most of the gain. Its threshold is only an example. From
+# which states does the learned rule gain most over the patients' habits?
 
 # %%
 pooled.plot_value("glucose", policy="optimal", versus="behavior")
 
 # %% [markdown]
+# It gains most from a high glucose, where these patients often withhold a bolus. The small step
+# near 110 is where the rule changes its action. Past 200 the band widens, as the data run thin.
+#
 # ## Why real data need more caution
 #
 # In the simulator, dosing depends on the state alone. Real people dose for the meal that they are
