@@ -98,6 +98,20 @@ WEIGHTING: dict[str, tuple[str, ...]] = {
         "or goes where there are few data. {remedy}",
         " (index {statistic:.1f})",
     ),
+    "regressor beyond the data": (
+        "extrapolation",
+        "Extrapolation: few of the data resemble the states in which {policies} would stay. DRL's "
+        "weights cannot correct a `regressor` there, so the value may be biased. Use "
+        'method="sieve", whose curves are checked, or a lower `gamma` or `horizon`.',
+        " (negative weights {statistic:.0%})",
+    ),
+    "regressor at a point": (
+        "thin data",
+        "Thin data: a `regressor` has errors of its own at each state, which the interval for "
+        "{policies} leaves out unless they average over 30 or more. Give `reference` more states, "
+        'or use method="sieve".',
+        " (the reference has {statistic:.0f})",
+    ),
     "few weighted rows": (
         "thin data",
         "Thin data: DRL's weights for {policies} rest on a few transitions or first states, and "

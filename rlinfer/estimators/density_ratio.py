@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 import pandas as pd
@@ -11,6 +11,7 @@ from rlinfer.arrays import Array, Bools, Floats
 from rlinfer.design import Basis, Cells, Sample, States, Transitions, add_up, build_basis
 from rlinfer.design.horizons import OneDecision
 from rlinfer.estimators.critics import by_chunk, pieces
+from rlinfer.estimators.equation import BellmanErrors
 from rlinfer.estimators.estimand import Estimand
 from rlinfer.estimators.estimate import Estimate
 from rlinfer.estimators.methods import Call
@@ -85,9 +86,15 @@ class DensityRatio:
     def influence(self, e: Floats) -> Floats:
         """Return each row's influence on Σ w·e through the ratio that it was used to fit.
 
-        It vanishes as the critic comes right, and only the finite horizons count it.
+        It vanishes as the critic comes right, but trees stay wrong about a slowly moving state.
         """
-        return np.zeros(len(e))
+        influence = np.zeros(len(e))
+        for held, fitted in self._fits:
+            s, solution = self._slopes(held, fitted, e)[:, None], fitted.solution
+            errors = BellmanErrors(solution.equation, solution, np.zeros(1), onward=s, own=s)
+            of_chunk = partial(errors.influence, d=fitted.d[:, None])
+            influence[~held] += by_chunk(self._weighted.take(~held), of_chunk)[:, 0]
+        return influence
 
     def _slopes(self, held: Bools, fitted: Functional, e: Floats) -> Floats:
         """Return the s for which a fold's part of Σ w·e is uᵀs, before its ratio is bounded."""

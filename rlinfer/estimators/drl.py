@@ -10,13 +10,13 @@ import numpy as np
 from rlinfer.arguments import whole_number
 from rlinfer.arrays import Floats
 from rlinfer.design import Sample, States, Transitions
-from rlinfer.design.horizons import Finite, Staged
+from rlinfer.design.horizons import Finite
 from rlinfer.estimators import weight_checks
 from rlinfer.estimators.cross_fitting import CrossFit, check_critic, row_folds, source_of
 from rlinfer.estimators.density_ratio import DensityRatio, is_own_states
 from rlinfer.estimators.estimand import Estimand
 from rlinfer.estimators.estimate import Estimate
-from rlinfer.estimators.marginal_ratios import MarginalRatios, StagedRatios
+from rlinfer.estimators.marginal_ratios import MarginalRatios
 from rlinfer.estimators.methods import Call
 from rlinfer.estimators.overlap import Overlap
 from rlinfer.estimators.propensities import checked, estimated
@@ -26,7 +26,7 @@ from rlinfer.estimators.weighting import Weighting, weighted_sum
 from rlinfer.finding import Finding
 from rlinfer.learners.regressions import check_regressor
 
-_RATIOS: dict[type, type[DensityRatio]] = {Finite: MarginalRatios, Staged: StagedRatios}
+_RATIOS: dict[type, type[DensityRatio]] = {Finite: MarginalRatios}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -96,6 +96,7 @@ class DRL(Weighting):
             findings = list(overlap.findings(lost)) if overlap else []
             findings += weight_checks.of_drl(precision, 1.0 if findings else support, own)
             if not self.rests_on_sieve:
+                findings = findings or [*weight_checks.of_regressor(precision, ratio.weights, own)]
                 findings.append(Finding("unchecked", failed=False))
             return replace(
                 found,

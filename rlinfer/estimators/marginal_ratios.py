@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property
 
 import numpy as np
 
@@ -10,7 +10,7 @@ from rlinfer.arrays import Bools, Floats
 from rlinfer.design import Sample, States, Transitions, add_up
 from rlinfer.estimators.critics import by_chunk, pieces
 from rlinfer.estimators.density_ratio import DensityRatio
-from rlinfer.estimators.equation import BellmanErrors, Equation, equations
+from rlinfer.estimators.equation import Equation, equations
 from rlinfer.estimators.finite_horizon import Recursion
 from rlinfer.estimators.successors import Successors
 from rlinfer.policies import Behavior, Policy
@@ -33,19 +33,6 @@ class _Training:
     def taken(self, rule: Policy, slopes: Floats) -> Floats:
         """Return its value on each row."""
         return by_chunk(self.rows, lambda chunk: self.regressions[rule].features.xi(chunk) @ slopes)
-
-
-class StagedRatios(DensityRatio):
-    """The stage is in the state, so one equation gives each stage's ratio on its own rows."""
-
-    def influence(self, e: Floats) -> Floats:
-        influence = np.zeros(len(e))
-        for held, fitted in self._fits:
-            s, solution = self._slopes(held, fitted, e)[:, None], fitted.solution
-            errors = BellmanErrors(solution.equation, solution, np.zeros(1), onward=s, own=s)
-            of_chunk = partial(errors.influence, d=fitted.d[:, None])
-            influence[~held] += by_chunk(self._weighted.take(~held), of_chunk)[:, 0]
-        return influence
 
 
 class MarginalRatios(DensityRatio):

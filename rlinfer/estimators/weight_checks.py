@@ -24,6 +24,12 @@ _LEAST_ROWS, _MOST_EXTRAPOLATION = 30, 2.0
 _FULL_SUPPORT, _LEAST_SUPPORT = 0.995, 0.9
 # Past these shares of the future, or of the variance, AIPW is only as good as its critic.
 _CRITICS_FUTURE, _CRITICS_VARIANCE = 0.1, 0.3
+# A true ratio has no negative weights. Trees need it to be right, and past this share it is not.
+_MOST_NEGATIVE = 0.1
+# A reference that is drawn like the data adds about this times √(variables / states), by chance.
+_NEGATIVE_BY_CHANCE = 0.15
+# A regressor's local errors average out over so many states.
+_LEAST_STATES = 30
 _SIEVE = 'Use method="sieve", which needs no product of ratios.'
 _MORE_DATA = "There is no remedy but more data, or a policy nearer to what was done."
 
@@ -138,6 +144,19 @@ def unsupported(name: str, support: float) -> Finding | None:
     if support >= _LEAST_SUPPORT:
         return None
     return Finding("no support", name, max(support, 0), facts={"least": _LEAST_SUPPORT})
+
+
+def of_regressor(precision: Precision, w: Floats, own: bool) -> Iterator[Finding]:
+    """A smooth ratio cannot follow a peak: at a few given states, or at the edge of the data."""
+    reference, variables = precision.estimand.reference, precision.sample.space.variables.values()
+    is_given = not (own or reference.sampled)
+    if is_given and reference.size < _LEAST_STATES and not all(v.levels for v in variables):
+        yield precision.found("regressor at a point", reference.size)
+        return
+    chance = _NEGATIVE_BY_CHANCE * np.sqrt(len(variables) / reference.size)
+    negative = -w.clip(max=0).sum()
+    if negative > (_MOST_NEGATIVE + chance) * w.sum() > 0:
+        yield precision.found("regressor beyond the data", negative / w.sum())
 
 
 def of_drl(precision: Precision, support: float, own: bool) -> Iterator[Finding]:

@@ -1,11 +1,15 @@
 """A regressor's critic, which must settle in a few backups at any discount."""
 
+import warnings
+
 import numpy as np
 import pytest
+from sklearn.dummy import DummyRegressor
 from sklearn.linear_model import LinearRegression
 from sklearn.tree import DecisionTreeRegressor
 
 import rlinfer as rl
+from benchmarks.many_variables import sluggish
 from rlinfer.estimators.backups import MOST_BACKUPS
 from tests.shared import quiet_fit
 
@@ -69,3 +73,34 @@ def test_a_constant_reward_has_its_exact_value(table, reward):
     method = rl.DRL(regressor=DecisionTreeRegressor(), folds=2)
     results = quiet_fit(table.assign(reward=reward), FORMULA, policy=1, gamma=0.9, method=method)
     assert results.params.item() == pytest.approx(10 * reward)
+
+
+def test_a_critic_that_knows_nothing_leaves_the_sieves_error(table):
+    """The ratio then does all the work, and on the same lines it is the sieve's own weights."""
+    lines = "reward ~ linear(slow) + linear(quick) | action | id | t"
+    noisy = table.assign(reward=table.reward + np.random.default_rng(0).normal(size=len(table)))
+    options = {"policy": 1, "gamma": 0.9, "reference": {"slow": 0.0, "quick": 0.0}}
+    sieve = quiet_fit(noisy, lines, **options)
+    blind = quiet_fit(noisy, lines, method=rl.DRL(regressor=DummyRegressor()), **options)
+    assert blind.bse.item() == pytest.approx(sieve.bse.item(), rel=0.1)
+
+
+def test_trees_at_a_single_state_warn_and_more_states_mend_it():
+    scenario = rl.environments.scenario("B")
+    data = scenario.simulate(n=50, horizon=30, seed=0)
+    method = rl.DRL(regressor=DecisionTreeRegressor(min_samples_leaf=30), folds=2)
+    model = rl.ValueModel(data, scenario.formula)
+    with pytest.warns(rl.RLInferWarning, match="`regressor` has errors of its own.*more states"):
+        model.fit(policy=1, method=method, reference={"x1": 0.5, "x2": 0.5})
+    with warnings.catch_warnings(action="error"):
+        model.fit(policy=1, method=method, reference="pooled")
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize(("push", "warns"), [(0.05, False), (0.2, True)])
+def test_trees_warn_where_a_policy_pushes_the_state_past_the_data(push, warns, seed):
+    data = sluggish(push).simulate(n=100, horizon=30, seed=seed)
+    method = rl.DRL(regressor=DecisionTreeRegressor(min_samples_leaf=30), folds=2)
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        rl.fit(data, FORMULA, policy=1, gamma=0.99, method=method, checks=False)
+    assert any("Extrapolation" in str(item.message) for item in caught) == warns
