@@ -18,6 +18,14 @@ RATES = {"is_click": 0.4, "long_view": 0.3, "is_like": 0.02} | dict.fromkeys(
 )
 
 
+def well_known_films(fewest_ratings=20):
+    """Fit latest-small's films with enough ratings for their vectors to say what they are like."""
+    table = recsys.read_movielens(LATEST_SMALL).to_frame().reset_index()
+    known = table.groupby("item")["item"].transform("size") >= fewest_ratings
+    log = recsys.read_log(table[known], responses=["click", "like", "star"])
+    return recsys.fit_response_model(log)
+
+
 def write_simulated_kuairand(path):
     """Write 300,000 simulated events of 2,000 users and 2,000 videos in KuaiRand's format."""
     truth = recsys.synthetic_response_model(2000, 2000, rates=RATES)

@@ -121,8 +121,8 @@ class Simulator:
         """
         before, items = self.sessions, self._checked(slates)
         rows = np.arange(len(items))
-        chances = self.model.probabilities(before.histories, items)
-        responses = (self._rng.random(chances.shape) < chances) & (items != EMPTY)[..., None]
+        chances = self.model.slate_probabilities(before.histories, items)
+        responses = self._rng.random(chances.shape) < chances
         successes = responses[..., self.model.position(self.configuration.reward)]
         place = successes.argmax(axis=1) if choices is None else _checked_places(choices, items)
         histories = before.histories.followed_by(items[rows, place], responses[rows, place])
