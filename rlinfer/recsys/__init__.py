@@ -11,7 +11,7 @@ from rlinfer.recsys.log import InteractionLog, read_log
 from rlinfer.recsys.readers import read_kuairand, read_movielens
 from rlinfer.recsys.response import Histories, ResponseModel
 from rlinfer.recsys.results import StudyResults
-from rlinfer.recsys.settings import AGENTS, Settings, Tuning
+from rlinfer.recsys.settings import AGENTS, ALL_AGENTS, Settings, Tuning
 from rlinfer.recsys.simulator import Sessions, Simulator
 from rlinfer.recsys.study import run_study
 from rlinfer.recsys.synthetic import simulate_log, synthetic_response_model
@@ -19,6 +19,7 @@ from rlinfer.recsys.validation import validate_response_model
 
 __all__ = [
     "AGENTS",
+    "ALL_AGENTS",
     "Configuration",
     "Histories",
     "InteractionLog",

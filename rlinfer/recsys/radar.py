@@ -6,14 +6,24 @@ import numpy as np
 import pandas as pd
 
 from rlinfer.extras import require
-from rlinfer.recsys.settings import AGENTS
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 # Okabe and Ito's colours. RLCP is solid, the baselines dashed and the controls dotted.
-_COLOURS = ("#D55E00", "#0072B2", "#009E73", "#E69F00", "#CC79A7", "#56B4E9", "black", "grey")
-_LINES = ("-", "-", "--", "--", "--", "--", ":", ":")
+_STYLES = {
+    "RLCP": ("-", "#D55E00"),
+    "RLCP-Single": ("-", "#0072B2"),
+    "RLCP-Slate": ("-", "black"),
+    "A2C": ("--", "#009E73"),
+    "DDPG": ("--", "#E69F00"),
+    "TD3": ("--", "#CC79A7"),
+    "HAC": ("--", "#56B4E9"),
+    "HAC-Inverse": ("-.", "#56B4E9"),
+    "Top-M": (":", "black"),
+    "Unpruned": (":", "#D55E00"),
+    "Random": (":", "grey"),
+}
 
 
 def draw_radar(shares: dict[str, pd.DataFrame]) -> "Figure":
@@ -31,10 +41,8 @@ def draw_radar(shares: dict[str, pd.DataFrame]) -> "Figure":
         )
         for agent in first.columns:
             values = [table[agent].iloc[place] for table in shares.values()]
-            style = AGENTS.index(agent)
-            axes.plot(
-                angles, [*values, values[0]], _LINES[style], color=_COLOURS[style], label=agent
-            )
+            line, colour = _STYLES[agent]
+            axes.plot(angles, [*values, values[0]], line, color=colour, label=agent)
         axes.set_xticks(angles[:-1], list(shares))
         for label, side in zip(axes.get_xticklabels()[1::2], ("left", "right"), strict=True):
             label.set(horizontalalignment=side)

@@ -17,6 +17,11 @@ _RATINGS_FILES = ("ratings.csv", "ratings.dat", "u.data")
 _RATINGS_COLUMNS = ["userId", "movieId", "rating", "timestamp"]
 _LAYOUT = "Each line must hold user, movie, rating and timestamp, parted by tabs or by `::`."
 _BEIJING = timezone(timedelta(hours=8))
+_KUAIRAND_LOGS = {
+    "all": "log_*.csv",
+    "standard": "log_standard_*.csv",
+    "random": "log_random_*.csv",
+}
 _KUAIRAND_COLUMNS = {
     "click": "is_click",
     "like": "is_like",
@@ -63,7 +68,10 @@ def read_movielens(path: str | os.PathLike[str]) -> InteractionLog:
 
 
 def read_kuairand(
-    path: str | os.PathLike[str], responses: str | Sequence[str] = tuple(_KUAIRAND_COLUMNS)
+    path: str | os.PathLike[str],
+    responses: str | Sequence[str] = tuple(_KUAIRAND_COLUMNS),
+    *,
+    logs: str = "all",
 ) -> InteractionLog:
     """Read a KuaiRand log. A day in Beijing is a visit.
 
@@ -73,6 +81,10 @@ def read_kuairand(
         One log, or a folder, whose ``log_*.csv`` (or those in its ``data``) are read together.
     responses : str or list
         Which of click, like, long_view, comment, follow, forward and hate to keep.
+    logs : {"all", "standard", "random"}
+        Which of a folder's logs to read: every one, the ordinary feed's ``log_standard_*.csv``
+        (as Si and Wei do), or the random insertions' ``log_random_*.csv``. A file that `path`
+        names is read whatever its name.
 
     Examples
     --------
@@ -86,8 +98,9 @@ def read_kuairand(
     kinds = [one_of("responses", kind, _KUAIRAND_COLUMNS) for kind in as_list(responses)]
     columns = {kind: _KUAIRAND_COLUMNS[kind] for kind in kinds}
     needed = ["user_id", "video_id", "time_ms", *columns.values()]
+    pattern = _KUAIRAND_LOGS[one_of("logs", logs, _KUAIRAND_LOGS)]
     tables = []
-    for file in _files(path, ("log_*.csv", "data/log_*.csv")):
+    for file in _files(path, (pattern, f"data/{pattern}")):
         table = read_table(file)
         check_columns(table, needed, f"The log `{file.name}`")
         milliseconds = pd.to_numeric(table["time_ms"], errors="coerce")

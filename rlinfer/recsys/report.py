@@ -41,7 +41,7 @@ def study_summary(
         "and ± 0 means only that the seeds agreed. It treats the response model as the truth, so "
         "it says nothing of real users.",
         "A set misses when it holds no item within ε of the best probability. Only the raw rate is "
-        "controlled; the served set is what the user could be shown.",
+        "controlled; the served set is what the user could be shown, or an actor's slate.",
     ]
     if "miss_bound" in runs:
         gaps = (runs["overall_raw_miss"] - settings.alpha).abs()

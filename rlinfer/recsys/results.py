@@ -12,13 +12,11 @@ from rlinfer.arguments import as_list, number_in, one_of
 from rlinfer.errors import RLInferError, listed
 from rlinfer.recsys.radar import draw_radar
 from rlinfer.recsys.report import PROBLEM, study_summary
-from rlinfer.recsys.settings import LEARNERS, Settings
+from rlinfer.recsys.settings import BASELINES, VARIANTS, Settings
 from rlinfer.reports import Summary
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
-
-VARIANTS, BASELINES = LEARNERS[:2], LEARNERS[2:]
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -55,7 +53,7 @@ class StudyResults:
     def diversity_ratios(self) -> pd.DataFrame:
         """Return each agent's catalogue diversity over that of the most diverse baseline.
 
-        `ratio`, the paper's headline figure, is the larger of the two RLCP variants'.
+        `ratio`, the paper's headline figure, is the largest of the RLCP variants'.
         """
         means = self._means("diversity")
         variants, baselines = (means.columns.intersection(each) for each in (VARIANTS, BASELINES))

@@ -7,8 +7,12 @@ from dataclasses import dataclass, field
 from rlinfer.arguments import number_in, one_of, whole_number
 from rlinfer.errors import RLInferError, shown
 
-LEARNERS = ("RLCP", "RLCP-Single", "A2C", "DDPG", "TD3", "HAC")
-AGENTS = (*LEARNERS, "Top-M", "Random")
+# Stored runs are found by the agent's name, so a changed algorithm must take a new one.
+AGENTS = ("RLCP", "RLCP-Single", "A2C", "DDPG", "TD3", "HAC", "Top-M", "Random")
+ALL_AGENTS = (*AGENTS, "RLCP-Slate", "HAC-Inverse", "Unpruned")
+VARIANTS = ("RLCP", "RLCP-Single", "RLCP-Slate")
+BASELINES = ("A2C", "DDPG", "TD3", "HAC", "HAC-Inverse")
+LEARNERS = (*VARIANTS, *BASELINES, "Unpruned")
 
 
 @dataclass(frozen=True)
@@ -18,12 +22,12 @@ class Tuning:
     Parameters
     ----------
     critic_rate, actor_rate : float
-        Adam's step sizes. RLCP-Single has no actor.
+        Adam's step sizes. RLCP-Single and Unpruned have no actor.
     exploration : float
         The SD of the noise added to z, or for A2C the weight of the entropy bonus. It falls
         linearly to zero over training.
     supervision : float
-        The weight of HAC's response loss. The other agents ignore it.
+        The weight of the two HACs' response loss. The other agents ignore it.
 
     Examples
     --------
@@ -42,7 +46,7 @@ class Tuning:
             object.__setattr__(self, name, number_in(name, getattr(self, name), 0, most, "[]"))
 
 
-# The winners of `python benchmarks/recommendation_tuning.py`.
+# A run's tuning is part of the name that it is stored under, so a released default never changes.
 _TUNED = {
     "RLCP": Tuning(2e-3, 1e-3, 0.1),
     "RLCP-Single": Tuning(2e-3, 1e-4, 0.3),
@@ -50,6 +54,9 @@ _TUNED = {
     "DDPG": Tuning(2e-3, 3e-5, 1.0),
     "TD3": Tuning(5e-4, 3e-5, 0.3),
     "HAC": Tuning(8e-3, 1e-4, 1.0, supervision=0.01),
+    "RLCP-Slate": Tuning(2e-3, 1e-3, 0.3),
+    "HAC-Inverse": Tuning(2e-3, 1e-4, 1.0),
+    "Unpruned": Tuning(2e-3, 1e-4, 0.3),
 }
 
 
@@ -70,8 +77,8 @@ class Settings:
     alpha, epsilon, step
         RLCP's target miss rate, the verifier's tolerance, and the threshold's step size η.
     display : {"set", "choice"}
-        Whether RLCP shows its served set, as in the paper's experiment, or only its actor's
-        choice, as the paper's value bounds assume.
+        Whether RLCP and RLCP-Slate show several items, as in the paper's experiment, or only their
+        actor's choice, as the paper's value bounds assume.
     features : {"model", "random"}
         Whether the agents know users and items by the response model's vectors, or by random ones
         that say nothing about them.

@@ -14,7 +14,7 @@ from rlinfer.progress import Progress, progress_bar
 from rlinfer.recsys.configuration import Configuration
 from rlinfer.recsys.response import ResponseModel
 from rlinfer.recsys.results import StudyResults
-from rlinfer.recsys.settings import AGENTS, Settings
+from rlinfer.recsys.settings import AGENTS, ALL_AGENTS, Settings
 from rlinfer.recsys.store import Store
 from rlinfer.recsys.trial import Measures, Trial, trained_as
 
@@ -40,7 +40,7 @@ def run_study(
     seeds : int or list
         How many seeds, counted from 0, or which.
     agents : str or list
-        Any of `AGENTS`.
+        Any of `ALL_AGENTS`. The default is the eight of `AGENTS`.
     settings : Settings, optional
         The training and the evaluation.
     folder : path, optional
@@ -60,7 +60,7 @@ def run_study(
     settings = Settings() if settings is None else _instance("settings", settings, Settings)
     problems = [_instance("configurations", c, Configuration) for c in as_list(configurations)]
     problems = _distinct("configurations", problems)
-    names = _distinct("agents", [one_of("agents", name, AGENTS) for name in as_list(agents)])
+    names = _distinct("agents", [one_of("agents", name, ALL_AGENTS) for name in as_list(agents)])
     seeds = as_list(seeds) if isinstance(seeds, Iterable) else range(whole_number("seeds", seeds))
     seeds = _distinct("seeds", [whole_number("seeds", seed, least=0) for seed in seeds])
     for problem in problems:

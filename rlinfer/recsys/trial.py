@@ -48,15 +48,18 @@ class Trial:
 
     def new_agent(self) -> "Agent":
         """Return the untrained agent."""
-        from rlinfer.recsys.agents import a2c, deterministic, rlcp
+        from rlinfer.recsys.agents import a2c, deterministic, rlcp, unpruned
 
         kinds: dict[str, Callable[..., Agent]] = {
             "RLCP": rlcp.FullRLCP,
             "RLCP-Single": rlcp.SingleRLCP,
+            "RLCP-Slate": rlcp.SlateRLCP,
+            "Unpruned": unpruned.Unpruned,
             "A2C": a2c.A2C,
             "DDPG": deterministic.DDPG,
             "TD3": deterministic.TD3,
             "HAC": deterministic.HAC,
+            "HAC-Inverse": deterministic.InverseHAC,
         }
         return kinds[self.agent](
             Encoder(self.model, self.configuration.reward, self.settings.features),
@@ -83,7 +86,9 @@ class Trial:
     def _calibration(self, agent: "SingleRLCP") -> dict[str, float]:
         calibrator = agent.loop.calibrator
         evaluation = agent.loop.results().history.iloc[self.settings.iterations :]
-        columns = ["raw_miss", "capped_miss", "served_miss", "top_miss", "raw_size"]
+        # With no cap, users meet only the actor's slate, whose miss rate is already measured.
+        of_cap = ["capped_miss", "served_miss", "top_miss"] if agent.capped else []
+        columns = ["raw_miss", *of_cap, "raw_size"]
         return {
             **{column: float(evaluation[column].mean()) for column in columns},
             "overall_raw_miss": calibrator.miss_rate,

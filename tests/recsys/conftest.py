@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from rlinfer import recsys
+from rlinfer.recsys.trial import Trial
 
 
 @pytest.fixture(scope="session")
@@ -16,6 +17,13 @@ def two_kinds_of_item(model):
     """Every user responds to the even items, and never to the odd ones."""
     bias = np.where(np.arange(model.n_items) % 2, -50.0, 50.0)
     return dataclasses.replace(model, item_bias=np.tile(bias[:, None], 3).astype(np.float32))
+
+
+@pytest.fixture
+def seeds_run(monkeypatch):
+    seeds, run = [], Trial.run
+    monkeypatch.setattr(Trial, "run", lambda trial, tick: seeds.append(trial.seed) or run(trial))
+    return seeds
 
 
 @pytest.fixture

@@ -1,4 +1,5 @@
 import itertools
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -6,7 +7,8 @@ import pytest
 pytest.importorskip("torch")
 
 from rlinfer import recsys
-from rlinfer.recsys.agents.a2c import draw_slates, slate_log_probability
+from rlinfer.action_sets import ThresholdCalibrator
+from rlinfer.recsys.agents.a2c import ABSENT, draw_slates, policy_loss, slate_log_probability
 from rlinfer.recsys.agents.buffer import Batch, Buffer
 from rlinfer.recsys.agents.networks import Catalogue, as_tensor
 from rlinfer.recsys.settings import LEARNERS
@@ -61,8 +63,9 @@ def test_a_served_set_is_the_head_of_the_critics_top_m(model, name):
     assert len(sizes) > 1
 
 
-def test_rlcp_can_show_its_choice_alone(model):
-    agent, simulator = new_agent(model, "RLCP", display="choice"), recsys.Simulator(model, PROBLEM)
+@pytest.mark.parametrize("name", ["RLCP", "RLCP-Slate"])
+def test_rlcp_can_show_its_choice_alone(model, name):
+    agent, simulator = new_agent(model, name, display="choice"), recsys.Simulator(model, PROBLEM)
     shown = [(agent.play(simulator).items >= 0).sum() for _ in range(3)]
     assert shown == [32] * 3
     assert agent.loop.results().history["served_size"].max() > 1
@@ -76,6 +79,67 @@ def test_rlcps_actor_comes_to_prefer_what_its_critic_values(torch, model):
         agent.learn_from(batch)
     top = agent.catalogue.top(agent.critic(batch.states)[:, 1:], 3)
     assert agent.log_policy(batch.states, top).exp()[0, 0] > 0.8
+
+
+def test_the_slate_actor_shows_its_own_favourites_among_the_raw_set(model):
+    agent = new_agent(model, "RLCP-Slate", step=0.002, alpha=0.01)
+    simulator, sizes, departures = recsys.Simulator(model, PROBLEM), set(), 0
+    for _ in range(8):
+        states = as_tensor(agent.encoder(simulator.sessions))
+        threshold = agent.loop.calibrator.threshold
+        values = agent.catalogue.scores(agent.critic(states)[:, 1:]).detach().numpy()
+        likings = agent.catalogue.scores(agent.actor(states)).detach().numpy()
+        for slate, q, liking in zip(agent.play(simulator).items, values, likings, strict=True):
+            members = np.flatnonzero(q.max() - q <= threshold)
+            assert list(slate[slate >= 0]) == sorted(members, key=lambda item: -liking[item])[:3]
+            sizes.add(len(members))
+            departures += not set(slate) <= {-1, *np.argsort(-q)[:3]}
+    assert min(sizes) < 3 < max(sizes)
+    assert departures
+
+
+def test_the_slate_actor_learns_by_itself_when_the_set_is_the_whole_catalogue(two_kinds_of_item):
+    tuning = {"RLCP-Slate": recsys.Tuning(critic_rate=0, actor_rate=1e-2, exploration=0)}
+    agent = new_agent(two_kinds_of_item, "RLCP-Slate", iterations=20, tuning=tuning)
+    agent.loop.calibrator = ThresholdCalibrator(0.1, 1e-6, threshold=100, batch_size=32)
+    simulator = recsys.Simulator(two_kinds_of_item, PROBLEM)
+    agent.train(simulator)
+    assert agent.play(simulator).rewards.mean() == 1
+
+
+def test_a_short_slate_has_the_gradient_of_its_real_draws(torch):
+    logits = torch.tensor([0.3, -0.4, 2.0, 1.0], requires_grad=True)
+    masked = logits.masked_fill(torch.tensor([False, False, True, True]), ABSENT)
+    policy_loss(masked[None], torch.tensor([[1, 0, 2]]), torch.ones(1), 0).backward()
+    first = 1 / (1 + np.exp(-0.7))
+    assert logits.grad.tolist() == pytest.approx([first, -first, 0, 0], abs=1e-5)
+
+
+def test_no_draw_lifts_an_absent_item(torch):
+    rng = SimpleNamespace(standard_exponential=lambda shape, dtype: np.array([[0, 1]], dtype))
+    assert draw_slates(torch.tensor([[ABSENT, 0]]), 1, rng).item() == 1
+
+
+def test_the_unpruned_control_is_rlcp_single_with_a_threshold_that_prunes_nothing(model):
+    tuning = dict.fromkeys(["RLCP-Single", "Unpruned"], recsys.Tuning(1e-3, 0, 0.3))
+    single, control = (new_agent(model, name, iterations=10, tuning=tuning) for name in tuning)
+    single.loop.calibrator = ThresholdCalibrator(0.1, 1e-6, threshold=100, batch_size=32)
+    slates = []
+    for agent in (single, control):
+        simulator = recsys.Simulator(model, PROBLEM)
+        agent.train(simulator)
+        slates.append(agent.play(simulator).items.tolist())
+    assert slates[0] == slates[1]
+
+
+def test_the_inverse_map_learns_the_z_behind_each_slate(torch, model):
+    agent = new_agent(model, "HAC-Inverse", tuning={"HAC-Inverse": recsys.Tuning(1e-2, 0, 0)})
+    batch = transitions(torch, agent, [1, 1])
+    vectors = batch.vectors + torch.tensor([[0.5], [-0.5]])
+    batch = batch._replace(vectors=vectors, items=torch.tensor([[0, 1, 2], [3, 4, 5]]))
+    for _ in range(60):
+        agent.learn_from(batch)
+    assert (agent.taken_action(batch) - vectors).abs().max() < 0.1
 
 
 @pytest.mark.parametrize("name", ["DDPG", "TD3", "HAC"])

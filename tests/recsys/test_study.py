@@ -7,7 +7,6 @@ import pytest
 from scipy import stats
 
 from rlinfer import RLInferError, RLInferWarning, recsys
-from rlinfer.recsys.trial import Trial
 
 BRIEF = recsys.Settings(iterations=4, sessions=4, users=4, batch_size=8, epsilon=1)
 
@@ -15,13 +14,6 @@ BRIEF = recsys.Settings(iterations=4, sessions=4, users=4, batch_size=8, epsilon
 def random_study(model, **options):
     options = {"agents": "Random", "settings": BRIEF} | options
     return recsys.run_study(model, recsys.Configuration(), **options)
-
-
-@pytest.fixture
-def seeds_run(monkeypatch):
-    seeds, run = [], Trial.run
-    monkeypatch.setattr(Trial, "run", lambda trial, tick: seeds.append(trial.seed) or run(trial))
-    return seeds
 
 
 @pytest.fixture
@@ -115,18 +107,19 @@ def test_a_study_that_cannot_run_is_refused(model, options, message):
         random_study(model, **options)
 
 
-def test_all_eight_agents_repeat_exactly_and_leave_global_state_alone(torch, model, capsys):
+def test_all_agents_repeat_exactly_and_leave_global_state_alone(torch, model, capsys):
     state = torch.get_rng_state()
     whole_catalogue = recsys.Configuration(slate_size=model.n_items)
+    options = {"seeds": 1, "agents": recsys.ALL_AGENTS, "settings": BRIEF}
     first, second = (
-        recsys.run_study(model, whole_catalogue, seeds=1, settings=BRIEF, progress=progress)
+        recsys.run_study(model, whole_catalogue, progress=progress, **options)
         for progress in (True, False)
     )
-    assert tuple(first.runs["agent"]) == recsys.AGENTS
+    assert tuple(first.runs["agent"]) == recsys.ALL_AGENTS
     assert np.isfinite(first.tidy()["estimate"]).all()
     assert first.tidy().equals(second.tidy())
     assert torch.get_rng_state().equal(state)
-    assert "0/24" in capsys.readouterr().err
+    assert "0/36" in capsys.readouterr().err
     assert max(map(len, str(first.summary()).splitlines())) <= 88
 
 

@@ -9,6 +9,9 @@ from rlinfer.recsys.agents.base import Agent
 from rlinfer.recsys.agents.buffer import Buffer
 from rlinfer.recsys.simulator import Round, Simulator
 
+ABSENT = -1e9
+"""The logit of an item that may not be drawn."""
+
 
 class A2C(Agent):
     """A softmax policy over the catalogue, and a state-value critic (Mnih et al. 2016).
@@ -33,26 +36,32 @@ class A2C(Agent):
         with torch.no_grad():
             targets = batch.rewards + self.discounted(batch, self.critic(batch.next_states)[:, 0])
         values = self.critic(batch.states)[:, 0]
-        advantages = targets - values.detach()
-        if len(advantages) > 1:
-            # While the critic is still too low, every slate would look better than expected.
-            advantages = advantages - advantages.mean()
-        log_policy = self.catalogue.scores(self.actor(batch.states)).log_softmax(dim=1)
-        entropy = -(log_policy.clamp(min=-60).exp() * log_policy).sum(dim=1)
-        gain = advantages * slate_log_probability(log_policy, batch.items)
-        self.actor.descend(-(gain + self.exploration * entropy).mean())
+        logits, advantages = self.catalogue.scores(self.actor(batch.states)), targets - values
+        self.actor.descend(policy_loss(logits, batch.items, advantages.detach(), self.exploration))
         self.critic.descend(mse_loss(values, targets))
+
+
+def policy_loss(logits: Tensor, drawn: Tensor, advantages: Tensor, entropy_weight: float) -> Tensor:
+    """Return the policy-gradient loss of the `drawn` slates."""
+    if len(advantages) > 1:
+        # While the critic is still too low, every slate would look better than expected.
+        advantages = advantages - advantages.mean()
+    log_policy, absent = logits.log_softmax(dim=1), logits <= ABSENT
+    entropy = -(log_policy.clamp(min=-60).exp() * log_policy).sum(dim=1)
+    gain = advantages * slate_log_probability(log_policy.masked_fill(absent, ABSENT), drawn)
+    return -(gain + entropy_weight * entropy).mean()
 
 
 def draw_slates(logits: Tensor, size: int, rng: np.random.Generator) -> Tensor:
     """Draw from the softmax without replacement, as the top of the logits plus Gumbel noise."""
     waits = rng.standard_exponential(tuple(logits.shape), dtype=np.float32)
-    return (logits - torch.from_numpy(waits).log_()).topk(size).indices
+    # A wait of exactly 0, about one in ten million, would lift an absent item to the top.
+    return (logits - torch.from_numpy(waits).clamp_(min=1e-37).log_()).topk(size).indices
 
 
 def slate_log_probability(logits: Tensor, items: Tensor) -> Tensor:
     """Return the log chance that draws without replacement give these slates in this order."""
     drawn = logits.gather(1, items)
-    never_drawn = logits.scatter(1, items, -1e9).logsumexp(dim=1, keepdim=True)
+    never_drawn = logits.scatter(1, items, ABSENT).logsumexp(dim=1, keepdim=True)
     not_yet_drawn = drawn.flip(1).logcumsumexp(dim=1).flip(1)
     return (drawn - torch.logaddexp(never_drawn, not_yet_drawn)).sum(dim=1)

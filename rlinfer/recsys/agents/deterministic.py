@@ -1,4 +1,4 @@
-"""DDPG, and the two baselines that refine it: TD3 and HAC."""
+"""DDPG, and the baselines that refine it: TD3, and HAC with a fixed or a learned inverse map."""
 
 import torch
 from torch import Tensor
@@ -6,6 +6,7 @@ from torch.nn.functional import binary_cross_entropy_with_logits, mse_loss
 
 from rlinfer.recsys.agents.base import Agent
 from rlinfer.recsys.agents.buffer import Batch, Buffer
+from rlinfer.recsys.agents.networks import Network
 from rlinfer.recsys.simulator import Round, Simulator
 
 
@@ -26,7 +27,10 @@ class DDPG(Agent):
         return vectors, simulator.step(self.catalogue.top(vectors, self.slate_size).numpy())
 
     def learn(self, buffer: Buffer) -> None:
-        batch = buffer.sample(self.settings.batch_size)
+        self.learn_from(buffer.sample(self.settings.batch_size))
+
+    def learn_from(self, batch: Batch) -> None:
+        """Update the critics, and perhaps the actor, on one batch."""
         targets = self.targets(batch)
         taken = torch.cat([batch.states, self.taken_action(batch)], dim=1)
         for critic in self.critics:
@@ -96,3 +100,23 @@ class HAC(DDPG):
         mistakes = binary_cross_entropy_with_logits(logits, batch.successes)
         value_loss = super().actor_loss(batch, vectors)
         return value_loss + self.alignment * drift + self.tuning.supervision * mistakes
+
+
+class InverseHAC(HAC):
+    """HAC-Inverse: a network learns the map from a slate's mean features to its z."""
+
+    def build(self) -> None:
+        super().build()
+        dimension = self.catalogue.dimension
+        self.inverse = Network(dimension, dimension, self.tuning.critic_rate, self.rng)
+
+    @torch.no_grad()
+    def image(self, items: Tensor) -> Tensor:
+        return self._inverted(items)
+
+    def learn_from(self, batch: Batch) -> None:
+        self.inverse.descend(mse_loss(self._inverted(batch.items), batch.vectors))
+        super().learn_from(batch)
+
+    def _inverted(self, items: Tensor) -> Tensor:
+        return self.inverse(super().image(items)).tanh()

@@ -1,4 +1,4 @@
-"""The two recommenders with calibrated pruning, and the control that leaves the pruning out."""
+"""The recommenders with calibrated pruning. They differ in what becomes of the served set."""
 
 from collections.abc import Callable
 
@@ -10,34 +10,37 @@ from rlinfer.action_sets.calibrator import ThresholdCalibrator
 from rlinfer.action_sets.loop import RLCP
 from rlinfer.action_sets.protocols import Outcome, Requests
 from rlinfer.arrays import Array, Bools, Floats, Ints
-from rlinfer.recsys.agents.base import Agent
+from rlinfer.recsys.agents.a2c import ABSENT, draw_slates, policy_loss
 from rlinfer.recsys.agents.buffer import Batch, Buffer
+from rlinfer.recsys.agents.unpruned import Unpruned
 from rlinfer.recsys.response import EMPTY
 from rlinfer.recsys.simulator import Round, Sessions, Simulator
 
+Display = tuple[Ints, Ints | None]
+"""The slates to show, and the place in each of the item that continues the history, if chosen."""
 
-class SingleRLCP(Agent):
+
+class SingleRLCP(Unpruned):
     """RLCP-Single: the served set is shown, and its first rewarded item continues the history.
 
-    The critic is Q(s, a) = v(s) + z(s)·e(a), fitted by double Q-learning to each shown item's own
-    response. The threshold moves every round and the critic every second one.
+    The threshold moves every round, which is twice as often as the critic.
     """
 
-    learn_every = 2
+    capped = True
 
     def build(self) -> None:
-        self.critic = self.new_critic(outputs=1 + self.catalogue.dimension)
+        super().build()
         settings = self.settings
         calibrator = ThresholdCalibrator(settings.alpha, settings.step, batch_size=settings.users)
-        self._stage = _Stage(whole_set=settings.display == "set")
-        self.loop = RLCP(self._stage, self._stage, calibrator, cap=self.slate_size)
+        self._stage = _Stage()
+        cap = self.slate_size if self.capped else None
+        self.loop = RLCP(self._stage, self._stage, calibrator, cap)
 
     def serve(self, simulator: Simulator, states: Tensor) -> tuple[Tensor, Round]:
-        vectors = self.critic(states)[:, 1:]
-        vectors = vectors + self.noise(vectors, self.exploration)
+        vectors = self.explored(states)
         # v(s) is left out, since it cancels from every score max Q − Q.
         q_values = self.catalogue.scores(vectors).numpy()
-        self._stage.prepare(simulator, q_values, lambda slates: self.choose(states, slates))
+        self._stage.prepare(simulator, q_values, lambda sets: self.display(states, sets, q_values))
         self.loop.step(self._stage, simulator.verify, learn=False)
         return vectors, self._stage.played
 
@@ -48,30 +51,21 @@ class SingleRLCP(Agent):
         slates = self.catalogue.top(self.critic(states)[:, 1:], self.slate_size).numpy()
         return simulator.step(slates, self.choose(states, slates))
 
+    def display(self, states: Tensor, sets: Bools, q_values: Floats) -> Display:
+        """Turn the served sets into what the users meet."""
+        slates = ranked(sets, q_values)
+        places = self.choose(states, slates)
+        if places is None or self.settings.display == "set":
+            return slates, places
+        return np.take_along_axis(slates, places[:, None], axis=1), np.zeros_like(places)
+
     def choose(self, states: Tensor, slates: Ints) -> Ints | None:
         """Return the place of the item that continues each history, or leave it to the user."""
         return None
 
-    def learn(self, buffer: Buffer) -> None:
-        self.learn_from(buffer.sample(self.settings.batch_size))
-
-    def learn_from(self, batch: Batch) -> None:
-        """Update the critic on one batch."""
-        with torch.no_grad():
-            best = self.catalogue.top(self.critic(batch.next_states)[:, 1:], 1)
-            following = self.q_values(self.critic.target(batch.next_states), best)[:, 0]
-            targets = batch.successes + self.discounted(batch, following)[:, None]
-        errors = self.q_values(self.critic(batch.states), batch.items) - targets
-        self.critic.descend(errors[batch.items != EMPTY].square().mean())
-        self.critic.move_target(self.settings.target_rate)
-
-    def q_values(self, outputs: Tensor, items: Tensor) -> Tensor:
-        """Turn the critic's outputs (v, z) into the values of some items."""
-        return outputs[:, :1] + self.catalogue.scores_of(outputs[:, 1:], items)
-
 
 class FullRLCP(SingleRLCP):
-    """RLCP: a softmax actor chooses within the served set, before the user responds."""
+    """RLCP: the served set is shown, and a softmax actor chooses what continues the history."""
 
     entropy_weight = 0.01
 
@@ -97,7 +91,52 @@ class FullRLCP(SingleRLCP):
     def log_policy(self, states: Tensor, slates: Tensor) -> Tensor:
         """Return the log chance that the actor chooses each place of the slates."""
         logits = self.catalogue.scores_of(self.actor(states), slates)
-        return logits.masked_fill(slates == EMPTY, -1e9).log_softmax(dim=1)
+        return logits.masked_fill(slates == EMPTY, ABSENT).log_softmax(dim=1)
+
+
+class SlateRLCP(SingleRLCP):
+    """RLCP-Slate: an actor forms the slate from the served set, one item after another.
+
+    A set capped at M would leave it nothing to decide but the order, so M limits the slate and not
+    the set. The actor learns from every round, as A2C's does.
+    """
+
+    capped = False
+    learn_every = 1
+    entropy_weight = 0.01
+
+    def build(self) -> None:
+        super().build()
+        self.actor = self.new_actor()
+        self._updates = 0
+
+    def display(self, states: Tensor, sets: Bools, q_values: Floats) -> Display:
+        self._sets = torch.from_numpy(sets)
+        logits, size = self.logits(states), self.slate_size if self.settings.display == "set" else 1
+        self._drawn = (
+            draw_slates(logits, size, self.rng) if self.training else logits.topk(size).indices
+        )
+        return self._drawn.where(self._sets.gather(1, self._drawn), EMPTY).numpy(), None
+
+    def learn(self, buffer: Buffer) -> None:
+        batch = buffer.latest
+        following = self.discounted(batch, self.values(batch.next_states))
+        advantages = batch.rewards + following - self.values(batch.states)
+        logits = self.logits(batch.states)
+        self.actor.descend(policy_loss(logits, self._drawn, advantages, self.entropy_weight))
+        self._updates += 1
+        if self._updates % Unpruned.learn_every == 0:
+            super().learn(buffer)
+
+    @torch.no_grad()
+    def values(self, states: Tensor) -> Tensor:
+        """Return the critic's value of each state's best item."""
+        outputs = self.critic(states)
+        return outputs[:, 0] + self.catalogue.scores(outputs[:, 1:]).amax(dim=1)
+
+    def logits(self, states: Tensor) -> Tensor:
+        """Return the actor's liking for each member of the latest sets."""
+        return self.catalogue.scores(self.actor(states)).masked_fill(~self._sets, ABSENT)
 
 
 class _Stage:
@@ -105,13 +144,10 @@ class _Stage:
 
     played: Round
 
-    def __init__(self, whole_set: bool) -> None:
-        self._whole_set = whole_set
-
     def prepare(
-        self, simulator: Simulator, q_values: Floats, chooser: Callable[[Ints], Ints | None]
+        self, simulator: Simulator, q_values: Floats, display: Callable[[Bools], Display]
     ) -> None:
-        self._simulator, self._q_values, self._chooser = simulator, q_values, chooser
+        self._simulator, self._q_values, self._display = simulator, q_values, display
 
     def observe(self) -> Requests:
         return Requests(self._simulator.sessions)
@@ -122,17 +158,13 @@ class _Stage:
     def choose(
         self, states: Sessions, q_values: Floats, served: Bools, rng: np.random.Generator
     ) -> Array:
-        self._slates = ranked(served, q_values)
-        self._places = self._chooser(self._slates)
+        self._slates, self._places = self._display(served)
         if self._places is None:
             return served
         return self._slates[np.arange(len(served)), self._places]
 
     def step(self, actions: Array) -> Outcome:
-        if self._whole_set or self._places is None:
-            self.played = self._simulator.step(self._slates, self._places)
-        else:
-            self.played = self._simulator.step(actions[:, None])
+        self.played = self._simulator.step(self._slates, self._places)
         after = self.played.after
         executed = after.histories.items[:, -1]
         return Outcome(self.played.rewards, after, self.played.left, executed=executed)
