@@ -16,7 +16,7 @@ from rlinfer.design.table.account import BEFORE_STAGES, without
 from rlinfer.design.table.states import Variable
 from rlinfer.diagnostics.clocks import is_clock
 from rlinfer.diagnostics.health import LEAST_DF
-from rlinfer.diagnostics.heterogeneity import LEFT_OUT, NOT_THE_SIEVE
+from rlinfer.diagnostics.heterogeneity import LEFT_OUT, LIKE_A_MEMORY, NOT_THE_SIEVE
 from rlinfer.diagnostics.markov import ACTION, REWARD
 from rlinfer.estimators.reference import Reference
 from rlinfer.estimators.sandwich import Sandwich
@@ -128,6 +128,11 @@ class Adviser:
         roles = {REWARD: formula.reward, ACTION: formula.action}
         earlier = [roles.get(term) or term.expression for term in finding.facts["terms"]]
         yield f"add {' + '.join(dict.fromkeys(map(self._unused_lag, earlier)))} to the state"
+        if any(key.lag for key in self.design.space.inputs):
+            yield (
+                "if each lag only asks for another, stop once the estimate settles, and report "
+                "this warning beside it"
+            )
 
     def _subjects(self, finding: Finding) -> Iterator[str]:
         if finding.facts.get("obstacle") == LEFT_OUT:
@@ -136,6 +141,10 @@ class Adviser:
         yield from self._codes()
         if finding.facts.get("obstacle") == NOT_THE_SIEVE:
             yield "leave `method` out, so that the sieve can absorb them"
+        if finding.facts.get("obstacle") == LIKE_A_MEMORY and self._may_absorb:
+            formula = self.design.formula
+            names = [formula.id, *[formula.time] * (self.sieve.absorption.has_time)]
+            yield f"if they do differ for good, pass absorb={[x for x in names if x is not None]!r}"
         steps = ["leave `absorb` out"] * (finding.cause == "short trajectories")
         if terms := [term for term in self._history() if term not in self._written]:
             steps.append(f"add {' + '.join(terms)} to the state")
@@ -186,12 +195,14 @@ class Adviser:
         )
 
     def _loss_by_reward(self, finding: Finding) -> Iterator[str]:
-        column = _ending_column(self.table, finding.facts["rows"])
-        how = (
-            "mark them in a column and name it as `terminal`"
-            if column is None
-            else f"pass terminal={column!r}"
-        )
+        columns = list(_ending_columns(self.table, finding.facts["rows"]))
+        # A column that marks every subject's last row fits too, but the event itself is likelier.
+        event = [
+            name for name in columns if Expression.of_column(name) == self.design.formula.reward
+        ]
+        how = "mark them in a column and name it as `terminal`"
+        if named := " or ".join(f"terminal={name!r}" for name in event or columns[:3]):
+            how = f"pass {named}, which must not also be true where only the follow-up ends"
         yield f"if the process ends for good on those rows, {how}"
         yield 'if it goes on unseen, pass missing="impute"'
 
@@ -205,7 +216,8 @@ class Adviser:
         basis = self.sieve.basis(self.design.sample)
         if isinstance(basis, Cells):
             return
-        if (size := max(map(len, basis.by_action))) > 2 * len(self._variables) + 2:
+        size = max(map(len, basis.by_action))
+        if size > (2 * len(self._variables) + 2) * (self.design.space.stages or 1):
             if (
                 not (basis.smoothing or basis.stages)
                 and size * len(basis.by_action) <= MOST_SMOOTHED
@@ -247,6 +259,12 @@ class Adviser:
         return f"lag({name}{f', {key.lag}' * (key.lag > 1)})" if key.lag else name
 
     @property
+    def _may_absorb(self) -> bool:
+        census, is_even = self.design.sample.census, self.horizon.per is None
+        is_whole = not (census.has_terminal or self.design.space.stages)
+        return is_even and is_whole and census.subjects > 1
+
+    @property
     def _variables(self) -> Sequence[Variable]:
         return [self.design.space.variables[item] for item in self.design.formula.variables]
 
@@ -262,11 +280,10 @@ class Adviser:
         return any(column[first].std() < _ALIKE * column.std() for column in values)
 
 
-def _ending_column(table: Any, rows: Any) -> Any:
-    """Return a column of flags that is true on most of these rows, and on few others."""
+def _ending_columns(table: Any, rows: Any) -> Iterator[Any]:
+    """Yield each column of flags that is true on most of these rows, and on few others."""
     for name, column in table.items() if isinstance(table, pd.DataFrame) else ():
         if column.dtype.kind in "biuf" and column.dropna().isin([0, 1]).all():
             marked = column.to_numpy(dtype=float, na_value=0.0) == 1
             if marked[rows].mean() > 0.3 and marked[rows].sum() > 0.5 * marked.sum():
-                return name
-    return None
+                yield name

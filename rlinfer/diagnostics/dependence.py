@@ -7,7 +7,7 @@ import numpy as np
 
 from rlinfer.arrays import Bools
 from rlinfer.diagnostics.adequacy import Evidence
-from rlinfer.diagnostics.heterogeneity import BEYOND_DOUBT
+from rlinfer.diagnostics.heterogeneity import BEYOND_DOUBT, LIKE_A_MEMORY
 from rlinfer.diagnostics.markov import FADING, SUBJECT, TREND
 from rlinfer.diagnostics.notes import p_text
 from rlinfer.estimators.absorption import Absorption
@@ -96,7 +96,7 @@ def _unexplained(judge: _Judge) -> Iterator[Finding]:
     added = {name: item.suspects.among(SUBJECT) for name, item in judge.evidence.items()}
     real = any(judge.evidence[n].rejects(at, at & False, BEYOND_DOUBT) for n, at in added.items())
     if real and (move := judge.move(added)) > LEAST_MOVE:
-        facts = {"obstacle": "a memory of the last step would look the same"}
+        facts = {"obstacle": LIKE_A_MEMORY}
         yield Finding("subjects differ", None, move, facts=facts)
 
 

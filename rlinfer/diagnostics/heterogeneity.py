@@ -37,6 +37,7 @@ LEAST_ROWS_OF_A_SUBJECT = 5
 _WILD = 0.5
 # The obstacles to absorbing that the call itself can remove.
 LEFT_OUT, NOT_THE_SIEVE = "`absorb` leaves them out", "only the sieve absorbs effects"
+LIKE_A_MEMORY = "a memory of the last step would look the same"
 
 
 @dataclass(frozen=True)

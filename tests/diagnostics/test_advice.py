@@ -4,6 +4,7 @@ import re
 
 import numpy as np
 import pytest
+from scipy.signal import lfilter
 from sklearn.linear_model import LinearRegression
 
 import rlinfer as rl
@@ -325,3 +326,24 @@ def test_a_method_that_cannot_absorb(regressor):
 
 def test_too_few_clusters():
     said(fit(healthy().assign(site=lambda d: d.id % 4), cluster="site"), "more than 4 clusters")
+
+
+def test_a_flag_for_every_last_row_is_not_taken_for_the_ending():
+    table = survival().simulate(3_000, 8, seed=0).rename(columns={"marker": "s"})
+    follow_up = 2 + table.id % 5
+    table.insert(0, "last", table.terminal | (table.t == follow_up))
+    table = table[table.t <= follow_up].drop(columns="terminal")
+    assert said(fit(table, policy=1), r"dropped for lack.*pass (.*), which") == "terminal='reward'"
+
+
+def test_a_trait_that_looks_like_a_memory_may_be_absorbed_on_request():
+    """Each subject adopts the action once, and the reward is a trait plus a memory."""
+    table, rng = healthy(50, 15), np.random.default_rng(0)
+    rewards = lfilter([1], [1, -0.7], rng.normal(size=(51, 16))) + rng.normal(0, 3, (51, 1))
+    table["reward"] = rewards[table.id, table.t]
+    table["action"] = 1 * (table.t > rng.integers(15, size=51)[table.id])
+    options = {"gamma": 0, "reference": "pooled"}
+    argument = said(fit(table, "1", **options), r"would look the same.*pass (absorb=\[.*?\])")
+    results = fit(table, "1", **options, **typed(argument))
+    assert "subjects differ" not in " ".join(results.notes.text)
+    assert results.compare_all("always 0").p_value.item() > 0.05
