@@ -76,7 +76,6 @@ def plot_blocks(
     ax = forest_plot(
         pd.concat([table, last]),
         group="ordering" if several else None,
-        reference=combined["estimate"],
         xlabel=f"value of {policy} {terms_of(record, alpha)}",
         ylabel="evaluated on",
         ax=ax,

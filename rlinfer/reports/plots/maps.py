@@ -101,7 +101,8 @@ def add_observations(ax: "Axes", x: Array, y: Array | None = None) -> None:
         edge = ax.get_xaxis_transform()
         ax.plot(x, np.zeros(len(x)), "|", color="0.15", markersize=10, alpha=0.2, transform=edge)
     else:
-        ax.plot(x, y, ".", color="0.15", markersize=3, markeredgewidth=0, alpha=0.6)
+        # The white rim keeps a dot apart from a hatch.
+        ax.plot(x, y, "o", color="0.1", markersize=3, markeredgecolor="white", markeredgewidth=0.4)
     ax.set(**limits)
 
 
