@@ -107,7 +107,7 @@ class Discounted(Horizon):
     def total_of(self, reward: str) -> str:
         if self.gamma and self.per is not None:
             return f"sum of {reward}, discounted by the time that passes"
-        return f"{'discounted sum of' if self.gamma else 'next'} {reward}"
+        return f"discounted sum of {reward}" if self.gamma else f"{reward} of one decision"
 
     def usual_discount(self, sample: Sample) -> float:
         return self.gamma if self.per is None else super().usual_discount(sample)

@@ -19,7 +19,7 @@ WORDING = {
     "assumption": Wording(
         "assumption",
         "The estimates assume that the state holds everything that affects both the action and "
-        "what follows, with the same dynamics for all subjects and times. The data cannot confirm "
+        "what follows, with the same dynamics for all subjects{times}. The data cannot confirm "
         "this.",
     ),
     "checks off": Wording("checks", "The basis and Markov checks were switched off."),

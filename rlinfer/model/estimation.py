@@ -188,7 +188,8 @@ class _Analysis:
         inference: Inference,
     ) -> Iterator[Finding]:
         options, policies = self.options, self.request.policies.values()
-        yield Finding("assumption", failed=False)
+        times = "" if self.design.space.stages else " and times"
+        yield Finding("assumption", facts={"times": times}, failed=False)
         yield from self.request.findings
         for name, health in healths.items():
             # An outcome such as the number of prompts is certain under a constant policy.
