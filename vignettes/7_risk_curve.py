@@ -84,9 +84,8 @@ forgetful.params.round(3)
 # %% [markdown]
 # Those risks are absurd, since 140 of the 312 died. A patient's last row has no next row, so it was
 # dropped as incomplete, and most deaths went with it. The second warning has the remedy for all
-# three: `terminal` names the column that marks an ending. Choose that column yourself, whichever
-# one a warning guesses. Here it is `died`; `last` would treat the censored as safe from death for
-# good, and understate the risk.
+# three: `terminal` names the column that marks an ending. Here it is `died`. The column `last`
+# would treat the censored as safe from death for good, and understate the risk.
 
 # %%
 options["terminal"] = "died"
