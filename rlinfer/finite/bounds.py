@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 from rlinfer.arguments import number_in, one_of
 from rlinfer.arrays import Bools, Floats
 from rlinfer.errors import RLInferError
-from rlinfer.finite.checks import numbers, require_within
+from rlinfer.finite.checks import numbers, require_unit_rewards, require_within
 from rlinfer.finite.control import Decomposition, decompose, selection_gaps
 from rlinfer.finite.dynamics import Dynamics, best_within, near_best
 
@@ -73,6 +73,28 @@ def coverage_bound(
     return Bound(loss.total, terms["filtering"] + terms["selection"], terms)
 
 
+def retention_bound(mdp: Dynamics, allowed: ArrayLike, epsilon: float | None = None) -> Bound:
+    """Bound the loss from the worst first state, if every set holds an ε-optimal action (D.3).
+
+    The loss is that of the best policy within the sets. `epsilon` is by default the smallest for
+    which they all hold one.
+    """
+    sets, optimal = mdp._sets("allowed", allowed), mdp.optimal_q_values()
+    best = optimal.max(axis=1)
+    needed = float((best - best_within(optimal, sets)).max())
+    if epsilon is not None and (lost := ~_hits(sets, mdp.optimal_sets(epsilon))).any():
+        raise RLInferError(
+            f"`allowed` holds no action within {epsilon:g} of the best in state {lost.argmax()}, "
+            f"and Corollary D.3 needs one in every state. Leave `epsilon` out to use the least "
+            f"that will do, about {needed:.4g}; or use coverage_bound, which allows for misses."
+        )
+    largest_gap = float(np.ptp(optimal, axis=1).max())
+    tolerance = min(needed if epsilon is None else float(epsilon), largest_gap)
+    loss = float((best - best_within(mdp._control(sets, mdp.rewards), sets)).max())
+    terms = {"tolerance": tolerance, "largest_gap": largest_gap}
+    return Bound(loss, tolerance / (1 - mdp.gamma), terms)
+
+
 def proxy_bound(mdp: Dynamics, proxy: ArrayLike | None = None) -> Bound:
     """Bound how far a model of the immediate reward misjudges the gaps of Q* (C.9).
 
@@ -89,7 +111,7 @@ def dynamics_bound(mdp: Dynamics) -> Bound:
 
     It needs rewards in [0, 1].
     """
-    mdp._require_unit_rewards("The total-variation bound (37)")
+    require_unit_rewards("The total-variation bound (37)", mdp.rewards)
     from scipy.spatial.distance import pdist
 
     distance = max(pdist(rows, "cityblock").max(initial=0.0) for rows in mdp.transitions) / 2
@@ -148,7 +170,7 @@ def response_bound(
         The falls in patience after a response and after none. If given, the result is about the
         expected fall beyond that under the best single action.
     """
-    mdp._require_unit_rewards("Proposition C.11")
+    require_unit_rewards("Proposition C.11", mdp.rewards)
     chances, sets = mdp.rewards, mdp._sets("allowed", allowed)
     occupancy = mdp.occupancy(mdp._policy(policy, sets))
     by_item = one_of("rule", rule, ["item", "collection"]) == "item"

@@ -76,6 +76,16 @@ def require_within(name: str, inner: Bools, outer_name: str, outer: Bools) -> No
         )
 
 
+def require_unit_rewards(result: str, rewards: Floats) -> None:
+    """Refuse rewards outside [0, 1], which the paper's `result` assumes."""
+    low, high = rewards.min(), rewards.max()
+    if low < -1e-12 or high > 1 + 1e-12:
+        raise RLInferError(
+            f"{result} assumes rewards in [0, 1], and these run from {low:g} to {high:g}. "
+            "Rescale the rewards."
+        )
+
+
 def first(name: str, flags: Bools) -> str:
     """Write the first flagged position as an index into `name`."""
     index = ", ".join(map(str, np.unravel_index(flags.argmax(), flags.shape)))

@@ -31,6 +31,7 @@ class Dynamics:
         self._transitions = distributions("transitions", kernel)
         self._initial = distributions("initial", numbers("initial", initial, kernel.shape[:1]))
         paid = numbers("rewards", rewards, kernel.shape[:2], kernel.shape)
+        self._given_rewards = paid
         self._rewards = paid if paid.ndim == 2 else np.einsum("sat,sat->sa", kernel, paid)
         # One row for each state and action, and the reward paid on each of its entries.
         self._kernel = sparse.csr_array(kernel.reshape(-1, len(kernel)))
@@ -230,14 +231,6 @@ class Dynamics:
 
     def _table(self, name: str, values: ArrayLike) -> Floats:
         return numbers(name, values, self.rewards.shape)
-
-    def _require_unit_rewards(self, result: str) -> None:
-        low, high = self.rewards.min(), self.rewards.max()
-        if low < -1e-12 or high > 1 + 1e-12:
-            raise RLInferError(
-                f"{result} assumes rewards in [0, 1], and these run from {low:g} to {high:g}. "
-                "Rescale the rewards."
-            )
 
 
 def near_best(values: Floats, epsilon: float, allowed: Bools | None = None) -> Bools:

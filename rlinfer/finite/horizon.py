@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -11,7 +11,7 @@ from rlinfer.arguments import number_in, whole_number
 from rlinfer.arrays import Bools, Floats
 from rlinfer.errors import RLInferError
 from rlinfer.finite.bounds import Bound, gap_error
-from rlinfer.finite.checks import numbers
+from rlinfer.finite.checks import distributions, numbers, require_unit_rewards
 from rlinfer.finite.control import selection_gaps
 from rlinfer.finite.dynamics import Dynamics, near_best
 from rlinfer.finite.thresholds import margins, threshold_sets
@@ -22,12 +22,19 @@ _MOST_THRESHOLDS = 4096
 _LONGEST_HORIZON = 10_000
 
 
-def horizon_q_values(mdp: Dynamics, horizon: int) -> Floats:
-    """Return the optimal Q at each stage of an undiscounted session, of shape (H, S, A)."""
-    stages = [mdp.rewards]
-    for _ in range(whole_number("horizon", horizon, 1, _LONGEST_HORIZON) - 1):
-        stages.append(mdp.rewards + mdp._expected(stages[-1].max(axis=1)))
-    return np.stack(stages[::-1])
+def horizon_q_values(
+    mdp: Dynamics,
+    horizon: int,
+    *,
+    transitions: ArrayLike | None = None,
+    rewards: ArrayLike | None = None,
+) -> Floats:
+    """Return the optimal Q at each stage of an undiscounted session, of shape (H, S, A).
+
+    `transitions`, of shape (H, S, A, S), and `rewards`, of shape (H, S, A) or (H, S, A, S), replace
+    the MDP's own where they change by stage (C.12).
+    """
+    return _backward_induction(*_stages(mdp, horizon, transitions, rewards))
 
 
 def session_bound(
@@ -43,6 +50,8 @@ def session_bound(
     cap: int | None = None,
     selector: Probabilities | None = None,
     scale: float = 1.0,
+    transitions: ArrayLike | None = None,
+    rewards: ArrayLike | None = None,
 ) -> Bound:
     """Compute the expected reward that RLCP loses in one session, and its bound (Theorem 3.3).
 
@@ -59,9 +68,12 @@ def session_bound(
     selector
         A function from the critic's values and the served sets to probabilities, such as
         ``SoftmaxSelector().probabilities``. The default is uniform.
+    transitions, rewards
+        Those of each stage, as for `horizon_q_values`.
     """
-    mdp._require_unit_rewards("Theorem 3.3")
-    optimal = horizon_q_values(mdp, horizon)
+    kernels, means = _stages(mdp, horizon, transitions, rewards)
+    require_unit_rewards("Theorem 3.3", means)
+    optimal = _backward_induction(kernels, means)
     estimates, model = (
         np.broadcast_to(numbers(name, table, optimal.shape[1:], optimal.shape), optimal.shape)
         for name, table in (("critic", critic), ("proxy", proxy))
@@ -78,7 +90,7 @@ def session_bound(
     visited = np.zeros(needed.shape, bool)
     totals = np.zeros(4)
     masses: dict[float, Floats] = {threshold: mdp.initial}
-    for stage in range(horizon):
+    for stage, (kernel, paid) in enumerate(zip(kernels, means, strict=True)):
         following: dict[float, Floats] = defaultdict(lambda: np.zeros(mdp.n_states))
         for tau, mass in masses.items():
             _, capped, served = threshold_sets(scores[stage], tau, cap)
@@ -86,11 +98,11 @@ def session_bound(
             missed = needed[stage] > tau
             truncated = ~missed & ~(capped & targets[stage]).any(axis=1)
             gaps = selection_gaps(estimates[stage], policy, served)
-            totals += np.stack([(policy * mdp.rewards).sum(axis=1), gaps, truncated, missed]) @ mass
+            totals += np.stack([(policy * paid).sum(axis=1), gaps, truncated, missed]) @ mass
             visited[stage] |= mass > 0
             for miss in (0, 1):
                 if (leaving := (mass * (missed == miss))[:, None] * policy).any():
-                    following[tau + steps[stage] * (miss - alpha)] += leaving.ravel() @ mdp._kernel
+                    following[tau + steps[stage] * (miss - alpha)] += leaving.ravel() @ kernel
         masses = following
         if len(masses) > _MOST_THRESHOLDS:
             raise RLInferError(
@@ -118,6 +130,31 @@ def session_bound(
     }
     loss = float(mdp.initial @ optimal[0].max(axis=1)) - terms["value"]
     return Bound(loss, horizon * (filtering + 2 * critic_error + selector_error), terms)
+
+
+def _stages(
+    mdp: Dynamics, horizon: int, transitions: ArrayLike | None, rewards: ArrayLike | None
+) -> tuple[list[Any], Floats]:
+    """Return each stage's kernel, with a row for each state and action, and its mean rewards."""
+    shape = whole_number("horizon", horizon, 1, _LONGEST_HORIZON), *mdp.transitions.shape
+    moves, kernels = np.broadcast_to(mdp.transitions, shape), [mdp._kernel] * horizon
+    paid = np.broadcast_to(mdp.rewards, shape[:3])
+    if transitions is not None:
+        moves = distributions("transitions", numbers("transitions", transitions, shape))
+        kernels = list(moves.reshape(horizon, -1, mdp.n_states))
+        # Rewards that depend on the next state have other means under other moves.
+        paid = np.broadcast_to(np.atleast_3d(mdp._given_rewards), shape)
+    if rewards is not None:
+        paid = numbers("rewards", rewards, shape[:3], shape)
+    return kernels, paid if paid.ndim == 3 else np.einsum("hsat,hsat->hsa", moves, paid)
+
+
+def _backward_induction(kernels: list[Any], rewards: Floats) -> Floats:
+    q_values = rewards.copy()
+    for stage in reversed(range(len(kernels) - 1)):
+        ahead = kernels[stage] @ q_values[stage + 1].max(axis=1)
+        q_values[stage] += ahead.reshape(rewards.shape[1:])
+    return q_values
 
 
 def _choice(mdp: Dynamics, selector: Probabilities | None, critic: Floats, served: Bools) -> Floats:

@@ -40,6 +40,7 @@ class FiniteMDP(Dynamics):
 
     retrieval_bound = bounds.retrieval_bound
     coverage_bound = bounds.coverage_bound
+    retention_bound = bounds.retention_bound
     proxy_bound = bounds.proxy_bound
     dynamics_bound = bounds.dynamics_bound
     practical_bound = bounds.practical_bound

@@ -1,3 +1,5 @@
+from itertools import product
+
 import numpy as np
 import pytest
 
@@ -31,6 +33,33 @@ def test_every_bound_holds_for_any_sets(mdp, policy, allowed, critic, rng, epsil
         mdp.response_bound(policy, allowed, epsilon, patience=(0.4, 2)),
     ]
     assert [result for result in results if not result.holds] == []
+
+
+def test_the_retention_bound_against_every_policy(rng):
+    mdp = FiniteMDP(rng.dirichlet([0.3] * 3, (3, 3)), rng.normal(size=(3, 3)), 0.8, [1, 0, 0])
+    allowed = (rng.random((3, 3)) < 0.4) | np.eye(3, dtype=bool)
+
+    def best_among(sets):
+        picks = ((range(3), actions) for actions in product(*map(np.flatnonzero, sets)))
+        each = [
+            np.linalg.solve(np.eye(3) - 0.8 * mdp.transitions[at], mdp.rewards[at]) for at in picks
+        ]
+        return np.max(each, axis=0)
+
+    best = best_among(np.ones((3, 3)))
+    gaps = best[:, None] - mdp.rewards - 0.8 * mdp.transitions @ best
+    least = max(row[kept].min() for row, kept in zip(gaps, allowed, strict=True))
+    result = mdp.retention_bound(allowed)
+    assert pair(result) == ((best - best_among(allowed)).max(), least / 0.2)
+    assert result.holds
+    assert mdp.retention_bound(allowed, 100).bound == pytest.approx(gaps.max() / 0.2)
+
+
+def test_the_retention_bound_is_attained_and_checks_its_condition():
+    assert pair(ONE_STATE.retention_bound(WORSE)) == (0.6, 0.6)
+    assert pair(ONE_STATE.retention_bound(WORSE, 0.4)) == (0.6, 0.8)
+    with pytest.raises(RLInferError, match=r"in state 0.*about 0\.3"):
+        ONE_STATE.retention_bound(WORSE, 0.2)
 
 
 def test_the_critic_bound_holds_for_served_sets(mdp, critic, rng):

@@ -1,4 +1,5 @@
 import copy
+from itertools import product
 
 import numpy as np
 import pytest
@@ -17,24 +18,55 @@ def test_the_session_bound_holds(mdp, rng):
     assert abs(result.terms["miss_rate"] - 0.1) <= result.terms["tracking"]
 
 
-def test_the_session_value_equals_a_walk_over_every_path():
+@pytest.mark.parametrize("staged", [(), ("rewards",), ("transitions",), ("transitions", "rewards")])
+def test_the_session_equals_a_walk_over_every_path_and_policy(staged):
     rng = np.random.default_rng(3)
-    mdp = FiniteMDP(rng.dirichlet([1, 1], (2, 3)), rng.random((2, 3)), 0.5, [0.3, 0.7])
+    paid = rng.random((2, 3, 2))
+    mdp = FiniteMDP(rng.dirichlet([1, 1], (2, 3)), paid, 0.5, [0.3, 0.7])
     critic, selector = rng.random((2, 3)), SoftmaxSelector(0.5).probabilities
+    drawn = {"transitions": rng.dirichlet([1, 1], (4, 2, 3)), "rewards": rng.random((4, 2, 3))}
+    given = {name: drawn[name] for name in staged}
+    kernels = given.get("transitions", np.array([mdp.transitions] * 4))
+    rewards = given.get("rewards", (kernels * paid).sum(axis=3))
 
-    def walk(state, calibrator, left):
+    def walk(stage, state, calibrator):
         sets = calibrator.select(critic[state], cap=2)
         calibrator = copy.copy(calibrator)
         calibrator.update(not sets.raw[mdp.rewards[state].argmax()])
-        later = [walk(each, calibrator, left - 1) if left > 1 else 0 for each in (0, 1)]
-        values = mdp.rewards[state] + mdp.transitions[state] @ later
+        later = [walk(stage + 1, each, calibrator) if stage < 3 else 0 for each in (0, 1)]
+        values = rewards[stage, state] + kernels[stage, state] @ later
         return selector(critic[state], sets.served) @ values
 
-    expected = mdp.initial @ [walk(state, ThresholdCalibrator(0.3, 0.4), 6) for state in (0, 1)]
+    def value(plan):
+        mass, total = mdp.initial, 0
+        for stage, actions in enumerate(plan):
+            total += mass @ rewards[stage, (0, 1), actions]
+            mass = mass @ kernels[stage, (0, 1), actions]
+        return total
+
+    expected = mdp.initial @ [walk(0, state, ThresholdCalibrator(0.3, 0.4)) for state in (0, 1)]
+    best = max(map(value, product(product(range(3), repeat=2), repeat=4)))
     result = mdp.session_bound(
-        6, critic, mdp.rewards, alpha=0.3, step=0.4, cap=2, selector=selector
+        4, critic, mdp.rewards, alpha=0.3, step=0.4, cap=2, selector=selector, **given
     )
     assert result.terms["value"] == pytest.approx(expected, abs=1e-12)
+    assert result.actual == pytest.approx(best - expected, abs=1e-12)
+    assert result.holds
+    assert mdp.initial @ mdp.horizon_q_values(4, **given)[0].max(axis=1) == pytest.approx(best)
+
+
+@pytest.mark.parametrize(
+    ("given", "message"),
+    [
+        ({"rewards": [[[1, 0]]]}, r"shape \(2, 1, 2\)"),
+        ({"rewards": [[[1, 0]], [[2, 0]]]}, r"rewards in \[0, 1\]"),
+        ({"transitions": [[[[1], [1]]], [[[1], [0.5]]]]}, r"transitions\[1, 0, 1\] sums to 0.5"),
+    ],
+)
+def test_bad_stages_are_refused(given, message):
+    mdp = FiniteMDP(np.ones((1, 2, 1)), [[1, 0]], 0.5, [1])
+    with pytest.raises(RLInferError, match=message):
+        mdp.session_bound(2, mdp.rewards, mdp.rewards, **given)
 
 
 def test_the_session_bound_equals_its_formula_worked_by_hand():
