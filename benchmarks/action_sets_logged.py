@@ -13,7 +13,7 @@ import pandas as pd
 from action_sets_problems import ALPHAS, Dosing, Truth, icu_sepsis
 
 import rlinfer as rl
-from rlinfer.action_sets import RewardModel, fit_action_sets
+from rlinfer.action_sets import NearOptimal, RewardModel, fit_action_sets
 
 EPISODES = 100_000
 FRESH_PARTS = 7
@@ -75,7 +75,7 @@ def dosing(tables):
     fine = {"x": np.arange(-4.9995, 5, 0.001)}
     density = np.mean(visits, axis=0)[truth.number(fine)]
     settings = [("verifier", truth.verifier, alpha) for alpha in ALPHAS]
-    settings.append(("reward model", RewardModel(truth.epsilon), 0.1))
+    settings += [(kind.__name__, kind(truth.epsilon), 0.1) for kind in (NearOptimal, RewardModel)]
     for seed, (name, target, alpha) in enumerate(settings * tables):
         data = Dosing.log(300, 30, seed)
         results = fit_action_sets(
@@ -120,7 +120,7 @@ def sepsis(tables):
 
 def main(problem, tables=None):
     warnings.simplefilter("ignore", rl.RLInferWarning)
-    study, default = {"dosing": (dosing, 75), "sepsis": (sepsis, 10)}[problem]
+    study, default = {"dosing": (dosing, 60), "sepsis": (sepsis, 6)}[problem]
     rows = pd.DataFrame(study(int(tables or default)))
     groups = rows.groupby(["target", "alpha"])
     table = groups.mean().assign(intervals=groups.size())

@@ -9,6 +9,7 @@ from rlinfer import datasets, environments, reports
 from rlinfer.action_sets import (
     RLCP,
     ActionSetResults,
+    NearOptimal,
     RewardModel,
     ThresholdCalibrator,
     fit_action_sets,
@@ -62,6 +63,7 @@ __all__ = [
     "Learner",
     "LinearRule",
     "Moderation",
+    "NearOptimal",
     "OnlineEvaluation",
     "Optimal",
     "RLInferError",

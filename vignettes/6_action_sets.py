@@ -82,9 +82,8 @@ pd.DataFrame(losses, ["mean size", "filtering", "selection"]).T.rename_axis("thr
 # ## A logged table
 #
 # With a log there is no loop to run. `fit_action_sets` cuts the table in three: one part fits the
-# critic, one sets the threshold, and the last measures the result, with intervals. It needs to
-# know what was acceptable on each row. Here a column lists that; `rl.RewardModel` is a stand-in
-# when nothing does.
+# critic, one sets the threshold, and the last measures the result, with intervals. It needs a
+# *target*, which says what was acceptable on each row. Here a column lists that.
 
 # %%
 table = mdp.simulate(n=300, horizon=40, seed=0, noise=1.0)
@@ -96,11 +95,10 @@ logged.tidy().xs("raw", level="set").round(3)
 
 # %% [markdown]
 # The miss rate comes from rows that neither the critic nor the threshold has seen. These are the
-# sets in the first few states:
+# sets, with a column for each state:
 
 # %%
-sets = logged.predict(pd.DataFrame({"state": range(4)}))
-sets.apply(lambda kept: kept.index[kept].tolist(), axis=1)
+logged.plot_sets()
 
 # %% [markdown]
 # And this is what choosing at random within them is worth:
@@ -110,8 +108,53 @@ logged.values.plot(versus="behavior")
 
 # %% [markdown]
 # `pruned` beats `unpruned`, a random choice among all the actions, which is also what the log did.
-# `greedy` always takes the critic's top action. The gap between it and `pruned` is the price of
-# leaving the choice open.
+# `greedy` always takes the critic's top action. Any gap between it and `pruned` is the price of
+# leaving the choice open, and these data are too few to show one.
+#
+# ## When nothing says what was acceptable
+#
+# Real logs have no such column. `rl.NearOptimal(0.05)` makes the target from the table itself. It
+# fits a second model of the actions' long-run values, on other subjects than the critic's, and
+# accepts what that model puts within 0.05 of the best. The sets then widen until the two agree.
+#
+# That target is a *proxy*, and the reported miss rate concerns it. In the toy MDP we can also count
+# how often a set holds no truly good action, which no real log can tell.
+
+# %%
+fitted = rl.fit_action_sets(
+    table, "reward ~ state | action | id | t", target=rl.NearOptimal(0.05), gamma=0.8
+)
+held_out = table[fitted.parts == "held out"]
+hits = verifier(held_out["state"].to_numpy(), fitted.predict(held_out).to_numpy())
+rates = {"misses the proxy": fitted.miss_rates["raw"], "misses the truth": 1 - hits.mean()}
+pd.Series({**rates, "mean size": fitted.set_sizes["raw"]}).round(3)
+
+# %% [markdown]
+# The two rates need not agree, and the true one can lie on either side;
+# [the manual](../docs/action-sets.md#the-proxy-and-the-truth) measures both on several problems.
+#
+# Here is the same target on the walking trial of the first vignette. The summary's first table says
+# which actions are kept, and where.
+
+# %%
+trial = rl.datasets.load("simulated_trial")
+walks = rl.fit_action_sets(
+    trial,
+    "reward ~ activity + location | prompt | person | decision",
+    target=rl.NearOptimal(0.02),
+    alpha=0.05,
+    available="available",
+)
+print(walks.summary())
+
+# %%
+walks.plot_sets()
+
+# %% [markdown]
+# At home the sets hold only the prompt, unless the person is already very active. At work they hold
+# it only for the idlest. In the orange strips between, the critic finds the two actions too close
+# to call, and both are kept. The strips have no intervals of their own: another `seed` deals the
+# people differently, and shows how far they can move.
 #
 # ## The recommender
 #

@@ -8,7 +8,7 @@ from rlinfer.action_sets.calibrator import ThresholdCalibrator
 from rlinfer.action_sets.logged.fitting import fit_action_sets
 from rlinfer.action_sets.logged.policy import PrunedPolicy
 from rlinfer.action_sets.logged.results import ActionSetResults
-from rlinfer.action_sets.logged.targets import RewardModel
+from rlinfer.action_sets.logged.targets import NearOptimal, RewardModel
 from rlinfer.action_sets.loop import RLCP
 from rlinfer.action_sets.loop_results import RLCPResults
 from rlinfer.action_sets.protocols import (
@@ -36,6 +36,7 @@ __all__ = [
     "FiniteEnvironment",
     "GreedySelector",
     "Learner",
+    "NearOptimal",
     "Outcome",
     "PrunedPolicy",
     "RLCPResults",

@@ -12,11 +12,6 @@ from rlinfer.errors import RLInferError, counted
 KINDS = ("raw", "capped", "served")
 
 
-def ask(verifier: Verifier, states: Any, sets: Bools) -> Bools:
-    """Return the verifier's hits, having checked that they can be true."""
-    return checked_hits(verifier(states, sets), sets)
-
-
 def checked_hits(answer: object, sets: Bools) -> Bools:
     """Return a verifier's answer about `sets` as booleans."""
     hits = as_flags("The verifier's answer", answer)
@@ -39,7 +34,7 @@ def find_misses(verifier: Verifier, states: Any, sets: ActionSets) -> dict[str, 
     for kind in (*KINDS, "top"):
         chosen = getattr(sets, kind)
         same = next((k for k in misses if np.array_equal(getattr(sets, k), chosen)), None)
-        misses[kind] = misses[same] if same else ~ask(verifier, states, chosen)
+        misses[kind] = misses[same] if same else ~checked_hits(verifier(states, chosen), chosen)
     return misses
 
 

@@ -1,8 +1,9 @@
 """``rlinfer action-sets``."""
 
 import argparse
+import math
 
-from rlinfer.action_sets import RewardModel, SoftmaxSelector, fit_action_sets
+from rlinfer.action_sets import NearOptimal, RewardModel, SoftmaxSelector, fit_action_sets
 from rlinfer.arguments import number_in
 from rlinfer.cli import output, study
 from rlinfer.errors import RLInferError
@@ -10,9 +11,9 @@ from rlinfer.errors import RLInferError
 NAME = "action-sets"
 PURPOSE = "Find which actions are good enough in each state, and what keeping to them costs."
 EXAMPLES = """examples:
-  Accept the actions whose expected reward is within 0.1 of the best:
+  Accept the actions whose long-run value is within 0.1 of the best, and map the sets:
     rlinfer action-sets trial.csv "reward ~ activity + location | prompt | person | decision" \\
-        --epsilon 0.1 --alpha 0.1
+        --near-optimal 0.1 --plot sets.png
 
   Accept those that a column lists, and serve at most three:
     rlinfer action-sets log.csv "reward ~ x | action | id" --target acceptable --cap 3
@@ -22,8 +23,9 @@ EXAMPLES = """examples:
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("action sets")
     target = group.add_mutually_exclusive_group(required=True).add_argument
-    target("--target", metavar="COLUMN", help="lists each row's acceptable actions")
-    target("--epsilon", type=float, metavar="E", help="or accept rewards within E of the best")
+    target("--near-optimal", type=float, metavar="E", help="accept values within E of the best")
+    target("--epsilon", type=float, metavar="E", help="or immediate rewards within E of the best")
+    target("--target", metavar="COLUMN", help="or the actions that this column lists")
     add = group.add_argument
     add("--alpha", type=float, metavar="A", help="the target miss rate (default: 0.1)")
     add("--cap", type=int, metavar="K", help="the most actions in a served set")
@@ -31,6 +33,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--temperature", type=float, metavar="T", help="of the softmax selector")
     add("--critic", metavar="LEARNER", help="double_fqi (default), fqi or ggq")
     add("--threshold-step", type=float, metavar="S", help="the step size of the replay")
+    add("--order", metavar="NAME", help="in which subjects fill the parts: random (default) or ids")
     add(
         "--interval-alpha",
         type=float,
@@ -41,12 +44,19 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     estimation = study.add_arguments(parser)
     study.add_estimator_arguments(estimation)
     study.add_value_arguments(estimation.add_argument)
-    output.add_arguments(parser)
+    add = output.add_arguments(parser).add_argument
+    add("--plot", metavar="FILE", help="draw a map of the sets: .png, .pdf or .svg")
 
 
 def run(arguments: argparse.Namespace) -> list[str]:
     alpha = number_in("interval-alpha", arguments.interval_alpha, 0, 1)
-    options = study.given(arguments, "alpha", "cap", "selector", "critic", "threshold_step")
+    options = study.given(
+        arguments, "alpha", "cap", "selector", "critic", "threshold_step", "order"
+    )
+    if arguments.near_optimal is not None:
+        options["target"] = NearOptimal(
+            number_in("near-optimal", arguments.near_optimal, 0, math.inf, "[)")
+        )
     if arguments.epsilon is not None:
         options["target"] = RewardModel(arguments.epsilon)
     if arguments.temperature is not None:
@@ -55,6 +65,8 @@ def run(arguments: argparse.Namespace) -> list[str]:
         options["selector"] = SoftmaxSelector(arguments.temperature)
     loaded = study.load(arguments)
     results = fit_action_sets(loaded.wording.table, loaded.formula, **loaded.options, **options)
+    if arguments.plot:
+        output.write_plot(results.plot_sets(), arguments.plot)
     output.report(
         arguments,
         results.summary(alpha),
@@ -65,6 +77,11 @@ def run(arguments: argparse.Namespace) -> list[str]:
             "cap": results.cap,
             "interval_alpha": alpha,
             "sets": results.tidy(alpha).reset_index(),
+            "actions": results.actions.rename_axis("action").reset_index(),
+            "regions": [
+                {"where": where, "share": share, "kept": kept}
+                for (where, share), kept in results.regions.to_dict("index").items()
+            ],
             "values": results.values.tidy(alpha),
             "differences": results.differences(alpha).rename_axis("term").reset_index(),
             "notes": results.notes[["check", "text", "failed"]],

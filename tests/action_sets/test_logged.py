@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 import rlinfer as rl
-from rlinfer.action_sets import RewardModel, SoftmaxSelector, fit_action_sets
+from rlinfer.action_sets import NearOptimal, RewardModel, SoftmaxSelector, fit_action_sets
 
 FORMULA = "reward ~ state | action | id | t"
 RNG = np.random.default_rng(0)
@@ -21,7 +21,7 @@ def blurred(states):
 
 @pytest.fixture(scope="module")
 def data():
-    """300 subjects, so the parts are ids 0-99, 100-199 and 200-299. Targets vary within a state."""
+    """In the ids' order the parts are 0-99, 100-199 and 200-299. Targets vary within a state."""
     table = MDP.simulate(300, 10, seed=1, noise=0.3)
     noise = np.random.default_rng(1).normal(0, 0.2, (len(table), 4))
     liked = MDP.rewards[table["state"].astype(int)] + noise
@@ -30,7 +30,8 @@ def data():
 
 
 def fitted(data, **options):
-    return fit_action_sets(data, FORMULA, **{"target": "good", "checks": False, **options})
+    defaults = {"target": "good", "checks": False, "order": "ids"}
+    return fit_action_sets(data, FORMULA, **defaults | options)
 
 
 @pytest.fixture(scope="module")
@@ -129,6 +130,95 @@ def test_a_reward_model_equals_the_first_part_s_cell_means(data):
     pd.testing.assert_frame_equal(found.history, fitted(column, critic=blurred).history)
 
 
+@pytest.mark.parametrize(
+    ("target", "gamma"), [(NearOptimal(0.1), 0), (RewardModel(0.1), 0), (RewardModel(0.1), 0.5)]
+)
+def test_a_fitted_target_has_subjects_of_its_own(data, target, gamma):
+    results = fitted(data, target=target, gamma=gamma, order="random")
+    assert (
+        data.groupby("id")["id"]
+        .transform(lambda rows: results.parts[rows.index].nunique())
+        .eq(1)
+        .all()
+    )
+
+    def means(name):
+        rows = data[results.parts == name]
+        return (
+            rows.groupby(["state", "action"], observed=False)["reward"].mean().unstack().to_numpy()
+        )
+
+    critic = results.policy.q_values(STATES).to_numpy()
+    assert np.allclose(critic, means("critic")) == (gamma == 0)
+    near = means("target") >= np.nanmax(means("target"), axis=1, keepdims=True) - 0.1
+    margins = critic.max(axis=1) - np.where(near, critic, -np.inf).max(axis=1)
+    calibrating = margins[data["state"][results.parts == "calibration"].astype(int)]
+    assert results.threshold == pytest.approx(sorted(calibrating)[math.ceil(501 * 0.9) - 1])
+    assert "concern a proxy" in results.summary().as_text()
+
+
+def test_near_optimal_looks_ahead_and_a_reward_model_does_not():
+    """Action 0 pays 0.3 more now, and action 1 leads to the state that pays 1 more."""
+    mdp = rl.FiniteMDP([np.eye(2)] * 2, [[0.3, 0], [1.3, 1]], 0.8, [0.5, 0.5])
+    table = mdp.simulate(60, 10, seed=0, noise=0.1)
+    far, near = (fitted(table, target=kind(0.1), gamma=0.8) for kind in (NearOptimal, RewardModel))
+    assert far.actions.to_numpy().tolist() == [[0, 0, 0], [1, 1, 1]]
+    assert near.actions["acceptable"].tolist() == [1, 0]
+    assert "disagree too much" in " ".join(near.notes["text"])
+    assert "lower `epsilon`" in " ".join(fitted(table, target=NearOptimal(5)).notes["text"])
+    lowest = fitted(table, target=NearOptimal(0.1), gamma=0.8, minimize=True)
+    assert lowest.actions["acceptable"].tolist() == [1, 0]
+
+
+@pytest.mark.parametrize("epsilon", [-1, np.nan, "0.1", None])
+def test_a_bad_tolerance_is_refused(epsilon):
+    with pytest.raises(rl.RLInferError, match="epsilon"):
+        NearOptimal(epsilon)
+
+
+def test_the_parts_follow_neither_the_ids_nor_the_rows(data):
+    late = data.assign(
+        good=data["good"].where(data["id"] < 200, pd.Series(blurred(data).argmin(1)))
+    )
+    results = fitted(late, critic=blurred, order="random")
+    assert results.miss_rates["raw"] < 0.15
+    assert (pd.crosstab(data["id"] // 100, results.parts) > 200).all(axis=None)
+    shuffled = fitted(late.sample(frac=1, random_state=0), critic=blurred, order="random")
+    pd.testing.assert_series_equal(shuffled.parts.sort_index(), results.parts)
+    assert (
+        not fitted(data, order="random", seed=1)
+        .parts.eq("held out")
+        .equals(results.parts.eq("held out"))
+    )
+
+
+@pytest.mark.filterwarnings("ignore:Thin data")
+def test_clusters_stay_together_and_are_the_units_of_the_intervals(data):
+    table = data.assign(clinic=data["id"] % 30)
+    results = fitted(table, cluster="clinic", order="random")
+    assert results.parts.groupby(table["clinic"]).nunique().eq(1).all()
+    rows = table[results.parts == "held out"]
+    sizes = results.predict(rows).sum(axis=1).groupby(rows["clinic"]).mean()
+    assert results.tidy().loc[("set_size", "served"), "std_error"] == pytest.approx(sizes.sem())
+    lopsided = fitted(
+        data.assign(clinic=data["id"].clip(upper=20)), cluster="clinic", order="random"
+    )
+    assert lopsided.tidy()["std_error"].notna().all()
+
+
+@pytest.mark.filterwarnings("ignore:Lost rows")
+def test_the_held_out_part_keeps_its_lost_rows(data):
+    lost = np.random.default_rng(0).random((2, len(data))) < 0.05
+    table = data.assign(state=data["state"].mask(lost[0]), reward=data["reward"].mask(lost[1]))
+    results = fitted(table, order="random")
+    held_out = table[table["id"].isin(table["id"][results.parts == "held out"])]
+    direct = rl.fit(held_out, FORMULA, policy=results.policy, checks=False)
+    found, expected = (
+        r.dropout_sensitivity("pruned", shift=[1]).table for r in (results.values, direct)
+    )
+    pd.testing.assert_frame_equal(found, expected)
+
+
 def test_text_labels_availability_and_the_dot(data):
     labels = np.array(["wait", "low, slow", "mid", "high"])
     can = data["state"].astype(int) % 2 == 0
@@ -142,6 +232,8 @@ def test_text_labels_availability_and_the_dot(data):
     )
     new = pd.DataFrame({"state": [1], "can": [False]}, index=["new"])
     assert results.predict(new).loc["new"].to_dict() == {a: a == "wait" for a in labels}
+    where, share = results.regions.index[0]
+    assert (where, share) == ("can is False", (~can)[results.parts.notna()].mean())
 
 
 def test_one_long_trajectory_is_cut_by_time():
@@ -182,13 +274,17 @@ def test_logged_propensities_reach_the_estimator(data):
     assert results.values.params["pruned"] == pytest.approx(direct.params["pruned"])
 
 
-def test_the_summary_and_pickling(results):
+def test_the_summary_and_storage(data, tmp_path):
+    results = fitted(data, target=NearOptimal(0.1))
     text = results.summary().as_text()
     assert max(map(len, text.splitlines())) <= 88
     for phrase in (f"{results.threshold:.4g}", "pruned - greedy", "Guaranteed", "Not guaranteed"):
         assert phrase in text
     restored = pickle.loads(pickle.dumps(results))
     pd.testing.assert_frame_equal(restored.predict(STATES), results.predict(STATES))
+    assert restored.summary().as_text() == text
+    results.values.save(tmp_path / "values.json")
+    pd.testing.assert_series_equal(rl.load(tmp_path / "values.json").params, results.values.params)
 
 
 @pytest.mark.parametrize(
@@ -200,8 +296,8 @@ def test_the_summary_and_pickling(results):
         ({"target": "t"}, "unknown action, 4"),
         ({"target": lambda rows, sets: np.zeros(len(rows), bool)}, "target is empty on 1,000 rows"),
         ({"target": lambda rows: rows}, r"verifier\(rows, sets\)"),
-        ({"target": RewardModel(0.1), "gamma": 0}, "critic itself"),
-        ({"target": RewardModel(0.1), "gamma": 0, "critic": "fqi"}, "critic itself"),
+        ({"target": NearOptimal}, r"rl.NearOptimal\(epsilon\)"),
+        ({"order": "time"}, "order"),
         ({"alpha": 1}, "alpha"),
         ({"cap": 0}, "cap"),
         ({"selector": "best"}, "selector"),

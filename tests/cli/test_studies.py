@@ -1,10 +1,12 @@
 """The commands for the choice of basis and for action sets."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 
 import rlinfer as rl
-from rlinfer.action_sets import RewardModel, SoftmaxSelector, fit_action_sets
+from rlinfer.action_sets import NearOptimal, RewardModel, SoftmaxSelector, fit_action_sets
 
 pytestmark = pytest.mark.filterwarnings("ignore::rlinfer.RLInferWarning")
 FORMULA = "reward ~ activity | prompt | person | decision"
@@ -28,6 +30,18 @@ def test_action_sets_from_a_reward_model(trial, run):
     expected = fit_action_sets(trial, FORMULA, target=RewardModel(0.1), **options)
     assert document["threshold"] == pytest.approx(expected.threshold)
     assert document["values"][0]["estimate"] == pytest.approx(expected.values.params["pruned"])
+
+
+def test_near_optimal_action_sets_and_their_map(trial, run, refusal):
+    pytest.importorskip("matplotlib")
+    flags = ("--near-optimal=0.1", "--gamma=0", "--order=ids", "--no-checks", "--plot=map.png")
+    document = run("action-sets", *STUDY, *flags)
+    options = {"target": NearOptimal(0.1), "gamma": 0, "order": "ids", "checks": False}
+    expected = fit_action_sets(trial, FORMULA, **options)
+    assert [row["kept"] for row in document["actions"]] == list(expected.actions["kept"])
+    assert [row["kept"] for row in document["regions"]] == expected.regions.to_dict("records")
+    assert Path("map.png").read_bytes().startswith(b"\x89PNG")
+    assert "near-optimal" in refusal("action-sets", *STUDY, "--near-optimal=-1")
 
 
 @pytest.mark.parametrize(

@@ -90,7 +90,7 @@ def replay(rankings: Rankings, alpha: float, cap: int | None, step: float | None
 
 @dataclass(frozen=True, eq=False)
 class HeldOut:
-    """Sums, for each subject, of the misses and set sizes at the frozen threshold."""
+    """Sums, for each subject or cluster, of the misses and set sizes at the frozen threshold."""
 
     sums: pd.DataFrame
     counts: Ints
@@ -101,7 +101,7 @@ class HeldOut:
         return cls(groups.sum().reset_index(drop=True), groups.size().to_numpy())
 
     def mean(self, column: str, alpha: float) -> dict[str, float]:
-        """Return a column's mean over rows, with a subject-clustered interval."""
+        """Return a column's mean over rows, with a clustered interval."""
         sums, subjects, rows = self.sums[column].to_numpy(), len(self.counts), self.counts.sum()
         mean = sums.sum() / rows
         # A subject with many of the rows pulls the mean towards itself, so leave each out in turn.

@@ -7,7 +7,7 @@ from typing import Any
 from rlinfer.action_sets.logged.policy import read_selector
 from rlinfer.action_sets.logged.procedure import Procedure, SetOptions
 from rlinfer.action_sets.logged.results import ActionSetResults
-from rlinfer.arguments import number_in, whole_number
+from rlinfer.arguments import number_in, one_of, whole_number
 from rlinfer.design.basis import EXPONENT
 from rlinfer.design.formula.names import Names
 from rlinfer.design.table.frames import as_frame, as_table
@@ -48,19 +48,21 @@ def fit_action_sets(
     minimize: bool = False,
     discount_per: Any = None,
     penalty: float | str | None = None,
+    order: str = "random",
 ) -> ActionSetResults:
     """Find which actions are good enough in each state, and what keeping to them costs.
 
-    The table is cut into three ordered parts. The first fits a critic, the second sets the
-    threshold, and the third estimates the miss rates, the set sizes and the values. The arguments
-    not listed here are those of `rlinfer.fit`.
+    The subjects are dealt into thirds. The first fits a critic, the second sets the threshold, and
+    the last estimates the miss rates, the set sizes and the values. A target that is fitted takes
+    half of the second. The arguments not listed here are those of `rlinfer.fit`.
 
     Parameters
     ----------
     target
-        Which actions are acceptable; a set misses if it holds none. Give the name of a column that
-        lists them; a `RewardModel`; or a function ``verifier(rows, sets)`` that is true where a
-        set holds one, given rows of `data` and a DataFrame with booleans for each action.
+        Which actions are acceptable; a set misses if it holds none. Give `NearOptimal` or
+        `RewardModel`, which are fitted to the table; the name of a column that lists them; or a
+        function ``verifier(rows, sets)`` that is true where a set holds one, given rows of `data`
+        and a DataFrame with booleans for each action.
     alpha
         The target miss rate of the raw sets.
     cap
@@ -75,6 +77,9 @@ def fit_action_sets(
     threshold_step
         The step size of the replay; by default, scaled to the margins. It does not affect
         the frozen threshold.
+    order : {"random", "ids"}
+        The order in which subjects fill the parts. The ids' order is unsafe if they follow sites
+        or dates of entry.
 
     Examples
     --------
@@ -115,6 +120,7 @@ def fit_action_sets(
         *read_selector(selector),
         critic,
         threshold_step,
+        one_of("order", order, ("random", "ids")),
     )
     layout = reading(
         Layout(terminal, available, next_state, step, max_gap, missing), options.horizon

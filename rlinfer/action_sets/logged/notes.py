@@ -6,40 +6,76 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 
-from rlinfer.action_sets.logged.calibration import HeldOut
+from rlinfer.action_sets.logged.calibration import HeldOut, Rankings
 from rlinfer.action_sets.logged.critics import FittedCritic
+from rlinfer.action_sets.logged.parts import CRITIC, TARGET
+from rlinfer.action_sets.logged.targets import FittedTarget
 from rlinfer.arrays import Bools, Floats
 from rlinfer.diagnostics.notes import Note
 
+_SETS = (
+    "A set is meant to hold at least one acceptable action, and misses if it holds none. An action "
+    "that it leaves out may be acceptable too. The raw set is all that the threshold keeps, the "
+    "capped set its best `cap`, and the served set is never empty."
+)
 _POLICIES = (
     "`pruned` is the selector within the served sets, `unpruned` the same selector among all "
     "available actions, and `greedy` the critic's best action."
 )
 _NOT_GUARANTEED = (
     "Not guaranteed: the frozen threshold's miss rate is estimated at the logged states, not at "
-    "those the pruned policy would visit. It concerns the target; if that is a proxy, truly good "
-    "actions may be lost more often or less."
+    "those the pruned policy would visit. It is an average, and some states may miss every time. "
+    "The regions describe these sets, and are no test: see whether they last under another `seed`."
 )
+_GIVEN = "The critic was given. All the intervals assume that it was fitted without these data."
+GIVEN_CRITIC = (Note(CRITIC, _GIVEN, failed=False),)
+_WITHOUT_DATA = {
+    CRITIC: "Such actions rank last.",
+    TARGET: "It accepts such actions only in a state where it knows no other.",
+}
 
 
-def guarantee_notes(history: pd.DataFrame, alpha: float) -> Iterator[Note]:
+def reading_notes(history: pd.DataFrame, alpha: float, model: FittedTarget | None) -> list[Note]:
+    """Say how to read the report, and what it does not promise."""
     rate, bound = history[["raw_miss_rate", "bound"]].iloc[-1]
     guaranteed = (
         f"Guaranteed: on the replayed rows the raw sets' miss rate ({rate:.4f}) is within "
         f"{bound:.2g} of {alpha:g}, whatever their order. The value intervals hold under the "
         "assumptions of `fit`, since they use rows that neither critic nor threshold has seen."
     )
-    for check, text in (
-        ("policies", _POLICIES),
-        ("guarantee", guaranteed),
-        ("limits", _NOT_GUARANTEED),
-    ):
-        yield Note(check, text, failed=False)
+    proxy = (
+        "The miss rates concern the target. If that is a proxy, truly good actions may be lost "
+        "more often or less."
+    )
+    if model is not None:
+        proxy = (
+            f"The miss rates concern a proxy: a model of the {model.quantity}, fitted on rows of "
+            "its own. How often the sets lose every truly good action is unknown, and may be "
+            "higher or lower. The values do not rely on the proxy being right."
+        )
+    texts = {"proxy": proxy, "sets": _SETS, "policies": _POLICIES}
+    texts |= {"guarantee": guaranteed, "limits": _NOT_GUARANTEED}
+    return [Note(check, text, failed=False) for check, text in texts.items()]
+
+
+def tolerance_notes(epsilon: float, predictions: Floats, alpha: float) -> Iterator[Note]:
+    """Say if the target is so wide that even the worst choice would meet it often enough."""
+    spread = np.fmax.reduce(predictions, axis=1) - np.fmin.reduce(predictions, axis=1)
+    if np.mean(spread > epsilon) <= alpha and (spread > 0).any():
+        yield Note(
+            "target",
+            f"In the target's model, the actions differ by more than `epsilon` ({epsilon:g}) in "
+            f"only {np.mean(spread > epsilon):.0%} of states, so almost any set meets it. Best and "
+            f"worst typically differ by {np.median(spread[spread > 0]):.2g}; if that much matters, "
+            "lower `epsilon`.",
+            failed=False,
+        )
 
 
 def threshold_notes(
-    threshold: float, margins: Floats, alpha: float, held_out: HeldOut
+    threshold: float, margins: Floats, alpha: float, held_out: HeldOut, is_apart: bool
 ) -> Iterator[Note]:
+    """`is_apart` says that critic and target are known to come from different rows."""
     if math.isinf(threshold):
         yield Note(
             "threshold",
@@ -48,46 +84,57 @@ def threshold_notes(
             "Raise `alpha`, or collect more data.",
         )
     elif threshold == 0:
+        doubt = " If the target was derived from the critic, that shows nothing: use another."
         yield Note(
             "threshold",
             f"The critic's best action met the target on {np.mean(margins == 0):.1%} of the "
-            "calibration rows, so the threshold is 0 and the sets hold only it and its ties. If "
-            "the target was derived from the critic, that shows nothing: use an independent one.",
-            failed=not margins.any(),
+            "calibration rows, so the threshold is 0 and the sets hold only it and its ties."
+            + doubt
+            * (not is_apart),
+            failed=not (is_apart or margins.any()),
         )
     # The threshold has sampling error of its own, about as large as the held-out estimate's.
     raw = held_out.mean("raw_miss", 0.05)
     if raw["estimate"] - alpha > 2 * (raw["estimate"] - raw["conf_low"]):
         yield Note(
             "drift",
-            f"The held-out raw miss rate, {raw['estimate']:.3f}, is well above {alpha:g}. The last "
-            "part of the table differs from the one that set the threshold. Add what changed to "
-            "the state, or calibrate online with ThresholdCalibrator.",
+            f"The held-out raw miss rate, {raw['estimate']:.3f}, is well above {alpha:g}. The "
+            "held-out rows differ from those that set the threshold. Add what differs to the "
+            "state, lower `alpha`, or calibrate online with ThresholdCalibrator.",
         )
     if len(held_out.counts) == 1:
-        text = "The held-out part has one subject, so the sets' clustered intervals are undefined."
+        text = "The held-out part has one subject or cluster, so the sets' intervals are undefined."
         yield Note("clusters", text, failed=False)
 
 
-def critic_notes(critic: FittedCritic, learned: bool, unknown: Bools) -> Iterator[Note]:
-    """`unknown` marks the rows with an available action that the critic had no data for."""
-    if not learned:
+def width_notes(rankings: Rankings, threshold: float) -> Iterator[Note]:
+    """Say why, if two models' disagreement leaves the sets with little to tell."""
+    others = rankings.scores[:, 1:][np.isfinite(rankings.scores[:, 1:])]
+    if math.isfinite(threshold) and len(others) and (kept := np.mean(others <= threshold)) >= 0.8:
         yield Note(
-            "critic",
-            "The critic was given. All the intervals assume that it was fitted without these data.",
+            "width",
+            f"Beside the critic's best, the raw sets keep {kept:.0%} of the actions: the critic "
+            "and the target disagree too much to rule out more. Raise `epsilon` or `alpha`, "
+            "write a simpler state, or collect more data.",
             failed=False,
         )
-    if not critic.converged:
+
+
+def model_notes(
+    part: str, model: FittedCritic, estimates: Floats, available: Bools
+) -> Iterator[Note]:
+    """Doubt the model of the critic or of the target, given its held-out `estimates`."""
+    if not model.converged:
+        way_out = "Raise its `max_iter`" if part == CRITIC else "Give it a smoother `regressor`"
         yield Note(
-            "critic",
-            "The critic did not converge. The miss rates and values hold for the sets it gave, "
-            "which may be needlessly large. Raise its `max_iter`, or lower `gamma`.",
+            part,
+            f"The {part} did not converge. The miss rates and values hold for the sets it gave, "
+            f"which may be needlessly large. {way_out}, or lower `gamma`.",
         )
-    if unknown.any():
+    if unknown := (np.isnan(estimates) & available).any(axis=1).mean():
         yield Note(
-            "critic",
-            f"On {unknown.mean():.1%} of the later rows the first part had no data for some "
-            "action. Such actions rank last, and a reward model accepts them only in a state "
-            "where it knows no other.",
+            part,
+            f"In {unknown:.1%} of the held-out states the {part}'s own rows had no data for some "
+            f"action. {_WITHOUT_DATA[part]}",
             failed=False,
         )

@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -11,14 +11,13 @@ import pandas as pd
 from rlinfer.action_sets.logged.critics import FittedCritic
 from rlinfer.action_sets.selectors import named_selector
 from rlinfer.action_sets.sets import ActionSets, build_sets
-from rlinfer.arrays import Bools, Floats
+from rlinfer.arrays import Floats
 from rlinfer.design.formula.rewriting import Input
 from rlinfer.design.table.states import States, StateSpace
 from rlinfer.errors import RLInferError, shown
+from rlinfer.finite.horizon import Probabilities
 from rlinfer.learners import LearnedPolicy
 from rlinfer.policies import Policy
-
-Probabilities: TypeAlias = Callable[[Floats, Bools], Any]
 
 
 def widened(threshold: float) -> float:

@@ -11,17 +11,18 @@ import pandas as pd
 from rlinfer.action_sets.logged import notes, targets
 from rlinfer.action_sets.logged.calibration import HeldOut, Rankings, conformal_threshold, replay
 from rlinfer.action_sets.logged.critics import FittedCritic, given_critic, learn_critic, learner_of
-from rlinfer.action_sets.logged.parts import Parts
-from rlinfer.action_sets.logged.policy import Probabilities, PrunedPolicy, WithinSets
+from rlinfer.action_sets.logged.landscape import Landscape
+from rlinfer.action_sets.logged.parts import CALIBRATION, CRITIC, HELD_OUT, TARGET, Parts
+from rlinfer.action_sets.logged.policy import PrunedPolicy, WithinSets
 from rlinfer.action_sets.logged.results import ActionSetResults
 from rlinfer.action_sets.misses import capacity_note
 from rlinfer.action_sets.selectors import GreedySelector
 from rlinfer.action_sets.sets import gap_scores
-from rlinfer.arrays import Floats, Ints
+from rlinfer.arrays import Bools, Floats, Ints
 from rlinfer.design.formula.expression import caller_variables
 from rlinfer.design.formula.names import Names
 from rlinfer.design.formula.rewriting import Input
-from rlinfer.design.horizons import Discounted, Horizon
+from rlinfer.design.horizons import Horizon
 from rlinfer.design.table.build import build_design
 from rlinfer.design.table.layout import Layout
 from rlinfer.design.table.sample import Sample
@@ -29,7 +30,8 @@ from rlinfer.diagnostics.notes import Note
 from rlinfer.errors import RLInferError
 from rlinfer.estimators.importance import IPW
 from rlinfer.estimators.optimal import Optimal
-from rlinfer.learners import FQI, GGQ
+from rlinfer.finite.horizon import Probabilities
+from rlinfer.learners import FQI, GGQ, DoubleFQI
 from rlinfer.learners.learned import Fingerprint
 from rlinfer.learners.portrait import Portrait
 from rlinfer.model.estimation import estimate
@@ -40,6 +42,8 @@ from rlinfer.model.remedies import choose_remedies
 from rlinfer.model.request import Request
 from rlinfer.policies import Behavior, Policy, Reader
 from rlinfer.results import ValueResults
+
+_USES = {CRITIC: "for the critic", TARGET: "for the target", CALIBRATION: "to calibrate"}
 
 
 @dataclass(frozen=True)
@@ -53,10 +57,11 @@ class SetOptions:
     selector_name: str
     critic: Any
     step: float | None
+    order: str
 
 
 class Procedure:
-    """A table, read and cut into its three parts."""
+    """A table, read and cut into its parts."""
 
     def __init__(
         self,
@@ -81,7 +86,10 @@ class Procedure:
             design = build_design(table, formula, layout, context, carried, [*reserved, *columns])
         self.options = options = options.for_table(design)
         self.design, self.remedies = choose_remedies(design, options)
-        self.parts = Parts.of(self.design, self.remedies.sandwich.is_clustered)
+        self.model = settings.target if isinstance(settings.target, targets.FittedTarget) else None
+        models = [CRITIC] * (self.learner is not None) + [TARGET] * (self.model is not None)
+        sandwich = self.remedies.sandwich
+        self.parts = Parts.of(self.design, models, sandwich, settings.order, options.seed)
         if isinstance(method, IPW) and self.parts.by != "subject":
             raise RLInferError(
                 f"{type(method).__name__} needs whole trajectories, and with so few subjects the "
@@ -95,37 +103,43 @@ class Procedure:
         if self.learner is None:
             critic = given_critic(settings.critic, parts.held_out.sample, self.options.minimize)
         else:
-            critic = self._learn(self.learner, self.options.horizon)
+            critic = self._learn(CRITIC, self.learner, self.options.horizon)
         estimates, available = critic.estimates(self.states), self.states.available()
         scores = gap_scores(critic.filled(estimates), available)
-        judge, target = self._judge(estimates)
+        target, doubts = self._target(np.isfinite(scores))
         tick()
 
-        second = self._rank(scores, judge, parts.in_time_order(1, self.table))
+        second = self._rank(scores, target.judge, parts.in_time_order(CALIBRATION, self.table))
         history = replay(second, alpha, cap, settings.step)
         threshold = conformal_threshold(second.margins, alpha)
         tick()
 
-        last = np.flatnonzero(parts.block == 2)
-        third = self._rank(scores, judge, last)
-        held_out = HeldOut.of(third, threshold, cap, rows.subject[last])
+        last, clusters = parts.positions[HELD_OUT], self.remedies.sandwich.clusters
+        third = self._rank(scores, target.judge, last)
+        groups = rows.subject if clusters is None else clusters.of_rows(rows)
+        held_out = HeldOut.of(third, threshold, cap, groups[last])
         pruned = WithinSets("pruned", space, critic, threshold, cap, settings.selector)
         values = self._values(pruned)
         tick()
 
         beyond_cap = np.concatenate([second.needed, third.needed]) > (cap or math.inf)
         capacity = capacity_note(float(beyond_cap.mean()), alpha, cap)
-        unknown = np.asarray((np.isnan(estimates) & np.isfinite(scores))[parts.block > 0].any(1))
+        is_apart = self.model is not None and self.learner is not None
         remarks = [
             *([Note("capacity", capacity)] if capacity else []),
-            *notes.guarantee_notes(history, alpha),
-            *notes.threshold_notes(threshold, second.margins, alpha, held_out),
-            *notes.critic_notes(critic, self.learner is not None, unknown),
+            *notes.reading_notes(history, alpha, self.model),
+            *notes.threshold_notes(threshold, second.margins, alpha, held_out, is_apart),
+            *(notes.width_notes(third, threshold) if is_apart else ()),
+            *notes.model_notes(CRITIC, critic, estimates[last], np.isfinite(scores[last])),
+            *notes.GIVEN_CRITIC * (self.learner is None),
+            *doubts,
             *values._record.notes,
         ]
-        seen = Fingerprint.of(rows.take(np.flatnonzero(parts.block < 2)))
+        seen = Fingerprint.of(rows.take(np.delete(np.arange(len(rows)), last)))
         description = f"{settings.selector_name} within {threshold:.4g} of the best"
-        portrait, sign = Portrait.of(pruned, rows.here), -1.0 if self.options.minimize else 1.0
+        landscape = Landscape.of(pruned, self.states, target.acceptable, self.options.seed)
+        portrait = Portrait.of(pruned, landscape.observed.states)
+        sign = -1.0 if self.options.minimize else 1.0
         return ActionSetResults(
             threshold=threshold,
             alpha=alpha,
@@ -137,36 +151,31 @@ class Procedure:
             _held_out=held_out,
             _facts=[*values._record.facts, *self._facts(critic, target, threshold)],
             _notes=sorted(remarks, key=lambda note: not note.failed),
+            _landscape=landscape,
+            _parts=parts.names(self.table),
         )
 
-    def _learn(self, learner: FQI | GGQ, horizon: Horizon) -> FittedCritic:
-        first = Sample.of(self.parts.rows.take(np.flatnonzero(self.parts.block == 0)))
+    def _learn(self, part: str, learner: FQI | GGQ, horizon: Horizon) -> FittedCritic:
+        own = Sample.of(self.parts.rows.take(self.parts.positions[part]))
         learning = Learning(self.design, self.reader, self.options, self.remedies)
         trainer = replace(learning.trainer(Optimal(learner)), horizon=horizon)
-        return learn_critic(trainer, first)
+        return learn_critic(trainer, own)
 
-    def _judge(self, q_values: Floats) -> tuple[targets.Judge, str]:
-        """Return the target as a judge of sets, and its description."""
-        target, rows = self.settings.target, self.parts.rows
+    def _target(self, available: Bools) -> tuple[targets.Target, list[Note]]:
+        """Return the target, and any doubts about its model."""
+        rows, model, last = self.parts.rows, self.model, self.parts.positions[HELD_OUT]
         if self.column is not None:
-            judge = targets.judge_by_column(self.table[self.column], rows)
-            return judge, f"the actions listed in {self.column}"
-        if not isinstance(target, targets.RewardModel):
-            name = getattr(target, "__name__", type(target).__name__)
-            return targets.judge_by_function(target, self.table, rows), f"the verifier `{name}`"
-        predictions = self._learn(FQI(target.regressor), Discounted(0)).estimates(self.states)
-        regressor = getattr(self.learner, "regressor", None)
-        no_future = self.options.horizon.gamma == 0 or not rows.continues.any()
-        same_model = self.learner is not None and repr(regressor) == repr(target.regressor)
-        if (no_future and same_model) or _same_gaps(q_values, predictions):
-            raise RLInferError(
-                "The target is the critic itself: with nothing to look ahead to, as at gamma=0, "
-                "the critic is the reward model, so every margin is zero and no set could miss. "
-                "Give the target as a column or a verifier, give the RewardModel another "
-                "regressor, or raise `gamma`."
-            )
-        judge = targets.judge_by_model(predictions, target.epsilon)
-        return judge, f"the actions within {target.epsilon:g} of the best in a reward model"
+            return targets.from_column(self.table[self.column], rows), []
+        if model is None:
+            return targets.from_verifier(self.settings.target, self.table, rows), []
+        horizon = model._horizon(self.options.horizon)
+        fitted = self._learn(TARGET, DoubleFQI(model.regressor), horizon)
+        predictions = fitted.estimates(self.states)
+        doubts = [
+            *notes.tolerance_notes(model.epsilon, predictions[last], self.settings.alpha),
+            *notes.model_notes(TARGET, fitted, predictions[last], available[last]),
+        ]
+        return targets.from_model(model, predictions), doubts
 
     def _rank(self, scores: Floats, judge: targets.Judge, chosen: Ints) -> Rankings:
         index = self.table.index[self.parts.rows.row[chosen]]
@@ -174,37 +183,32 @@ class Procedure:
         return Rankings.of(scores[chosen], judge, chosen)
 
     def _values(self, pruned: WithinSets) -> ValueResults:
-        """Estimate the four policies' values on the third part."""
+        """Estimate the four policies' values on the held-out part."""
         policies: dict[str, Policy] = {
             "pruned": pruned,
             "greedy": replace(pruned, name="greedy", selector=GreedySelector().probabilities),
             "unpruned": replace(pruned, name="unpruned", threshold=math.inf, cap=None),
             "behavior": Behavior(),
         }
-        sizes, request = self.parts.sizes, Request(policies, {}, self.propensity)
-        cut = (
-            f"{sizes[0]:,} to learn, {sizes[1]:,} to calibrate, {sizes[2]:,} held out; cut by "
-            f"{self.parts.by}"
+        request, by = Request(policies, {}, self.propensity), self.parts.by
+        sizes = (
+            f"{len(at):,} {_USES.get(part, part)}" for part, at in self.parts.positions.items()
         )
-        scope = Scope(" (held out)", cut, self.table)
+        at_random = ", at random" * (by == "subject" and self.settings.order == "random")
+        scope = Scope(" (held out)", f"{', '.join(sizes)}; cut by {by}{at_random}", self.table)
         return estimate(
             self.parts.held_out, request, self.reader, self.options, self.remedies, scope
         )
 
-    def _facts(self, critic: FittedCritic, target: str, threshold: float) -> list[tuple[str, str]]:
+    def _facts(
+        self, critic: FittedCritic, target: targets.Target, threshold: float
+    ) -> list[tuple[str, str]]:
         settings = self.settings
         return [
             ("Critic", critic.description),
-            ("Target", target),
+            ("Target", target.description),
             ("Target miss rate", f"{settings.alpha:g}"),
             ("Threshold", f"{threshold:.4g}"),
             ("Cap", "none" if settings.cap is None else f"{settings.cap:,}"),
             ("Selector", settings.selector_name),
         ]
-
-
-def _same_gaps(left: Floats, right: Floats) -> bool:
-    """Whether two tables of values differ, in each state, by no more than a constant."""
-    gaps = [np.fmax.reduce(each, axis=1, keepdims=True) - each for each in (left, right)]
-    unit = float(np.fmax.reduce(gaps[0], axis=None, initial=0.0))
-    return bool(np.allclose(gaps[0], gaps[1], rtol=0, atol=1e-9 * unit, equal_nan=True))

@@ -1,12 +1,14 @@
 """The results of `fit_action_sets`."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
 from rlinfer.action_sets.logged.calibration import HeldOut
+from rlinfer.action_sets.logged.landscape import Landscape
+from rlinfer.action_sets.logged.maps import plot_sets
 from rlinfer.action_sets.logged.policy import PrunedPolicy
 from rlinfer.action_sets.misses import KINDS
 from rlinfer.arguments import one_of
@@ -37,7 +39,7 @@ class ActionSetResults:
     policy
         The pruned policy, which `fit` accepts.
     history
-        The replay of the second part, in the columns of `RLCPResults.history` without `reward`.
+        The calibration rows' replay, in the columns of `RLCPResults.history` without `reward`.
     capacity_warning
         Why no threshold could bring the capped miss rate down to α; None if one could.
     """
@@ -52,6 +54,8 @@ class ActionSetResults:
     _held_out: HeldOut
     _facts: Sequence[tuple[str, str]]
     _notes: Sequence[Note]
+    _landscape: Landscape
+    _parts: pd.Series
 
     @property
     def miss_rates(self) -> pd.Series:
@@ -64,12 +68,32 @@ class ActionSetResults:
         return self.tidy().loc["set_size", "estimate"].rename("set_size")
 
     @property
+    def actions(self) -> pd.DataFrame:
+        """For each action, the share of the logged states in which it is `kept` in the served set,
+        is the critic's `best`, and is `acceptable` to the target (NaN for a verifier)."""
+        return self._landscape.actions.copy()
+
+    @property
+    def regions(self) -> pd.DataFrame:
+        """The logged states in a few regions, indexed by `where` each is and its `share` of them.
+
+        Each action's column is the share of the region in which the served set keeps it.
+        """
+        return self._landscape.regions.copy()
+
+    @property
+    def parts(self) -> pd.Series:
+        """What each row of the table served as: "critic", "target", "calibration", "held out" or
+        "unused". It is missing where the row starts no transition."""
+        return self._parts.copy()
+
+    @property
     def notes(self) -> pd.DataFrame:
         """The summary's notes: the `check`, its `text`, and whether it `failed`."""
         return pd.DataFrame(map(vars, self._notes))
 
     def tidy(self, alpha: float = 0.05) -> pd.DataFrame:
-        """Return the held-out miss rates and set sizes, with subject-clustered intervals."""
+        """Return the held-out miss rates and set sizes, with clustered intervals."""
         found = {
             (measure, kind): self._held_out.mean(f"{kind}_{column}", alpha)
             for measure, column in (("miss_rate", "miss"), ("set_size", "size"))
@@ -89,7 +113,7 @@ class ActionSetResults:
         return sets.astype(bool)
 
     def summary(self, alpha: float = 0.05) -> Summary:
-        """Report the threshold, the miss rates, the set sizes, the values and their differences."""
+        """Report which actions are kept where, the miss rates, the set sizes and the values."""
         values, sets, gains = self.values.summary(alpha), self.tidy(alpha), self.differences(alpha)
         columns = ["estimate", "std err", f"[{alpha / 2:.4g}", f"{1 - alpha / 2:.4g}]"]
 
@@ -99,7 +123,12 @@ class ActionSetResults:
 
         tested = zip(rows(gains, decimals_for(self.values.bse)), gains.itertuples(), strict=True)
         tables = [
-            Table("Held-out miss rates", ["set", *columns], rows(sets.loc["miss_rate"], 4)),
+            *self._landscape.tables(),
+            Table(
+                "Held-out miss rates, against the target",
+                ["set", *columns],
+                rows(sets.loc["miss_rate"], 4),
+            ),
             Table("Held-out set sizes", ["set", *columns], rows(sets.loc["set_size"], 2)),
             *values.tables,
             Table(
@@ -114,6 +143,24 @@ class ActionSetResults:
     def plot(self, kind: str = "miss_rates", *, ax: "Axes | None" = None) -> "Axes":
         """Draw the replay's running "miss_rates" with their bound, or its "threshold"."""
         return tracking_plot(self.history, self.alpha, kind, ax=ax)
+
+    def plot_sets(
+        self,
+        x: Hashable | None = None,
+        y: Hashable | None = None,
+        *,
+        action: Any = None,
+        at: Mapping[Hashable, Any] | None = None,
+        ax: "Axes | None" = None,
+    ) -> "Axes":
+        """Map the served sets over one or two columns of the state.
+
+        Along one column, each action has a band that is filled where it is kept. Over two, each
+        set has a region; or name an `action` to see only where that one is kept. By default the
+        columns are those that the sets depend on most. The others are held at their medians or
+        commonest levels, unless `at` gives them values.
+        """
+        return plot_sets(self.policy._policy, self._landscape, x, y, action, at, ax)
 
     def __repr__(self) -> str:
         return (

@@ -1,11 +1,12 @@
-"""The three kinds of target, each as a judge of whether a set holds an acceptable action."""
+"""The kinds of target, each as a judge of whether a set holds an acceptable action."""
 
 import math
 import re
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, TypeAlias
+from typing import Any, ClassVar, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -14,6 +15,7 @@ from rlinfer.action_sets.misses import checked_hits
 from rlinfer.arguments import number_in
 from rlinfer.arrays import Bools, Floats, Ints
 from rlinfer.design.formula.names import Names
+from rlinfer.design.horizons import Discounted, Horizon
 from rlinfer.design.table.actions import Actions
 from rlinfer.design.table.transitions import Transitions
 from rlinfer.errors import RLInferError, counted, listed, shown
@@ -26,17 +28,53 @@ _ITEM = re.compile(r"""\s*('[^']*'|"[^"]*"|[^,;|]+)""")
 
 
 @dataclass(frozen=True)
-class RewardModel:
-    """The target of the actions whose expected immediate reward is within `epsilon` of the best.
+class FittedTarget(ABC):
+    """The actions within `epsilon` of the best in a model that is fitted to the table."""
 
-    The model is fitted beside the critic, on the first part of the table.
+    epsilon: float = 0.0
+    regressor: Any = None
+    quantity: ClassVar[str]
+
+    def __post_init__(self) -> None:
+        number_in("epsilon", self.epsilon, 0, math.inf, "[)")
+        check_regressor(self.regressor)
+
+    @abstractmethod
+    def _horizon(self, asked: Horizon) -> Horizon:
+        """Return how far the model looks ahead, given how far the critic does."""
+
+
+@dataclass(frozen=True)
+class NearOptimal(FittedTarget):
+    """The target of the actions whose long-run value Q is within `epsilon` of the best.
+
+    Q comes from double fitted Q-iteration, on other subjects than the critic's. It is a proxy for
+    the true Q, and the miss rate concerns that proxy.
 
     Parameters
     ----------
     epsilon
-        In the units of the reward.
+        The loss of value, from one decision, that does not matter. In the units of the reward.
     regressor
         A scikit-learn regressor, cloned for each action. By default, the formula's sieve.
+
+    Examples
+    --------
+    >>> NearOptimal(epsilon=0.05)
+    NearOptimal(epsilon=0.05, regressor=None)
+    """
+
+    quantity: ClassVar[str] = "long-run value"
+
+    def _horizon(self, asked: Horizon) -> Horizon:
+        return asked
+
+
+@dataclass(frozen=True)
+class RewardModel(FittedTarget):
+    """The target of the actions whose expected immediate reward is within `epsilon` of the best.
+
+    It is `NearOptimal` without the future, and has the same arguments.
 
     Examples
     --------
@@ -44,28 +82,39 @@ class RewardModel:
     RewardModel(epsilon=0.05, regressor=None)
     """
 
-    epsilon: float = 0.0
-    regressor: Any = None
+    quantity: ClassVar[str] = "immediate reward"
 
-    def __post_init__(self) -> None:
-        number_in("epsilon", self.epsilon, 0, math.inf, "[)")
-        check_regressor(self.regressor)
+    def _horizon(self, asked: Horizon) -> Horizon:
+        return Discounted(0)
+
+
+@dataclass(frozen=True, eq=False)
+class Target:
+    """A `judge` of sets. Unless it is a verifier, it knows the `acceptable` actions of each row."""
+
+    description: str
+    judge: Judge
+    acceptable: Bools | None = None
+
+    @classmethod
+    def listing(cls, description: str, acceptable: Bools) -> "Target":
+        return cls(description, partial(_meets, acceptable), acceptable)
 
 
 def target_column(target: Any, names: Names) -> Hashable | None:
     """Check the `target` argument, and return its column if it is one."""
-    if isinstance(target, RewardModel) or (callable(target) and not isinstance(target, type)):
+    if isinstance(target, FittedTarget) or (callable(target) and not isinstance(target, type)):
         return None
     if (isinstance(target, str) and target) or (type(target) is int and target in names.columns):
         return names.find(target, "`target`")
     raise RLInferError(
-        "`target` must say which actions are acceptable: the name of a column that lists them, a "
-        "function verifier(rows, sets), or rlinfer.action_sets.RewardModel(epsilon). It is "
-        f"{shown(target)}."
+        "`target` must say which actions are acceptable: rl.NearOptimal(epsilon) or "
+        "rl.RewardModel(epsilon), which need only the table; the name of a column that lists them; "
+        f"or a function verifier(rows, sets). It is {shown(target)}."
     )
 
 
-def judge_by_column(column: pd.Series, rows: Transitions) -> Judge:
+def from_column(column: pd.Series, rows: Transitions) -> Target:
     """Read each transition's acceptable actions from its cell."""
     actions, cells = rows.states.space.actions, column.iloc[rows.row]
     keys = [tuple(cell) if pd.api.types.is_list_like(cell) else cell for cell in cells.tolist()]
@@ -90,18 +139,18 @@ def judge_by_column(column: pd.Series, rows: Transitions) -> Judge:
             f"The target `{column.name}` is empty on {_rows_at(cells.index[empty])}. List at least "
             "one acceptable action on every row that starts a transition."
         )
-    return partial(_meets, acceptable)
+    return Target.listing(f"the actions listed in {column.name}", acceptable)
 
 
-def judge_by_model(predictions: Floats, epsilon: float) -> Judge:
+def from_model(model: FittedTarget, predictions: Floats) -> Target:
     """Accept the actions within ε of the best prediction; or all, where there is no prediction."""
     best = np.fmax.reduce(predictions, axis=1, keepdims=True)
-    return partial(_meets, (predictions >= best - epsilon - 1e-12 * np.abs(best)) | np.isnan(best))
+    near = predictions >= best - model.epsilon - 1e-12 * np.abs(best)
+    text = f"a proxy: the actions whose estimated {model.quantity} is within {model.epsilon:g} of"
+    return Target.listing(f"{text} the best", near | np.isnan(best))
 
 
-def judge_by_function(
-    verifier: Callable[..., Any], table: pd.DataFrame, rows: Transitions
-) -> Judge:
+def from_verifier(verifier: Callable[..., Any], table: pd.DataFrame, rows: Transitions) -> Target:
     """Ask the user's function, giving it the table's own rows and their lagged states."""
     space = rows.states.space
     lags = [key for key in space.inputs if not key.is_column]
@@ -122,7 +171,7 @@ def judge_by_function(
             answer = answer.reindex(frame.index)
         return checked_hits(answer, sets)
 
-    return judge
+    return Target(f"the verifier `{getattr(verifier, '__name__', type(verifier).__name__)}`", judge)
 
 
 def require_attainable(judge: Judge, chosen: Ints, available: Bools, index: pd.Index) -> None:
