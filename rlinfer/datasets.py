@@ -12,7 +12,7 @@ __all__ = ["load", "names", "path"]
 _PACKAGE = Path(__file__).resolve().parent
 # A wheel holds the tables inside the package; a checkout holds them beside it.
 _FOLDERS = (_PACKAGE / "data", _PACKAGE.parent / "data")
-_NAMES = ("simulated_glucose", "simulated_trial")
+_NAMES = ("simulated_glucose", "simulated_panel", "simulated_trial")
 
 
 def names() -> list[str]:
@@ -21,7 +21,7 @@ def names() -> list[str]:
     Examples
     --------
     >>> names()
-    ['simulated_glucose', 'simulated_trial']
+    ['simulated_glucose', 'simulated_panel', 'simulated_trial']
     """
     return list(_NAMES)
 
@@ -47,9 +47,10 @@ def load(name: str) -> pd.DataFrame:
 
     Parameters
     ----------
-    name : {"simulated_trial", "simulated_glucose"}
-        A micro-randomised trial of 40 people with 100 decisions each, or eight weeks of
-        three-hour intervals for six patients with type 1 diabetes.
+    name : {"simulated_trial", "simulated_panel", "simulated_glucose"}
+        A micro-randomised trial of 40 people with 100 decisions each; an app's log of 100 users
+        who differ and stay for unequal times; or eight weeks of three-hour intervals for six
+        patients with type 1 diabetes.
 
     Returns
     -------

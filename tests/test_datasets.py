@@ -24,6 +24,17 @@ def test_the_trial_fits_without_a_warning_and_rewards_a_tailored_rule(available)
     assert results.compare("optimal", "always 1").conf_low > 0
 
 
+@pytest.mark.filterwarnings("error")
+def test_the_panel_is_absorbed_and_its_interval_holds_the_simulated_gain():
+    script = datasets.path("simulated_panel").with_name("make_simulated_panel.py")
+    never, always = (runpy.run_path(str(script))["simulate"](5_000, 1, a) for a in (0, 1))
+    truth = (always.mood - never.mood) @ 0.5 ** (never.day - 1) / 5_000
+    results = rl.fit(datasets.load("simulated_panel"), "mood ~ activity | message | user | day")
+    gain = results.compare("always 1", "always 0")
+    assert dict(results.summary().facts)["Absorbed"].startswith("user")
+    assert 0 < gain.conf_low < truth < gain.conf_high
+
+
 def test_the_tables_are_found_inside_an_installed_package(tmp_path):
     package = tmp_path / "rlinfer"
     (package / "data").mkdir(parents=True)

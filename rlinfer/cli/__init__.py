@@ -37,6 +37,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     --------
     >>> main(["dataset"])
     simulated_glucose
+    simulated_panel
     simulated_trial
     0
     """
