@@ -49,8 +49,11 @@ plugins:
             show_source: false
 
 nav:
-  - Home: index.md
-  - Vignettes:
+  - Start here:
+      - From your question to the call: index.md
+      - Coming from another package: other-packages.md
+      - Glossary: glossary.md
+  - Tutorials:
       - About the vignettes: vignettes/README.md
       - vignettes/1_first_analysis.md
       - vignettes/2_the_interval.md
@@ -61,7 +64,7 @@ nav:
       - vignettes/7_risk_curve.md
       - vignettes/8_pooling.md
       - vignettes/9_pilot_to_trial.md
-  - Values:
+  - How-to:
       - The formula: formula.md
       - Preparing data: data.md
       - People who differ, drift and drop out: panels.md
@@ -71,20 +74,20 @@ nav:
       - Results: results.md
       - For whom, and by how much: subgroups.md
       - Tables and plots: reports.md
-      - Methods: methods.md
-      - Smoothing: smoothing.md
-      - DRL, IPW and AIPW: weighting.md
       - Checks: checks.md
       - What no check can see: sensitivity.md
       - Simulation studies: studies.md
       - On-policy evaluation: online.md
-      - Your own estimator or learner: extending.md
-  - Action sets:
       - Action sets: action-sets.md
-      - Finite MDPs: finite-mdps.md
-  - Applications:
       - Diabetes: diabetes.md
       - Recommendation: recommendation.md
+      - Your own estimator or learner: extending.md
+  - Methods:
+      - The sieve and SAVE: methods.md
+      - Smoothing: smoothing.md
+      - DRL, IPW and AIPW: weighting.md
+      - Finite MDPs: finite-mdps.md
+      - Validation: validation.md
   - Reference:
       - What combines with what: combinations.md
       - Files: files.md
