@@ -28,3 +28,10 @@ def test_a_page_runs_in_order_in_an_empty_folder(tmp_path, capsys, answer, passe
     )
     assert run(page) is passes
     assert passes or 'page.md", line 13' in capsys.readouterr().out
+
+
+def test_writing_refreshes_only_the_outputs_that_are_shown(tmp_path):
+    blocks = "```python\nprint(1)\n```\n\nText.\n\n```python\nprint(2)\n```\n\n```text\n{}\n```\n"
+    (page := tmp_path / "page.md").write_text(blocks.format("stale\nlines"))
+    assert run(page, write=True)
+    assert page.read_text() == blocks.format(2)
