@@ -1,7 +1,7 @@
 """Up to a hundred million rows on two Dask workers of 2 GB: python -m benchmarks.cluster
 
 The data are simulated, and written as Parquet a million rows at a time. The smallest fit is then
-repeated, and one worker is killed when it is half done.
+repeated, and one worker is killed when it is half done. It needs Linux.
 """
 
 import argparse
@@ -65,6 +65,8 @@ def watched_fit(paths, kill_after=np.inf):
                 now = [*(process.memory_info().rss for process in processes), disk_used(scratch)]
                 np.maximum(peaks, np.array(now) / 1e9, out=peaks)
                 cpu[:] = [sum(process.cpu_times()[:2]) for process in processes] - before
+                # Watching the disk is no part of the fit.
+                cpu[0] -= time.thread_time()
             if not done.is_set():
                 workers[0].kill()
 
@@ -80,6 +82,7 @@ def watched_fit(paths, kill_after=np.inf):
             "client GB": peaks[0],
             "worker GB": peaks[1:-1].max(),
             "disk GB": peaks[-1],
+            "written GB": sum(w.io_counters().write_chars for w in workers if w.is_running()) / 1e9,
             "workers lost": sum(not worker.is_running() for worker in workers),
         }
         return results.tidy(), pd.Series(costs)
@@ -106,7 +109,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--millions", type=int, nargs="+", default=[10, 100], help="of transitions")
     parser.add_argument("--no-kill", action="store_true", help="leave out the repeated fit")
-    parser.add_argument("--no-pad", action="store_true", help="keep Dask's own malloc settings")
+    parser.add_argument("--pad", action="store_true", help="let the workers keep freed memory")
     arguments = parser.parse_args()
-    with dask.config.set({} if arguments.no_pad else PADDED):
+    with dask.config.set(PADDED if arguments.pad else {}):
         main(arguments.millions, not arguments.no_kill)

@@ -1,15 +1,22 @@
 """Dask tables on a real cluster of two worker processes."""
 
+import gc
 import re
+import time
+from collections import ChainMap
+from pathlib import Path
 
+import dask
 import dask.dataframe as dd
 import joblib
 import numpy as np
 import pandas as pd
 import pytest
-from distributed import Client, LocalCluster
+from distributed import Client, LocalCluster, wait
 
 import rlinfer as rl
+from rlinfer.design.table import shelves
+from rlinfer.design.table.partitions import DaskPartitions, _Opaque
 from tests.shared import FORMULA, QUADRANT, assert_same, quiet_fit
 
 
@@ -62,6 +69,66 @@ def test_absorbing_clustering_and_imputing(table):
     table = table.assign(reward=table.reward + number % 5 + table.t / 20, clinic=number % 9)
     local, _ = assert_agree(table, FORMULA, cluster="clinic", missing="impute")
     assert re.match("id, since.*; t, since", dict(local.summary().facts)["Absorbed"])
+
+
+@pytest.fixture
+def shelf(client):
+    """Put even the smallest partitions on disk. Gives the files, with when each was written."""
+
+    def files(dask_worker):
+        gc.collect()
+        return {p: p.stat().st_mtime_ns for p in Path(dask_worker.local_directory).glob("rlinfer*")}
+
+    client.run(lambda: setattr(shelves, "SMALLEST", 0))
+    yield lambda: dict(ChainMap(*client.run(files).values()))
+    client.run(lambda usual=shelves.SMALLEST: setattr(shelves, "SMALLEST", usual))
+
+
+def test_partitions_on_disk_give_the_same_answers(table, shelf):
+    assert_agree(table, "reward ~ x1 + lag(x2) + site | action | id | t", policy=QUADRANT)
+    assert shelf()
+
+
+def test_a_partition_is_written_once_and_removed_with_its_last_use(client, shelf):
+    others = shelf()
+    parts = DaskPartitions([dask.delayed(np.arange)(1000.0)]).map(np.negative)
+    wait(parts.parts)
+    (path,) = (written := shelf()).keys() - others.keys()
+    assert parts.collect(lambda part: np.add(part, 1, out=part).sum()) == [1000 - 499_500]
+    assert parts.collect(np.sum) == [-499_500]
+    assert shelf()[path] == written[path]
+
+    client.cancel(client.futures_of(parts.parts[0]))
+    deadline = time.monotonic() + 30
+    while shelf().keys() - others.keys():
+        assert time.monotonic() < deadline
+
+
+def test_a_partition_on_disk_can_be_spilled_and_sent_to_another_worker(client, shelf):
+    def spill(dask_worker):
+        while dask_worker.data.fast:
+            dask_worker.data.evict()
+
+    others = shelf()
+    parts = DaskPartitions([dask.delayed(np.arange)(1000.0)]).map(np.negative)
+    wait(held := client.futures_of(parts.parts[0]))
+    client.run(spill)
+    assert not shelf().keys() - others.keys()
+    assert parts.collect(np.sum) == [-499_500]
+    assert len(shelf().keys() - others.keys()) == 1
+    client.replicate(held)
+    for worker in client.nthreads():
+        assert (
+            client.submit(_Opaque(np.sum).apply, held[0], workers=worker, pure=False).result()
+            == -499_500
+        )
+    assert np.array_equal(held[0].result(), -np.arange(1000.0))
+
+
+def test_a_partition_stays_in_memory_if_it_cannot_be_written(tmp_path):
+    part = np.zeros(shelves.SMALLEST // 8)
+    assert shelves.shelved(part) is part
+    assert shelves._written(part, str(tmp_path / "gone")) is part
 
 
 def test_a_thinned_sample_is_the_same_one(scenario_b):

@@ -161,7 +161,7 @@ def build_design(
     space = _with_levels(space if stages is None else stages.space(space, linked), formula, linked)
     column = layout.weights
     weights = None if column is None else Weights.of(column, codings[column], linked)
-    parts = linked.map(partial(_partition, space, weights))
+    parts = linked.view(partial(_partition, space, weights))
     sample, lags = (
         Sample(space, parts),
         [k.lag for item in formula.variables for k in item.required],
@@ -313,7 +313,7 @@ def _with_levels(space: StateSpace, formula: Formula, parts: Partitions[Linked])
         return seen
 
     variables = dict(space.variables)
-    reports = parts.collect(values_seen)
+    reports = parts.collect(values_seen) if most else []
     for item, limit in most.items():
         levels = set[float]().union(*(report[item] for report in reports))
         if len(levels) <= limit:

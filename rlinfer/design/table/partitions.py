@@ -5,6 +5,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
+from rlinfer.design.table.shelves import Shelved, shelved
+
 Part = TypeVar("Part", covariant=True)
 Result = TypeVar("Result")
 
@@ -40,18 +42,18 @@ class DaskPartitions(Partitions[Part]):
     def map(self, function: Callable[[Part], Result]) -> "Partitions[Result]":
         import dask
 
-        return DaskPartitions(dask.persist(*self._tasks(function)))
+        return DaskPartitions(dask.persist(*self._tasks(function, shelved)))
 
     def collect(self, function: Callable[[Part], Result]) -> list[Result]:
         import dask
 
         return list(dask.compute(*self._tasks(function)))
 
-    def _tasks(self, function: Callable[[Part], Result]) -> list[Any]:
+    def _tasks(self, *functions: Callable[[Any], Any]) -> list[Any]:
         import dask
 
         # One opaque node for the function: Dask would otherwise copy it into every task.
-        shared = dask.delayed(_Opaque(*self.views, function), pure=False, traverse=False)
+        shared = dask.delayed(_Opaque(*self.views, *functions), pure=False, traverse=False)
         return [dask.delayed(_Opaque.apply, pure=False)(shared, part) for part in self.parts]
 
 
@@ -70,6 +72,8 @@ class _Opaque:
         self.functions, self.pickled = pickle.loads(pickled), pickled
 
     def apply(self, part: Any) -> Any:
+        if isinstance(part, Shelved):
+            return part.passed_to(self.apply)
         for function in self.functions:
             part = function(part)
         return part
