@@ -4,6 +4,7 @@ Each case runs in a process of its own, and must finish or be refused in time. I
 """
 
 import argparse
+import io
 import multiprocessing
 import resource
 import signal
@@ -78,6 +79,10 @@ CASES = {
     "1,900 levels and a number, 3 actions": case("s + x0", LEVELS | {"actions": 3}, policy=1),
     "900 levels and a number": case("s + x0", {"levels": 900}),
     "500 levels and a number, 10 actions": case("s + x0", {"levels": 500, "actions": 10}),
+    "500 levels and a number": case("s + x0", {"levels": 500}),
+    "300 levels and a number, 1,000 steps": case(
+        "s + x0", {"levels": 300}, policy=1, horizon=1_000
+    ),
     "300 levels and a number": case("s + x0", {"levels": 300}),
     "99,000 levels and a number": case("s + x0", CELLS),
     "99,000 levels": case("s", CELLS),
@@ -107,6 +112,7 @@ CASES = {
     "10,000 steps": case("x0 + x1", horizon=10_000),
     "10,000 steps, 900 functions": case("te(x0, x1, df=30)", policy=1, horizon=10_000),
     "200 stages": case("x0 + x1", STAGES, stationary=False),
+    "200 stages, 9 levels": case("s", STAGES | {"levels": 9}, stationary=False),
     "200 stages, 10 actions": case("x0", STAGES | {"actions": 10}, policy=1, stationary=False),
     "1,936 functions": case(LARGE),
     "1,936 functions, one policy": case(LARGE, policy=1),
@@ -130,37 +136,58 @@ CASES = {
 }
 
 
+class Terminal(io.StringIO):
+    """Notes the CPU time whenever a progress bar is drawn."""
+
+    def __init__(self):
+        super().__init__()
+        self.times = [0.0]
+
+    def isatty(self):
+        return True
+
+    def write(self, text):
+        self.times.append(time.process_time())
+        return len(text)
+
+
+class Unfinished(BaseException):
+    """No handler of ordinary errors may take this for its own."""
+
+
 def attempt(run, patience, pipe):
     def give_up(*_):
-        raise TimeoutError
+        raise Unfinished
 
     resource.setrlimit(resource.RLIMIT_AS, (CAP, CAP))
     signal.signal(signal.SIGPROF, give_up)
     signal.setitimer(signal.ITIMER_PROF, patience)
     warnings.simplefilter("ignore")
+    sys.stderr = terminal = Terminal()
     try:
         run()
         outcome, remark = "finished", ""
     except rl.RLInferError as error:
         is_late = isinstance(error.__cause__, MemoryError)
         outcome, remark = "ran out of memory" if is_late else "refused", str(error)
-    except Exception as error:
+    except (Exception, Unfinished) as error:
         own = [at for at in traceback.extract_tb(error.__traceback__) if "/rlinfer/" in at.filename]
         places = (f"{at.filename.rpartition('/')[2]}:{at.name}" for at in own[-8:])
         outcome, remark = type(error).__name__, " > ".join(places)
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
-    pipe.send((outcome, f"{time.process_time():.1f}", f"{peak:.2f}", remark))
+    silence = np.diff([*terminal.times, seconds := time.process_time()]).max()
+    pipe.send((outcome, f"{seconds:.1f}", f"{silence:.1f}", f"{peak:.2f}", remark))
 
 
 def outcome_of(run, patience):
-    """Return how a case ended, its CPU seconds and peak GB, and its message or where it stopped."""
+    """Return how a case ended, its costs, and its message or where it stopped."""
     ours, theirs = multiprocessing.Pipe()
     process = multiprocessing.get_context("fork").Process(
         target=attempt, args=(run, patience, theirs)
     )
     process.start()
     process.join()
-    return ours.recv() if ours.poll() else ("crashed", "", "", f"exit code {process.exitcode}")
+    return ours.recv() if ours.poll() else ("crashed", *[""] * 3, f"exit code {process.exitcode}")
 
 
 def main():
@@ -168,7 +195,8 @@ def main():
     parser.add_argument("words", nargs="*", help="run the cases whose names hold any of these")
     parser.add_argument("--patience", type=float, default=60, help="CPU seconds for each case")
     arguments, failed = parser.parse_args(), 0
-    print("| Case | Outcome | CPU seconds | Peak GB | Remark |\n|---|---|---:|---:|---|")
+    print("| Case | Outcome | CPU seconds | Longest silence | Peak GB | Remark |")
+    print("|---|---|---:|---:|---:|---|")
     for name, run in CASES.items():
         if any(word in f"{name}." for word in arguments.words or [""]):
             found = outcome_of(run, arguments.patience)

@@ -9,8 +9,6 @@ ACTIONS = 200
 LEVELS = 100_000
 BASIS_FOR_ONE_ACTION = 2_000
 BASIS_FOR_ALL_ACTIONS = 6_000
-# Of the automatic sieve, where the rows are too few for them.
-THIN_LEVELS = 1_000
 # In bytes. A fit that needs more is checked against what the process can have.
 MEMORY_TAKEN_FOR_GRANTED = 500_000_000
 HORIZON = 10_000

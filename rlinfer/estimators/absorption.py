@@ -145,10 +145,7 @@ class Instrument:
             )
         means, T_xi, T_T, sizes, T_shares, total = sample.total(self._sums)
         G = dense(pooled.moments.G.matrix)
-        scale = 1 / np.sqrt(sizes := np.where(sizes > 0, sizes, 1))
-        variances, directions = np.linalg.eigh(T_T * scale * scale[:, None])
-        root = scale[:, None] * directions[:, variances > _NOTHING_LEFT]
-        self.T_inverse = (root / variances[variances > _NOTHING_LEFT]) @ root.T
+        self.T_inverse = _inverse_of_groups(T_T, sizes := np.where(sizes > 0, sizes, 1))
         self.Gamma, self.T_mean, self.T_sizes = self.T_inverse @ T_xi, T_shares / total, sizes
         self.span = B = pooled.moments.G.whitening
         left, directions = np.linalg.eigh(B.T @ (G - means - T_xi.T @ self.Gamma) @ B)
@@ -259,6 +256,16 @@ class AbsorbedEquation(Equation):
         if self.penalty is not None:
             return self.penalty.system(S, None)
         return DenseSystem(S, self.instrument.span, None)
+
+
+def _inverse_of_groups(T_T: Floats, sizes: Floats) -> Any:
+    """Invert TᵀWMT on its span. It is diagonal if one grouping is all that is absorbed."""
+    if np.count_nonzero(T_T) == np.count_nonzero(own := np.diag(T_T)) > 0:
+        return sparse.diags_array(1 / np.where(own > _NOTHING_LEFT * sizes, own, np.inf))
+    scale = 1 / np.sqrt(sizes)
+    variances, directions = np.linalg.eigh(T_T * scale * scale[:, None])
+    root = scale[:, None] * directions[:, variances > _NOTHING_LEFT]
+    return (root / variances[variances > _NOTHING_LEFT]) @ root.T
 
 
 def _weights(chunk: Transitions) -> Floats:

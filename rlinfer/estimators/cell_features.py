@@ -10,6 +10,7 @@ from scipy import sparse
 
 from rlinfer.arrays import Floats, Ints
 from rlinfer.design import Cells, Sample, States, Transitions
+from rlinfer.design.basis.cells import nearest
 from rlinfer.estimators.features import Features, Shares
 from rlinfer.estimators.matrices import DiagonalGram, SparseSystem
 from rlinfer.estimators.traps import Links
@@ -41,7 +42,8 @@ class CellFeatures(Features):
         return [cls(cells, policy, survey) for policy in policies]
 
     def xi(self, chunk: Transitions) -> Any:
-        return self._of_pairs(self.basis.cells(chunk.states)[chunk.current], chunk.action)
+        cells = self.basis.cells(chunk.states)
+        return chunk.remembered(self, lambda: self._of_pairs(cells[chunk.current], chunk.action))
 
     def F(self, states: States) -> Any:
         return _indicators(self._columns(states), len(self.column))
@@ -114,7 +116,7 @@ class CellFeatures(Features):
     def _of_pairs(self, cells: Ints, actions: Ints) -> Any:
         """Transitions that were held out of the fit may have a pair that it never met."""
         keys = cells * self.options + self.policy.options(actions)
-        pair = np.searchsorted(self.keys, keys).clip(max=len(self.keys) - 1)
+        pair = nearest(self.keys, keys)
         return _indicators(pair, len(self.keys), self.keys[pair] == keys)
 
 

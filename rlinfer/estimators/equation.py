@@ -212,7 +212,7 @@ class Equation:
 
     def _difference(self, G: Any, C: Cross) -> System:
         if self.penalty is not None:
-            return self.penalty.system(G.matrix - (C.Pi.T @ C.A.T).T, C.Pi)
+            return self.penalty.system(G.matrix - C.matrix, C.Pi)
         S: System = G - C
         return S
 

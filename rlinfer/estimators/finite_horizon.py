@@ -142,8 +142,12 @@ class Recursion(Undiscounted):
 def _mixing(columns: Floats) -> Floats:
     """Return the fewest orthonormal rows that span those of `columns`, up to rounding."""
     scale = np.maximum(np.abs(columns).max(axis=1, keepdims=True), 1e-300)
-    _, sizes, right = np.linalg.svd(columns / scale, full_matrices=False)
-    return np.asarray(right[sizes >= np.finfo(float).eps * max(columns.shape) * sizes[0]])
+    rows = columns / scale
+    if len(rows) > rows.shape[1]:
+        # The triangle of a QR has the same span in fewer rows.
+        rows = np.linalg.qr(rows, "r")
+    vectors, sizes, _ = np.linalg.svd(rows.T, full_matrices=False)
+    return np.asarray(vectors.T[sizes >= np.finfo(float).eps * max(columns.shape) * sizes[0]])
 
 
 class ByStage(Undiscounted):

@@ -1,21 +1,23 @@
 """The matrices of a Bellman equation, each stored so that its products and inverse are quick."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import compress
+from itertools import compress, pairwise
 from typing import Any, Protocol
 
 import numpy as np
 from scipy import sparse
-from scipy.sparse.linalg import lgmres
+from scipy.sparse.linalg import bicgstab, lgmres
 
 from rlinfer.arrays import Floats
-from rlinfer.design.basis.span import Span
+from rlinfer.design.basis.span import Span, inverse_on, inverted
 from rlinfer.errors import RLInferError
 
 # Past this many states, a discrete state's system is solved by iteration and not inverted.
 MOST_INVERTED = 2_500
+# Past this many, one column is first tried by an iteration that is quick if the chain mixes well.
+_ALWAYS_INVERTED, _ACCURACY = 1_000, 1e-12
 _MOST_COLUMNS = 256
 
 
@@ -51,7 +53,7 @@ class Cross:
 
     @property
     def matrix(self) -> Any:
-        return (self.Pi.T @ self.A.T).T
+        return (self.Pi.T @ (dense(self.A) if isinstance(self.Pi, Operator) else self.A).T).T
 
 
 class System(Protocol):
@@ -83,7 +85,7 @@ class BlockGram:
 
     @property
     def pseudo_inverse(self) -> Floats:
-        return _block_diagonal([span.basis @ span.basis.T for span in self.spans])
+        return _block_diagonal([span.inverse for span in self.spans])
 
     def __rmul__(self, factor: float) -> "BlockGram":
         return BlockGram([factor * block for block in self.blocks])
@@ -121,7 +123,7 @@ class DenseSystem:
     """S inverted on the span of the data, so that terms may overlap."""
 
     def __init__(self, S: Floats, span: Floats, Pi: Any) -> None:
-        self.inverse, self.Pi = _inverse_on(span, S), Pi
+        self.inverse, self.Pi = inverse_on(span, S), Pi
 
     def solve(self, b: Floats) -> Floats:
         return self.inverse @ b
@@ -129,10 +131,22 @@ class DenseSystem:
     def solve_transposed(self, u: Any) -> Floats:
         return np.asarray(self.inverse.T @ u)
 
+    def onward(self, rows: slice, columns: slice) -> Floats:
+        """Return a block of ΠS⁻¹. But for its last row, Π only repeats the coefficients."""
+        size = len(self.inverse)
+        if rows.stop == self._height:
+            return self._last_row[:, columns]
+        return self.inverse[rows.start % size : (rows.stop - 1) % size + 1, columns]
+
     @cached_property
-    def onward(self) -> Floats:
-        """ΠS⁻¹."""
-        return np.asarray(self.Pi @ self.inverse)
+    def _height(self) -> int:
+        return len(self.Pi @ self.inverse[:, 0])
+
+    @cached_property
+    def _last_row(self) -> Floats:
+        return np.asarray(
+            (self.Pi.T @ np.eye(1, self._height, self._height - 1).T).T @ self.inverse
+        )
 
 
 class BlockSystem(DenseSystem):
@@ -143,15 +157,22 @@ class BlockSystem(DenseSystem):
 
     def __init__(self, G: BlockGram, C: Floats, Pi: Any) -> None:
         sizes, is_reached = [len(block) for block in G.blocks], C.any(axis=0)
-        taken = np.logical_or.reduceat(is_reached, np.cumsum([0, *sizes[:-1]]))
-        self.inverse, self.Pi = G.pseudo_inverse, Pi
+        ends = np.cumsum([0, *sizes])
+        taken = np.logical_or.reduceat(is_reached, ends[:-1])
+        self.Pi, own = Pi, np.repeat(taken, sizes)
+        if taken.all():
+            self.inverse = _joined(G.spans).inverse_of(G.matrix - C)
+            return
+        self.inverse = G.pseudo_inverse
         if taken.any():
-            blocks, spans = list(compress(G.blocks, taken)), compress(G.spans, taken)
-            own = np.repeat(taken, sizes)
-            C, span = C[:, own], _block_diagonal([span.basis for span in spans])
+            blocks, spans = list(compress(G.blocks, taken)), list(compress(G.spans, taken))
+            C = C[:, own]
+            inner = _joined(spans).inverse_of(_block_diagonal(blocks) - C[own])
             columns = np.empty(C.shape)
-            columns[own] = inner = _inverse_on(span, _block_diagonal(blocks) - C[own])
-            columns[~own] = self.inverse[~own][:, ~own] @ (C[~own] @ inner)
+            for span, block, is_own in zip(G.spans, pairwise(ends), taken, strict=True):
+                if not is_own:
+                    columns[slice(*block)] = span.inverse @ (C[slice(*block)] @ inner)
+            columns[own] = inner
             self.inverse[:, own] = columns
 
 
@@ -164,8 +185,12 @@ class SparseSystem:
         self.step = (self.scale @ C.A).tocsr()
         self.M = sparse.eye_array(C.Pi.shape[0], format="csr") - C.Pi @ self.step
         self.is_diagonal = not self.step.count_nonzero()
+
+    @cached_property
+    def inverse(self) -> Floats | None:
+        """M⁻¹, unless it is too large or not needed."""
         is_small = self.M.shape[0] <= MOST_INVERTED and not self.is_diagonal
-        self.inverse = np.linalg.inv(self.M.toarray()) if is_small else None
+        return inverted(self.M.toarray()) if is_small else None
 
     def solve(self, b: Floats) -> Floats:
         means = self.scale @ b
@@ -178,12 +203,18 @@ class SparseSystem:
     def _solve(self, columns: Floats, transposed: bool) -> Floats:
         if self.is_diagonal:
             return columns
+        M = self.M.T if transposed else self.M
+        is_one = len(columns) == columns.size > _ALWAYS_INVERTED
+        if is_one and vars(self).get("inverse") is None:
+            with np.errstate(all="ignore"):
+                solved = bicgstab(M, b := columns.ravel(), rtol=_ACCURACY / 10, maxiter=200)[0]
+                if np.linalg.norm(M @ solved - b) <= _ACCURACY * np.linalg.norm(b):
+                    return np.asarray(solved.reshape(columns.shape))
         if self.inverse is not None:
             return np.asarray((self.inverse.T if transposed else self.inverse) @ columns)
         if columns.ndim == 2:
             return np.column_stack([self._solve(column, transposed) for column in columns.T])
-        M = self.M.T if transposed else self.M
-        solved, failed = lgmres(M, columns, rtol=1e-12, atol=0, maxiter=5_000)
+        solved, failed = lgmres(M, columns, rtol=_ACCURACY, atol=0, maxiter=5_000)
         if failed:
             raise RLInferError(
                 "The equation over this many discrete states could not be solved accurately. "
@@ -192,19 +223,16 @@ class SparseSystem:
         return np.asarray(solved)
 
 
-def _inverse_on(span: Floats, S: Floats) -> Floats:
-    try:
-        if len(S) == span.shape[1]:
-            # Nothing overlaps, so it is enough that no function's unit should matter.
-            scale = np.outer(*[np.linalg.norm(span, axis=1)] * 2)
-            return np.asarray(scale * np.linalg.inv(scale * S))
-        inverse = np.linalg.inv(span.T @ S @ span)
-    except np.linalg.LinAlgError:
-        inverse = np.linalg.pinv(span.T @ S @ span)
-    return np.asarray(span @ inverse @ span.T)
+def _joined(spans: Sequence[Span]) -> Span:
+    if len(spans) == 1:
+        return spans[0]
+    bases, nulls, scales = zip(
+        *((span.basis, span.null, span.scale) for span in spans), strict=True
+    )
+    return Span(_block_diagonal(bases), _block_diagonal(nulls), np.concatenate(scales))
 
 
-def _block_diagonal(blocks: list[Floats]) -> Floats:
+def _block_diagonal(blocks: Sequence[Floats]) -> Floats:
     matrix = np.zeros((sum(map(len, blocks)), sum(block.shape[1] for block in blocks)))
     top = left = 0
     for block in blocks:

@@ -12,7 +12,7 @@ from rlinfer.design import Basis, Sample
 from rlinfer.design.basis.automatic import ROWS_FOR_A_FUNCTION
 from rlinfer.design.basis.components import Components
 from rlinfer.design.basis.smoothing import Smoothing
-from rlinfer.design.basis.span import Span
+from rlinfer.design.basis.span import Span, inverted
 from rlinfer.estimators.features import Features
 from rlinfer.estimators.matrices import BlockGram, DenseSystem
 from rlinfer.estimators.prior import FREE, Prior
@@ -69,7 +69,7 @@ class Penalty:
         Solving S + Ω, and then adding Σw·e with the weights of S + Ω/k, comes to this one matrix.
         It cancels the bias that is linear in Ω.
         """
-        light, heavy = (np.linalg.inv(S + self.matrix / k) for k in (LIGHTER, 1.0))
+        light, heavy = (inverted(S + self.matrix / k) for k in (LIGHTER, 1.0))
         return np.asarray((LIGHTER * light - heavy) / (LIGHTER - 1))
 
     def system(self, S: Floats, Pi: Any) -> "SmoothedSystem":

@@ -96,7 +96,7 @@ def estimated(basis: Basis | Cells, rows: Transitions) -> Chances:
         counts = np.bincount(cells * actions + rows.action, minlength=basis.size * actions)
         shares = counts.reshape(-1, actions)[cells] / np.bincount(cells)[cells, None]
         return Chances(shares[np.arange(len(rows)), rows.action], shares, is_estimated=True)
-    features = basis.pooled.features(rows.states).take(rows.current, axis=1)
+    features = basis.pooled.columns(rows.states).take(rows.current, axis=1)
     inputs = features.T @ Span.of(features @ features.T).basis * np.sqrt(len(rows))
     available = rows.states.available()
     possible = (usual_shares(rows) > 0) & (True if available is None else available[rows.current])

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from itertools import accumulate, pairwise
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from scipy import sparse
 from rlinfer.arrays import Bools, Floats, Ints
 from rlinfer.design import States, Transitions
 from rlinfer.design.basis import Basis, Sieve
+from rlinfer.design.basis.packing import Columns, Packed, forms, packed, scattered
 from rlinfer.design.basis.span import Span
 from rlinfer.estimators.features import Features, Shares
 from rlinfer.estimators.matrices import BlockGram, DenseSystem, Operator
@@ -20,6 +22,8 @@ from rlinfer.policies import Policy
 # Above this share of a run of rows, picking them out costs more than multiplying the rest by zero.
 _MOSTLY = 0.5
 _FEW_COLUMNS = 4
+# Past so many coefficients, A is kept sparse if less than this share of it is filled.
+_ALWAYS_DENSE, _FILLED = 500, 0.1
 _ONE = Sieve(())
 
 
@@ -32,9 +36,9 @@ class _Group:
 
     action: int
     rows: Ints
-    here: Floats
+    here: Columns
     following: Ints
-    ahead: dict[Sieve, Floats] = field(default_factory=dict)
+    ahead: dict[Sieve, Columns] = field(default_factory=dict)
     crosses: dict[tuple[Sieve, bytes], Floats] = field(default_factory=dict)
     _squares: dict[bytes, Floats] = field(default_factory=dict)
 
@@ -44,8 +48,10 @@ class _Group:
 
     def squares(self, inverse: Floats) -> Floats:
         """Return ξᵀ·`inverse`·ξ. All the policies that never take this action ask for the same."""
+        if isinstance(self.here, Packed):
+            return forms(self.here, inverse, self.here)
         if (key := inverse.tobytes()) not in self._squares:
-            self._squares[key] = np.einsum("ij,ij->j", self.here, inverse @ self.here)
+            self._squares[key] = forms(self.here, inverse, self.here)
         return self._squares[key]
 
 
@@ -64,26 +70,32 @@ class _Link:
         return self.group.rows[self.among]
 
     @property
-    def ahead(self) -> Floats:
+    def ahead(self) -> Any:
         return self.of(self.group.ahead[self.sieve])
 
-    def of(self, features: Floats) -> Floats:
+    def of(self, features: Columns) -> Any:
         """Return its own columns of something that the whole group has."""
         among = self.among
         return (
             features[:, among] if isinstance(among, slice) else features.take(among, 1, mode="clip")
         )
 
-    def cross(self, weight: Floats) -> Floats | float:
+    def cross(self, weight: Floats) -> Floats:
         """Return Σ weight·ξF(X′)ᵀ. Policies whose shares are in proportion compute it once."""
         weights, known = self.share * weight[self.rows], self.group.crosses
         if not (largest := np.abs(weights).max()):
-            return 0.0
+            return np.zeros((self.group.here.shape[0], len(self.sieve)))
         weights /= largest
         if (key := (self.sieve, self.rows.tobytes() + weights.tobytes())) not in known:
             here = self.of(self.group.here)
             known[key] = (here if (weights == 1).all() else here * weights) @ self.ahead.T
         return np.asarray(largest * known[key])
+
+    def placed(self, weight: Floats, own: slice, shape: tuple[int, int]) -> Any:
+        """Return the same from packed features, in the `own` rows of a sparse matrix."""
+        here = self.of(self.group.here) * (self.share * weight[self.rows])
+        ahead = packed(self.ahead).placed(self.at.start, shape[1])
+        return (here.placed(own.start, shape[0]).T.T @ ahead.T).tocsr()
 
 
 @dataclass(frozen=True, eq=False)
@@ -134,7 +146,7 @@ class SplineFeatures(Features):
         return Operator(times, transposed_times)
 
     def F(self, states: States) -> Operator:
-        parts = [(at, sieve.features(states), p[:, None]) for at, sieve, p in self._parts(states)]
+        parts = [(at, sieve.columns(states), p[:, None]) for at, sieve, p in self._parts(states)]
 
         def times(columns: Floats) -> Any:
             return sum(share * (features.T @ columns[at]) for at, features, share in parts)
@@ -188,11 +200,19 @@ class SplineFeatures(Features):
                 blocks[slot] += (group.here * weight[group.rows]) @ group.here.T
         return BlockGram(blocks)
 
-    def cross(self, chunk: Transitions, weight: Floats) -> Floats:
-        A = np.zeros((len(self.constant), self._width))
-        for group, links in self._links(chunk).items():
-            for link in links:
-                A[self._slot(group), link.at] += link.cross(weight)
+    def cross(self, chunk: Transitions, weight: Floats) -> Any:
+        """A is sparse if the features are, or if few of many actions are taken next."""
+        shape = len(self.constant), self._width
+        links = [(self._slot(g), link) for g, each in self._links(chunk).items() for link in each]
+        if all(sieve.is_sparse for sieve in self.sieves):
+            return sum((x.placed(weight, own, shape) for own, x in links), sparse.csr_array(shape))
+        filled = sum(link.group.here.shape[0] * len(link.sieve) for _, link in links)
+        if 0 < filled < _FILLED * prod(shape) and shape[0] > _ALWAYS_DENSE:
+            blocks = [(x.cross(weight), own.start, np.r_[x.at]) for own, x in links]
+            return scattered(blocks, shape)
+        A = np.zeros(shape)
+        for own, link in links:
+            A[own, link.at] += link.cross(weight)
         return A
 
     def Pi(self, pooled: Floats | None) -> Operator:
@@ -203,17 +223,20 @@ class SplineFeatures(Features):
         leverage = np.empty(len(chunk))
         for group, links in self._links(chunk).items():
             own = self._slot(group)
-            if not (links := [link for link in links if S.onward[link.at, own].any()]):
+            links = [link for link in links if S.onward(link.at, own).any()]
+            solved = None
+            if isinstance(group.here, np.ndarray) and any(link.at == own for link in links):
+                solved = S.inverse[own, own] @ group.here
+                leverage[group.rows] = np.einsum("ij,ij->j", group.here, solved)
+            else:
                 leverage[group.rows] = group.squares(S.inverse[own, own])
-                continue
-            solved = S.inverse[own, own] @ group.here
-            leverage[group.rows] = np.einsum("ij,ij->j", group.here, solved)
             for link in links:
                 # Π leaves the supported part as it is, so an action's link to itself is known.
-                onward = S.onward[link.at, own]
-                reached = link.of(solved) if link.at == own else onward @ link.of(group.here)
-                factor = link.share * discount[link.rows]
-                leverage[link.rows] -= factor * np.einsum("ij,ij->j", link.ahead, reached)
+                if solved is not None and link.at == own:
+                    reached = np.einsum("ij,ij->j", link.ahead, link.of(solved))
+                else:
+                    reached = forms(link.ahead, S.onward(link.at, own), link.of(group.here))
+                leverage[link.rows] -= link.share * discount[link.rows] * reached
         return leverage
 
     def names(self) -> list[tuple[int, str]]:
@@ -225,7 +248,7 @@ class SplineFeatures(Features):
 
     def _covered(self, states: States) -> Bools:
         """Whether each option has data in each state."""
-        features = [sieve.features(states) for sieve in self.sieves]
+        features = [sieve.columns(states) for sieve in self.sieves]
         if not self.spans:
             return np.column_stack([values[0] != 0 for values in features])
         return np.column_stack(list(map(Span.covers, self.spans, features)))
@@ -236,7 +259,7 @@ class SplineFeatures(Features):
         # The effective number of rows matters only where some probability has to be moved.
         if len(moving := np.flatnonzero(((probabilities > 0) & (rows == 0)).any(axis=1))):
             for option, (span, sieve) in enumerate(zip(self.spans, self.sieves, strict=False)):
-                rows[moving, option] *= span.rows_at(sieve.features(states).take(moving, axis=1))
+                rows[moving, option] *= span.rows_at(sieve.columns(states).take(moving, axis=1))
         return Shares.of(probabilities, rows)
 
     def _parts(self, states: States) -> list[tuple[slice, Sieve, Floats]]:
@@ -271,7 +294,7 @@ class SplineFeatures(Features):
             ends = chunk.action[order].searchsorted(range(len(sieves)), "right").tolist()
             for action, (first, last) in enumerate(pairwise([0, *ends])):
                 if len(rows := order[first:last]):
-                    here = sieves[action].features_at(chunk.states, chunk.current.take(rows))
+                    here = sieves[action].columns_at(chunk.states, chunk.current.take(rows))
                     yield _Group(action, rows, here, chunk.following.take(rows).astype(np.intp))
 
         return chunk.remembered(sieves, lambda: list(group()))
@@ -295,7 +318,7 @@ class SplineFeatures(Features):
                 if not len(rows := np.flatnonzero(share != 0)):
                     continue
                 if sieve not in group.ahead:
-                    group.ahead[sieve] = sieve.features_at(chunk.states, group.following)
+                    group.ahead[sieve] = sieve.columns_at(chunk.states, group.following)
                 run = slice(rows[0], rows[-1] + 1)
                 among = run if len(rows) > _MOSTLY * (run.stop - run.start) else rows
                 yield _Link(group, at, sieve, among, share[among])
@@ -303,11 +326,11 @@ class SplineFeatures(Features):
         return chunk.remembered(self, lambda: {g: list(link(g)) for g in self._groups(chunk)})
 
 
-def _summed(features: Floats, columns: Any, rows: Ints, share: Floats | None = None) -> Floats:
+def _summed(features: Columns, columns: Any, rows: Ints, share: Floats | None = None) -> Floats:
     """Multiply the `features` of some `rows` by those rows of the columns, dense or sparse."""
     own = columns.tocsr()[rows] if sparse.issparse(columns) else columns.take(rows, axis=0)
     own = own if share is None else own * share[:, None]
-    if sparse.issparse(own) or own.shape[1] > _FEW_COLUMNS:
+    if isinstance(features, Packed) or sparse.issparse(own) or own.shape[1] > _FEW_COLUMNS:
         return np.asarray(features @ own)
     # A product of matrices first copies the features, which costs more than a few of vectors.
     return np.asarray((features @ own.T[:, :, None])[:, :, 0].T)

@@ -8,15 +8,17 @@ import math
 from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
 from scipy import sparse
-from scipy.sparse.linalg import bicgstab, lgmres, spsolve
+from scipy.sparse.linalg import LinearOperator, bicgstab, lgmres, spsolve
 
 from rlinfer.arrays import Bools, Floats, Ints
 from rlinfer.design.basis import Basis, Cells, Sieve
+from rlinfer.design.basis.packing import Columns, scattered
 from rlinfer.design.basis.span import Span
 from rlinfer.design.table.states import PROBE_ROWS
 from rlinfer.design.table.transitions import Transitions
@@ -80,7 +82,9 @@ class LinearSweeps(Sweeps):
 def linear_sweeps(basis: Basis | Cells, rows: Transitions, folds: Sequence[Ints]) -> LinearSweeps:
     if isinstance(basis, Cells):
         return CellSweeps(basis, rows, folds)
-    return SieveSweeps(basis, rows, folds)
+    size, width = len(folds) * sum(map(len, basis.by_action)), max(s.width for s in basis.by_action)
+    is_wide = size > _SMALL and size**2 > 2 * width * len(rows)
+    return (WideSweeps if is_wide else SieveSweeps)(basis, rows, folds)
 
 
 class _NearSpan(Span):
@@ -90,14 +94,13 @@ class _NearSpan(Span):
     """
 
     @classmethod
-    def if_needed(cls, span: Span, features: Floats) -> Span:
+    def if_needed(cls, span: Span, features: Columns) -> Span:
         probe = features[:, :: features.shape[1] // PROBE_ROWS + 1]
         near = cls(span.basis, span.null, span.scale)
         return near if np.mean(span.covers(probe) & ~near.covers(probe)) >= _SIZEABLE else span
 
-    def covers(self, features: Floats) -> Bools:
-        leverage = np.square(self.basis.T @ features).sum(axis=0)
-        return np.asarray(super().covers(features) & (leverage <= _MOST_LEVERAGE))
+    def covers(self, features: Columns) -> Bools:
+        return np.asarray(super().covers(features) & (self.leverage(features) <= _MOST_LEVERAGE))
 
 
 @dataclass(frozen=True)
@@ -108,12 +111,14 @@ class _Group:
     sieve: Sieve
     span: Span
     following: Ints
-    onward: Floats
+    onward: Columns
     b: Floats
     ones: Floats
 
     @classmethod
-    def of(cls, fold: int, sieve: Sieve, features: Floats, rows: Transitions, at: Ints) -> "_Group":
+    def of(
+        cls, fold: int, sieve: Sieve, features: Columns, rows: Transitions, at: Ints
+    ) -> "_Group":
         here = features.take(rows.current[at], axis=1)
         weighted = here * np.take(rows.weight, at) if np.ndim(rows.weight) else here
         gram = weighted @ here.T
@@ -132,7 +137,7 @@ class SieveSweeps(LinearSweeps):
     def __init__(self, basis: Basis, rows: Transitions, folds: Sequence[Ints]) -> None:
         super().__init__(rows, folds)
         self.regression, self._available = SieveRegression(basis), rows.states.available()
-        self._features = {sieve: sieve.features(rows.states) for sieve in set(basis.by_action)}
+        self._features = {sieve: sieve.columns(rows.states) for sieve in set(basis.by_action)}
         self._groups = groups = [
             _Group.of(index, sieve, self._features[sieve], rows, fold[rows.action[fold] == action])
             for index, fold in enumerate(folds)
@@ -146,7 +151,6 @@ class SieveSweeps(LinearSweeps):
         self._unknown = [np.flatnonzero(~g.span.covers(self._features[g.sieve])) for g in groups]
         self.shares = 1 / np.sum(rows.weight * np.ones(len(rows)))
         self.mean = self.shares * np.concatenate([group.ones for group in groups])
-        self._J = np.zeros((len(self.mean), len(self.mean)))
         self._choices = np.full((len(folds), len(self.states)), HELD)
 
     def fitted(self, ahead: Floats) -> Floats:
@@ -182,7 +186,9 @@ class SieveSweeps(LinearSweeps):
                 onward = group.onward.take(at, axis=1)
                 onward *= signs[some]
                 if choice == POOLED:
-                    self._J[slot] += np.outer(onward.sum(axis=1) @ group.span.basis, self.mean)
+                    self._J[slot] += np.outer(
+                        onward @ np.ones(len(at)) @ group.span.basis, self.mean
+                    )
                     continue
                 other = self._groups[choice]
                 cross = onward @ self._features[other.sieve].take(group.following[at], axis=1).T
@@ -190,8 +196,53 @@ class SieveSweeps(LinearSweeps):
         self._choices = choices
         return self._J
 
+    @cached_property
+    def _J(self) -> Floats:
+        return np.zeros((len(self.mean), len(self.mean)))
+
     def _raw(self, theta: Floats) -> list[Floats]:
         return [g.span.basis @ theta[at] for g, at in zip(self._groups, self._slots, strict=True)]
+
+
+class WideSweeps(SieveSweeps):
+    """With many actions or levels, J has more entries than the rows have features. So it is left
+    as the product of the step and Π, which picks each next state's V from the coefficients."""
+
+    def solve(self, choices: Ints, change: Floats, carry: float, share: float) -> Floats:
+        Pi = self._picks(choices)
+        self._mixed = Pi = share * Pi + (1 - share) * self._mixed if share < 1 else Pi
+
+        def times(theta: Floats) -> Floats:
+            ahead = self._step @ (Pi @ np.concatenate([*self._raw(theta), [self.mean @ theta]]))
+            each = zip(self._groups, np.split(ahead, self._starts[1:-1]), strict=True)
+            return np.asarray(theta - carry * np.concatenate([g.span.basis.T @ x for g, x in each]))
+
+        return _solved(LinearOperator((len(change),) * 2, times, matmat=times, dtype=float), change)
+
+    def _picks(self, choices: Ints) -> Any:
+        """Return Π. Its last column is for the states that take the mean of Q."""
+        flat, states = choices.ravel(), len(self.states)
+        pooled = np.flatnonzero(flat == POOLED)
+        parts: list[tuple[Columns, int, Ints]] = [
+            (np.ones((1, len(pooled))), self._starts[-1], pooled)
+        ]
+        for choice in np.unique(flat[flat >= 0]):
+            at, features = (
+                np.flatnonzero(flat == choice),
+                self._features[self._groups[choice].sieve],
+            )
+            parts.append((features.take(at % states, axis=1), self._starts[choice], at))
+        return scattered(parts, (self._starts[-1] + 1, len(flat))).T
+
+    @cached_property
+    def _step(self) -> Any:
+        each = zip(self._groups, self._starts, strict=False)
+        parts = [(g.onward, start, g.fold * len(self.states) + g.following) for g, start in each]
+        return scattered(parts, (self._starts[-1], self._choices.size))
+
+    @cached_property
+    def _starts(self) -> Ints:
+        return np.cumsum([0, *(len(group.sieve) for group in self._groups)])
 
 
 class CellSweeps(LinearSweeps):
@@ -277,4 +328,7 @@ def _solved(M: Any, b: Floats) -> Floats:
                 return np.asarray(solution)
     if len(b) > _MOST_FACTORISED:
         return np.asarray(lgmres(M, b, rtol=1e-9, maxiter=10)[0])
+    if isinstance(M, LinearOperator):
+        units = np.array_split(np.eye(len(b)), len(b) // _SMALL + 1, axis=1)
+        M = np.hstack([M.matmat(some) for some in units])
     return np.asarray(spsolve(M, b) if sparse.issparse(M) else np.linalg.solve(M, b))

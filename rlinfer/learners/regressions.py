@@ -36,7 +36,7 @@ class SieveRegression:
     basis: Basis
 
     def predictor(self, states: States) -> Predict:
-        by_sieve = {sieve: sieve.features(states) for sieve in set(self.basis.by_action)}
+        by_sieve = {sieve: sieve.columns(states) for sieve in set(self.basis.by_action)}
 
         def predict(model: list[tuple[Span, Floats]]) -> Floats:
             values = np.empty((len(model), len(states)))

@@ -35,7 +35,6 @@ from rlinfer.model.options import Options
 from rlinfer.model.remedies import Remedies, choose_remedies
 from rlinfer.model.request import Request
 from rlinfer.policies import Behavior, Reader
-from rlinfer.progress import progress_bar
 from rlinfer.results import ValueResults
 from rlinfer.results.inference import Inference
 from rlinfer.results.record import Record
@@ -49,18 +48,23 @@ def estimate(
     options: Options,
     remedies: Remedies,
     scope: Scope,
+    tick: Callable[[], Any] = bool,
 ) -> ValueResults:
     """Fit a design that the `remedies` have prepared, and then each of its further outcomes."""
-    steps = 3 * (1 + len(request.outcomes))
-    steps += sum(item.orderings * (MOST_BLOCKS - 1) for item in request.learned.values())
-    with progress_bar(options.progress, "Fitting", steps, "step") as bar:
-        main = _Analysis(design, request, reader, options, remedies, bar.update)
-        results, others = main.run(scope), {}
-        for index, name in enumerate(request.outcomes):
-            own, mended = choose_remedies(design.of_outcome(index), options)
-            analysis = _Analysis(own, request, reader, options, mended, bar.update, main.learned)
-            others[name] = analysis.run(scope)
+    main = _Analysis(design, request, reader, options, remedies, tick)
+    results, others = main.run(scope), {}
+    for index, name in enumerate(request.outcomes):
+        own, mended = choose_remedies(design.of_outcome(index), options)
+        others[name] = _Analysis(own, request, reader, options, mended, tick, main.learned).run(
+            scope
+        )
     return results._with_outcomes(others)
+
+
+def steps_of(request: Request) -> int:
+    """Count the ticks of a fit: for remedies, estimates, variances and checks, and each block."""
+    blocks = sum(item.orderings * (MOST_BLOCKS - 1) for item in request.learned.values())
+    return 4 * (1 + len(request.outcomes)) + blocks
 
 
 class _Analysis:
@@ -92,6 +96,7 @@ class _Analysis:
         self.advised = Adviser(
             design, self.reference, self.sieve, self.sandwich, options.horizon, scope.table
         )
+        self.tick()
         estimates = self._estimates()
         self.tick()
         inference, healths = self._jointly(estimates)

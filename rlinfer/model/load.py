@@ -15,7 +15,6 @@ from pathlib import Path
 from typing import ParamSpec, TypeVar
 
 from rlinfer.design import Basis, Cells, Sample, limits
-from rlinfer.design.basis.automatic import ROWS_FOR_A_FUNCTION
 from rlinfer.design.horizons import Finite
 from rlinfer.design.table.states import CHUNK
 from rlinfer.errors import RLInferError, counted
@@ -25,7 +24,7 @@ from rlinfer.model.options import Options
 from rlinfer.model.request import Request
 
 # Copies of a dense system: while one is being solved, and for each that is kept.
-_SOLVING, _KEPT = 8, 5
+_SOLVING, _KEPT = 6, 3
 # A learned policy keeps so many systems, and copies of the features of so many rows.
 _BLOCKS, _FEATURES, _LEARNED_FROM = 6, 3, 150_000
 # With fewer rows for each level and action, its blocks have gaps, and hold so many times as much.
@@ -49,13 +48,12 @@ class Load:
     rewards: int = 1
 
     @classmethod
-    def of(cls, options: Options, request: Request, outcomes: int) -> "Load":
+    def of(cls, options: Options, request: Request) -> "Load":
         stated = sum(p.is_stated for n, p in request.policies.items() if n not in request.learned)
         learned = sum(optimal.orderings for optimal in request.learned.values())
-        return cls(options, stated, learned, 1 + outcomes)
+        return cls(options, stated, learned, 1 + len(request.outcomes))
 
     def check(self, basis: Basis | Cells, sample: Sample) -> None:
-        refuse_thin_levels(basis, sample)
         needed = 8 * self.numbers(basis, sample)
         if needed > limits.MEMORY_TAKEN_FOR_GRANTED and needed > (room := memory_left()):
             raise OutOfMemory(
@@ -74,7 +72,7 @@ class Load:
             is_inverted = basis.size <= MOST_INVERTED and self._steps == 1
             is_inverted &= self.options.horizon.gamma > 0
             return total + systems * (10 * size + is_inverted * basis.size**2)
-        width = max(map(len, basis.by_action))
+        width = max(2 * s.width if s.is_sparse else len(s) for s in basis.by_action)
         learning = _KEPT * _BLOCKS * size**2 + _FEATURES * min(rows, _LEARNED_FROM) * width
         levels = max((len(v.levels or ()) for v in sample.space.variables.values()), default=0)
         has_gaps = rows < _ROWS_FOR_A_LEVEL * levels * len(sample.space.actions)
@@ -156,20 +154,3 @@ def _size(basis: Basis | Cells, sample: Sample) -> int:
     if isinstance(basis, Cells):
         return min(basis.size * len(sample.space.actions), len(sample))
     return sum(map(len, basis.by_action))
-
-
-def refuse_thin_levels(basis: Basis | Cells, sample: Sample) -> None:
-    """Such a sieve takes many minutes, to find that most of its levels lack an action's data."""
-    if isinstance(basis, Cells) or basis.formula is None:
-        return
-    plain = [sample.space.variables[key] for key in basis.formula.plain]
-    levels, rows = sum(len(item.levels or ()) for item in plain), sample.census.actions.max()
-    if min(levels, len(basis.pooled)) > max(limits.THIN_LEVELS, rows / ROWS_FOR_A_FUNCTION):
-        largest = max(plain, key=lambda item: len(item.levels or ()))
-        raise RLInferError(
-            f"The state has {levels:,} levels, {len(largest.levels or ()):,} of them in "
-            f"`{largest.name}`, and no action has over {rows / levels:.1f} rows for each. Past "
-            f"{limits.THIN_LEVELS:,} levels the automatic sieve needs {ROWS_FOR_A_FUNCTION}. Group "
-            "rare levels; or cut the other variables into a few levels, so that the state is a "
-            f"table; or write C({largest.name}) to fit it as it is, which takes minutes."
-        )

@@ -20,13 +20,14 @@ from rlinfer.estimators.optimal import Optimal
 from rlinfer.estimators.reference import read_condition, read_reference
 from rlinfer.learners import LearnedPolicy
 from rlinfer.learners.training import NOT_CONVERGED
-from rlinfer.model.estimation import estimate
+from rlinfer.model.estimation import estimate, steps_of
 from rlinfer.model.facts import Scope
 from rlinfer.model.learning import Learning, costs_of
 from rlinfer.model.load import Load, explaining_memory
 from rlinfer.model.options import Options, horizon_for, read_outcomes, reading
 from rlinfer.model.remedies import Remedies, choose_remedies
 from rlinfer.model.request import read_request
+from rlinfer.model.waiting import waiting
 from rlinfer.policies import OPTIMAL, Reader
 from rlinfer.policies.matrices import with_matrices
 from rlinfer.progress import Progress
@@ -142,17 +143,13 @@ class ValueModel:
         options = replace(options, reference=read_condition(options.reference, reader))
         inputs = [*request.inputs, *getattr(options.reference, "named_inputs", ())]
         reserved = [*request.reserved, *table.columns[len(self._table.columns) :]]
-        design, options, remedies = self._prepared(
-            design,
-            options,
-            inputs,
-            reserved,
-            further,
-            table,
-            Load.of(options, request, len(further)),
-        )
-        request = replace(request.settled(design, options.horizon.steps), outcomes=tuple(further))
-        results = estimate(design, request, reader, options, remedies, Scope(table=self._table))
+        request, scope = replace(request, outcomes=tuple(further)), Scope(table=self._table)
+        with waiting(options.progress, "Fitting", steps_of(request)) as tick:
+            design, options, remedies = self._prepared(
+                design, options, inputs, reserved, further, table, Load.of(options, request)
+            )
+            request = request.settled(design, options.horizon.steps)
+            results = estimate(design, request, reader, options, remedies, scope, tick)
         warn_of(results._record.notes)
         return results
 
@@ -196,12 +193,14 @@ class ValueModel:
         design = self._designed(reading(self._layout, options.horizon))
         start = read_condition(options.reference, self._reader(design))
         inputs, costs = list(getattr(start, "named_inputs", ())), costs_of({OPTIMAL: optimal})
-        design, options, remedies = self._prepared(
-            design, options, inputs, [], costs, self._table, Load(options)
-        )
-        learning = Learning(design, self._reader(design), options, remedies)
-        trainer = learning.trainer(optimal, read_reference(start, design, []))
-        trained = trainer.train(design.sample)
+        with waiting("auto", "Learning", 2) as tick:
+            design, options, remedies = self._prepared(
+                design, options, inputs, [], costs, self._table, Load(options)
+            )
+            tick()
+            learning = Learning(design, self._reader(design), options, remedies)
+            trainer = learning.trainer(optimal, read_reference(start, design, []))
+            trained = trainer.train(design.sample)
         if not trained.converged:
             warn(f"The learner did not converge. {NOT_CONVERGED}")
         return trainer.publish(trained)

@@ -15,7 +15,6 @@ from rlinfer.design.table.frames import is_dask
 from rlinfer.errors import RLInferError, counted, listed, warn
 from rlinfer.estimators.reference import read_reference
 from rlinfer.model import ValueModel
-from rlinfer.model.load import refuse_thin_levels
 from rlinfer.model.request import read_request
 from rlinfer.policies import Policy
 from rlinfer.progress import Progress, progress_bar
@@ -114,8 +113,6 @@ def select_basis(
         )
     model = ValueModel(data, formula, **layout)
     name, bound = _one_fixed_policy(model, policy)
-    own = model._design
-    refuse_thin_levels(build_basis(own.formula, own.sample), own.sample)
     states = _states(model._design, candidates)
     formulas = [with_state(formula, state) for state in states]
     designs = [ValueModel(data, text, **layout)._design for text in formulas]

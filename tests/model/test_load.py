@@ -9,23 +9,6 @@ from benchmarks.limits import outcomes, table
 from rlinfer.model import load, value_model
 from tests.shared import quiet_fit
 
-LEVELS = "y ~ s + x0 | a | id | t"
-
-
-@pytest.mark.parametrize("method", ["sieve", "drl"])
-def test_many_thin_levels_are_refused_by_name(method):
-    with pytest.raises(rl.RLInferError, match=r"1,900 of them in `s`.*C\(s\)"):
-        rl.fit(table(levels=1_900), LEVELS, method=method)
-
-
-def test_the_ways_out_of_thin_levels_work(monkeypatch):
-    monkeypatch.setattr(load.limits, "THIN_LEVELS", 20)
-    data = table(rows=1_000, levels=50)
-    with pytest.raises(rl.RLInferError, match="levels"):
-        quiet_fit(data, LEVELS, policy="behavior")
-    for state in ("C(s) + x0", "s + I(x0 > 0)"):
-        assert quiet_fit(data, f"y ~ {state} | a | id | t", policy="behavior").nobs == 950
-
 
 @pytest.mark.parametrize(
     ("state", "options", "fix"),

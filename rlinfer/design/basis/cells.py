@@ -7,13 +7,14 @@ from math import prod
 
 import numpy as np
 
-from rlinfer.arrays import Floats, Ints
+from rlinfer.arrays import Array, Floats, Ints
 from rlinfer.design import limits
 from rlinfer.design.table.sample import Sample
 from rlinfer.design.table.states import States, Variable
 from rlinfer.design.table.transitions import Transitions
 
 _Levels = list[tuple[Variable, Floats]]
+_MOST_SEARCHED = 1_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,7 +45,7 @@ class Cells:
 
         def look_up() -> Ints:
             keys = _keys(self._levels, states)
-            at = np.minimum(np.searchsorted(self.keys, keys), self.size - 1)
+            at = nearest(self.keys, keys)
             return np.where(self.keys[at] == keys, at, self.size)
 
         return states.remembered(("cells", self), look_up)
@@ -82,6 +83,16 @@ class Cells:
         return _levels_of(self.variables)
 
 
+def nearest(ordered: Array, values: Array) -> Ints:
+    """Return each value's position among the `ordered` ones, or any if it is not there."""
+    if len(ordered) <= _MOST_SEARCHED:
+        return np.minimum(np.searchsorted(ordered, values), len(ordered) - 1)
+    # A search among many misses the processor's cache at each step, unless it is made in order.
+    order, at = np.argsort(values), np.empty(len(values), dtype=np.intp)
+    at[order] = np.searchsorted(ordered, values[order])
+    return np.minimum(at, len(ordered) - 1)
+
+
 def _levels_of(variables: Sequence[Variable]) -> _Levels:
     return [(variable, np.array(variable.levels)) for variable in variables]
 
@@ -91,7 +102,7 @@ def _keys(variables: _Levels, states: States) -> Ints:
     keys, known = np.zeros(len(states), dtype=np.int64), np.ones(len(states), dtype=bool)
     for variable, levels in variables:
         values = states.values(variable)
-        at = np.minimum(np.searchsorted(levels, values), len(levels) - 1)
+        at = nearest(levels, values)
         keys, known = keys * len(levels) + at, known & (levels[at] == values)
     return np.where(known, keys, -1)
 

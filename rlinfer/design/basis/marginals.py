@@ -6,10 +6,11 @@ from functools import cached_property
 from typing import Any, Protocol
 
 import numpy as np
+import pandas as pd
 from formulaic.transforms import TRANSFORMS
 from scipy.interpolate import BSpline
 
-from rlinfer.arrays import Floats
+from rlinfer.arrays import Floats, Ints
 from rlinfer.design.basis.scales import Scale, quantiles
 from rlinfer.design.table.states import States, Variable
 from rlinfer.errors import RLInferError
@@ -167,10 +168,11 @@ class Indicators:
         return len(self.levels)
 
     def evaluate(self, states: States) -> Floats:
-        hits: Floats = (np.array(self.levels)[:, None] == states.values(self.variable)).astype(
-            float
-        )
-        return hits
+        return np.asarray(np.array(self.levels)[:, None] == states.values(self.variable), float)
+
+    def cells(self, states: States) -> Ints:
+        """Return which indicator is 1 in each state, or −1."""
+        return np.asarray(pd.Index(self.levels).get_indexer(states.values(self.variable)))
 
 
 @dataclass(frozen=True, eq=False)

@@ -10,10 +10,14 @@ from typing import Any
 import numpy as np
 
 from rlinfer.arrays import Bools, Floats, Ints
+from rlinfer.design.basis.cells import Cells
 from rlinfer.design.basis.marginals import Indicators, Marginal
+from rlinfer.design.basis.packing import Columns, Packed
 from rlinfer.design.table.states import States
 
 Product = tuple[Marginal, ...]
+# Packing pays for a sieve of so many functions, if one in so many at most is not zero in a state.
+_LEAST_PACKED, _SPARSITY = 100, 12
 
 
 def size_of(products: Iterable[Product]) -> int:
@@ -63,19 +67,39 @@ class Sieve:
         """Return one row for each function, and one column for each state."""
         return states.remembered(self, lambda: self._evaluate(states))
 
-    def features_at(self, states: States, at: Ints) -> Floats:
-        """Return the columns of `features` at some positions.
+    def columns(self, states: States) -> Columns:
+        """Return the `features`, packed if they are nearly all zero."""
+        if not self.is_sparse:
+            return self.features(states)
+        # As a list of arrays, they last from pass to pass.
+        rows, values = states.remembered((self, "packed"), lambda: self._packed(states).arrays)
+        return Packed(rows, values, len(self))
+
+    def columns_at(self, states: States, at: Ints) -> Columns:
+        """Return the `columns` at some positions.
 
         It is quicker to pick out the few marginals and multiply them than to pick out products.
         """
-        if all(len(factors) == 1 for factors in self.products):
-            return self.features(states).take(at, axis=1)
+        if self.is_sparse or all(len(factors) == 1 for factors in self.products):
+            return self.columns(states).take(at, axis=1)
         values = [each.take(at, axis=1, mode="clip") for each in self._marginals(states)]
         return self._multiplied(values, self._is_unknown(states)[at])
 
     @cached_property
     def _size(self) -> int:
         return size_of(self._all)
+
+    @cached_property
+    def width(self) -> int:
+        """The most functions that are not zero in one state."""
+        each = (
+            (f for f in factors if not isinstance(f, Indicators | Cells)) for factors in self._all
+        )
+        return 1 + sum(prod(map(len, factors)) for factors in each)
+
+    @cached_property
+    def is_sparse(self) -> bool:
+        return len(self) >= max(_LEAST_PACKED, _SPARSITY * self.width)
 
     @property
     def _all(self) -> tuple[Product, ...]:
@@ -101,6 +125,19 @@ class Sieve:
 
     def _evaluate(self, states: States) -> Floats:
         return self._multiplied(self._marginals(states), self._is_unknown(states))
+
+    def _packed(self, states: States) -> Packed:
+        marginals, products = self._factors
+        each = [
+            Packed.marking(item.cells(states), len(item))
+            if isinstance(item, Indicators | Cells)
+            else Packed.of(item.evaluate(states))
+            for item in marginals
+        ]
+        terms = (reduce(Packed.outer, (each[at] for at in factors)) for factors in products)
+        whole = Packed.stacked([Packed.of(np.ones((1, len(states)))), *terms])
+        whole.values[:, self._is_unknown(states)] = 0.0
+        return whole
 
     def _multiplied(self, values: Sequence[Floats], unknown: Bools) -> Floats:
         products = [[values[at] for at in factors] for factors in self._factors[1]]

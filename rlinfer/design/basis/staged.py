@@ -1,12 +1,13 @@
 """A basis in which each stage has functions of its own, of the variables that it has."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
 import numpy as np
 
-from rlinfer.arrays import Bools, Floats
+from rlinfer.arrays import Bools, Floats, Ints
+from rlinfer.design.basis.packing import Packed
 from rlinfer.design.basis.products import Sieve
 from rlinfer.design.basis.scales import Scale
 from rlinfer.design.formula.roles import Formula
@@ -30,6 +31,10 @@ class StagedSieve(Sieve):
     def _size(self) -> int:
         return sum(map(len, self.stages)) + sum(map(len, self.added))
 
+    @cached_property
+    def width(self) -> int:
+        return 1 + max(sieve.width for sieve in self.stages) + sum(map(len, self.added))
+
     def __eq__(self, other: object) -> bool:
         return isinstance(other, StagedSieve) and self._key == other._key
 
@@ -45,14 +50,32 @@ class StagedSieve(Sieve):
         return self.stages, self.added
 
     def _evaluate(self, states: States) -> Floats:
-        features, start = np.zeros((len(self), len(states))), 0
+        features = np.zeros((len(self), len(states)))
+        for start, sieve, at in self._by_stage(states):
+            features[start : start + len(sieve), at] = sieve.features(states.take(at))
+            features[0, at] = features[start, at]
+        features[sum(map(len, self.stages)) :] = super()._evaluate(states)[1:] * features[0]
+        return features
+
+    def _packed(self, states: States) -> Packed:
+        added = super()._evaluate(states)[1:]
+        shape = self.width - len(added), len(states)
+        rows, values = np.zeros(shape, dtype=np.intp), np.zeros(shape)
+        for start, sieve, at in self._by_stage(states):
+            own = sieve._packed(states.take(at))
+            place = slice(1, 1 + len(own.rows)), at
+            rows[place], values[place] = start + own.rows, own.values
+            values[0, at] = own.values[0] * (start > 0)
+        staged = Packed(rows, values, len(self) - len(added))
+        return Packed.stacked([staged, Packed.of(added * staged[0])])
+
+    def _by_stage(self, states: States) -> Iterator[tuple[int, Sieve, Ints]]:
+        """Yield where each stage's functions start, its sieve, and the positions of its states."""
+        start = 0
         for stage, sieve in enumerate(self.stages):
             if len(at := np.flatnonzero(states.columns[STAGE] == stage)):
-                features[start : start + len(sieve), at] = sieve.features(states.take(at))
-                features[0, at] = features[start, at]
+                yield start, sieve, at
             start += len(sieve)
-        features[start:] = super()._evaluate(states)[1:] * features[0]
-        return features
 
 
 @dataclass(frozen=True)

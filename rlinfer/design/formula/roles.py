@@ -3,6 +3,7 @@
 import ast
 from collections.abc import Callable, Collection, Hashable, Iterable, Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 from rlinfer.design.formula.expression import Expression
@@ -43,7 +44,7 @@ class Formula:
     def is_one_decision(self) -> bool:
         return self.id == ROW
 
-    @property
+    @cached_property
     def variables(self) -> tuple[Expression, ...]:
         """Every state variable, once."""
         wrapped = (item for term in self.terms for factor in term for item in factor.expressions)
@@ -86,9 +87,15 @@ class Formula:
 
     def wrappers(self, variable: Expression) -> set[str]:
         """The ways in which a variable is used; "plain" means by the automatic sieve."""
-        factors = (factor for term in self.terms for factor in term)
-        used = {factor.wrapper for factor in factors if variable in factor.expressions}
-        return used | {"plain"} if variable in self.plain else used
+        return set(self._wrappers.get(variable, ()))
+
+    @cached_property
+    def _wrappers(self) -> dict[Expression, set[str]]:
+        used = {variable: {"plain"} for variable in self.plain}
+        for factor in (factor for term in self.terms for factor in term):
+            for variable in factor.expressions:
+                used.setdefault(variable, set()).add(factor.wrapper)
+        return used
 
     def with_state(self, columns: Collection[Hashable]) -> "Formula":
         """Add columns to the plain state variables."""

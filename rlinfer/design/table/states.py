@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, TypeVar
 
 import numpy as np
@@ -70,6 +71,10 @@ class StateSpace:
     @property
     def stages(self) -> int:
         return len(self.absent)
+
+    @cached_property
+    def ever_absent(self) -> frozenset[Input]:
+        return frozenset[Input]().union(*self.absent)
 
     def read(
         self,
@@ -221,7 +226,7 @@ class States:
     def values(self, variable: Variable) -> Floats:
         """Return a state variable's coded values."""
         expression = variable.expression
-        if self.space.stages and absent_at(self.space.absent, expression).any():
+        if self.space.stages and not self.space.ever_absent.isdisjoint(expression.required):
             return self.remembered(variable, lambda: self._where_present(variable))
         if expression.is_column:
             return self.columns[expression.inputs[0]]

@@ -1,0 +1,36 @@
+"""A progress bar that keeps time during a step, since one step on a large basis takes minutes."""
+
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from rlinfer.progress import Progress, progress_bar
+
+_SECONDS = 1.0
+
+
+@contextmanager
+def waiting(progress: Progress, description: str, steps: int) -> Iterator[Callable[[], Any]]:
+    """Yield the function that counts a step."""
+    with progress_bar(progress, description, steps, "step") as bar:
+        if bar.disable:
+            yield bar.update
+            return
+        # Otherwise tqdm learns to draw only when the count has moved.
+        bar.miniters, bar.dynamic_miniters, done = 0, False, threading.Event()
+
+        def advance(count: int = 1) -> None:
+            with bar.get_lock():
+                bar.update(count)
+
+        def keep_time() -> None:
+            while not done.wait(_SECONDS):
+                advance(0)
+
+        (clock := threading.Thread(target=keep_time, daemon=True)).start()
+        try:
+            yield advance
+        finally:
+            done.set()
+            clock.join()
