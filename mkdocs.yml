@@ -94,6 +94,7 @@ nav:
       - Command line: command-line.md
       - Validation: validation.md
       - Performance: performance.md
+      - Limits: limits.md
       - Outside data: outside-data.md
       - Upgrading: upgrading.md
       - Architecture: architecture.md

@@ -60,7 +60,8 @@ class Imputation:
         self.M, self.K = self.inverse @ A, self.inverse @ xi_E
         variances, directions = np.linalg.eigh((E_E - xi_E.T @ self.K)[1:, 1:])
         kept = variances > 1e-10 * E_E[0, 0]
-        kept &= not sparse.issparse(A) or np.prod(A.shape, dtype=float) <= _MOST_FILLED
+        is_table = sparse.issparse(self.inverse)
+        kept &= not is_table or np.prod(A.shape, dtype=float) <= _MOST_FILLED
         self.inverse_others = np.pad(
             (directions[:, kept] / variances[kept]) @ directions.T[kept], (1, 0)
         )
@@ -69,7 +70,7 @@ class Imputation:
         others = xi_E_unseen - G_unseen @ self.K
         others[np.abs(others) <= 1e-9 * np.abs(xi_E_unseen).max()] = 0.0
         self.exposure = Exposure(G_unseen, others.T)
-        as_A = sparse.csr_array if sparse.issparse(A) else np.asarray
+        as_A = sparse.csr_array if is_table else np.asarray
         self.A = G_unseen @ self.M + as_A(others) @ as_A(self.slopes)
 
     def fitted(self, chunk: Transitions) -> Operator:

@@ -8,7 +8,7 @@ import rlinfer as rl
 from benchmarks.limits import table
 from rlinfer.design.basis import cells, products, span
 from rlinfer.design.basis.span import Span
-from rlinfer.estimators import matrices, spline_features
+from rlinfer.estimators import imputation, matrices, spline_features
 from rlinfer.learners import linear_sweeps
 from tests.shared import quiet_fit
 
@@ -40,6 +40,8 @@ def test_a_fit_is_the_same(monkeypatch, state, options):
     data.loc[::70, "s"], data.loc[::70, "a"], data.loc[5::90, "x0"] = "rare", 0, np.nan
     data["w"] = 1 + data.id % 3
     found = []
+    # A limit for tables, which a sieve must not meet because its moments are sparse.
+    monkeypatch.setattr(imputation, "_MOST_FILLED", 0)
     for least in (0, 10**9):
         choose(monkeypatch, least)
         results = quiet_fit(data, f"y ~ {state} | a | id | t", checks=True, **options)
