@@ -49,7 +49,7 @@ def reading_notes(history: pd.DataFrame, alpha: float, model: FittedTarget | Non
     )
     if model is not None:
         proxy = (
-            f"The miss rates concern a proxy: a model of the {model.quantity}, fitted on rows of "
+            f"The miss rates concern a proxy: a model of the {model._quantity}, fitted on rows of "
             "its own. How often the sets lose every truly good action is unknown, and may be "
             "higher or lower. The values do not rely on the proxy being right."
         )

@@ -33,7 +33,7 @@ class FittedTarget(ABC):
 
     epsilon: float = 0.0
     regressor: Any = None
-    quantity: ClassVar[str]
+    _quantity: ClassVar[str]
 
     def __post_init__(self) -> None:
         number_in("epsilon", self.epsilon, 0, math.inf, "[)")
@@ -64,7 +64,7 @@ class NearOptimal(FittedTarget):
     NearOptimal(epsilon=0.05, regressor=None)
     """
 
-    quantity: ClassVar[str] = "long-run value"
+    _quantity: ClassVar[str] = "long-run value"
 
     def _horizon(self, asked: Horizon) -> Horizon:
         return asked
@@ -82,7 +82,7 @@ class RewardModel(FittedTarget):
     RewardModel(epsilon=0.05, regressor=None)
     """
 
-    quantity: ClassVar[str] = "immediate reward"
+    _quantity: ClassVar[str] = "immediate reward"
 
     def _horizon(self, asked: Horizon) -> Horizon:
         return Discounted(0)
@@ -146,7 +146,7 @@ def from_model(model: FittedTarget, predictions: Floats) -> Target:
     """Accept the actions within ε of the best prediction; or all, where there is no prediction."""
     best = np.fmax.reduce(predictions, axis=1, keepdims=True)
     near = predictions >= best - model.epsilon - 1e-12 * np.abs(best)
-    text = f"a proxy: the actions whose estimated {model.quantity} is within {model.epsilon:g} of"
+    text = f"a proxy: the actions whose estimated {model._quantity} is within {model.epsilon:g} of"
     return Target.listing(f"{text} the best", near | np.isnan(best))
 
 
