@@ -33,7 +33,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--temperature", type=float, metavar="T", help="of the softmax selector")
     add("--critic", metavar="LEARNER", help="double_fqi (default), fqi or ggq")
     add("--threshold-step", type=float, metavar="S", help="the step size of the replay")
-    add("--order", metavar="NAME", help="in which subjects fill the parts: random (default) or ids")
+    add("--order", metavar="NAME", help="in which subjects fill the parts: auto, random or ids")
     add(
         "--interval-alpha",
         type=float,

@@ -192,6 +192,12 @@ def test_the_parts_follow_neither_the_ids_nor_the_rows(data):
     )
 
 
+def test_the_ids_order_is_kept_unless_subjects_differ_along_it(data, results):
+    pd.testing.assert_series_equal(fitted(data, order="auto").parts, results.parts)
+    sites = data.assign(reward=data["reward"] + (data["id"] > 200))
+    assert (pd.crosstab(data["id"] // 101, fitted(sites, order="auto").parts) > 200).all(axis=None)
+
+
 @pytest.mark.filterwarnings("ignore:Thin data")
 def test_clusters_stay_together_and_are_the_units_of_the_intervals(data):
     table = data.assign(clinic=data["id"] % 30)

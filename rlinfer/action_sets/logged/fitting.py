@@ -48,7 +48,7 @@ def fit_action_sets(
     minimize: bool = False,
     discount_per: Any = None,
     penalty: float | str | None = None,
-    order: str = "random",
+    order: str = "auto",
 ) -> ActionSetResults:
     """Find which actions are good enough in each state, and what keeping to them costs.
 
@@ -77,9 +77,9 @@ def fit_action_sets(
     threshold_step
         The step size of the replay; by default, scaled to the margins. It does not affect
         the frozen threshold.
-    order : {"random", "ids"}
-        The order in which subjects fill the parts. The ids' order is unsafe if they follow sites
-        or dates of entry.
+    order : {"auto", "random", "ids"}
+        The order in which subjects fill the parts. "auto" shuffles them if they differ along their
+        ids, if both the critic and the target are fitted, or with `cluster`.
 
     Examples
     --------
@@ -120,7 +120,7 @@ def fit_action_sets(
         *read_selector(selector),
         critic,
         threshold_step,
-        one_of("order", order, ("random", "ids")),
+        one_of("order", order, ("auto", "random", "ids")),
     )
     layout = reading(
         Layout(terminal, available, next_state, step, max_gap, missing), options.horizon

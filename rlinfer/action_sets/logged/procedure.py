@@ -194,7 +194,7 @@ class Procedure:
         sizes = (
             f"{len(at):,} {_USES.get(part, part)}" for part, at in self.parts.positions.items()
         )
-        at_random = ", at random" * (by == "subject" and self.settings.order == "random")
+        at_random = ", at random" * (by == "subject" and self.parts.order == "random")
         scope = Scope(" (held out)", f"{', '.join(sizes)}; cut by {by}{at_random}", self.table)
         return estimate(
             self.parts.held_out, request, self.reader, self.options, self.remedies, scope
