@@ -1,58 +1,28 @@
 """The recommendation study. Finished runs are kept, so an interrupted command resumes.
 
 python benchmarks/recommendation.py                 the published study and its radar chart
-python benchmarks/recommendation.py --quick         all eight agents on the synthetic model
+python benchmarks/recommendation.py --quick         the default agents on the synthetic model
 python benchmarks/recommendation.py --responses     the response model against popularity
-python benchmarks/recommendation.py --sensitivity   what the diversity ratio depends on
-python benchmarks/recommendation.py --cost          time and memory of one full configuration
 python benchmarks/recommendation.py --paper KUAIRAND ML_1M    the paper's 19 configurations
 """
 
 import argparse
-import resource
-import tempfile
 import time
 from pathlib import Path
 
 import pandas as pd
-from recommendation_data import LATEST_SMALL, write_simulated_kuairand
+from recommendation_data import LATEST_SMALL, RUNS, paper_logs
+from recommendation_setting import PROBLEM, SEEDS, published_model, yardsticks
+from recommendation_tables import mean_and_error, show
+from recommendation_tuning import WINNERS
 
 from rlinfer import RLInferError, recsys
 from rlinfer.extras import require
-from rlinfer.reports import Summary, Table, fixed
 
-RUNS = Path(__file__).parent / "runs" / "recommendation"
 RADAR = Path(__file__).parents[1] / "docs" / "figures" / "recommendation-radar.png"
-CENTRAL = recsys.Configuration("like", (1, 2), 5)
-
-
-def show(title, frame, decimals=2):
-    def cell(value):
-        if isinstance(value, float):
-            return "" if pd.isna(value) else fixed(value, decimals)
-        return str(value)
-
-    rows = [list(map(cell, row)) for row in frame.itertuples(index=False)]
-    print(Summary(title, [], [Table(title, list(frame), rows)]).as_markdown(), flush=True)
-
-
-def across_problems(tidy):
-    """Lay estimates out by agent and problem, with the half-widths of their intervals."""
-    reach = tidy["conf_high"] - tidy["estimate"]
-    cells = tidy["estimate"].map("{:.1f}".format) + reach.map(" ± {:.1f}".format)
-    cells = tidy.assign(cell=cells, problem=tidy["reward"] + " " + tidy["patience"])
-    return cells.pivot_table("cell", "agent", "problem", "first", sort=False).reset_index()
-
-
-def report(name, study):
-    """Print a study, and keep its tidy table beside its runs."""
-    print(study.summary(), end="\n\n")
-    show(f"{name}: diversity over the most diverse baseline's", study.diversity_ratios())
-    study.tidy().to_csv(RUNS / f"{name}.csv", index=False)
-
-
-def movielens_model():
-    return recsys.fit_response_model(recsys.read_movielens(LATEST_SMALL))
+METRICS = ["total_reward", "depth", "diversity", "ild", "set_size", "served_miss"]
+CALIBRATION = ["raw_size", "raw_miss", "capped_miss", "top_miss", "unpruned_diversity"]
+CONTRASTS = [("RLCP-Single", "Unpruned"), ("RLCP-Slate", "Unpruned"), ("RLCP-Slate", "A2C")]
 
 
 def quick():
@@ -68,75 +38,43 @@ def responses():
         show(f"The last 20% of events, split {split}", scores.reset_index(), decimals=3)
 
 
-def published():
-    model = movielens_model()
-    studies = [
-        recsys.run_study(model, problem, seeds=3 if problem.slate_size == 5 else 1, folder=RUNS)
-        for problem in recsys.paper_configurations("movielens")
+def report(runs):
+    """Print the means and paired differences, with standard errors over seeds."""
+    by_agent = runs.groupby("agent", sort=False)
+    show(str(PROBLEM), by_agent[METRICS].agg(mean_and_error).reset_index())
+    calibrated = runs.dropna(subset="raw_miss").groupby("agent", sort=False)
+    show("Calibration", calibrated[CALIBRATION].agg(mean_and_error).reset_index())
+    baseline = by_agent["total_reward"].mean()[["A2C", "DDPG", "TD3", "HAC-Inverse"]].idxmax()
+    by_seed = runs.set_index(["agent", "seed"])[METRICS]
+    gaps = [
+        {"difference": f"{a} − {b}"} | dict((by_seed.loc[a] - by_seed.loc[b]).agg(mean_and_error))
+        for a, b in [*CONTRASTS, ("Unpruned", baseline), (baseline, "Fixed")]
     ]
-    runs = pd.concat([study.runs for study in studies], ignore_index=True)
-    movielens = recsys.StudyResults(runs, recsys.Settings())
-    report("latest-small", movielens)
-    at_five = movielens.tidy().query("slate_size == 5")
-    for metric in ("diversity", "total_reward"):
-        show(f"{metric} at M = 5", across_problems(at_five[at_five["metric"] == metric]))
-    gaps = movielens.compare("RLCP", "Top-M").query("slate_size == 5 and metric == 'diversity'")
-    show("Diversity of RLCP less Top-M", across_problems(gaps.assign(agent="RLCP less Top-M")))
-    columns = ["diversity", "unpruned_diversity", "set_size", "ild"]
-    columns += ["raw_miss", "capped_miss", "served_miss"]
-    show("Means of all runs", runs.groupby("agent", sort=False)[columns].mean().reset_index())
-    show("Cost", pd.DataFrame({"CPU minutes": [runs["cpu_seconds"].sum() / 60]}))
-    RADAR.parent.mkdir(exist_ok=True)
-    movielens.plot_radar().savefig(RADAR, dpi=90)
-
-    with tempfile.TemporaryDirectory() as folder:
-        write_simulated_kuairand(Path(folder, "log_simulated.csv"))
-        model = recsys.fit_response_model(recsys.read_kuairand(folder))
-    problem = recsys.Configuration("click", (1, 2), 5)
-    report("simulated-kuairand", recsys.run_study(model, problem, folder=RUNS))
+    show("Differences, paired by seed", pd.DataFrame(gaps))
 
 
-def sensitivity():
-    model = movielens_model()
-    cases = {
-        "as published": (model, {}),
-        "ε = 0.005": (model, {"epsilon": 0.005}),
-        "squeezed probabilities": (model.squeezed(), {}),
-        "random features": (model, {"features": "random"}),
-        "2,000 rounds": (model, {"iterations": 2000}),
-    }
-    rows = []
-    for name, (world, changes) in cases.items():
-        settings = recsys.Settings(**changes)
-        study = recsys.run_study(world, CENTRAL, seeds=1, settings=settings, folder=RUNS)
-        runs, ratios = study.runs.set_index("agent"), study.diversity_ratios().iloc[0]
-        variant = runs.loc[runs.loc[["RLCP", "RLCP-Single"], "diversity"].idxmax()]
-        baselines = runs.loc[["A2C", "DDPG", "TD3", "HAC"]]
-        rows.append(
-            {"case": name, "ratio": ratios["ratio"], "variant": variant.name}
-            | dict(variant[["diversity", "unpruned_diversity", "set_size", "total_reward"]])
-            | {"best baseline's reward": baselines["total_reward"].max()}
-        )
-    show(f"{CENTRAL}, one seed", pd.DataFrame(rows))
-
-
-def cost():
-    started = time.perf_counter()
-    recsys.run_study(movielens_model(), recsys.Configuration("like", (0.4, 2), 5), seeds=1)
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
-    print(f"{time.perf_counter() - started:.0f} s on the clock, peak memory {peak:.2f} GB")
+def published():
+    model, settings = published_model(), recsys.Settings(tuning=WINNERS)
+    study = recsys.run_study(
+        model, PROBLEM, seeds=SEEDS, agents=list(WINNERS), settings=settings, folder=RUNS
+    )
+    report(pd.concat([study.runs, yardsticks(model, PROBLEM)], ignore_index=True))
+    show("Diversity over the most diverse baseline's", study.diversity_ratios())
+    print(*study.summary().notes, sep="\n")
+    print(f"The runs took {study.runs['cpu_seconds'].sum() / 60:.0f} minutes of CPU time.")
+    study.tidy().to_csv(RUNS / "latest-small.csv", index=False)
+    study.plot_radar().savefig(RADAR, dpi=90)
 
 
 def paper(kuairand, movielens, seeds, iterations):
-    settings = recsys.Settings(iterations=iterations)
-    logs = {
-        "kuairand": recsys.read_kuairand(kuairand),
-        "movielens": recsys.read_movielens(movielens),
-    }
-    for name, log in logs.items():
+    settings = recsys.Settings(iterations=iterations, tuning=WINNERS)
+    options = {"seeds": seeds, "agents": [*WINNERS, "Random"], "settings": settings, "folder": RUNS}
+    for name, log in paper_logs(kuairand, movielens).items():
         model, problems = recsys.fit_response_model(log), recsys.paper_configurations(name)
-        study = recsys.run_study(model, problems, seeds=seeds, settings=settings, folder=RUNS)
-        report(name, study)
+        study = recsys.run_study(model, problems, **options)
+        print(study.summary(), end="\n\n")
+        show(f"{name}: diversity over the most diverse baseline's", study.diversity_ratios())
+        study.tidy().to_csv(RUNS / f"{name}.csv", index=False)
         study.plot_radar().savefig(RUNS / f"{name}.png")
 
 
@@ -145,10 +83,10 @@ def main():
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     modes = parser.add_mutually_exclusive_group()
-    for mode in (quick, responses, sensitivity, cost):
+    for mode in (quick, responses):
         modes.add_argument(f"--{mode.__name__}", dest="mode", action="store_const", const=mode)
     modes.add_argument("--paper", nargs=2, metavar=("KUAIRAND", "ML_1M"), help="their folders")
-    parser.add_argument("--seeds", type=int, default=3, help="with --paper")
+    parser.add_argument("--seeds", type=int, default=len(SEEDS), help="with --paper")
     parser.add_argument("--iterations", type=int, default=1000, help="with --paper")
     arguments = parser.parse_args()
     try:

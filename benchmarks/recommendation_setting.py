@@ -18,7 +18,7 @@ from recommendation_tables import mean_and_error, show
 from rlinfer import recsys
 
 TASTE = 8
-PROBLEMS = recsys.grid(["star", "like"], patience=(1, 2), slate_size=5)
+PROBLEM = recsys.Configuration("star", patience=(1, 2), slate_size=5)
 SEEDS = range(5)
 SEARCH_SEED, SEARCH_USERS = 1000, 256
 SHORTLIST = 30
@@ -97,7 +97,7 @@ def main():
         "Both": fitted.with_taste(TASTE).with_fatigue(),
     }
     rows = []
-    for problem, (name, model) in itertools.product(PROBLEMS, users.items()):
+    for problem, (name, model) in itertools.product(recsys.grid(["star", "like"]), users.items()):
         rewards = yardsticks(model, problem).groupby("agent", sort=False)["total_reward"]
         shares = rewards.mean().drop("Oracle") / rewards.mean()["Oracle"]
         rows.append(

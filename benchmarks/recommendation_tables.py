@@ -1,13 +1,17 @@
 """Markdown tables for the recommendation study's commands."""
 
+import pandas as pd
+
 from rlinfer.reports import Summary, Table, fixed
 
 
 def show(title, frame, decimals=2):
     def cell(value):
-        return fixed(value, decimals) if isinstance(value, float) else str(value)
+        if isinstance(value, float):
+            return "" if pd.isna(value) else fixed(value, decimals)
+        return str(value)
 
-    rows = [list(map(cell, row)) for row in frame.astype(object).fillna("").itertuples(index=False)]
+    rows = [list(map(cell, row)) for row in frame.itertuples(index=False)]
     print(Summary(title, [], [Table(title, list(frame), rows)]).as_markdown(), flush=True)
 
 
@@ -15,4 +19,5 @@ def mean_and_error(values):
     """Return the mean over seeds, with its standard error in brackets."""
     if values.isna().all():
         return ""
-    return f"{fixed(values.mean(), 2)} ({fixed(values.sem(), 2)})"
+    decimals = 2 if values.abs().max() > 1 else 3
+    return f"{fixed(values.mean(), decimals)} ({fixed(values.sem(), decimals)})"

@@ -1,75 +1,103 @@
-"""Tune the six learning agents alike: nine candidates each, judged by total reward.
+"""Tune the published study's learners alike, by total reward. Finished runs are kept.
 
     python benchmarks/recommendation_tuning.py
 
-The candidates are an orthogonal array over three levels of each setting. Each is run on MovieLens
-latest-small's likes and on a synthetic model. The best three are also run on latest-small's clicks,
-and the best mean wins. No published figure uses these seeds. The winners are the defaults in
-rlinfer/recsys/settings.py.
+Each setting has a grid in steps of about 3. The search moves one setting at a time to a better
+neighbouring value, and stops when every neighbour of its candidate is worse. So a winner lies on an
+edge only if the search ran into the end of a grid, which the output then says. A candidate is run
+once, on the study's problem, at a seed that no published figure uses.
 """
 
-import itertools
+import functools
 import warnings
-from dataclasses import asdict
-from pathlib import Path
+from dataclasses import asdict, replace
 
 import pandas as pd
-import torch
-from locations import OUTSIDE_DATA
+from recommendation_data import RUNS
+from recommendation_setting import PROBLEM, published_model
+from recommendation_tables import show
 
 from rlinfer import RLInferWarning, recsys
+from rlinfer.extras import require
 
 SEED = 100
-RUNS = Path(__file__).parent / "runs" / "recommendation_tuning"
+GRIDS = {
+    "critic_rate": (1e-5, 3e-5, 1e-4, 3e-4, 1e-3, 3e-3, 0.01, 0.03, 0.1, 0.3),
+    "actor_rate": (1e-6, 3e-6, 1e-5, 3e-5, 1e-4, 3e-4, 1e-3, 3e-3, 0.01, 0.03),
+    "exploration": (1e-3, 3e-3, 0.01, 0.03, 0.1, 0.3, 1, 3, 10, 30),
+    "supervision": (1e-3, 3e-3, 0.01, 0.03, 0.1, 0.3, 1, 3, 10, 30),
+}
+CRITIC = ["critic_rate", "exploration"]
+ACTOR_AND_CRITIC = ["actor_rate", *CRITIC]
+# Where each search starts, and the settings that the agent uses.
+SEARCHES = {
+    "RLCP-Single": (recsys.Tuning(3e-3, 1e-4, 0.3), CRITIC),
+    "Unpruned": (recsys.Tuning(3e-3, 1e-4, 0.3), CRITIC),
+    "RLCP-Slate": (recsys.Tuning(3e-3, 1e-3, 0.3), ACTOR_AND_CRITIC),
+    "A2C": (recsys.Tuning(3e-3, 1e-3, 0.1), ACTOR_AND_CRITIC),
+    "DDPG": (recsys.Tuning(3e-3, 1e-4, 1), ACTOR_AND_CRITIC),
+    "TD3": (recsys.Tuning(3e-3, 1e-4, 1), ACTOR_AND_CRITIC),
+    "HAC-Inverse": (recsys.Tuning(3e-3, 1e-4, 1), ["supervision", *ACTOR_AND_CRITIC]),
+}
+# What this command finds.
+WINNERS = {
+    "RLCP-Single": recsys.Tuning(3e-3, 1e-4, 0.3),
+    "RLCP-Slate": recsys.Tuning(3e-3, 1e-3, 0.1),
+    "Unpruned": recsys.Tuning(1e-3, 1e-4, 0.3),
+    "A2C": recsys.Tuning(3e-3, 1e-3, 0.1),
+    "DDPG": recsys.Tuning(3e-3, 3e-4, 1),
+    "TD3": recsys.Tuning(3e-3, 1e-4, 0.1),
+    "HAC-Inverse": recsys.Tuning(3e-3, 1e-4, 1, supervision=1),
+}
 
-CRITIC_RATES = (5e-4, 2e-3, 8e-3)
-SUPERVISION = (0.01, 0.1, 0.3)
-SOFTMAX_RATES, DETERMINISTIC_RATES = (1e-4, 3e-4, 1e-3), (3e-5, 1e-4, 3e-4)
-GENTLE, BOLD = (0.03, 0.1, 0.3), (0.3, 0.6, 1.0)
-LEVELS = dict.fromkeys(["RLCP", "RLCP-Single", "A2C"], (SOFTMAX_RATES, GENTLE)) | dict.fromkeys(
-    ["DDPG", "TD3", "HAC"], (DETERMINISTIC_RATES, BOLD)
-)
+
+def neighbours(tuning, name):
+    grid = GRIDS[name]
+    place = grid.index(getattr(tuning, name))
+    return [
+        replace(tuning, **{name: grid[i]}) for i in (place - 1, place + 1) if 0 <= i < len(grid)
+    ]
 
 
-def candidates(agent):
-    actor_rates, explorations = LEVELS[agent]
-    for i, j in itertools.product(range(3), repeat=2):
-        supervision = SUPERVISION[(i + 2 * j) % 3 if agent == "HAC" else 1]
-        yield recsys.Tuning(CRITIC_RATES[i], actor_rates[(i + j) % 3], explorations[j], supervision)
+def climb(score, best, names):
+    """Return a tuning that scores at least as well as all its neighbours."""
+    settled = None
+    while best != settled:
+        settled = best
+        for name in names:
+            while (better := max([best, *neighbours(best, name)], key=score)) != best:
+                best = better
+    return best
 
 
-def total_reward(model, reward, agent, tuning, seed=SEED):
-    study = recsys.run_study(
-        model,
-        recsys.Configuration(reward),
-        seeds=[seed],
-        agents=agent,
-        settings=recsys.Settings(tuning={agent: tuning}),
-        folder=RUNS,
+def tune(model, agent):
+    """Return the winner, and how it fared."""
+
+    @functools.cache
+    def score(tuning):
+        settings = recsys.Settings(tuning={agent: tuning})
+        study = recsys.run_study(
+            model, PROBLEM, seeds=[SEED], agents=agent, settings=settings, folder=RUNS
+        )
+        return study.runs["total_reward"].item()
+
+    start, names = SEARCHES[agent]
+    best = climb(score, start, names)
+    edges = [name for name in names if len(neighbours(best, name)) < 2]
+    return (
+        {"agent": agent}
+        | {name: f"{value:g}" if name in names else "" for name, value in asdict(best).items()}
+        | {"candidates": score.cache_info().currsize, "first reward": score(start)}
+        | {"best reward": score(best), "on an edge": ", ".join(edges) or "none"}
     )
-    return study.runs["total_reward"].item()
 
 
 def main():
-    torch.set_num_threads(1)
-    warnings.simplefilter("ignore", RLInferWarning)
-    movielens = recsys.fit_response_model(recsys.read_movielens(OUTSIDE_DATA / "ml_latest_small"))
-    synthetic = recsys.synthetic_response_model(seed=SEED)
-    for agent in LEVELS:
-        tunings = list(candidates(agent))
-        rewards = pd.DataFrame(
-            {
-                "like": [total_reward(movielens, "like", agent, each) for each in tunings],
-                "synthetic": [total_reward(synthetic, "click", agent, each) for each in tunings],
-            }
-        )
-        for finalist in rewards.mean(axis=1).nlargest(3).index:
-            again = total_reward(movielens, "click", agent, tunings[finalist], seed=SEED + 1)
-            rewards.loc[finalist, "click"] = again
-        rewards["mean"] = rewards.mean(axis=1, skipna=False)
-        table = pd.DataFrame(map(asdict, tunings)).join(rewards)
-        ranked = table.sort_values("mean", ascending=False).to_string(index=False)
-        print(f"{agent}, best first\n{ranked}\n", flush=True)
+    require("torch", "deep", "Tuning").set_num_threads(1)
+    # A poor candidate's critic misses often, which is no news here and shows in its reward.
+    warnings.filterwarnings("ignore", "In 1 of 1 RLCP runs", RLInferWarning)
+    model = published_model()
+    show("The winners", pd.DataFrame(tune(model, agent) for agent in SEARCHES))
 
 
 if __name__ == "__main__":

@@ -54,9 +54,9 @@ _TUNED = {
     "DDPG": Tuning(2e-3, 3e-5, 1.0),
     "TD3": Tuning(5e-4, 3e-5, 0.3),
     "HAC": Tuning(8e-3, 1e-4, 1.0, supervision=0.01),
-    "RLCP-Slate": Tuning(2e-3, 1e-3, 0.3),
-    "HAC-Inverse": Tuning(2e-3, 1e-4, 1.0),
-    "Unpruned": Tuning(2e-3, 1e-4, 0.3),
+    "RLCP-Slate": Tuning(3e-3, 1e-3, 0.1),
+    "HAC-Inverse": Tuning(3e-3, 1e-4, 1.0, supervision=1.0),
+    "Unpruned": Tuning(1e-3, 1e-4, 0.3),
 }
 
 

@@ -1,3 +1,6 @@
+import importlib
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -94,6 +97,20 @@ def test_damaged_ratings_are_refused(tmp_path, text, message):
 def test_a_folder_without_a_log_is_refused(tmp_path):
     with pytest.raises(RLInferError, match="neither a file nor a folder that holds"):
         recsys.read_kuairand(tmp_path)
+
+
+def test_the_papers_study_reads_only_kuairands_standard_logs(tmp_path, monkeypatch):
+    (tmp_path / "data").mkdir()
+    for video, name in enumerate(["standard_4_08", "standard_4_22", "random_4_22"]):
+        event = f"0,{video},20220408,2300,1649433540000,1,0,0,0,0,0,1,9,9,0,0,0,1,1\n"
+        (tmp_path / "data" / f"log_{name}_pure.csv").write_text(KUAIRAND + event)
+    (tmp_path / "ratings.dat").write_text("1::2::5::978300760\n")
+    monkeypatch.syspath_prepend(Path(__file__).parents[2] / "benchmarks")
+    logs = importlib.import_module("recommendation_data").paper_logs(tmp_path, tmp_path)
+    assert list(logs["kuairand"].items) == [0, 1]
+    assert list(recsys.read_kuairand(tmp_path, logs="random").items) == [2]
+    with pytest.raises(RLInferError, match="`logs` must be one of"):
+        recsys.read_kuairand(tmp_path, logs="both")
 
 
 def test_kuairand_logs_are_read_together_with_days_in_beijing(tmp_path):
