@@ -1,4 +1,4 @@
-"""Large partitions on a Dask worker's own disk, written once and mapped into memory for each pass.
+"""Large partitions on a Dask worker's own disk, which are mapped into memory for each pass.
 
 Dask's spilling reads a whole partition for a pass that needs one column, and then writes it all
 again although nothing changed. The files lie where Dask spills, in a folder that it removes with
