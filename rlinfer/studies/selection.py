@@ -15,6 +15,7 @@ from rlinfer.design.table.frames import is_dask
 from rlinfer.errors import RLInferError, counted, listed, warn
 from rlinfer.estimators.reference import read_reference
 from rlinfer.model import ValueModel
+from rlinfer.model.load import explaining_memory
 from rlinfer.model.request import read_request
 from rlinfer.policies import Policy
 from rlinfer.progress import Progress, progress_bar
@@ -64,6 +65,7 @@ class BasisSelection:
         return self.summary().as_text()
 
 
+@explaining_memory
 def select_basis(
     data: Any,
     formula: str,

@@ -7,6 +7,7 @@ import pytest
 import rlinfer as rl
 from benchmarks.limits import outcomes, table
 from rlinfer.model import load, value_model
+from rlinfer.studies import selection
 from tests.shared import quiet_fit
 
 
@@ -56,3 +57,9 @@ def test_running_out_all_the_same_is_explained(monkeypatch):
     with pytest.raises(MemoryError, match="fewer policies") as caught:
         rl.fit(table(rows=400), "y ~ x0 | a | id | t")
     assert isinstance(caught.value, rl.RLInferError)
+
+
+def test_running_out_while_choosing_a_basis_is_explained(monkeypatch):
+    monkeypatch.setattr(selection, "Contest", lambda *_: bytearray(2**62))
+    with pytest.raises(rl.RLInferError, match="group rare levels"):
+        rl.select_basis(table(rows=400), "y ~ x0 | a | id | t", policy=1)
