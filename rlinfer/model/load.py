@@ -54,12 +54,8 @@ class Load:
         return cls(options, stated, learned, 1 + len(request.outcomes))
 
     def check(self, basis: Basis | Cells, sample: Sample) -> None:
-        needed = 8 * self.numbers(basis, sample)
-        if needed > limits.MEMORY_TAKEN_FOR_GRANTED and needed > (room := memory_left()):
-            raise OutOfMemory(
-                f"This fit needs about {needed / 1e9:,.1f} GB of memory, and there is room for "
-                f"{room / 1e9:,.1f} GB. It has {self._described(basis, sample)}. {self._fix}."
-            )
+        numbers = self.numbers(basis, sample)
+        check_room(numbers, lambda: f"It has {self._described(basis, sample)}. {self._fix}.")
 
     def numbers(self, basis: Basis | Cells, sample: Sample) -> float:
         method, rows = self.options.method, len(sample)
@@ -111,6 +107,15 @@ class Load:
             _SMALLER: True,
         }
         return "To need less: " + "; or ".join(fix for fix, helps in fixes.items() if helps)
+
+
+def check_room(numbers: float, why: Callable[[], str]) -> None:
+    needed = 8 * numbers
+    if needed > limits.MEMORY_TAKEN_FOR_GRANTED and needed > (room := memory_left()):
+        raise OutOfMemory(
+            f"This fit needs about {needed / 1e9:,.1f} GB of memory, and there is room for "
+            f"{room / 1e9:,.1f} GB. {why()}"
+        )
 
 
 def explaining_memory(fit: Callable[Arguments, Result]) -> Callable[Arguments, Result]:

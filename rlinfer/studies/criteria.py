@@ -22,6 +22,7 @@ from rlinfer.estimators.sieve import Solution
 from rlinfer.estimators.sieve_estimator import SieveEstimator
 from rlinfer.estimators.variance import Joint
 from rlinfer.learners.donors import with_donors
+from rlinfer.model.load import check_room
 from rlinfer.policies import Behavior, Policy
 from rlinfer.results.inference import infer
 from rlinfer.studies.world import Step, World
@@ -45,6 +46,7 @@ class Contest:
     def by_simulation(self, reference: Reference, replications: int) -> dict[str, Floats]:
         """Return each candidate's coverage, mean length and bias in a model of the data."""
         rng, sample = np.random.default_rng(self.seed), self.designs[0].sample
+        self._check_room()
         world = World(with_donors(sample.gather(), self.seed), self.seed)
         points = np.vstack(reference.parts.collect(lambda p: world.matrix(reference.select(p))))
         points = points[rng.permutation(len(points))[:_MOST_REFERENCE_STATES]]
@@ -99,10 +101,24 @@ class Contest:
         ]
         return np.hstack(parts)
 
-    def _truth(self, world: World, rng: np.random.Generator, points: Floats) -> float:
+    @property
+    def _truth_size(self) -> tuple[int, int]:
+        """The episodes that are simulated for the truth, and their length."""
         gamma = self.horizon.gamma
         horizon = math.ceil(math.log(2e-4) / math.log(gamma)) if gamma else 1
-        episodes = min(_TRUTH_STEPS // horizon, 40 * len(self.designs[0].sample))
+        return min(_TRUTH_STEPS // horizon, 40 * len(self.designs[0].sample)), horizon
+
+    def _check_room(self) -> None:
+        """A draw holds two copies of each episode's chance of each level."""
+        variables = self.designs[0].space.variables.values()
+        levels = max(len(variable.levels or ()) for variable in variables)
+        advice = (
+            f'It simulates a variable of {levels:,} levels. Group rare ones, or use method="cv".'
+        )
+        check_room(2 * self._truth_size[0] * levels, lambda: advice)
+
+    def _truth(self, world: World, rng: np.random.Generator, points: Floats) -> float:
+        gamma, (episodes, horizon) = self.horizon.gamma, self._truth_size
         starts = np.tile(points, (max(episodes // len(points), 1), 1))
         steps = enumerate(world.run(rng, starts, self.policy, horizon))
         return float(sum(gamma**time * step.reward.sum() for time, step in steps) / len(starts))

@@ -39,6 +39,12 @@ def test_what_cannot_fit_is_refused_before_it_is_built(monkeypatch, state, shape
         rl.fit(table(**shape), f"y ~ {state} | a | id | t", **options)
 
 
+def test_a_simulation_of_many_levels_is_refused_before_it_starts(monkeypatch):
+    monkeypatch.setattr(load, "memory_left", lambda: 1e9)
+    with pytest.raises(rl.RLInferError, match=r'room for 1.0 GB.*900 levels.*method="cv"'):
+        rl.select_basis(table(levels=900), "y ~ s + x0 | a | id | t", policy=1)
+
+
 def test_the_estimate_is_near_the_peak_and_not_above_it(monkeypatch):
     estimates, numbers = [], load.Load.numbers
     monkeypatch.setattr(load.Load, "numbers", lambda *given: estimates.append(numbers(*given)) or 0)
