@@ -42,7 +42,7 @@ from rlinfer.studies import coverage_study, plan_sample_size, select_basis
 if TYPE_CHECKING:
     from rlinfer import diabetes, recsys
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "AIPW",
