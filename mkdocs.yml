@@ -92,7 +92,6 @@ nav:
       - What combines with what: combinations.md
       - Files: files.md
       - Command line: command-line.md
-      - Validation: validation.md
       - Performance: performance.md
       - Limits: limits.md
       - Outside data: outside-data.md
