@@ -94,8 +94,7 @@ def test_a_partition_is_written_once_and_removed_with_its_last_use(client, shelf
     parts = DaskPartitions([dask.delayed(np.arange)(1000.0)]).map(np.negative)
     wait(parts.parts)
     (path,) = (written := shelf()).keys() - others.keys()
-    assert parts.collect(lambda part: np.add(part, 1, out=part).sum()) == [1000 - 499_500]
-    assert parts.collect(np.sum) == [-499_500]
+    assert parts.collect(np.sum) == parts.collect(np.sum) == [-499_500]
     assert shelf()[path] == written[path]
 
     client.cancel(client.futures_of(parts.parts[0]))
@@ -123,6 +122,13 @@ def test_a_partition_on_disk_can_be_spilled_and_sent_to_another_worker(client, s
             == -499_500
         )
     assert np.array_equal(held[0].result(), -np.arange(1000.0))
+
+
+def test_a_pass_cannot_change_a_partition_on_disk(tmp_path):
+    size = shelves.SMALLEST // 8
+    part = shelves._written(np.zeros(size), str(tmp_path))
+    assert part.passed_to(lambda zeros: np.add(zeros, 1, out=zeros).sum()) == size
+    assert part.passed_to(np.sum) == 0
 
 
 def test_a_partition_stays_in_memory_if_it_cannot_be_written(tmp_path):

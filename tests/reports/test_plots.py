@@ -9,12 +9,6 @@ from rlinfer.reports import forest_plot
 plt = pytest.importorskip("matplotlib.pyplot")
 
 
-@pytest.fixture(autouse=True)
-def _close_figures():
-    yield
-    plt.close("all")
-
-
 @pytest.fixture
 def table():
     columns = ["patient", "policy", "estimate", "conf_low", "conf_high"]

@@ -14,12 +14,6 @@ RULE = "x1 > 0.5"
 STORED = ["plot", "plot_diagnostics", "plot_blocks"]
 
 
-@pytest.fixture(autouse=True)
-def _close_figures():
-    yield
-    plt.close("all")
-
-
 @pytest.fixture(scope="module")
 def data():
     return rl.environments.scenario("A").simulate(n=40, horizon=40, seed=0)
