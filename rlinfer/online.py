@@ -143,7 +143,8 @@ class OnlineEvaluation:
         frame = as_frame(batch, "batch")
         alone = ValueModel(frame, self.formula, **self._layout)
         labels = alone.actions
-        log = self._log.extended(_with_keys_as_columns(frame, alone._design, self._log))
+        keyed = _with_keys_as_columns(frame, alone._design, self._log)
+        log = self._log.extended(keyed, _ending_at_once(alone._design))
         model = ValueModel(log.table.drop(columns=_BATCH), self.formula, **self._layout)
         self.learned_policy = model.learn(self._optimal.learner, **self._learning)
         self._log, self._space = log, model._design.space
@@ -234,6 +235,12 @@ def _with_keys_as_columns(batch: pd.DataFrame, design: Design, log: "_Log") -> p
     return keyed.rename(columns={formula.id: log.id, formula.time: log.time})
 
 
+def _ending_at_once(design: Design) -> set[Any]:
+    """Return the ids of the subjects whose first row is terminal."""
+    rows = design.sample.gather(len(design.sample))
+    return set(rows.ids[rows.subject[(rows.position == 0) & ~rows.continues]])
+
+
 def _flags(frame: pd.DataFrame, column: Hashable) -> Bools:
     if column not in frame:
         raise RLInferError(f"`states` has no column `{column}`, which says what is available.")
@@ -243,33 +250,38 @@ def _flags(frame: pd.DataFrame, column: Hashable) -> Bools:
 
 @dataclass(frozen=True)
 class _Log:
-    """The batches as one table. `latest` gives each id's number in it, and its last time."""
+    """The batches as one table.
+
+    `latest` gives each id's number in it, its last time, and whether its last batch held a
+    terminal row alone.
+    """
 
     id: str
     time: str | None
     table: pd.DataFrame = field(default_factory=pd.DataFrame)
     batches: int = 0
-    latest: Mapping[Any, tuple[int, Any]] = field(default_factory=dict)
+    latest: Mapping[Any, tuple[int, Any, bool]] = field(default_factory=dict)
 
-    def extended(self, batch: pd.DataFrame) -> "_Log":
+    def extended(self, batch: pd.DataFrame, ending_at_once: set[Any]) -> "_Log":
         latest, table = dict(self.latest), self.table
-        fresh = 1 + max((number for number, _ in latest.values()), default=0)
+        fresh = 1 + max((number for number, *_ in latest.values()), default=0)
         times = pd.Series(0, batch.index) if self.time is None else batch[self.time]
         spans = times.groupby(batch[self.id].to_numpy(), observed=True).agg(["min", "max"])
         resumed = []
         for label, first, last in spans.itertuples():
-            number, previous = latest.get(label, (0, None))
-            if not number or first < previous or first == last == previous or self.time is None:
+            number, previous, had_ended = latest.get(label, (0, None, False))
+            ends = label in ending_at_once
+            # A row that goes on does not repeat one that ended: the id has begun a new episode.
+            starts_anew = first == previous and (first == last or (had_ended and not ends))
+            if not number or first < previous or starts_anew or self.time is None:
                 number, fresh = fresh, fresh + 1
             elif first == previous:
                 resumed.append((number, previous))
-            latest[label] = number, last
+            latest[label] = number, last, ends and first == last
         if resumed:
             # The earlier batch ended with this state alone, and the new one repeats it.
             table = table[~pd.MultiIndex.from_frame(table[[self.id, self.time]]).isin(resumed)]
-        numbers = (
-            batch[self.id].astype(object).map({k: number for k, (number, _) in latest.items()})
-        )
+        numbers = batch[self.id].astype(object).map({k: own[0] for k, own in latest.items()})
         batch = batch.assign(**{self.id: numbers, _BATCH: self.batches + 1})
         categories = batch.select_dtypes("category").columns
         table = pd.concat([table, batch], ignore_index=True) if len(table) else batch

@@ -55,6 +55,18 @@ def test_on_a_gymnasium_environment():
     assert history.estimate.iloc[-1] == pytest.approx(0.9**5, abs=1e-6)
 
 
+@pytest.mark.parametrize("terminal", ["terminal", "reward != 0 or action == 0"])
+def test_an_episode_of_one_decision_is_kept_when_its_id_is_used_again(terminal):
+    """Most hands of blackjack end at the first decision, and so at the time the next begin."""
+    cards = gymnasium.make("Blackjack-v1")
+    batches = [rl.environments.rollout(cards, n=200, seed=seed) for seed in (0, 1)]
+    online = rl.OnlineEvaluation("reward ~ x1 | action | id | t", learner="fqi", terminal=terminal)
+    for batch in batches:
+        online.update(batch)
+    assert online.data.reward.tolist() == pd.concat(batches).reward.tolist()
+    assert online.data.id.nunique() == 400
+
+
 def test_the_id_and_the_time_may_be_expressions(scenario_b):
     plain = rl.OnlineEvaluation("reward ~ x1 + x2 | action | id | t")
     computed = rl.OnlineEvaluation("reward ~ . | action | site:person | day*5 + beep")
