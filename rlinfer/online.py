@@ -20,7 +20,7 @@ from rlinfer.design.table.frames import as_frame
 from rlinfer.design.table.keys import with_keys
 from rlinfer.environments import Environment, rollout
 from rlinfer.environments.gym import gym_actions
-from rlinfer.errors import RLInferError, counted, silenced
+from rlinfer.errors import RLInferError, silenced
 from rlinfer.estimators.optimal import Optimal
 from rlinfer.learners import LearnedPolicy
 from rlinfer.model import ValueModel
@@ -154,7 +154,7 @@ class OnlineEvaluation:
         """Return the interval so far, under the name "optimal". It needs two batches."""
         if self._log.batches < 2:
             raise RLInferError(
-                f"There is {counted(self._log.batches, 'batch')} so far, and an interval needs "
+                f"There is {self._log.batches or 'no'} batch so far, and an interval needs "
                 "two: one to learn on and one to evaluate on. Call update with another."
             )
         model = ValueModel(self._log.table, self.formula, **self._layout)

@@ -10,6 +10,8 @@ from tests.shared import FORMULA, assert_same, quiet_fit
 def test_it_explores_and_then_exploits(data, scenario_b):
     online, states = rl.OnlineEvaluation(FORMULA, [0, 1], epsilon=0.2), scenario_b.reference()
     assert online.act(states).mean() == pytest.approx(0.5, abs=0.05)
+    with pytest.raises(rl.RLInferError, match="There is no batch so far"):
+        online.results()
     online.update(data)
     assert (online.act(states) == online.learned_policy(states)).mean() == pytest.approx(
         0.9, abs=0.03
