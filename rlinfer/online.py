@@ -18,6 +18,7 @@ from rlinfer.design.table.build import Design
 from rlinfer.design.table.coding import Coding
 from rlinfer.design.table.frames import as_frame
 from rlinfer.design.table.keys import with_keys
+from rlinfer.design.table.states import StateSpace
 from rlinfer.environments import Environment, rollout
 from rlinfer.environments.gym import gym_actions
 from rlinfer.errors import RLInferError, silenced
@@ -27,6 +28,9 @@ from rlinfer.model import ValueModel
 from rlinfer.policies import OPTIMAL
 from rlinfer.progress import Progress, progress_bar
 from rlinfer.results import ValueResults
+
+_BATCH = "batch number"
+_UNTICKED = re.compile(r"^`([^`]*)`$")
 
 
 class OnlineEvaluation:
@@ -106,6 +110,7 @@ class OnlineEvaluation:
             raise RLInferError('Batches need an id: write "reward ~ state | action | id".')
         subject, *time = (_UNTICKED.sub(r"\1", part) for part in keys)
         self._log = _Log(subject, time[0] if time else None)
+        self._space: StateSpace | None = None
         self.learned_policy: LearnedPolicy | None = None
 
     @property
@@ -206,9 +211,9 @@ class OnlineEvaluation:
         allowed = np.ones((len(frame), len(actions)), dtype=bool)
         columns = available = self._layout.get("available") or {}
         if not isinstance(available, Mapping):
-            space = getattr(self, "_space", None)
-            restricted = () if space is None else space.availability
-            columns = {space.actions.labels[a]: available for a in restricted} if space else {}
+            space = self._space
+            restricted = [space.actions.labels[a] for a in space.availability] if space else []
+            columns = dict.fromkeys(restricted, available)
             if not columns and not _flags(frame, available).all():
                 raise RLInferError(
                     f"No batch has shown which action is forced where `{available}` is false. Give "
@@ -217,10 +222,6 @@ class OnlineEvaluation:
         for label, column in columns.items():
             allowed[:, actions.code(label, "`available`")] = _flags(frame, column)
         return allowed
-
-
-_BATCH = "batch number"
-_UNTICKED = re.compile(r"^`([^`]*)`$")
 
 
 def _with_keys_as_columns(batch: pd.DataFrame, design: Design, log: "_Log") -> pd.DataFrame:
