@@ -14,6 +14,7 @@ from rlinfer.finding import Finding
 from rlinfer.reports import Cell, Summary, Table, count, fixed, forest_plot, p_value
 from rlinfer.results.derived import Derived
 from rlinfer.results.inference import Inference
+from rlinfer.results.parameters import Parameters
 from rlinfer.results.projections import Projection
 from rlinfer.results.record import Record
 from rlinfer.results.tabulation import interval_table
@@ -126,46 +127,21 @@ class Subgroups(_Projected):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Moderation(_Projected):
-    """The best linear summary of a difference between policies, from `ValueResults.moderation`."""
+class Moderation(_Projected, Parameters):
+    """The best linear summary of a difference between policies, from `ValueResults.moderation`.
 
-    @property
-    def params(self) -> pd.Series:
-        """The coefficients, with the `Intercept` first."""
-        return self._table()["estimate"].rename(None)
-
-    @property
-    def bse(self) -> pd.Series:
-        """Their standard errors."""
-        return self._table()["std_error"].rename(None)
-
-    @property
-    def tvalues(self) -> pd.Series:
-        """The statistics for the hypotheses that each coefficient is zero."""
-        return self._table()["statistic"].rename(None)
-
-    @property
-    def pvalues(self) -> pd.Series:
-        """The two-sided p-values for those hypotheses."""
-        return self._table()["p_value"].rename(None)
+    The parameters are its coefficients, with the `Intercept` first.
+    """
 
     @property
     def heterogeneity(self) -> JointTest:
         """The test that all the slopes are zero."""
         return JointTest.of(self._inference, self._slopes)
 
-    def conf_int(self, alpha: float = 0.05, *, joint: bool = False) -> pd.DataFrame:
-        """Return the ends of each 1 − `alpha` interval, in columns 0 and 1."""
-        return self._table(alpha, joint)[["conf_low", "conf_high"]].set_axis([0, 1], axis=1)
-
     def cov_params(self) -> pd.DataFrame:
         """Return the coefficients' covariance matrix."""
         names = list(self._inference.names)
         return pd.DataFrame(self._inference.matrix, names, names)
-
-    def tidy(self, alpha: float = 0.05) -> pd.DataFrame:
-        """Return one row for each coefficient: `term`, and the six columns of `compare`."""
-        return self._table(alpha).reset_index()
 
     def wald_test(self, r_matrix: Any = None, *, use_f: bool = True, scalar: bool = True) -> Any:
         """Test linear hypotheses jointly, such as ``"day = 0"``; by default, all the slopes.
@@ -179,10 +155,8 @@ class Moderation(_Projected):
 
     def summary(self, alpha: float = 0.05) -> Summary:
         """Return the report: the coefficients, and the test that no term moderates."""
-        test, tables = (
-            self.heterogeneity,
-            [interval_table("Coefficients", self._table(alpha), alpha)],
-        )
+        test = self.heterogeneity
+        tables = [interval_table("Coefficients", self._table(alpha), alpha)]
         return self._summary(
             "Moderation",
             tables + [test._table("no term moderates")] * bool(len(self._slopes)),

@@ -19,6 +19,7 @@ from rlinfer.results.doubts import UnderDoubt
 from rlinfer.results.inference import Comparison
 from rlinfer.results.influence import influence_table
 from rlinfer.results.learned import OfLearnedPolicies
+from rlinfer.results.parameters import Parameters
 from rlinfer.results.ratios import ratio
 from rlinfer.results.storage import read_record, write_record
 from rlinfer.results.tabulation import adjusted, summarise
@@ -30,7 +31,7 @@ ADJUSTMENTS = ("holm", "bonferroni", "sidak", "holm-sidak", "fdr_bh", "fdr_by", 
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class ValueResults(ByState, OfLearnedPolicies, UnderDoubt):
+class ValueResults(ByState, OfLearnedPolicies, UnderDoubt, Parameters):
     """The policies' values, with their joint covariance. It is immutable.
 
     The parameters are the values, indexed by policy name, so the habits of statsmodels carry over.
@@ -47,26 +48,6 @@ class ValueResults(ByState, OfLearnedPolicies, UnderDoubt):
     >>> results.predict({"x1": 0.5, "x2": 0.5}, "always 1").columns.tolist()
     ['estimate', 'std_error', 'conf_low', 'conf_high']
     """
-
-    @property
-    def params(self) -> pd.Series:
-        """The estimated values."""
-        return self._values()["estimate"].rename(None)
-
-    @property
-    def bse(self) -> pd.Series:
-        """Their standard errors."""
-        return self._values()["std_error"].rename(None)
-
-    @property
-    def tvalues(self) -> pd.Series:
-        """The statistics for the hypotheses that each value is zero."""
-        return self._values()["statistic"].rename(None)
-
-    @property
-    def pvalues(self) -> pd.Series:
-        """The two-sided p-values for the hypotheses that each value is zero."""
-        return self._values()["p_value"].rename(None)
 
     @property
     def nobs(self) -> int:
@@ -110,24 +91,10 @@ class ValueResults(ByState, OfLearnedPolicies, UnderDoubt):
         """The summary's notes: the `check`, its `text`, and whether it `failed`."""
         return pd.DataFrame(map(vars, self._record.notes), columns=["check", "text", "failed"])
 
-    def conf_int(self, alpha: float = 0.05, *, joint: bool = False) -> pd.DataFrame:
-        """Return the ends of each 1 − `alpha` interval, in columns 0 and 1.
-
-        If `joint`, 1 − `alpha` is the chance that all of them hold together.
-        """
-        values = self._values(alpha, joint)
-        return pd.DataFrame(
-            np.column_stack([values["conf_low"], values["conf_high"]]), values.index
-        )
-
     def cov_params(self) -> pd.DataFrame:
         """Return the values' covariance matrix."""
         inference = self._record.inference
         return pd.DataFrame(inference.matrix, list(inference.names), list(inference.names))
-
-    def tidy(self, alpha: float = 0.05) -> pd.DataFrame:
-        """Return one row for each policy: `term`, and the six columns of `compare`."""
-        return self._values(alpha).rename_axis("term").reset_index()
 
     def compare(
         self,
@@ -292,7 +259,7 @@ class ValueResults(ByState, OfLearnedPolicies, UnderDoubt):
     def __deepcopy__(self, memo: Any) -> "ValueResults":
         return self
 
-    def _values(self, alpha: float = 0.05, joint: bool = False) -> pd.DataFrame:
+    def _table(self, alpha: float = 0.05, joint: bool = False) -> pd.DataFrame:
         names = list(self._record.inference.names)
         return self._record.inference.table(np.eye(len(names)), alpha, joint).set_axis(names)
 
