@@ -114,16 +114,16 @@ class DropoutSensitivity(Derived):
 
     def _along(self, place: int, shifts: Any) -> pd.DataFrame:
         contrasts = self._unit(0) + np.outer(shifts, self._unit(place))
-        return _tested(self._inference, contrasts, self._alpha, self._null)
+        return self._inference.table(contrasts, self._alpha, null=self._null)
 
     def _sentence(self) -> str:
         tipping, null = self.tipping_point, f"{self._null:g}"
         if np.isnan(tipping):
             return f"There is no estimate of {self._what}: see the fit's notes."
-        if not 0 < tipping < np.inf:
-            return (
-                f"No shift can bring the interval to {null}." if tipping else _ALREADY.format(null)
-            )
+        if tipping == 0:
+            return f"The interval holds {null} already, with no shift."
+        if tipping == np.inf:
+            return f"No shift can bring the interval to {null}."
         ways = {1: "worse", -1: "better"}
         each = [f"{ways[sign]} after {label}" for label, sign in self.least_favourable.items()]
         if self.least_favourable.nunique() == 1:
@@ -132,9 +132,6 @@ class DropoutSensitivity(Derived):
             f"The interval would reach {null} if those who were lost would have done {tipping:.3g} "
             f"{' and '.join(each)}."
         )
-
-
-_ALREADY = "The interval holds {} already, with no shift."
 
 
 def shifted(
@@ -167,17 +164,14 @@ def shifted(
     inference = inference.without(np.full(len(places), not record.inference.knows(*names)))
     unit, own = np.eye(len(places)), {label: 3 + at for at, label in enumerate(by_action)}
     contrasts = [unit[0] + (unit[own[x]] if x in own else x * unit[_COMMON]) for x in labels]
-    table = _tested(inference, contrasts, alpha, null).set_axis(pd.Index(labels, name="shift"))
+    table = inference.table(np.array(contrasts), alpha, null=null)
+    table.index = pd.Index(labels, name="shift")
     # Rows that were put back change the clusters' sizes a little, and no shift means no change.
-    fitted = _tested(record.inference, [record.inference.weights(*names)], alpha, null)
-    table.loc[[label == 0 for label in labels]] = fitted.iloc[0].to_numpy()
+    fitted = record.inference.test(record.inference.weights(*names), alpha, null=null)
+    table.loc[[label == 0 for label in labels]] = list(fitted.values())
     after = pd.Index(actions.decode(losses.actions), name="action")
     lost = pd.Series(losses.counts, after), pd.Series(signs, after), losses.completed
     return DropoutSensitivity(inference, record, difference(*names), (), table, *lost, alpha, null)
-
-
-def _tested(inference: Any, contrasts: Any, alpha: float, null: float) -> pd.DataFrame:
-    return pd.DataFrame([vars(inference.test(row, alpha, null=null)) for row in contrasts])
 
 
 def _read(shift: Any, actions: Actions) -> tuple[list[Any], dict[str, Floats]]:

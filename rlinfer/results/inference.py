@@ -56,6 +56,9 @@ class Comparison(Mapping[str, float]):
         return len(asdict(self))
 
 
+COMPARED = list(Comparison.__dataclass_fields__)
+
+
 def infer(
     estimate: Floats,
     std_error: Floats,
@@ -90,6 +93,15 @@ def infer(
     return {
         name: values[0] if price == 1 else np.median(values, 0) for name, values in fields.items()
     }
+
+
+def comparison(
+    moments: Any, alpha: float = 0.05, alternative: str = "two-sided", null: float = 0.0
+) -> Comparison:
+    """Infer one contrast from its estimate, standard error and df in each ordering."""
+    estimate, std_error, df = np.array(moments).T
+    fields = infer(estimate, std_error, df, alpha, alternative, null)
+    return Comparison(**{name: float(value) for name, value in fields.items()})
 
 
 @dataclass(frozen=True)
@@ -136,12 +148,12 @@ class Inference:
         alternative: str = "two-sided",
         null: float = 0.0,
     ) -> Comparison:
-        found = np.array([self.moments(row[0]) for row in self.by_ordering(contrast[None])])
-        estimate, std_error, df = found.T if len(found) else np.full((3, 1), np.nan)
-        fields = infer(estimate, std_error, df, alpha, alternative, null)
-        return Comparison(**{name: float(value) for name, value in fields.items()})
+        found = [self.moments(row[0]) for row in self.by_ordering(contrast[None])]
+        return comparison(found or [(np.nan,) * 3], alpha, alternative, null)
 
-    def table(self, contrasts: Floats, alpha: float, joint: bool = False) -> pd.DataFrame:
+    def table(
+        self, contrasts: Floats, alpha: float, joint: bool = False, null: float = 0.0
+    ) -> pd.DataFrame:
         """Test each row of `contrasts`. If `joint`, the intervals hold together."""
         known = (
             [row for row in contrasts if self.test(row).std_error > 0] if is_joint(joint) else []
@@ -149,8 +161,8 @@ class Inference:
         if len(known) > 1:
             each, matrix = self.by_ordering(np.array(known)), self.covariance.matrix
             alpha = min(joint_alpha(rows @ matrix @ rows.T, alpha, len(each)) for rows in each)
-        rows = [vars(self.test(row, alpha)) for row in contrasts]
-        return pd.DataFrame(rows, columns=list(Comparison.__dataclass_fields__), dtype=float)
+        rows = [vars(self.test(row, alpha, null=null)) for row in contrasts]
+        return pd.DataFrame(rows, columns=COMPARED, dtype=float)
 
     def without(self, dropped: Bools) -> "Inference":
         """Return it with no estimate for some of the names."""

@@ -4,7 +4,7 @@ import numpy as np
 
 from rlinfer.arguments import number_in
 from rlinfer.errors import RLInferError, warn
-from rlinfer.results.inference import Comparison, Inference, infer
+from rlinfer.results.inference import Comparison, Inference, comparison
 
 
 def ratio(
@@ -37,8 +37,7 @@ def ratio(
             f"The value of `{a}` may be zero, which a ratio's interval on the log scale cannot "
             "reach. Unless it must have its sign, compare them by their difference."
         )
-    logs, std_errors, dfs = np.array(found).T
-    fields = infer(logs, std_errors, dfs, alpha, alternative, np.log(null))
-    fields |= {name: np.exp(fields[name]) for name in ("estimate", "conf_low", "conf_high")}
-    fields["std_error"] *= fields["estimate"]
-    return Comparison(**{name: float(value) for name, value in fields.items()})
+    of_log = comparison(found, alpha, alternative, np.log(null))
+    estimate, low, high = np.exp([of_log.estimate, of_log.conf_low, of_log.conf_high]).tolist()
+    std_error = of_log.std_error * estimate
+    return Comparison(estimate, std_error, of_log.statistic, of_log.p_value, low, high)

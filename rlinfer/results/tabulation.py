@@ -2,16 +2,13 @@
 
 import math
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import fields
 
 import numpy as np
 import pandas as pd
 
 from rlinfer.reports import Cell, Number, Summary, Table, count, decimals_by_row, fixed, p_value
-from rlinfer.results.inference import Comparison
+from rlinfer.results.inference import COMPARED, Comparison
 from rlinfer.results.record import Record
-
-_COMPARED = [field.name for field in fields(Comparison)]
 
 
 def adjusted(p_values: Sequence[float], method: str) -> list[float]:
@@ -55,7 +52,7 @@ def interval_columns(alpha: float) -> list[str]:
 def interval_table(title: str, frame: pd.DataFrame, alpha: float) -> Table:
     """Lay out a frame of intervals under its index, with the tests if it has them."""
     tested = "p_value" in frame
-    found = [Comparison(*row) for row in frame.reindex(columns=_COMPARED).to_numpy()]
+    found = [Comparison(*row) for row in frame.reindex(columns=COMPARED).to_numpy()]
     rows: list[list[Cell]] = [
         [str(name), *numbers, *[fixed(row.statistic, 2), p_value(row.p_value)] * tested]
         for name, row, numbers in zip(frame.index, found, rounded(found), strict=True)

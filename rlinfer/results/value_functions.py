@@ -30,7 +30,7 @@ from rlinfer.estimators.variance import Joint
 from rlinfer.finding import Finding
 from rlinfer.learners import LearnedPolicy
 from rlinfer.policies import Behavior, Policy
-from rlinfer.results.inference import Comparison, Inference, infer
+from rlinfer.results.inference import Comparison, Inference, comparison, infer
 from rlinfer.results.joint import is_joint, joint_alpha
 
 INTERVAL = ["estimate", "std_error", "conf_low", "conf_high"]
@@ -227,9 +227,7 @@ class ValueFunctions:
             rows.append(
                 [estimate.value, std_error, joint.covariance.degrees_of_freedom(np.ones(1))]
             )
-        estimates, std_errors, df = np.array(rows).T
-        fields = infer(estimates, std_errors, df, alpha, alternative, margin)
-        return Comparison(**{key: float(value) for key, value in fields.items()})
+        return comparison(rows, alpha, alternative, margin)
 
     def _orderings(self, name: str) -> Sequence[Summands]:
         if isinstance(found := self.summands[name], str):

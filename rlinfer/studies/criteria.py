@@ -24,7 +24,7 @@ from rlinfer.estimators.variance import Joint
 from rlinfer.learners.donors import with_donors
 from rlinfer.model.load import check_room
 from rlinfer.policies import Behavior, Policy
-from rlinfer.results.inference import infer
+from rlinfer.results.inference import comparison
 from rlinfer.studies.world import Step, World
 
 _TRUTH_STEPS = 3_000_000
@@ -175,5 +175,5 @@ class Contest:
             np.sqrt(found.covariance.matrix[0, 0]),
             found.covariance.degrees_of_freedom(np.ones(1)),
         )
-        interval = infer(*np.array(moments)[:, None])
-        return [interval[name] for name in ("estimate", "conf_low", "conf_high")]
+        interval = comparison([moments])
+        return [interval.estimate, interval.conf_low, interval.conf_high]

@@ -16,7 +16,7 @@ from rlinfer.estimators.sandwich import HC2, Clustered
 from rlinfer.estimators.save import MOST_BLOCKS, ROWS_FOR_A_BLOCK
 from rlinfer.estimators.variance import Joint
 from rlinfer.results import ValueResults
-from rlinfer.results.inference import Comparison, infer
+from rlinfer.results.inference import comparison
 from rlinfer.results.value_functions import ValueFunctions
 
 _DIFFERENCE = np.array([1.0, -1.0])
@@ -105,9 +105,7 @@ class Pilot:
         if split and split.shows_differences and self.record.cov_type != "cluster":
             self.needs_clustering, self.df = True, split.df
             wider = self.found.std_error * np.sqrt(split.clustered / split.independent)
-            moments = np.tile([[self.found.estimate], [wider], [self.df]], self.orderings)
-            fields = infer(moments[0], moments[1], moments[2], alpha)
-            self.found = Comparison(**{name: float(value) for name, value in fields.items()})
+            self.found = comparison([(self.found.estimate, wider, self.df)] * self.orderings, alpha)
 
     @property
     def may_need_clustering(self) -> bool:
