@@ -93,11 +93,9 @@ class UserSweeps(Sweeps):
     def fitted(self, ahead: Floats) -> list[Any]:
         return [fit(own) for fit, own in zip(self._fitters, self.targets(ahead), strict=True)]
 
-    def q_values(self, fitted: list[Any]) -> Floats:
-        return np.array([self._predict(model).T for model in fitted])
-
     def greedy(self, fitted: list[Any]) -> tuple[Floats, Ints]:
-        return crosswise(self.q_values(fitted), self.states.available())
+        q_values = np.array([self._predict(model).T for model in fitted])
+        return crosswise(q_values, self.states.available())
 
     def models(self, fitted: list[Any]) -> list[Any]:
         return fitted

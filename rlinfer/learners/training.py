@@ -83,9 +83,8 @@ class _FromTable:
             events[terminal] = ~rows.continues  # type: ignore[index]
         if self.design.weights:
             keys[self.design.weights.column] = np.multiply(rows.weight, self.design.weights.mean)
-        return pd.DataFrame({**dict(later), **keys, **dict(now), **events}).pipe(
-            lambda table: table[list(dict.fromkeys([*keys, *now, *events, *later]))]
-        )
+        table = pd.DataFrame({**dict(later), **keys, **dict(now), **events})
+        return table[list(dict.fromkeys([*keys, *now, *events, *later]))]
 
 
 def as_learner(learner: Any) -> Any:

@@ -3,7 +3,7 @@
 A group's mean and a moderator's slope are each one more u in uᵀβ, so they need no new fit.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
 from itertools import product
@@ -15,10 +15,8 @@ import pandas as pd
 from rlinfer.arrays import Floats
 from rlinfer.design import States, Transitions
 from rlinfer.design.formula.expression import Expression, caller_variables
-from rlinfer.design.formula.names import Names
 from rlinfer.design.formula.terms import Factor, parse_terms
 from rlinfer.design.table.comparisons import check_comparisons
-from rlinfer.design.table.states import StateSpace
 from rlinfer.errors import RLInferError, listed, shown
 from rlinfer.estimators.estimate import Contribution, Estimate, Summand
 from rlinfer.estimators.reference import Reference
@@ -76,13 +74,13 @@ def project(functions: ValueFunctions, a: str, b: str | None, x: Regressors) -> 
 
 def groups_by(functions: ValueFunctions, by: Any) -> Regressors:
     """Return the indicator of each value that a column or an expression takes in the reference."""
-    names, context, read = _Reading(functions, "`by`").parts
+    names, context = functions.columns, caller_variables()
     item = (
         Expression.of_column(by)
         if by in names
         else Expression.parse(str(by), names, context, "`by`")
     )
-    values = read(item)
+    values = _reader(functions, item, "`by`")
     levels = _levels(values, functions.reference, item.text)
     in_data = values(functions.sample.gather().here).dropna()
     possible = [False, True] if pd.api.types.is_bool_dtype(in_data) else levels
@@ -100,7 +98,7 @@ def terms_in(functions: ValueFunctions, formula: Any) -> Regressors:
     """Return the constant and a formula's terms: a slope for a number, and contrasts for labels."""
     if not isinstance(formula, str):
         raise RLInferError(f'The moderators are text, such as "day + place", not {shown(formula)}.')
-    names, context, read = _Reading(functions, "the moderators").parts
+    names, context = functions.columns, caller_variables()
     terms = parse_terms(names.disguise(formula.strip(" ~"), "the moderators"), names, context)
 
     def of_factor(factor: Factor) -> Regressors:
@@ -109,7 +107,7 @@ def terms_in(functions: ValueFunctions, formula: Any) -> Regressors:
                 f"A moderator is a slope or a set of groups, and `{factor.text}` is neither. Write "
                 "powers as I(x**2), or see plot_value for a curve."
             )
-        values = read(factor.expressions[0])
+        values = _reader(functions, factor.expressions[0], "the moderators")
         if factor.wrapper != "C" and values(functions.sample.gather().here).dtype.kind in "biuf":
             return Regressors([factor.text], lambda states: values(states).to_numpy(float)[:, None])
         levels = _levels(values, functions.reference, factor.text)
@@ -158,43 +156,35 @@ class _Coefficient:
         )
 
 
-@dataclass(frozen=True)
-class _Reading:
-    """Reads expressions that may name the state's columns alone."""
+def _reader(
+    functions: ValueFunctions, item: Expression, role: str
+) -> Callable[[States], pd.Series]:
+    """Return the function that evaluates `item`, which may name the state's columns alone."""
+    space = functions.sample.space
+    inside = [key for key in space.inputs if not space.stages or key not in space.absent[0]]
+    if outside := [key.name for key in item.inputs if key not in inside]:
+        where = "the state's first stage" if space.stages else "the state"
+        raise RLInferError(
+            f"{listed(outside)}, in {role}, is not in {where}. The fit cannot tell how "
+            "a value differs by what it does not hold: add that to the formula's state."
+        )
+    reference = functions.reference
+    probe = functions.sample.gather().states.probe().decoded(item.inputs)
+    check_comparisons(item, space.codings, probe)
+    item = item.settled(probe, lambda: reference.gathered().decoded(item.inputs))
 
-    functions: ValueFunctions
-    role: str
+    def values(states: States) -> pd.Series:
+        return states.evaluate(item)
 
-    @property
-    def parts(self) -> tuple[Names, Mapping[str, Any], Callable[[Expression], Any]]:
-        return self.functions.columns, caller_variables(), self._values
+    def undefined(states: States) -> int:
+        return int((values(states).isna() | values(states).isin([np.inf, -np.inf])).sum())
 
-    def _values(self, item: Expression) -> Callable[[States], pd.Series]:
-        space: StateSpace = self.functions.sample.space
-        inside = [key for key in space.inputs if not space.stages or key not in space.absent[0]]
-        if outside := [key.name for key in item.inputs if key not in inside]:
-            where = "the state's first stage" if space.stages else "the state"
-            raise RLInferError(
-                f"{listed(outside)}, in {self.role}, is not in {where}. The fit cannot tell how "
-                "a value differs by what it does not hold: add that to the formula's state."
-            )
-        reference = self.functions.reference
-        probe = self.functions.sample.gather().states.probe().decoded(item.inputs)
-        check_comparisons(item, space.codings, probe)
-        item = item.settled(probe, lambda: reference.gathered().decoded(item.inputs))
-
-        def values(states: States) -> pd.Series:
-            return states.evaluate(item)
-
-        def undefined(states: States) -> int:
-            return int((values(states).isna() | values(states).isin([np.inf, -np.inf])).sum())
-
-        if count := reference.total(undefined):
-            raise RLInferError(
-                f"`{item.text}` is missing or infinite in {count:,} of the reference's states. "
-                "Write it so that it is defined in each."
-            )
-        return values
+    if count := reference.total(undefined):
+        raise RLInferError(
+            f"`{item.text}` is missing or infinite in {count:,} of the reference's states. "
+            "Write it so that it is defined in each."
+        )
+    return values
 
 
 def _levels(values: Callable[[States], pd.Series], reference: Reference, text: str) -> list[Any]:

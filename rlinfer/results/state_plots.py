@@ -102,8 +102,9 @@ def plot_value(
     if not policies:
         able = wanted.policies()
         policies = able[:1] if varies else [n for n in record.inference.names if n in able]
-    involved = [*policies, *filter(None, [wanted.versus])]
-    observed = _observed(wanted.functions, _rules(wanted.functions, involved))
+    rules = _rules(wanted.functions, [*policies, *filter(None, [wanted.versus])])
+    inputs = [key for rule in rules for key in rule.named_inputs]
+    observed = Observed.of(wanted.functions.sample, inputs)
     names = sorted(observed.axes(x, y, 1, at), key=observed.is_discrete)
     is_surface = len(names) == 2 and not observed.is_discrete(names[1])
     if len(names) == 2 and not is_surface:
@@ -210,10 +211,6 @@ def _one_rule(functions: ValueFunctions, name: str | None) -> tuple[str, Policy]
 def _rules(functions: ValueFunctions, names: Sequence[str]) -> list[Policy]:
     """Return the rules that were evaluated under these names. The behavior has none."""
     return [policy for policy in functions.policies(*names) if policy.is_stated]
-
-
-def _observed(functions: ValueFunctions, rules: Sequence[Policy]) -> Observed:
-    return Observed.of(functions.sample, [key for rule in rules for key in rule.named_inputs])
 
 
 def _settings(at: object) -> dict[Hashable, Any]:

@@ -23,6 +23,7 @@ from rlinfer.results.parameters import Parameters
 from rlinfer.results.ratios import ratio
 from rlinfer.results.storage import read_record, write_record
 from rlinfer.results.tabulation import adjusted, summarise
+from rlinfer.results.value_functions import ValueFunctions
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -240,17 +241,8 @@ class ValueResults(ByState, OfLearnedPolicies, UnderDoubt, Parameters):
         return f"<ValueResults of {listed(self._record.inference.names)}; see .summary()>"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        functions = self._functions
-        for name in functions.estimands if functions else ():
-            try:
-                pickle.dumps(
-                    functions and (functions.policies(name), functions.estimands[name].policy)
-                )
-            except Exception as error:
-                raise _UnpicklableError(
-                    f"The policy `{name}` cannot be pickled ({error}). Write it as an expression "
-                    "or a module-level function, or keep the tables with results.save(path)."
-                ) from error
+        if self._functions is not None:
+            _check_picklable(self._functions)
         return ValueResults, (self._record, self._functions, self._of_outcomes)
 
     def __copy__(self) -> "ValueResults":
@@ -281,6 +273,17 @@ class ValueResults(ByState, OfLearnedPolicies, UnderDoubt, Parameters):
 
 class _UnpicklableError(RLInferError, pickle.PicklingError):
     pass
+
+
+def _check_picklable(functions: ValueFunctions) -> None:
+    for name, estimand in functions.estimands.items():
+        try:
+            pickle.dumps((functions.policies(name), estimand.policy))
+        except Exception as error:
+            raise _UnpicklableError(
+                f"The policy `{name}` cannot be pickled ({error}). Write it as an expression "
+                "or a module-level function, or keep the tables with results.save(path)."
+            ) from error
 
 
 def load(path: Destination) -> ValueResults:
