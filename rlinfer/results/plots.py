@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 
-def terms_of(record: Record, alpha: float, joint: bool = False) -> str:
+def horizon_and_level(record: Record, alpha: float, joint: bool = False) -> str:
     """Write the horizon and the level, for an axis label."""
     return f"({record.horizon}, {100 * (1 - alpha):g}% {'joint band' if joint else 'interval'})"
 
@@ -27,7 +27,8 @@ def plot_estimates(record: Record, versus: str | None, alpha: float, ax: "Axes |
         raise RLInferError(f"`{versus}` is the only policy, so it has no differences. Fit another.")
     table = pd.DataFrame(map(dict, found.values()), pd.Index(list(found), name="policy"))
     what, zero = ("value", None) if versus is None else (f"difference from {versus}", 0.0)
-    return forest_plot(table, reference=zero, xlabel=f"{what} {terms_of(record, alpha)}", ax=ax)
+    label = f"{what} {horizon_and_level(record, alpha)}"
+    return forest_plot(table, reference=zero, xlabel=label, ax=ax)
 
 
 def plot_diagnostics(record: Record, ax: "Axes | None") -> "Axes":
@@ -76,7 +77,7 @@ def plot_blocks(
     ax = forest_plot(
         pd.concat([table, last]),
         group="ordering" if several else None,
-        xlabel=f"value of {policy} {terms_of(record, alpha)}",
+        xlabel=f"value of {policy} {horizon_and_level(record, alpha)}",
         ylabel="evaluated on",
         ax=ax,
     )

@@ -17,7 +17,7 @@ from rlinfer.policies import Policy
 from rlinfer.reports.plots.canvas import caption
 from rlinfer.reports.plots.curves import curve_plot
 from rlinfer.reports.plots.maps import add_observations, region_plot, step_plot, surface_plot
-from rlinfer.results.plots import terms_of
+from rlinfer.results.plots import horizon_and_level
 from rlinfer.results.record import Record
 from rlinfer.results.sections import Observed, describe, section
 from rlinfer.results.value_functions import Intervals, ValueFunctions
@@ -140,7 +140,8 @@ def plot_value(
     if all(table["estimate"].isna().all() for table in tables.values()):
         raise RLInferError("The data support no estimate at these states. Choose others with `at`.")
 
-    label = caption(wanted.name, terms_of(record, wanted.level.alpha, wanted.level.joint), width=45)
+    level = horizon_and_level(record, wanted.level.alpha, wanted.level.joint)
+    label = caption(wanted.name, level, width=45)
     signed = wanted.versus is not None
     if not is_surface:
         ax = curve_plot(scales[0], tables, reference=0 if signed else None, ax=ax)

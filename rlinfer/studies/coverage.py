@@ -17,7 +17,7 @@ from rlinfer.policies import named
 from rlinfer.progress import Progress, progress_bar
 from rlinfer.reports import Summary, Table, count, decimals_for, fixed
 from rlinfer.reports.plots.coverage import coverage_plot
-from rlinfer.studies.replication import Protocol
+from rlinfer.studies.replication import Replicator
 from rlinfer.studies.truths import Target
 
 if TYPE_CHECKING:
@@ -189,13 +189,13 @@ def coverage_study(
         options | {"gamma": gamma, "reference": reference, "value_horizon": value_horizon}
     )
     truths = _truths(env, target, policies, truth, {length for _, length in designs})
-    protocol = Protocol(
+    replicator = Replicator(
         env, _methods(methods), options, target, estimands, alpha, whole_number("seed", seed, 0)
     )
 
     batches = [range(at, min(at + _BATCH, replications)) for at in range(0, replications, _BATCH)]
     tasks = [(*design, numbers) for design in designs for numbers in batches]
-    work = Parallel(n_jobs, return_as="generator")(delayed(protocol.replicate)(*t) for t in tasks)
+    work = Parallel(n_jobs, return_as="generator")(delayed(replicator.replicate)(*t) for t in tasks)
     rows = []
     with progress_bar(progress, "Simulating", len(designs) * replications, "table") as bar:
         for (*_, numbers), found in zip(tasks, work, strict=True):

@@ -15,7 +15,7 @@ from rlinfer.studies.truths import Target
 
 
 @dataclass(frozen=True)
-class Protocol:
+class Replicator:
     """`estimands` maps each name to a policy, and the policy that is taken from it if any."""
 
     env: Environment
