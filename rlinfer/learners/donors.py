@@ -28,9 +28,7 @@ def with_donors(rows: Transitions, seed: int) -> Transitions:
     if len(seen):
         nearest = KDTree(points[seen]).query(points[np.asarray(rows.unseen)])[1]
         following[rows.unseen] = rows.following[seen[nearest]]
-    states, index = (
-        rows.states.take(np.column_stack([rows.current, following]).ravel()),
-        np.arange(len(rows)),
-    )
+    states = rows.states.take(np.column_stack([rows.current, following]).ravel())
+    index = np.arange(len(rows))
     fields: dict[str, Any] = rows.by_row() | {"unseen": False}
     return Transitions(states, 2 * index, 2 * index + rows.continues, rows.ids, **fields)

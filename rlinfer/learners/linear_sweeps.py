@@ -227,10 +227,8 @@ class WideSweeps(SieveSweeps):
             (np.ones((1, len(pooled))), self._starts[-1], pooled)
         ]
         for choice in np.unique(flat[flat >= 0]):
-            at, features = (
-                np.flatnonzero(flat == choice),
-                self._features[self._groups[choice].sieve],
-            )
+            at = np.flatnonzero(flat == choice)
+            features = self._features[self._groups[choice].sieve]
             parts.append((features.take(at % states, axis=1), self._starts[choice], at))
         return scattered(parts, (self._starts[-1] + 1, len(flat))).T
 

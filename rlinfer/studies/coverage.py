@@ -174,10 +174,8 @@ def coverage_study(
             f"`env` must be an Environment, as rl.environments.scenario gives, not {shown(env)}."
         )
     designs = list(product(_sizes("n", n), _sizes("horizon", horizon)))
-    replications, alpha = (
-        whole_number("replications", replications),
-        number_in("alpha", alpha, 0, 1),
-    )
+    replications = whole_number("replications", replications)
+    alpha = number_in("alpha", alpha, 0, 1)
     actions = Actions("action", tuple(env.actions))
     policies = named(policy, actions)
     estimands: dict[str, tuple[str, str | None]] = {name: (name, None) for name in policies}

@@ -154,12 +154,8 @@ def _by_simulation(
     options = {"checks": False, **options, "truth": truth}
 
     least, most = 2, max(whole_number("most_transitions", most_transitions) // given, 2)
-    size, too_small, enough, tried = (
-        min(max(_PILOT_TRANSITIONS // given, 10), most),
-        least - 1,
-        None,
-        [],
-    )
+    size = min(max(_PILOT_TRANSITIONS // given, 10), most)
+    too_small, enough, tried = least - 1, None, []
     while True:
         design: dict[str, Any] = {"n": n or size, "horizon": horizon or size}
         study = coverage_study(env, policy, versus=versus, **design, **options)

@@ -118,10 +118,8 @@ class World:
     def _gaussian(
         self, here: Floats, outcomes: Floats
     ) -> Callable[[np.random.Generator, Floats], Floats]:
-        center, spread = (
-            here.mean(axis=0),
-            np.where(np.ptp(here, axis=0) > 0, here.std(axis=0), 1.0),
-        )
+        center = here.mean(axis=0)
+        spread = np.where(np.ptp(here, axis=0) > 0, here.std(axis=0), 1.0)
 
         def inputs(states: Floats) -> Floats:
             return np.column_stack([np.ones(len(states)), (states - center) / spread])
