@@ -259,7 +259,9 @@ class Environment:
                     f"for each action, not {shares.shape}."
                 )
             action = (shares.cumsum(axis=1)[:, :-1] <= rng.random((size, 1))).sum(axis=1)
-            following, reward, *ending = self.step(rng, states, labels[action])
+            # A `step` may update the state in place, and the record must keep it as it was.
+            own = {name: values.copy() for name, values in states.items()}
+            following, reward, *ending = self.step(rng, own, labels[action])
             following = as_columns(following, size)
             if self.clock is not None and not (following[self.clock] > states[self.clock]).all():
                 raise RLInferError(f"`step` must advance the clock `{self.clock}` every time.")

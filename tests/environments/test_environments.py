@@ -68,3 +68,24 @@ def test_truncation_is_not_termination():
 def test_continuous_actions_are_refused():
     with pytest.raises(rl.RLInferError, match="must be discrete"):
         rollout(gymnasium.make("Pendulum-v1"), n=1)
+
+
+def counting(rng, n):
+    return {"count": np.zeros(n)}
+
+
+def rebinding(rng, state, action):
+    state["count"] = state["count"] + 1
+    return state, state["count"]
+
+
+def adding_in_place(rng, state, action):
+    state["count"] += 1
+    return state, state["count"]
+
+
+@pytest.mark.parametrize("step", [rebinding, adding_in_place])
+def test_a_step_may_update_the_state_that_it_is_given(step):
+    table = Environment(counting, step).simulate(n=1, horizon=3)
+    assert table["count"].tolist() == [0, 1, 2, 3]
+    assert table["reward"].dropna().tolist() == [1, 2, 3]
