@@ -258,6 +258,11 @@ class Environment:
                     f"`behavior` must return probabilities of shape (n, {len(labels)}), one column "
                     f"for each action, not {shares.shape}."
                 )
+            if stage == 0 and not np.allclose(shares.sum(axis=1), 1):
+                raise RLInferError(
+                    "`behavior` must return probabilities that sum to 1 in each row. Divide each "
+                    "row by its sum."
+                )
             action = (shares.cumsum(axis=1)[:, :-1] <= rng.random((size, 1))).sum(axis=1)
             # A `step` may update the state in place, and the record must keep it as it was.
             own = {name: values.copy() for name, values in states.items()}

@@ -89,3 +89,10 @@ def test_a_step_may_update_the_state_that_it_is_given(step):
     table = Environment(counting, step).simulate(n=1, horizon=3)
     assert table["count"].tolist() == [0, 1, 2, 3]
     assert table["reward"].dropna().tolist() == [1, 2, 3]
+
+
+@pytest.mark.parametrize("share", [0.2, 1.0, np.nan])
+def test_a_behavior_whose_probabilities_do_not_sum_to_one_is_refused(share):
+    env = Environment(counting, rebinding, behavior=lambda state: np.full((2, 2), share))
+    with pytest.raises(rl.RLInferError, match="sum to 1"):
+        env.simulate(n=2, horizon=3)
