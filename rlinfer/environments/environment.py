@@ -154,8 +154,8 @@ class Environment:
         """
         rng = np.random.default_rng(seed)
         states = self._first(rng, whole_number("n", n))
-        actor = self._actor(policy)
-        return self._run(rng, states, actor, whole_number("horizon", horizon), propensity)[0]
+        steps = self._steps(rng, states, self._actor(policy))
+        return self._table(list(islice(steps, whole_number("horizon", horizon))), propensity)
 
     def value(
         self,
@@ -280,16 +280,8 @@ class Environment:
             if not len(subjects):
                 return
 
-    def _run(
-        self,
-        rng: np.random.Generator,
-        states: Columns,
-        actor: Actor,
-        horizon: int,
-        propensity: bool = True,
-    ) -> tuple[pd.DataFrame, Columns]:
-        """Return the table of one run, and the states of the subjects who are left."""
-        steps = list(islice(self._steps(rng, states, actor), horizon))
+    def _table(self, steps: Sequence[Step], propensity: bool) -> pd.DataFrame:
+        """Stack the steps, with a last row for each subject who is left."""
         last = steps[-1]
         left = last.subjects[~last.ended]
 
@@ -300,9 +292,9 @@ class Environment:
 
         times = np.repeat(np.arange(len(steps) + 1), [*(len(s.subjects) for s in steps), len(left)])
         columns = {"id": stacked("subjects", left) + 1, "t": times}
-        sources = {name: name for name in self.variables} | (
-            {"t": self.clock} if self.clock else {}
-        )
+        sources = {name: name for name in self.variables}
+        if self.clock:
+            sources["t"] = self.clock
         for column, name in sources.items():
             each = [*(s.states[name] for s in steps), last.following[name]]
             columns[column] = np.concatenate(each)
@@ -314,6 +306,4 @@ class Environment:
         if propensity:
             columns["propensity"] = stacked("propensity", np.nan)
         order = np.argsort(columns["id"], kind="stable")
-        return pd.DataFrame(
-            {name: values[order] for name, values in columns.items()}
-        ), last.following
+        return pd.DataFrame({name: values[order] for name, values in columns.items()})
