@@ -13,6 +13,7 @@ from rlinfer.design.horizons import DEFAULT_GAMMA
 from rlinfer.diabetes.intervals import glycemic_index
 from rlinfer.environments.acting import Columns
 from rlinfer.environments.environment import Environment, Truth
+from rlinfer.environments.linear import normal_kernel
 from rlinfer.errors import RLInferError
 from rlinfer.policies.reading import is_optimal
 
@@ -63,8 +64,8 @@ class GlucoseSimulator(Environment):
         # The future depends on the state and the action only through the drift and the basal rate.
         levels, log_basal = np.linspace(-2, 2, 201), np.linspace(-1, 1, 41)
         glucose = _USUAL_GLUCOSE * np.exp(levels)
-        to_level = _kernel(levels, levels, _NOISE)
-        to_basal = _kernel(log_basal, _BASAL_MEMORY * log_basal, _BASAL_NOISE)
+        to_level = normal_kernel(levels, levels, _NOISE)
+        to_basal = normal_kernel(log_basal, _BASAL_MEMORY * log_basal, _BASAL_NOISE)
         meals = np.quantile(_carbs(np.random.default_rng(0), 100_000), (np.arange(50) + 0.5) / 50)
         drifts = [
             _drift({"glucose": glucose[:, None], "carbs": meals, "basal": rate})
@@ -141,9 +142,3 @@ def _carbs(rng: np.random.Generator, n: int) -> Floats:
 def _habit(state: Columns) -> Floats:
     bolus = special.expit(-0.6 + (state["glucose"] - 150) / 80 + state["carbs"] / 40)
     return np.column_stack([1 - bolus, bolus])
-
-
-def _kernel(grid: Floats, means: Floats, spread: float) -> Floats:
-    """The chance of each grid point, under a normal distribution around each mean."""
-    chances: Floats = special.softmax(-(((grid - means[:, None]) / spread) ** 2) / 2, axis=1)
-    return chances

@@ -71,11 +71,12 @@ class LinearScenario(Environment):
         grid = (np.arange(cells) + 0.5) * width - _REACH
         x1, x2 = np.meshgrid(grid, grid, indexing="ij")
 
-        def kernel(means: Floats, spread: float = _NOISE) -> Floats:
-            density: Floats = special.softmax(
-                -(((grid - means[:, None]) / spread) ** 2) / 2, axis=1
-            )
-            return density
+        def moves_from(first: Floats, second: Floats) -> list[tuple[Floats, Floats]]:
+            """Return, for each action, the chances of the next x1 and of the next x2."""
+            return [
+                (normal_kernel(grid, s * first, _NOISE), normal_kernel(grid, -s * second, _NOISE))
+                for s in _SLOPE * self._signs
+            ]
 
         def rewards(first: Floats, second: Floats) -> Floats:
             drift: Floats = _SLOPE * (2 * first - second)[..., None] * self._signs - self._costs
@@ -99,26 +100,26 @@ class LinearScenario(Environment):
                 immediate + gamma * ahead, on_the_grid(actor.at(stage)) if actor else None
             )
 
-        moves = [(kernel(s * _SLOPE * grid), kernel(-s * _SLOPE * grid)) for s in self._signs]
+        moves = moves_from(grid, grid)
         immediate, values = rewards(x1, x2), np.zeros((cells, cells))
         for stage in range(_stages(question) - 1, 0, -1):
             values = earlier(values, stage)
         if given is None or question.is_average:
             # The average is what one more decision adds to a long sum.
             first = earlier(values, 0) - values * question.is_average
-            weights = kernel(np.zeros(1), 1.0)[0]
+            weights = normal_kernel(grid, np.zeros(1), 1.0)[0]
             return float(weights @ first @ weights)
         at = {name: given[name].to_numpy(dtype=float) for name in self.variables}
-        ahead = np.column_stack(
-            [
-                ((kernel(s * _SLOPE * at["x1"]) @ values) * kernel(-s * _SLOPE * at["x2"])).sum(
-                    axis=1
-                )
-                for s in self._signs
-            ]
-        )
+        onward = moves_from(at["x1"], at["x2"])
+        ahead = np.column_stack([((to_x1 @ values) * to_x2).sum(axis=1) for to_x1, to_x2 in onward])
         q_values = rewards(at["x1"], at["x2"]) + gamma * ahead
         return float(choose(q_values, actor.at(0)(at) if actor else None).mean())
+
+
+def normal_kernel(grid: Floats, means: Floats, spread: float) -> Floats:
+    """Return the chance of each grid point, under a normal distribution around each mean."""
+    chances: Floats = special.softmax(-(((grid - means[:, None]) / spread) ** 2) / 2, axis=1)
+    return chances
 
 
 def _stages(question: Question) -> int:
