@@ -30,6 +30,7 @@ _PASSED_ON = (
 _NAMING_COLUMNS = (
     *("formula", "policy", "target", "terminal", "available", "next_state", "estimator"),
     *("absorb", "cluster", "reference", "outcome", "by", "moderators", "weights", "benchmark"),
+    "candidate",
 )
 _FILE_NAME = re.compile(r"[^<>=]*\.[A-Za-z]\w*")
 _ALL_COLUMNS = re.compile(r"(?<![\w.)\]`])\.(?![\w.])")

@@ -63,3 +63,8 @@ def test_a_column_lists_the_acceptable_actions(trial, run, labels, cells):
 def test_action_sets_need_a_target(trial, refusal):
     assert "--target" in refusal("action-sets", *STUDY)
     assert "no column `goal`" in refusal("action-sets", *STUDY, "--target", "goal")
+
+
+def test_a_candidate_with_another_column_is_refused_for_that_reason(trial, refusal):
+    message = refusal("select-basis", *STUDY, "--method=cv", "--candidate=activity + location")
+    assert "must use the same columns as the formula" in message
