@@ -10,6 +10,7 @@ from rlinfer.errors import counted
 from rlinfer.extras import require
 from rlinfer.reports import Summary, Table, count, fixed
 from rlinfer.reports.plots import forest_plot
+from rlinfer.results.tabulation import interval_columns
 
 ROBUSTNESS = ["robustness_value", "robustness_value_of_limit"]
 COLUMNS = [
@@ -70,7 +71,7 @@ class Findings:
             ("Model", "one for all patients" if self.pooled else "one for each patient"),
             ("Patients", patients),
         ]
-        ends = [f"[{self.alpha / 2:.4g}", f"{1 - self.alpha / 2:.4g}]"]
+        ends = interval_columns(self.alpha)[-2:]
         rows = [
             [
                 *(str(row.patient), row.start, fixed(row.gamma, 2), count(row.nobs)),

@@ -329,3 +329,8 @@ def test_a_tiny_table_and_a_critic_from_the_same_data_are_refused(data, results)
         fitted(data.head(40))
     with pytest.raises(rl.RLInferError, match="same data"):
         fitted(data, critic=rl.fit(data, FORMULA, checks=False).learned_policy)
+
+
+def test_every_table_of_intervals_names_the_same_level(results):
+    tables = [table for table in results.summary(1e-5).tables if "estimate" in table.columns]
+    assert {tuple(table.columns[3:5]) for table in tables} == {("[5e-06", "0.999995]")}

@@ -107,3 +107,8 @@ def test_the_state_may_have_a_history_term():
         for table, term in ((TABLE, "past_mean(carbs)"), (TABLE.assign(m=earlier.fillna(0)), "m"))
     )
     pd.testing.assert_frame_equal(found, expected)
+
+
+def test_the_summary_names_the_level_in_full():
+    found = analyze(TABLE[TABLE["patient"] == 1], gammas=0.5, starts="8:00", alpha=1e-5)
+    assert list(found.summary().tables[0].columns[5:7]) == ["[5e-06", "0.999995]"]

@@ -16,6 +16,7 @@ from rlinfer.diagnostics.notes import Note
 from rlinfer.reports import Summary, Table, decimals_for, fixed, p_value
 from rlinfer.reports.plots.tracking import tracking_plot
 from rlinfer.results import ValueResults
+from rlinfer.results.tabulation import interval_columns
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -115,7 +116,7 @@ class ActionSetResults:
     def summary(self, alpha: float = 0.05) -> Summary:
         """Report which actions are kept where, the miss rates, the set sizes and the values."""
         values, sets, gains = self.values.summary(alpha), self.tidy(alpha), self.differences(alpha)
-        columns = ["estimate", "std err", f"[{alpha / 2:.4g}", f"{1 - alpha / 2:.4g}]"]
+        columns = interval_columns(alpha)
 
         def rows(found: pd.DataFrame, decimals: int) -> list[list[Any]]:
             lines = found[_INTERVAL].iterrows()
