@@ -1,5 +1,7 @@
 import math
 import pickle
+import re
+from operator import attrgetter
 
 import numpy as np
 import pandas as pd
@@ -334,3 +336,20 @@ def test_a_tiny_table_and_a_critic_from_the_same_data_are_refused(data, results)
 def test_every_table_of_intervals_names_the_same_level(results):
     tables = [table for table in results.summary(1e-5).tables if "estimate" in table.columns]
     assert {tuple(table.columns[3:5]) for table in tables} == {("[5e-06", "0.999995]")}
+
+
+def test_the_methods_that_the_notes_advise_run_as_written():
+    table = rl.environments.scenario("B").simulate(n=90, horizon=40, seed=0)
+    table["reward"] += table["action"] * (table["t"] - 20) / 8
+    table["x2"] = table["x2"].mask(np.random.default_rng(0).random(len(table)) < 0.15)
+    table["good"] = (table["x1"] > 0).astype(int)
+    with pytest.warns(rl.RLInferWarning) as caught:
+        results = fit_action_sets(table, "reward ~ x1 + x2 | action | id | t", target="good")
+    calls = {
+        "values.dropout_sensitivity": {"shift": [1]},
+        "values.moderation": {"moderators": "x1"},
+    }
+    for texts in (results.summary().notes, [str(warning.message) for warning in caught]):
+        assert set(re.findall(r"results\.([\w.]*\w)", " ".join(texts))) == set(calls)
+    for path, options in calls.items():
+        assert attrgetter(path)(results)("pruned", "behavior", **options).summary().tables

@@ -133,7 +133,7 @@ class Procedure:
             *notes.model_notes(CRITIC, critic, estimates[last], np.isfinite(scores[last])),
             *notes.GIVEN_CRITIC * (self.learner is None),
             *doubts,
-            *values._record.notes,
+            *notes.value_notes(values._record.notes),
         ]
         seen = Fingerprint.of(rows.take(np.delete(np.arange(len(rows)), last)))
         description = f"{settings.selector_name} within {threshold:.4g} of the best"
