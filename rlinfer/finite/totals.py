@@ -1,4 +1,4 @@
-"""Values that are not discounted for ever: over H steps, until the end, and on average.
+"""Values that are not discounted for ever: the total until the end, and the long-run average.
 
 P is a chain of shape (S, S), or a kernel of shape (S, A, S), and r holds its rewards.
 """

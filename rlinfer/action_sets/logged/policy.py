@@ -38,9 +38,8 @@ def read_selector(selector: Any) -> tuple[Probabilities, str]:
             "SoftmaxSelector(0.1), or a function from (q_values, served) to probabilities. It is "
             f"{shown(selector)}."
         )
-    return function, selector if isinstance(selector, str) else getattr(
-        chosen, "__name__", shown(chosen)
-    )
+    name = selector if isinstance(selector, str) else getattr(chosen, "__name__", shown(chosen))
+    return function, name
 
 
 @dataclass(frozen=True, eq=False)

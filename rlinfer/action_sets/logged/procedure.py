@@ -56,7 +56,7 @@ class SetOptions:
     selector: Probabilities
     selector_name: str
     critic: Any
-    step: float | None
+    threshold_step: float | None
     order: str
 
 
@@ -71,7 +71,7 @@ class Procedure:
         settings: SetOptions,
         options: Options,
     ) -> None:
-        self.table, self.settings, self.options = table, settings, options
+        self.table, self.settings = table, settings
         names, context = Names(table.columns), caller_variables()
         self.learner = learner_of(settings.critic)
         self.column = targets.target_column(settings.target, names)
@@ -110,7 +110,7 @@ class Procedure:
         tick()
 
         second = self._rank(scores, target.judge, parts.in_time_order(CALIBRATION, self.table))
-        history = replay(second, alpha, cap, settings.step)
+        history = replay(second, alpha, cap, settings.threshold_step)
         threshold = conformal_threshold(second.margins, alpha)
         tick()
 
