@@ -32,7 +32,6 @@ from rlinfer.design.table.settling import settled
 from rlinfer.design.table.stages import Stages, refuse_thin_stages
 from rlinfer.design.table.states import MOST_DISCRETE_VALUES, WEIGHT, States, StateSpace, Variable
 from rlinfer.design.table.surveying import Coded, sorted_rows
-from rlinfer.design.table.timeline import Timeline
 from rlinfer.design.table.transitions import Partition, Transitions
 from rlinfer.design.table.weights import Weights
 from rlinfer.design.table.wide import refuse_wide
@@ -119,18 +118,7 @@ def build_design(
     coded, clock, unplaced = _read(table, formula, layout, carried)
     codings, doubts = coded.codings, coded.doubts
     formula = formula.mapped(partial(settled, coded.rows, codings))
-    plan = Plan(
-        formula,
-        codings,
-        clock,
-        carried,
-        layout.flags,
-        layout.terminal,
-        layout.next_state,
-        layout.missing,
-        layout.imputes,
-        layout.weights,
-    )
+    plan = Plan(formula, layout, codings, clock, carried)
     stages = None if layout.stationary else Stages.of(plan, coded.rows, layout.stages)
     linked = coded.rows.map(partial(link if stages is None else stages.link, plan))
     dates = coded.rows.collect(_dates)
@@ -203,11 +191,10 @@ def _read(
     clock, unplaced = _clock(coded.rows, formula, layout)
     if layout.ending is not None:
         coded = with_ending(coded, layout.ending)
-    line = partial(Timeline, clock=clock, terminal=layout.terminal, next_state=layout.next_state)
     late = layout.late_columns(formula)
     for term in dict.fromkeys(columns_behind(inputs)):
         if isinstance(term, History):
-            coded = with_history(coded, term, line, late, layout.next_state)
+            coded = with_history(coded, term, clock, layout, late)
     return coded, clock, unplaced
 
 

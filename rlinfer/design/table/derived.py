@@ -1,6 +1,6 @@
 """Columns that are computed once the rows are in order: `terminal`, and the history terms."""
 
-from collections.abc import Callable, Collection, Hashable, Iterator
+from collections.abc import Collection, Hashable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -11,8 +11,10 @@ import pandas as pd
 from rlinfer.arrays import Floats
 from rlinfer.design.formula.expression import Expression
 from rlinfer.design.formula.history import History, columns_of_own_row
+from rlinfer.design.table.clock import Clock
 from rlinfer.design.table.coding import Coding, Survey, as_number
 from rlinfer.design.table.faults import Fault, raise_first
+from rlinfer.design.table.layout import Layout
 from rlinfer.design.table.partitions import Partitions
 from rlinfer.design.table.past import TERMS
 from rlinfer.design.table.rows import Rows
@@ -49,20 +51,16 @@ def with_ending(table: Coded, item: Expression) -> Coded:
 
 
 def with_history(
-    table: Coded,
-    term: History,
-    timeline: Callable[[Rows], Timeline],
-    late: Collection[Hashable],
-    next_state: Collection[Hashable] | None,
+    table: Coded, term: History, clock: Clock, layout: Layout, late: Collection[Hashable]
 ) -> Coded:
     """Add a history term. The `late` columns are not known until a row's action is chosen."""
-    reads = set(columns_of_own_row(term.argument.inputs))
+    reads, next_state = set(columns_of_own_row(term.argument.inputs)), layout.next_state
     own_row = term.picks_a_value and (term.hindsight or reads.isdisjoint(late))
     knows_next = next_state is not None and (not own_row or reads.issubset(next_state))
     item, codings = settled(table.rows, table.codings, term.argument), table.codings
 
     def evaluated(part: Rows) -> _Evaluated:
-        line = timeline(part)
+        line = Timeline(part, clock, layout)
         readers = [line.shifted, *[line.next_value] * (knows_next and own_row)]
         found = [
             part.computed(item, codings, {k: read(k) for k in item.inputs}) for read in readers

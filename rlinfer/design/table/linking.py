@@ -19,6 +19,7 @@ from rlinfer.design.table.clock import Clock
 from rlinfer.design.table.coding import Coding, Survey, distinct
 from rlinfer.design.table.faults import Fault
 from rlinfer.design.table.groupings import run_starts
+from rlinfer.design.table.layout import Layout
 from rlinfer.design.table.rows import Rows
 from rlinfer.design.table.states import WEIGHT
 from rlinfer.design.table.timeline import Timeline
@@ -31,15 +32,10 @@ class Plan:
     """What was settled for the whole table, before any partition is linked."""
 
     formula: Formula
+    layout: Layout
     codings: Mapping[Hashable, Coding]
     clock: Clock
     carried: Sequence[Input]
-    flags: Sequence[Hashable]
-    terminal: Hashable | None
-    next_state: Mapping[Hashable, Hashable] | None
-    missing: str
-    imputes: bool
-    weights: Hashable | None = None
 
 
 @dataclass(frozen=True)
@@ -90,7 +86,7 @@ class Linker(Timeline):
     last_fate = account.LAST
 
     def __init__(self, plan: Plan, rows: Rows) -> None:
-        super().__init__(rows, plan.clock, plan.terminal, plan.next_state)
+        super().__init__(rows, plan.clock, plan.layout)
         self.plan = plan
         self.faults: list[Fault | None] = []
         self.surveys: dict[Expression, Survey] = {}
@@ -98,14 +94,14 @@ class Linker(Timeline):
         self.outside, self.may_start = np.zeros(len(rows), bool), np.ones(len(rows), bool)
 
     def run(self) -> Linked:
-        plan, rows = self.plan, self.rows
+        plan, layout, rows = self.plan, self.layout, self.rows
         self._check_cells()
         now = {key: self.shifted(key) for key in plan.carried} | (weights := self._weights())
         self.weightless = weights[WEIGHT] == 0 if weights else np.zeros(len(rows), dtype=bool)
         self.outside = self.outside | self.weightless
         lacking = self._lacking_state(now, ~self.outside, 0)
         complete = ~_any(lacking, len(rows)) & ~self.outside
-        if plan.next_state is None:
+        if layout.next_state is None:
             lacking_next = {name: self.ahead(mask) for name, mask in lacking.items()}
         else:
             later = {key: self.next_value(key) for key in plan.carried} | weights
@@ -119,7 +115,7 @@ class Linker(Timeline):
         observed: Ints | slice = slice(None)
         size = int(np.count_nonzero(complete))
         columns = {key: values[complete] for key, values in now.items()}
-        if plan.next_state is not None:
+        if layout.next_state is not None:
             # Each next state goes just after its own row's state, so that chunks stay compact.
             kept = np.column_stack([complete, has_next]).ravel()
             columns = {k: np.column_stack([now[k], later[k]]).ravel()[kept] for k in now}
@@ -138,7 +134,7 @@ class Linker(Timeline):
             "joined": self.joined,
             "row": rows.row,
             **({} if rows.times is None else {"time": rows.times.ticks}),
-            **({"unseen": unseen} if plan.imputes else {}),
+            **({"unseen": unseen} if layout.imputes else {}),
             **({} if plan.clock.period is None else {"elapsed": self.elapsed(has_next)}),
             **({"outcomes": self._outcomes(used)} if plan.formula.outcomes else {}),
         }
@@ -178,7 +174,7 @@ class Linker(Timeline):
     def _check_cells(self) -> None:
         for name, values in self.rows.columns.items():
             self._refuse(np.isinf(values), f"`{name}` is infinite in", _CORRECT)
-        for name in self.plan.flags:
+        for name in self.layout.flags:
             values = self.rows.columns[name]
             other = (values != 0) & (values != 1) & ~np.isnan(values)
             fix = "Use True and False, or 1 and 0."
@@ -186,7 +182,7 @@ class Linker(Timeline):
 
     def _weights(self) -> dict[Input, Floats]:
         """Return any sampling weights, as a column of the states."""
-        if (name := self.plan.weights) is None:
+        if (name := self.layout.weights) is None:
             return {}
         values, fix = self.rows.columns[name], "Give each subject one weight of 0 or more."
         self._refuse(np.isnan(values), f"The weight `{name}` is missing in", fix)
@@ -271,7 +267,7 @@ class Linker(Timeline):
         reward: Floats,
     ) -> tuple[Bools, Bools, Counter[str]]:
         """Return the rows used, those that lack nothing but a next state, and each fate's count."""
-        plan, formula = self.plan, self.plan.formula
+        layout, formula = self.layout, self.plan.formula
         left = np.ones(len(self.rows), dtype=bool)
         fates = Counter({account.USED: 0})
 
@@ -279,24 +275,24 @@ class Linker(Timeline):
             settled = left & rows
             fates[fate] += int(np.count_nonzero(settled))
             left[settled] = False
-            if is_missing and plan.missing == "raise":
+            if is_missing and layout.missing == "raise":
                 fix = 'Fill them in, or use missing="drop" to lose only those transitions.'
                 self._refuse(settled, f"There is a transition {fate} in", fix)
 
         own = [(key.name, rows) for key, rows in lacking.items()]
         own += [(formula.action.text, action < 0), (formula.reward.text, np.isnan(reward))]
-        if plan.terminal is not None:
-            own.append((plan.terminal, np.isnan(self.rows.columns[plan.terminal])))
+        if layout.terminal is not None:
+            own.append((layout.terminal, np.isnan(self.rows.columns[layout.terminal])))
         unseen = _any(lacking_next, len(left))
-        if plan.next_state is None:
+        if layout.next_state is None:
             unseen |= ~self.ahead(self.joined)
         unseen &= ~self.ends & ~self.outside & ~np.any([rows for _, rows in own], axis=0)
-        needs_next = ~self.ends & ~(unseen & plan.imputes)
+        needs_next = ~self.ends & ~(unseen & layout.imputes)
         for fate, rows in ({account.WEIGHTLESS: self.weightless} | self._unreachable()).items():
             settle(fate, rows)
-        if plan.terminal is not None:
+        if layout.terminal is not None:
             settle(account.AFTER_END, self._padding(lacking, reward))
-        if plan.next_state is None:
+        if layout.next_state is None:
             settle(self.last_fate, needs_next & ~self.ahead(self.same_episode))
             settle(account.BEFORE_GAP, needs_next & ~self.ahead(self.joined))
         expressions = (*formula.variables, formula.reward, formula.action)
@@ -307,8 +303,8 @@ class Linker(Timeline):
             settle(account.NO_FUTURE, self.since(~self.ahead(self.joined)[::-1])[::-1] < -min(lags))
         for name, rows in own:
             settle(account.without(name), rows, True)
-        if plan.missing == "raise":
-            needs_next |= ~self.ends & (self.ahead(self.joined) | (plan.next_state is not None))
+        if layout.missing == "raise":
+            needs_next |= ~self.ends & (self.ahead(self.joined) | (layout.next_state is not None))
         for key, rows in lacking_next.items():
             settle(f"with no next `{key.name}`", rows & needs_next, True)
         fates[account.USED] = int(np.count_nonzero(left))

@@ -1,6 +1,6 @@
 """Sorted rows cut into episodes and unbroken runs, along which earlier values are looked up."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,6 +9,7 @@ import pandas as pd
 from rlinfer.arrays import Bools, Floats, Ints
 from rlinfer.design.formula.rewriting import Input
 from rlinfer.design.table.clock import Clock
+from rlinfer.design.table.layout import Layout
 from rlinfer.design.table.rows import Rows
 
 
@@ -25,18 +26,12 @@ class Following:
 class Timeline:
     """One partition's rows. Each mask says how a row stands to the row above it."""
 
-    def __init__(
-        self,
-        rows: Rows,
-        clock: Clock,
-        terminal: Hashable | None,
-        next_state: Mapping[Hashable, Hashable] | None,
-    ) -> None:
-        self.rows, self._clock, self._next_state = rows, clock, next_state or {}
+    def __init__(self, rows: Rows, clock: Clock, layout: Layout) -> None:
+        self.rows, self._clock, self.layout = rows, clock, layout
         self.index = np.arange(len(rows), dtype=rows.row.dtype)
         self.terminal = np.zeros(len(rows), dtype=bool)
-        if terminal is not None:
-            self.terminal = rows.columns[terminal] == 1
+        if layout.terminal is not None:
+            self.terminal = rows.columns[layout.terminal] == 1
         self.same_subject = self._padded(rows.same_subject)
         self.same_episode = self.same_subject & ~self._padded(self.terminal[:-1])
         self.joined = self.same_episode
@@ -57,7 +52,7 @@ class Timeline:
         """Return an input's value one step on, as a table of whole transitions gives it."""
         if key.lag > 0:
             return self.shifted(Input(key.column, key.lag - 1))
-        later = self._next_state.get(key.column, Following(key.column))
+        later = (self.layout.next_state or {}).get(key.column, Following(key.column))
         return self.rows.columns.get(later, np.full(len(self.rows), np.nan))
 
     def since(self, starts: Bools) -> Ints:
