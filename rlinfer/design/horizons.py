@@ -132,9 +132,6 @@ class OneDecision(Discounted):
     def label(self) -> str:
         return "one decision"
 
-    def total_of(self, reward: str) -> str:
-        return f"{reward} of one decision"
-
 
 @dataclass(frozen=True)
 class UntilEnd(Horizon):

@@ -11,8 +11,9 @@ from rlinfer.design.basis.packing import Packed
 from rlinfer.design.basis.products import Sieve
 from rlinfer.design.basis.scales import Scale
 from rlinfer.design.formula.roles import Formula
+from rlinfer.design.table.coding import MOST_DISCRETE_VALUES
 from rlinfer.design.table.sample import Sample
-from rlinfer.design.table.states import MOST_DISCRETE_VALUES, STAGE, States, StateSpace, absent_at
+from rlinfer.design.table.states import STAGE, States, StateSpace, absent_at
 from rlinfer.design.table.transitions import Transitions
 
 

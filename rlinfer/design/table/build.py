@@ -20,7 +20,7 @@ from rlinfer.design.table.account import Account, Endings
 from rlinfer.design.table.actions import Actions, near_spellings
 from rlinfer.design.table.availability import settle_availability
 from rlinfer.design.table.clock import Clock, by_elapsed_time, choose_clock
-from rlinfer.design.table.coding import Coding, Survey
+from rlinfer.design.table.coding import MOST_DISCRETE_VALUES, Coding, Survey
 from rlinfer.design.table.derived import with_ending, with_history
 from rlinfer.design.table.faults import raise_first
 from rlinfer.design.table.layout import Layout
@@ -28,9 +28,9 @@ from rlinfer.design.table.linking import Linked, Plan, link
 from rlinfer.design.table.partitions import DaskPartitions, Partitions
 from rlinfer.design.table.rows import Rows
 from rlinfer.design.table.sample import Sample, add_up
-from rlinfer.design.table.settling import settled
+from rlinfer.design.table.settling import settled, summary_on_dask
 from rlinfer.design.table.stages import Stages, refuse_thin_stages
-from rlinfer.design.table.states import MOST_DISCRETE_VALUES, WEIGHT, States, StateSpace, Variable
+from rlinfer.design.table.states import WEIGHT, States, StateSpace, Variable
 from rlinfer.design.table.surveying import Coded, sorted_rows
 from rlinfer.design.table.transitions import Partition, Transitions
 from rlinfer.design.table.weights import Weights
@@ -73,10 +73,7 @@ class Design:
     def all_states(self, name: str) -> States:
         """Return every observed state, for the expression of this name to summarise."""
         if isinstance(self.parts, DaskPartitions):
-            raise RLInferError(
-                f"`{name}` summarises a whole column, which is not done on a Dask table. Compute "
-                "the number first, and write it into the expression."
-            )
+            raise summary_on_dask(name)
         return self.parts.collect(lambda part: part.states.take(part.observed))[0]
 
     def of_outcome(self, index: int) -> "Design":

@@ -16,7 +16,8 @@ from rlinfer.design import limits
 from rlinfer.errors import RLInferError, counted, shown
 
 UNSEEN = -1.0
-_FEW_LABELS = 5
+# A plain state variable with no more values than this is discrete.
+MOST_DISCRETE_VALUES = 5
 # Past this, floats cannot tell neighbouring whole numbers apart.
 LARGEST_EXACT = 2**53
 TRUTH = {
@@ -147,7 +148,8 @@ class Survey:
         if "time" in self.kinds:
             return Coding(name, "time", zone=getattr(self.dtype, "tz", None))
         categorical = isinstance(self.dtype, pd.CategoricalDtype) and use != "number"
-        discrete = use == "category" or (use == "plain" and len(self.labels) <= _FEW_LABELS)
+        has_few = len(self.labels) <= MOST_DISCRETE_VALUES
+        discrete = use == "category" or (use == "plain" and has_few)
         if not categorical and not self.words:
             if discrete and len(self.labels) <= limits.LEVELS and self.alike_as_numbers():
                 return Coding(name, "labels", in_order(self.labels))

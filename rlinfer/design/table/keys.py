@@ -21,18 +21,18 @@ def with_keys(table: Any, formula: Formula) -> Any:
         table = table.assign(**{ROW: 1})
         return table.assign(**{ROW: table[ROW].cumsum()})
     for item in formula.computed:
-        table = with_key(table, item, is_time=item.text == formula.time)
+        table = _with_key(table, item, is_time=item.text == formula.time)
     return table
 
 
-def with_key(table: Any, item: Expression, is_time: bool) -> Any:
+def _with_key(table: Any, item: Expression, is_time: bool) -> Any:
     """Add the column that `item` computes, under the name of its text."""
     source = table[[key.column for key in item.inputs]]
     head = source.head(PROBE_ROWS, npartitions=-1) if is_dask(table) else source.head(PROBE_ROWS)
 
     def everything() -> Columns:
         if is_dask(table):
-            raise summary_on_dask(item)
+            raise summary_on_dask(item.text)
         return _cells(item, is_time, source)
 
     compute = partial(_computed, item.settled(_cells(item, is_time, head), everything), is_time)

@@ -12,6 +12,7 @@ from rlinfer.arrays import Array, Bools, Floats, Ints
 from rlinfer.design.formula.expression import Expression
 from rlinfer.design.formula.rewriting import Input
 from rlinfer.design.formula.roles import Formula
+from rlinfer.design.table.account import without
 from rlinfer.design.table.clock import count_steps
 from rlinfer.design.table.coding import Coding, distinct
 from rlinfer.design.table.faults import Fault
@@ -119,9 +120,9 @@ def arrange(
     subject, ids = _subjects(frame[formula.id])
     times = None if formula.time is None else read_times(frame[formula.time], spelling)
     placed = subject >= 0
-    unplaced = Counter({f"with no `{formula.id}`": int((~placed).sum())})
+    unplaced = Counter({without(formula.id): int((~placed).sum())})
     if times is not None:
-        unplaced[f"with no `{formula.time}`"] = int((placed & ~times.known).sum())
+        unplaced[without(formula.time)] = int((placed & ~times.known).sum())
         placed &= times.known
     row = np.flatnonzero(placed).astype(index_type(len(frame)))
     kept = slice(None) if placed.all() else row

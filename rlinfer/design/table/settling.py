@@ -34,7 +34,7 @@ def settled(
 
     def everything() -> Columns:
         if isinstance(rows, DaskPartitions):
-            raise summary_on_dask(item)
+            raise summary_on_dask(item.text)
         return rows.collect(partial(columns, None))[0]
 
     probes = rows.collect(partial(columns, PROBE_ROWS))
@@ -43,8 +43,8 @@ def settled(
     return item.settled(probe, everything)
 
 
-def summary_on_dask(item: Expression) -> RLInferError:
+def summary_on_dask(name: str) -> RLInferError:
     return RLInferError(
-        f"`{item.text}` summarises a whole column, which is not done on a Dask table. Compute "
+        f"`{name}` summarises a whole column, which is not done on a Dask table. Compute "
         "the number first, and write it into the expression."
     )

@@ -12,14 +12,13 @@ from rlinfer.arrays import Array, Bools, Floats
 from rlinfer.design.formula.expression import Expression
 from rlinfer.design.formula.rewriting import Input
 from rlinfer.design.table.actions import Actions
-from rlinfer.design.table.coding import UNSEEN, Coding
+from rlinfer.design.table.coding import MOST_DISCRETE_VALUES, UNSEEN, Coding
 from rlinfer.design.table.frames import as_frame
 from rlinfer.design.table.memory import Lasting, Memory
 from rlinfer.errors import RLInferError, counted, listed, shown
 
 CHUNK = 8_192
 PROBE_ROWS = 300
-MOST_DISCRETE_VALUES = 5
 Value = TypeVar("Value")
 
 
@@ -145,7 +144,7 @@ class StateSpace:
         ]
         fix = (
             f"Use a level that was seen{': ' + listed(seen) if seen else ''}. A number with at "
-            "most 5 values is discrete unless it is written as linear(x)."
+            f"most {MOST_DISCRETE_VALUES} values is discrete unless it is written as linear(x)."
         )
         _refuse(bad, f"`{name}` has a level that the data never had", column, argument, fix)
 
