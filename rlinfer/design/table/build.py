@@ -196,12 +196,9 @@ def _read(
 
 
 def _dates(part: Rows) -> Coding | None:
-    is_date = part.times is not None and part.times.is_date
-    return (
-        Coding(part.formula.time, "time", zone=getattr(part.times, "zone", None))
-        if is_date
-        else None
-    )
+    if part.times is None or not part.times.is_date:
+        return None
+    return Coding(part.formula.time, "time", zone=part.times.zone)
 
 
 def _clock(
@@ -212,13 +209,14 @@ def _clock(
         lambda part: (part.step_counts(), part.times and part.times.is_date, part.unplaced)
     )
     steps, is_date, counts = zip(*reports, strict=True)
-    clock = Clock("the order of each subject's rows")
-    given = steps, any(is_date), layout.step, layout.max_gap
-    if layout.discount_per is not None:
+    given = sum(steps, Counter[float]()), any(is_date), layout.step, layout.max_gap
+    if formula.time is None:
+        clock = Clock("the order of each subject's rows")
+    elif layout.discount_per is not None:
         clock = by_elapsed_time(*given, layout.discount_per)
-    elif formula.time is not None and not layout.stationary and given[2:] == ("auto", None):
+    elif not layout.stationary and layout.step == "auto" and layout.max_gap is None:
         clock = _clock_of_stages(rows)
-    elif formula.time is not None:
+    else:
         clock = choose_clock(*given)
     unplaced: Counter[str] = sum(counts, Counter())
     # Without a regular clock, dropping such a row would join its neighbours unnoticed.
@@ -237,9 +235,8 @@ def _clock_of_stages(rows: Partitions[Rows]) -> Clock:
 
     def times(part: Rows) -> tuple[Any, int]:
         assert part.times is not None
-        return pd.unique(part.times.ticks)[: limits.HORIZON], np.bincount(
-            part.subject, minlength=1
-        ).max()
+        longest = np.bincount(part.subject, minlength=1).max()
+        return pd.unique(part.times.ticks)[: limits.HORIZON], longest
 
     def steps(part: Rows) -> Any:
         assert part.times is not None

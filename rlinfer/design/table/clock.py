@@ -3,7 +3,6 @@
 import datetime
 import math
 from collections import Counter
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from numbers import Real
 from typing import Any
@@ -27,14 +26,13 @@ _STRAY_SHORT_STEPS = 0.02
 def count_steps(steps: Floats) -> Counter[float]:
     """Count the steps between neighbours to three significant digits, which bounds their number."""
     if len(steps) and steps.min() == steps.max():
-        values, counts = steps[:1], np.array([len(steps)])
-    else:
-        mantissa, exponent = np.frexp(steps)
-        tally = pd.Series(np.ldexp(np.round(mantissa * 1024) / 1024, exponent)).value_counts()
-        values, counts = tally.index.to_numpy(), tally.to_numpy()
-    mantissa, exponent = np.frexp(values)
-    rounded = np.ldexp(np.round(mantissa * 1024) / 1024, exponent)
-    return Counter(dict(zip(rounded.tolist(), counts.tolist(), strict=True)))
+        return Counter({float(_rounded(steps[:1])[0]): len(steps)})
+    return Counter(pd.Series(_rounded(steps)).value_counts().to_dict())
+
+
+def _rounded(steps: Floats) -> Floats:
+    mantissa, exponent = np.frexp(steps)
+    return np.asarray(np.ldexp(np.round(mantissa * 1024) / 1024, exponent))
 
 
 @dataclass(frozen=True)
@@ -80,8 +78,8 @@ class Clock:
         return (steps >= step * (1 - self.tolerance)) & (steps <= step * (1 + self.tolerance))
 
 
-def choose_clock(counts: Sequence[Counter[float]], is_date: bool, step: Any, max_gap: Any) -> Clock:
-    """Settle the clock from the user's arguments and each partition's counts of steps."""
+def choose_clock(tally: Counter[float], is_date: bool, step: Any, max_gap: Any) -> Clock:
+    """Settle the clock from the user's arguments and the whole table's count of each step."""
     gap = math.inf if max_gap is None else _ticks("max_gap", max_gap, is_date)
     irregular = f"{_irregular(gap, is_date)}, and gamma is for each decision"
     if isinstance(step, str) and step == "irregular":
@@ -90,7 +88,6 @@ def choose_clock(counts: Sequence[Counter[float]], is_date: bool, step: Any, max
         if max_gap is not None:
             raise RLInferError('`max_gap` is for an irregular clock. Use step="irregular" with it.')
         return _given_clock(step, is_date)
-    tally = sum(counts, Counter())
     if not tally:
         return Clock("no subject has two rows")
     steps, weights = np.array(sorted(tally.items())).T
@@ -115,11 +112,11 @@ def choose_clock(counts: Sequence[Counter[float]], is_date: bool, step: Any, max
 
 
 def by_elapsed_time(
-    counts: Sequence[Counter[float]], is_date: bool, step: Any, max_gap: Any, per: Any
+    tally: Counter[float], is_date: bool, step: Any, max_gap: Any, per: Any
 ) -> Clock:
     """Return the clock for a discount that applies over the time `per`."""
-    period, tally = _ticks("discount_per", per, is_date), sum(counts, Counter())
-    clock = choose_clock(counts, is_date, "irregular" if step == "auto" else step, max_gap)
+    period = _ticks("discount_per", per, is_date)
+    clock = choose_clock(tally, is_date, "irregular" if step == "auto" else step, max_gap)
     description = clock.description if clock.is_regular else _irregular(clock.max_gap, is_date)
     typical = _median(tally) if tally else period
     return replace(clock, description=description, period=period, typical=typical)
