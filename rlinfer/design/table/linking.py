@@ -189,7 +189,7 @@ class Linker(Timeline):
         self._refuse(values < 0, f"The weight `{name}` is negative in", fix, values)
         changes = self.same_subject & ~np.isclose(values, np.roll(values, 1), 1e-6, 0)
         self._refuse(changes, f"The weight `{name}` varies within a subject in", fix, values)
-        return {WEIGHT: values[self.index - self.since(~self.same_subject)]}
+        return {WEIGHT: values[self.latest(~self.same_subject)]}
 
     def _lacking_state(
         self, columns: Mapping[Input, Floats], needed: Bools, steps: int

@@ -21,7 +21,7 @@ def _baseline(line: Timeline, values: Floats, rate: float) -> BeforeAndAfter:
 
 
 def _carried(line: Timeline, values: Floats, rate: float) -> BeforeAndAfter:
-    after = values[line.index - line.since(~np.isnan(values) | ~line.same_episode)]
+    after = values[line.latest(~np.isnan(values) | ~line.same_episode)]
     return _from_above(line, after), after
 
 
@@ -40,7 +40,7 @@ def _decayed(line: Timeline, values: Floats, rate: float) -> BeforeAndAfter:
 def _since(line: Timeline, values: Floats, rate: float) -> BeforeAndAfter:
     steps = line.steps()
     elapsed, held = np.cumsum(steps), (values != 0) & ~np.isnan(values)
-    after = elapsed + 1 - elapsed[line.index - line.since(held | ~line.same_episode)]
+    after = elapsed + 1 - elapsed[line.latest(held | ~line.same_episode)]
     return _from_above(line, after) + steps - 1, after
 
 

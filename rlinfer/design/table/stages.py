@@ -148,7 +148,7 @@ class _Numbered(Linker):
     def __init__(self, plan: Plan, rows: Rows) -> None:
         super().__init__(plan, rows)
         steps = np.cumsum(self.steps()).astype(int)
-        self.stage = steps - steps[self.index - self.since(~self.same_episode)]
+        self.stage = steps - steps[self.latest(~self.same_episode)]
         self.decides = self._actions()[0] >= 0
         self.goes_on = self.ahead(self.same_episode & self.decides)
 

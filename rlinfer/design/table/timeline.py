@@ -55,10 +55,13 @@ class Timeline:
         later = (self.layout.next_state or {}).get(key.column, Following(key.column))
         return self.rows.columns.get(later, np.full(len(self.rows), np.nan))
 
+    def latest(self, starts: Bools) -> Ints:
+        """Return, for each row, the position of the latest row up to it that `starts` marks."""
+        return np.asarray(np.maximum.accumulate(self.index * starts))
+
     def since(self, starts: Bools) -> Ints:
-        """Count the rows since the latest row that `starts` marks."""
-        latest: Ints = np.maximum.accumulate(self.index * starts)
-        return self.index - latest
+        """Count the rows since that one."""
+        return self.index - self.latest(starts)
 
     def ahead(self, mask: Bools) -> Bools:
         return np.append(mask[1:], False)[: len(self.rows)]
