@@ -157,19 +157,27 @@ class Linker(Timeline):
         counts = np.bincount(arrays["action"], minlength=len(labels))
         seen = np.flatnonzero(counts)[: limits.ACTIONS + 1]
         actions = Counter({labels[code]: int(counts[code]) for code in seen})
-        lone = complete & (action < 0) & self.same_subject & ~self.ahead(self.same_episode)
-        followed = self.terminal & self.ahead(self.same_subject)
-        last = ~self.terminal & ~self.ahead(self.same_subject)
-        marks = (
-            *(self.terminal, self.terminal & ~used, self.terminal & self.ahead(lone)),
-            *(followed, followed & self.ahead(self.terminal)),
-            last & complete & (action >= 0) & np.isnan(reward) & ~self.ends,
-        )
-        endings = account.Endings(*(int(np.count_nonzero(mark)) for mark in marks))
+        endings = self._endings(used, complete, action, reward)
         inventory = Inventory(
             self.faults, fates, actions, categories, self.surveys, len(first), len(dropped), endings
         )
         return Linked(columns, size, arrays, lost, blank, labels, inventory)
+
+    def _endings(
+        self, used: Bools, complete: Bools, action: Ints, reward: Floats
+    ) -> account.Endings:
+        lone = complete & (action < 0) & self.same_subject & ~self.ahead(self.same_episode)
+        followed = self.terminal & self.ahead(self.same_subject)
+        last = ~self.ends & ~self.ahead(self.same_subject)
+        marks = {
+            "marked": self.terminal,
+            "unusable": self.terminal & ~used,
+            "trailed": self.terminal & self.ahead(lone),
+            "followed": followed,
+            "repeated": followed & self.ahead(self.terminal),
+            "unrewarded": last & complete & (action >= 0) & np.isnan(reward),
+        }
+        return account.Endings(**{k: int(np.count_nonzero(mark)) for k, mark in marks.items()})
 
     def _check_cells(self) -> None:
         for name, values in self.rows.columns.items():
