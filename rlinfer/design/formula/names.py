@@ -50,8 +50,7 @@ class Names:
     def column(self, alias: str) -> Hashable | None:
         """Return the column behind an alias, or None for any other identifier."""
         match = _ALIAS.fullmatch(alias)
-        known = match is not None and int(match[1]) < len(self.columns)
-        return self.columns[int(match[1])] if match and known else None
+        return self.columns[int(match[1])] if match and int(match[1]) < len(self.columns) else None
 
     def restore(self, text: str, spell: Callable[[Any], str] = str) -> str:
         """Put the user's names back in place of the aliases."""

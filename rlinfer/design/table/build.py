@@ -63,8 +63,8 @@ class Design:
     start_lag: int
     dropped: int
     dates: Coding | None
-    stages: Stages | None = None
-    weights: Weights | None = None
+    stages: Stages | None
+    weights: Weights | None
 
     @property
     def space(self) -> StateSpace:
@@ -146,13 +146,12 @@ def build_design(
     space = _with_levels(space if stages is None else stages.space(space, linked), formula, linked)
     column = layout.weights
     weights = None if column is None else Weights.of(column, codings[column], linked)
+    weights = weights if weights and weights.vary else None
     parts = linked.view(partial(_partition, space, weights))
-    sample, lags = (
-        Sample(space, parts),
-        [k.lag for item in formula.variables for k in item.required],
-    )
+    sample = Sample(space, parts)
     if stages is not None:
         refuse_thin_stages(sample)
+    lags = [key.lag for item in formula.variables for key in item.required]
     episodes = sum(found.episodes for found in inventories)
     endings = add_up(found.endings for found in inventories)
     return Design(
@@ -169,7 +168,7 @@ def build_design(
         dropped=sum(found.dropped for found in inventories),
         dates=next(filter(None, dates), None),
         stages=stages,
-        weights=weights if weights and weights.vary else None,
+        weights=weights,
     )
 
 
@@ -309,7 +308,7 @@ def _with_levels(space: StateSpace, formula: Formula, parts: Partitions[Linked])
 
 def _partition(space: StateSpace, weights: Weights | None, part: Linked) -> Partition:
     columns = {key: values for key, values in part.columns.items() if key != WEIGHT}
-    if weights and weights.vary:
+    if weights:
         columns[WEIGHT] = part.columns[WEIGHT] / weights.mean
 
     def coded(arrays: dict[str, Any]) -> dict[str, Any]:

@@ -134,7 +134,7 @@ class Survey:
                     return [other, label]
         return []
 
-    def coding(self, name: Hashable, use: Use = "any") -> "Coding":
+    def coding(self, name: Hashable, use: Use) -> "Coding":
         """Decide how the column is read, given how it is to be used."""
         if use == "flag":
             others = {

@@ -16,7 +16,6 @@ class Fault:
     count: int
     example: str
     rank: Any
-    noun: str = "row"
 
 
 def raise_first(faults: Iterable[Iterable[Fault | None]]) -> None:
@@ -25,5 +24,5 @@ def raise_first(faults: Iterable[Iterable[Fault | None]]) -> None:
         found = [fault for fault in kind if fault is not None]
         if found:
             first = min(found, key=lambda fault: fault.rank)
-            count = counted(sum(fault.count for fault in found), first.noun)
+            count = counted(sum(fault.count for fault in found), "row")
             raise RLInferError(f"{first.problem} {count} (first: {first.example}). {first.fix}")

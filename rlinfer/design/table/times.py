@@ -61,7 +61,7 @@ class Trial:
 def try_spellings(column: pd.Series) -> Trial:
     """Read one partition's times in every way that they allow."""
     if _is_ordered_text(column):
-        return Trial(numbers=None, doubts=_category_times(column)[1])
+        return Trial(doubts=_category_times(column)[1])
     if _is_native(column):
         return Trial(numbers=_possible_periods(column))
     codes, values = distinct(column)
