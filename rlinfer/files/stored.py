@@ -93,10 +93,8 @@ def _sas(file: io.BytesIO, kind: str, reading: Reading) -> Stored:
     if len(file.getvalue()) % 80:
         raise EOFError("its last record is incomplete")
     if b"LIBV8" in file.getvalue()[:80]:
-        engine = require("pyreadstat", "files", "Reading version 8 of SAS transport")
-        return engine.read_xport(file, encoding=reading.encoding, disable_datetime_conversion=True)[
-            0
-        ], {}
+        read = require("pyreadstat", "files", "Reading version 8 of SAS transport").read_xport
+        return read(file, encoding=reading.encoding, disable_datetime_conversion=True)[0], {}
     table = pd.read_sas(file, format="xport", encoding=reading.encoding)
     return table.replace(16.0**-65, 0.0), {}  # what pandas makes of this format's zero
 

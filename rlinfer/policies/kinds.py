@@ -172,9 +172,8 @@ class Mixture(Policy):
 
     def propose(self, states: States) -> Floats:
         switch = self.switch.propose(states)
-        return switch[:, 1:] * self.then.propose(states) + switch[:, :1] * self.otherwise.propose(
-            states
-        )
+        then, otherwise = self.then.propose(states), self.otherwise.propose(states)
+        return switch[:, 1:] * then + switch[:, :1] * otherwise
 
 
 @dataclass(frozen=True, eq=False)

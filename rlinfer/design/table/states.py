@@ -235,9 +235,8 @@ class States:
         values = np.full(self._size, self.space.held.get(variable, np.nan))
         if len(rows := np.flatnonzero(self._has(variable.expression))):
             columns = {key: self.columns[key][rows] for key in variable.expression.inputs}
-            values[rows] = States(replace(self.space, absent=()), columns, len(rows)).values(
-                variable
-            )
+            present = States(replace(self.space, absent=()), columns, len(rows))
+            values[rows] = present.values(variable)
         return values
 
     def _has(self, expression: Expression) -> Bools | bool:

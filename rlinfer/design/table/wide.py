@@ -13,7 +13,7 @@ from rlinfer.design.formula.roles import formula_parts
 from rlinfer.design.table.frames import as_frame, is_dask
 from rlinfer.errors import RLInferError, counted, listed, nearest, shown
 
-Series: TypeAlias = dict[Any, Hashable]
+_ByTime: TypeAlias = dict[Any, Hashable]
 """The column that holds one variable at each time."""
 
 _UNIT = "(?:[twv]|time|wave|visit|stage|day|week|wk|month|year)[_. ]?"
@@ -70,7 +70,7 @@ def to_long(
         frame = frame.assign(id=np.arange(1, len(frame) + 1))
     _check_subjects(frame, id)
     variables = _variables([name for name in frame if name != id], varying)
-    used = {name for series in variables.values() for name in series.values()}
+    used = {name for by_time in variables.values() for name in by_time.values()}
     fixed = [name for name in frame if name != id and name not in used]
     names = pd.Index([id, time, *fixed, *variables])
     if names.has_duplicates:
@@ -78,14 +78,14 @@ def to_long(
             f"The long table would have two columns named `{names[names.duplicated()][0]}`. Rename "
             "that column, or choose other names with `time` and `varying`."
         )
-    times = pd.Index([when for series in variables.values() for when in series]).unique()
+    times = pd.Index([when for by_time in variables.values() for when in by_time]).unique()
     times = times.sort_values() if times.dtype.kind in "iufmM" else _in_given_order(times)
     subject, position = np.divmod(np.arange(len(frame) * len(times)), len(times))
     long = frame[[id, *fixed]].iloc[subject].reset_index(drop=True)
     long.insert(1, time, times[position])
-    for name, series in variables.items():
-        block = pd.Index(list(series)).get_indexer(times)[position]
-        stacked = _stacked([frame[column] for column in series.values()])
+    for name, by_time in variables.items():
+        block = pd.Index(list(by_time)).get_indexer(times)[position]
+        stacked = _stacked([frame[column] for column in by_time.values()])
         long[name] = stacked.reindex(np.where(block < 0, -1, block * len(frame) + subject)).array
     return long
 
@@ -95,20 +95,22 @@ def refuse_wide(table: Any, formula: str, whole_rows: bool = False) -> None:
 
     `whole_rows` says that a single row may hold a whole transition.
     """
-    variables = [name for name, series in _numbered(table.columns).items() if len(series) > 1]
+    found = _numbered(table.columns)
+    variables = [name for name, by_time in found.items() if len(by_time) > 1]
     if not variables:
         return
     reward, _, action, *keys = (part.strip("`") for part in formula_parts(formula))
     absent = {name.casefold() for name in (reward, action) if name not in table.columns}
     named = len(absent.intersection(map(str.casefold, variables)))
-    if keys and keys[0] in table.columns and not is_dask(table):
+    has_id = bool(keys) and keys[0] in table.columns
+    if has_id and not is_dask(table):
         ids = table[keys[0]]
         if not (named or (len(variables) > 1 and not whole_rows)) or not _all_differ(ids):
             return
     elif not named or len(variables) < 2:
         return
-    columns = [same[0] for same in _numbered(table.columns)[variables[0]].values()]
-    subject = f", id={keys[0]!r}" if keys and keys[0] in table.columns else ""
+    columns = [same[0] for same in found[variables[0]].values()]
+    subject = f", id={keys[0]!r}" if has_id else ""
     raise RLInferError(
         f"The table looks wide, with one row for each subject and a column for each time "
         f"({listed(columns, 3)}). It must have a row for each subject and time: reshape it with "
@@ -130,7 +132,7 @@ def _numbered(columns: Iterable[Hashable]) -> dict[str, dict[int, list[Hashable]
     return dict(found)
 
 
-def _variables(columns: list[Hashable], varying: Any) -> dict[str, Series]:
+def _variables(columns: list[Hashable], varying: Any) -> dict[str, _ByTime]:
     if isinstance(varying, Mapping):
         variables = {name: _written(given, columns) for name, given in varying.items()}
     else:
@@ -154,10 +156,10 @@ def _variables(columns: list[Hashable], varying: Any) -> dict[str, Series]:
 
 
 def _refuse_lone_columns(
-    found: Mapping[str, Mapping[int, Any]], variables: Mapping[str, Series]
+    found: Mapping[str, Mapping[int, Any]], variables: Mapping[str, _ByTime]
 ) -> None:
     """Beside a_1 and a_2, y_2 may belong to time 2, and would then leak into time 1."""
-    times = {when for series in variables.values() for when in series}
+    times = {when for by_time in variables.values() for when in by_time}
     if lone := [name for name in found if name not in variables and times & found[name].keys()]:
         column = next(iter(found[lone[0]].values()))[0]
         raise RLInferError(
@@ -167,13 +169,13 @@ def _refuse_lone_columns(
         )
 
 
-def _written(given: Any, columns: list[Hashable]) -> Series:
+def _written(given: Any, columns: list[Hashable]) -> _ByTime:
     pairs = given.items() if isinstance(given, Mapping) else enumerate(as_list(given), 1)
-    series = {when: name for when, name in pairs if name is not None}
-    for name in series.values():
+    by_time = {when: name for when, name in pairs if name is not None}
+    for name in by_time.values():
         if name not in columns:
             raise RLInferError(f"`varying` names no column `{name}`. {nearest(name, columns)}")
-    return series
+    return by_time
 
 
 def _check_subjects(frame: pd.DataFrame, id: Hashable) -> None:
