@@ -46,6 +46,8 @@ def test_lags_and_leads_stay_within_a_subject_and_a_run(data):
     lagged = fit(data, "x1 + lag(x1, 2) + lag(action)", "lead(x2)")
     assert_same(lagged, fit(data, "x1 + a + b", "c"))
     assert_same(fit(data, "lag(lag(np.abs(x1)))"), fit(data, "np.abs(a)"))
+    for steps in ("k=2", "n=2", "periods=2"):
+        assert_same(fit(data, f"lag(x1, {steps})"), fit(data, "a"))
     new = pd.DataFrame({"x1": [0.1], "lag(x1, 2)": [0.2], "lag(action)": [True]})
     assert lagged.predict(new).notna().all(axis=None)
 
@@ -103,6 +105,8 @@ def test_a_columns_name_is_never_run(data):
         ("reward ~ x1 + action | action | id", r"lag\(action\)"),
         ("reward ~ lead(x1) | action | id", "belongs in the reward"),
         ("reward ~ lag(x1, -1) | action | id", "whole number"),
+        ("reward ~ lag(x1, default=2) | action | id", "whole number"),
+        ("lead(x2, fill_value=1) ~ x1 | action | id", "whole number"),
         ("reward ~ spline(x1) | action | id", "calls `spline`"),
         ("reward ~ s(x1, k=3) | action | id", "no option `k`"),
         ("reward ~ s(x1, x2) | action | id", "exactly one"),

@@ -20,6 +20,8 @@ if TYPE_CHECKING:
 # The degrees of freedom that each one's standard deviation gives up; `center` does not divide.
 _STANDARDIZERS = {"center": None, "scale": 1, "standardize": 0}
 _ARITHMETIC_METHODS = ("add", "radd", "sub", "rsub", "subtract", "mul", "multiply")
+# The usual names for a lag's steps. No other option, such as dplyr's `default`, may pass for them.
+_NAMES_FOR_STEPS = ("k", "n", "steps", "periods", "lag", "lags", "offset")
 
 
 @dataclass(frozen=True)
@@ -183,6 +185,7 @@ class Rewriter(ast.NodeTransformer):
         if extra:
             steps = getattr(extra[0], "value", None) or self.context.get(ast.unparse(extra[0]))
         valid = isinstance(steps, int | np.integer) and 1 <= steps <= limits.LAG
+        valid = valid and all(keyword.arg in _NAMES_FOR_STEPS for keyword in node.keywords)
         if not node.args or len(extra) > 1 or not valid:
             raise RLInferError(
                 f"`{self.text}`: lag and lead take a column and a whole number of steps from 1 "
