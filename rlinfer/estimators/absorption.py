@@ -274,9 +274,13 @@ def _weights(chunk: Transitions) -> Floats:
 
 
 def _absorbed(sample: Sample, pooled: Sequence[Equation], effects: Effects) -> list[Equation]:
-    """Policies with the same ξ share an instrument, and all share the pass that follows."""
-    kinds = {equation.features.policy.is_stated: equation for equation in pooled}
-    shared = {kind: Instrument(sample, equation, effects) for kind, equation in kinds.items()}
-    pairs = [(equation, shared[equation.features.policy.is_stated]) for equation in pooled]
+    """Policies with the same ξ share an instrument, and all share the pass that follows.
+
+    The behavior has a ξ of its own, and so has a policy for which a table is written out.
+    """
+    kinds = [(type(each.features), each.features.policy.is_stated) for each in pooled]
+    examples = dict(zip(kinds, pooled, strict=True))
+    shared = {kind: Instrument(sample, equation, effects) for kind, equation in examples.items()}
+    pairs = [(equation, shared[kind]) for equation, kind in zip(pooled, kinds, strict=True)]
     sums = sample.total(lambda chunk: [AbsorbedEquation.sums(*pair, chunk) for pair in pairs])
     return [AbsorbedEquation(*pair, own) for pair, own in zip(pairs, sums, strict=True)]

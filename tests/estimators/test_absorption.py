@@ -87,6 +87,16 @@ def test_a_shift_of_each_subjects_rewards_moves_no_difference(ragged, state):
     assert gain(after).std_error == pytest.approx(gain(before).std_error, rel=0.02)
 
 
+@pytest.mark.parametrize("absorb", ["id", "t"])
+def test_on_a_table_a_policy_that_reads_more_than_the_state_goes_with_others(ragged, absorb):
+    table, formula = ragged.assign(high=ragged.s > 0), "reward ~ high | action | id | t"
+    policies = [1, "weekday > 0", "behavior"]
+    together = quiet_fit(table, formula, policy=policies, absorb=absorb)
+    alone = [quiet_fit(table, formula, policy=policy, absorb=absorb) for policy in policies]
+    assert together.params.tolist() == pytest.approx([each.params.item() for each in alone])
+    assert together.bse.tolist() == pytest.approx([each.bse.item() for each in alone])
+
+
 def test_clusters_are_sums_corrected_for_their_share(ragged):
     rows = transitions(ragged)
     sums = (rows.reward - rows.reward.mean()).groupby(rows.clinic).agg(["sum", "size"])
