@@ -60,6 +60,7 @@ class IPW(Weighting):
     def __post_init__(self) -> None:
         if self.normalize not in (True, False):
             raise RLInferError(f"`normalize` must be True or False, not {shown(self.normalize)}.")
+        object.__setattr__(self, "normalize", bool(self.normalize))
 
     @property
     def rests_on_sieve(self) -> bool:

@@ -89,7 +89,7 @@ class Options:
             absorb=None
             if automatic
             else tuple(dict.fromkeys(names.find(c, "`absorb`") for c in columns)),
-            jackknife=jackknife,
+            jackknife=bool(jackknife),
             cluster=None if cluster is None else names.find(cluster, "`cluster`"),
             minimize=bool(minimize),
             is_default_horizon=gamma is None and horizon is None,

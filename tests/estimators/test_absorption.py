@@ -69,6 +69,11 @@ def test_the_jackknife_is_twice_the_within_fit_less_that_by_halves(ragged):
     assert quiet_fit(ragged, LINEAR, **options).params.item() == pytest.approx(2 * whole - halved)
 
 
+def test_the_jackknife_takes_a_numpy_flag(ragged):
+    found = quiet_fit(ragged, LINEAR, policy=1, gamma=0.8, absorb="id", jackknife=np.False_)
+    assert found.params.item() == pytest.approx(within(ragged, lambda rows: rows.id, 0.8))
+
+
 def test_the_clustered_error_is_near_that_of_leaving_each_subject_out():
     table = panel("traits", 1.0).simulate(80, 12, seed=1)
     left_out = [within(table[table.id != id], lambda rows: rows.id, 0.8) for id in range(1, 81)]

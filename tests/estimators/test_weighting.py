@@ -27,6 +27,10 @@ def test_ipw_is_the_mean_of_weighted_returns(study):
     assert results.bse.item() == pytest.approx(returns.sem())
 
 
+def test_normalize_takes_a_numpy_flag():
+    assert rl.IPW(normalize=np.True_).description == rl.IPW(normalize=True).description
+
+
 def test_every_way_of_giving_propensities_agrees(study, scenario_b):
     table = study.assign(treated=scenario_b.behavior(study)[1])
     first, *others = (
