@@ -43,13 +43,13 @@ def spread_of(
     if sandwich.needs_every_residual:
         estimates = [[with_borrowed_variance(item, sample) for item in each] for each in estimates]
     walk = _Walk(estimates, sandwich, summarise, starts, by_subject, len(sample))
-    rows, units, clusters, weights = add_up(sample.parts.collect(lambda part: add_up(walk(part))))
-    count = sample.census.subjects if by_subject else episodes
-    if clusters is not None:
-        units, count = walk.of_units(clusters), int(np.count_nonzero(clusters[:, -1]))
-    nothing = summarise(np.zeros((0, weights.shape[1])))
-    rows, units = (nothing if sums is None else sums for sums in (rows, units))
-    return Spread(rows, units, count, sandwich.inflation(count), weights)
+    total: _Sums = add_up(sample.parts.collect(lambda part: add_up(walk(part))))
+    units, count = total.units, sample.census.subjects if by_subject else episodes
+    if total.clusters is not None:
+        units, count = walk.of_units(total.clusters), int(np.count_nonzero(total.clusters[:, -1]))
+    nothing = summarise(np.zeros((0, total.weights.shape[1])))
+    rows, units = (nothing if sums is None else sums for sums in (total.rows, units))
+    return Spread(rows, units, count, sandwich.inflation(count), total.weights)
 
 
 @dataclass(frozen=True)
@@ -97,6 +97,16 @@ def _at_starts(estimates: Sequence[Estimate], mass: float, part: Partition) -> F
 
 
 @dataclass(frozen=True)
+class _Sums:
+    """A term of a `Spread`. The `clusters` span partitions, so they are summarised only at last."""
+
+    rows: Any = None
+    units: Any = None
+    clusters: Any = None
+    weights: Any = None
+
+
+@dataclass(frozen=True)
 class _Walk:
     estimates: Sequence[Sequence[Summand]]
     sandwich: Sandwich
@@ -105,46 +115,33 @@ class _Walk:
     by_subject: bool
     transitions: int
 
-    def __call__(self, part: Any) -> Iterator[tuple[Any, ...]]:
-        """Yield sums over rows, over units, by cluster and of weights; any may be None.
-
-        A unit's sums have one more column, which adds up its transitions' sampling weights.
-        """
+    def __call__(self, part: Any) -> Iterator[_Sums]:
+        """A unit's sums have one more column, which adds up its transitions' sampling weights."""
         clusters, subjects = self.sandwich.clusters, _SubjectSums(part)
+        is_clustered = self.sandwich.is_clustered
         if self.starts is not None:
             at_starts = np.pad(self.starts(part), ((0, 0), (0, 1)))
             if clusters is not None:
-                yield (
-                    None,
-                    None,
-                    _tally(clusters, clusters.of_states(part.start_states), at_starts),
-                    None,
-                )
+                codes = clusters.of_states(part.start_states)
+                yield _Sums(clusters=_tally(clusters, codes, at_starts))
             elif self.by_subject:
                 subjects.expect(at_starts)
             else:
-                yield None, self.of_units(at_starts), None, None
+                yield _Sums(units=self.of_units(at_starts))
         for chunk in part.chunks():
             each = [self._of_sum(summands, chunk) for summands in self.estimates]
             psi, shared, size, reach = (np.hstack(arrays) for arrays in zip(*each, strict=True))
             ones = np.ones(len(chunk))
             weights = np.array([ones @ size, ones @ np.square(size), ones @ reach])
-            yield None if self.sandwich.is_clustered else self.summarise(psi), None, None, weights
+            yield _Sums(rows=None if is_clustered else self.summarise(psi), weights=weights)
             if self.by_subject:
-                total = np.column_stack(
-                    [shared + psi * self.sandwich.is_clustered, ones * chunk.weight]
-                )
+                total = np.column_stack([shared + psi * is_clustered, ones * chunk.weight])
                 if clusters is None:
-                    yield (
-                        None,
-                        self.of_units(subjects.finished_by(chunk.subject, total)),
-                        None,
-                        None,
-                    )
+                    yield _Sums(units=self.of_units(subjects.finished_by(chunk.subject, total)))
                 else:
-                    yield None, None, _tally(clusters, clusters.of_rows(chunk), total), None
+                    yield _Sums(clusters=_tally(clusters, clusters.of_rows(chunk), total))
         for rest in (subjects.held, subjects.waiting):
-            yield None, None if rest is None else self.of_units(rest), None, None
+            yield _Sums(units=None if rest is None else self.of_units(rest))
 
     def of_units(self, sums: Floats) -> Any:
         return self.summarise(
