@@ -76,7 +76,7 @@ class Evidence:
         matters = abs(self.change) > _LEAST_CHANGE * std_error
         return bool(matters and (self.basis_p < level or fits_better))
 
-    def rejects(self, chosen: Bools, given: Bools, level: float) -> bool:
+    def rejects(self, chosen: Bools, given: Bools | None, level: float) -> bool:
         """Whether the terms are significant, and not merely standing in for a richer basis."""
         if self.scores.p_value(chosen, given) >= level:
             return False

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from rlinfer.arrays import Bools
 from rlinfer.diagnostics.adequacy import Evidence
 from rlinfer.diagnostics.heterogeneity import BEYOND_DOUBT, LIKE_A_MEMORY
 from rlinfer.diagnostics.markov import FADING, SUBJECT, TREND
@@ -37,28 +36,18 @@ def dependence_findings(
     judge, policies = _Judge(evidence, errors), max(len(evidence), 1)
     for kind, cause, label in (("subjects", "subjects differ", SUBJECT), ("time", "trend", TREND)):
         if kind in obstacles and (evidence or unchecked):
-            added = {name: item.suspects.among(label) for name, item in evidence.items()}
-            move = judge.move(added)
-            # A term that is not significant for any policy would move it by noise alone.
-            real = any(
-                evidence[n].rejects(at, at & False, SUBJECT_LEVEL) for n, at in added.items()
-            )
+            move, real = judge.move(label), judge.is_real(label, SUBJECT_LEVEL)
             # Without clustering, lasting differences make the standard errors too small as well.
-            failed = (real and move > LEAST_MOVE) or (
-                kind == "subjects" and not sandwich.is_clustered
-            )
-            failed |= unchecked
+            is_too_sure = kind == "subjects" and not sandwich.is_clustered
+            failed = (real and move > LEAST_MOVE) or is_too_sure or unchecked
             facts = {"obstacle": obstacles[kind], "clustered": sandwich.is_clustered}
             yield Finding(cause + ", harmless" * (not failed), None, move, "", facts, failed)
     found = []
     for name, item in evidence.items():
         among = item.suspects.among
         if item.rejects(among(FADING), among(TREND), FADING_LEVEL / policies):
-            yield Finding(
-                "fading",
-                name,
-                facts={"p": p_text(item.scores.p_value(among(FADING), among(TREND)))},
-            )
+            p = item.scores.p_value(among(FADING), among(TREND))
+            yield Finding("fading", name, facts={"p": p_text(p)})
         if item.rejects(item.suspects.last_step, among(SUBJECT), MEMORY_LEVEL / policies):
             found.append(name)
     if not found:
@@ -66,7 +55,7 @@ def dependence_findings(
             yield from _unexplained(judge)
         return
     terms = _culprits(min((evidence[name] for name in found), key=lambda item: item.memory_p))
-    move = judge.move({name: item.suspects.among(*terms) for name, item in evidence.items()})
+    move = judge.move(*terms)
     serial = max(2 * evidence[name].serial[1] / evidence[name].serial[0] for name in found)
     failed = bool(move > LEAST_MOVE or (serial > _LEAST_SERIAL and not sandwich.is_clustered))
     for name in found:
@@ -79,9 +68,17 @@ class _Judge:
     evidence: Mapping[str, Evidence]
     errors: Mapping[tuple[str, str], float]
 
-    def move(self, added: Mapping[str, Bools]) -> float:
-        """Return the most standard errors by which the terms move a value or a difference."""
-        changes = {name: self.evidence[name].scores.change(terms) for name, terms in added.items()}
+    def is_real(self, label: str, level: float) -> bool:
+        """A term that is not significant for any policy would move a value by noise alone."""
+        each = self.evidence.values()
+        return any(item.rejects(item.suspects.among(label), None, level) for item in each)
+
+    def move(self, *labels: object) -> float:
+        """Return the most standard errors by which these terms move a value or a difference."""
+        changes = {
+            name: item.scores.change(item.suspects.among(*labels))
+            for name, item in self.evidence.items()
+        }
         moves = [
             abs(changes[a] - changes[b] * (a != b)) / self.errors[a, b]
             for a in changes
@@ -93,9 +90,7 @@ class _Judge:
 
 def _unexplained(judge: _Judge) -> Iterator[Finding]:
     """A trait and a memory can each explain the other away, so that neither is reported."""
-    added = {name: item.suspects.among(SUBJECT) for name, item in judge.evidence.items()}
-    real = any(judge.evidence[n].rejects(at, at & False, BEYOND_DOUBT) for n, at in added.items())
-    if real and (move := judge.move(added)) > LEAST_MOVE:
+    if judge.is_real(SUBJECT, BEYOND_DOUBT) and (move := judge.move(SUBJECT)) > LEAST_MOVE:
         facts = {"obstacle": LIKE_A_MEMORY}
         yield Finding("subjects differ", None, move, facts=facts)
 
