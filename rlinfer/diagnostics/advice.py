@@ -236,15 +236,10 @@ class Adviser:
         rows = self.design.sample.gather()
         for item in self._variables:
             values = rows.states.values(item)
-            recur = (values % 1 == 0).all() and len(np.unique(values)) * _ROWS_FOR_A_CODE <= len(
-                rows
-            )
-            if (
-                item.levels is None
-                and item.expression.is_column
-                and recur
-                and not is_clock(rows, item)
-            ):
+            is_amount = item.levels is None and item.expression.is_column
+            is_whole = is_amount and (values % 1 == 0).all()
+            recurs = is_whole and len(np.unique(values)) * _ROWS_FOR_A_CODE <= len(rows)
+            if recurs and not is_clock(rows, item):
                 yield f"if `{item.name}` holds codes, write C({item.expression.written})"
 
     def _unused_lag(self, expression: Expression) -> str:

@@ -17,6 +17,7 @@ _MOST_BEYOND = 0.005
 
 def clock_findings(sample: Sample, reference: Reference, horizon: Horizon) -> Iterator[Finding]:
     rows, discount = sample.gather(), horizon.usual_discount(sample)
+    beyond = partial(horizon.beyond, discount=discount)
     for variable in () if sample.space.stages else sample.space.variables.values():
         if variable.levels is not None or not rows.has_next.any():
             continue
@@ -28,14 +29,7 @@ def clock_findings(sample: Sample, reference: Reference, horizon: Horizon) -> It
             ends_there = not rows.continues[sign * here == last].any()
             if (sign * change < 0).any() or pace <= 0 or ends_there:
                 continue
-            weight = partial(
-                _weight_beyond,
-                variable,
-                sign,
-                last,
-                pace,
-                partial(horizon.beyond, discount=discount),
-            )
+            weight = partial(_weight_beyond, variable, sign, last, pace, beyond)
             share = reference.total(weight) / reference.size
             if share * pace * horizon.length(discount) > _MOST_BEYOND * np.ptp(here):
                 facts = {"variable": variable.name, "verb": verb}

@@ -10,7 +10,6 @@ import numpy as np
 from rlinfer.arguments import whole_number
 from rlinfer.arrays import Floats
 from rlinfer.design import Sample, States, Transitions
-from rlinfer.design.horizons import Finite
 from rlinfer.estimators import weight_checks
 from rlinfer.estimators.cross_fitting import CrossFit, check_critic, row_folds, source_of
 from rlinfer.estimators.density_ratio import DensityRatio, is_own_states
@@ -20,13 +19,11 @@ from rlinfer.estimators.marginal_ratios import MarginalRatios
 from rlinfer.estimators.methods import Call
 from rlinfer.estimators.overlap import Overlap
 from rlinfer.estimators.propensities import checked, estimated
-from rlinfer.estimators.steps import Steps
+from rlinfer.estimators.steps import Countdown, Steps
 from rlinfer.estimators.weight_checks import Precision
 from rlinfer.estimators.weighting import Weighting, weighted_sum
 from rlinfer.finding import Finding
 from rlinfer.learners.regressions import check_regressor
-
-_RATIOS: dict[type, type[DensityRatio]] = {Finite: MarginalRatios}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -82,7 +79,7 @@ class DRL(Weighting):
             own, steps = is_own_states(estimand, rows), Steps.of(estimand)
             check_critic(steps, rows, self.regressor)
             overlap = Overlap.of(steps, rows, behavior()) if given or own else None
-            kind = _RATIOS.get(type(estimand.horizon), DensityRatio)
+            kind = MarginalRatios if isinstance(steps, Countdown) else DensityRatio
             ratio = kind(call, steps, rows, folds, overlap, bool(given), own)
             lost = ratio.lost()
             if refusal := overlap and overlap.refusal(lost):

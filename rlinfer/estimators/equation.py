@@ -207,7 +207,7 @@ class Equation:
         G, A = self.G, carry * self.C.A
         if self.ridge:
             # Nλ·Cov(ξ) is λG less λ·ΣZ times the mean of ξ, which is the last row of Π.
-            G, A = (1 + self.ridge) * G, A + last_column(self.ridge * self.moments.ones, A)
+            G, A = (1 + self.ridge) * G, A + last_column(self.ridge * self.moments.ones, A.shape)
         return self._difference(G, Cross(A, self.Pi))
 
     def _difference(self, G: Any, C: Cross) -> System:

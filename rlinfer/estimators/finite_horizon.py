@@ -166,13 +166,8 @@ class _EarlyStages(Undiscounted):
     """The rewards of the first few `stages` alone."""
 
     def __init__(self, whole: Solution, b: Floats, stages: int) -> None:
-        self.equation, self.reward, self.S, self.stages = (
-            whole.equation,
-            whole.reward,
-            whole.S,
-            stages,
-        )
-        self.beta = self.S.solve(b)
+        self.equation, self.reward, self.S = whole.equation, whole.reward, whole.S
+        self.beta, self.stages = self.S.solve(b), stages
 
     def Y(self, chunk: Transitions) -> Floats:
         return np.asarray(super().Y(chunk) * (chunk.stage < self.stages))

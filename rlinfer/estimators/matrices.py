@@ -245,10 +245,10 @@ def dense(matrix: Any) -> Floats:
     return np.asarray(matrix.toarray() if sparse.issparse(matrix) else matrix)
 
 
-def last_column(values: Floats, like: Any) -> Any:
-    """Return a matrix of the shape and kind of `like`, that is zero but for its last column."""
-    where = np.arange(len(values)), np.full(len(values), like.shape[1] - 1)
-    return sparse.csr_array((values, where), like.shape)
+def last_column(values: Floats, shape: tuple[int, int]) -> Any:
+    """Return a sparse matrix that is zero but for its last column."""
+    where = np.arange(len(values)), np.full(len(values), shape[1] - 1)
+    return sparse.csr_array((values, where), shape)
 
 
 def paired(rows: Any, d: Floats, factors: Floats) -> Floats:

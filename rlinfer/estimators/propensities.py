@@ -1,4 +1,4 @@
-"""The behaviour's probability of each action that was taken: logged, stated or estimated."""
+"""The behavior's probability of each action that was taken: logged, stated or estimated."""
 
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass
@@ -87,7 +87,7 @@ def usual_shares(rows: Transitions) -> Floats:
 
 
 def estimated(basis: Basis | Cells, rows: Transitions) -> Chances:
-    """Fit the behaviour: its shares in each cell, or a multinomial logit on the sieve."""
+    """Fit the behavior: its shares in each cell, or a multinomial logit on the sieve."""
     from scipy.optimize import minimize
 
     actions = len(rows.states.space.actions)

@@ -30,7 +30,7 @@ from rlinfer.estimators.save import MOST_BLOCKS, BlockEvaluator, Learned, Revalu
 from rlinfer.estimators.variance import Joint
 from rlinfer.finding import Finding
 from rlinfer.model.facts import Scope, blocks_table, diagnostics_table, header
-from rlinfer.model.learning import Learning, record_fields
+from rlinfer.model.learning import Learning
 from rlinfer.model.options import Options
 from rlinfer.model.remedies import Remedies, choose_remedies
 from rlinfer.model.request import Request
@@ -55,9 +55,8 @@ def estimate(
     results, others = main.run(scope), {}
     for index, name in enumerate(request.outcomes):
         own, mended = choose_remedies(design.of_outcome(index), options)
-        others[name] = _Analysis(own, request, reader, options, mended, tick, main.learned).run(
-            scope
-        )
+        analysis = _Analysis(own, request, reader, options, mended, tick, main.learned)
+        others[name] = analysis.run(scope)
     return results._with_outcomes(others)
 
 
@@ -129,7 +128,9 @@ class _Analysis:
             notes=notes_of(findings),
             diagnostics=diagnostics_table(list(estimates), healths, evidence),
             blocks=blocks_table(learned),
-            **record_fields(learned),
+            rules={
+                n: e.policy if e.policy._portrait.branches else None for n, e in learned.items()
+            },
         )
         functions = ValueFunctions.of(
             *(design, self.reader.names, basis, self.evaluate),

@@ -11,7 +11,7 @@ from rlinfer.estimators.appraisal import SieveAppraisal
 from rlinfer.estimators.estimate import Estimator
 from rlinfer.estimators.optimal import Optimal
 from rlinfer.estimators.reference import Reference, read_reference
-from rlinfer.estimators.save import SAVE, BlockEvaluator, Learned
+from rlinfer.estimators.save import SAVE, BlockEvaluator
 from rlinfer.estimators.sieve_estimator import SieveEstimator
 from rlinfer.learners import Trainer
 from rlinfer.learners.budget import Budget
@@ -68,12 +68,6 @@ def costs_of(learned: Mapping[str, Optimal]) -> dict[str, Hashable]:
         if optimal.cost is not None and optimal.cost not in costs.values():
             costs[f"cost of {name}" if costs else "cost"] = optimal.cost
     return costs
-
-
-def record_fields(learned: Mapping[str, Learned]) -> dict[str, Any]:
-    """Return what the record keeps of the learned policies, beside their blocks."""
-    policies = {name: estimate.policy for name, estimate in learned.items()}
-    return {"rules": {name: p if p._portrait.branches else None for name, p in policies.items()}}
 
 
 def _in_memory(reference: Reference) -> Reference:

@@ -18,6 +18,7 @@ from rlinfer.design import Basis, Cells, Sample, limits
 from rlinfer.design.horizons import Finite
 from rlinfer.design.table.states import CHUNK
 from rlinfer.errors import RLInferError, counted
+from rlinfer.estimators.absorption import coefficients_of
 from rlinfer.estimators.matrices import MOST_INVERTED
 from rlinfer.estimators.weighting import Weighting
 from rlinfer.model.options import Options
@@ -156,6 +157,5 @@ def memory_left() -> float:
 
 def _size(basis: Basis | Cells, sample: Sample) -> int:
     """A table has a coefficient only for a state and action that occurred."""
-    if isinstance(basis, Cells):
-        return min(basis.size * len(sample.space.actions), len(sample))
-    return sum(map(len, basis.by_action))
+    size = coefficients_of(basis, sample)
+    return min(size, len(sample)) if isinstance(basis, Cells) else size
