@@ -190,7 +190,8 @@ class OnlineEvaluation:
                 batch = env.simulate(*arguments) if is_ours else rollout(env, *arguments)
                 if "terminal" in batch:
                     self._layout.setdefault("terminal", "terminal")
-                self.update(batch)
+                # An id used again, with a later time, would continue the earlier episode.
+                self.update(batch.assign(id=batch["id"] + len(self._log.table)))
                 size = int(self._log.table["reward"].notna().sum())
                 rows.append({"batch": self._log.batches, "nobs": size, **self._interval(alpha)})
                 bar.update()

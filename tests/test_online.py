@@ -69,6 +69,21 @@ def test_an_episode_of_one_decision_is_kept_when_its_id_is_used_again(terminal):
     assert online.data.id.nunique() == 400
 
 
+def test_episodes_that_begin_late_on_the_clock_are_new_subjects():
+    env = rl.environments.Environment(
+        lambda rng, n: {"x": rng.normal(size=n), "day": rng.integers(0, 100, n)},
+        lambda rng, state, action: (
+            {"x": rng.normal(size=len(action)), "day": state["day"] + 1},
+            state["x"] * action,
+        ),
+        [0, 1],
+        clock="day",
+    )
+    online = rl.OnlineEvaluation("reward ~ x | action | id | t")
+    online.run(env, batches=2, n=40, horizon=10)
+    assert online.data.groupby("id").size().tolist() == [11] * 80
+
+
 def test_the_id_and_the_time_may_be_expressions(scenario_b):
     plain = rl.OnlineEvaluation("reward ~ x1 + x2 | action | id | t")
     computed = rl.OnlineEvaluation("reward ~ . | action | site:person | day*5 + beep")
