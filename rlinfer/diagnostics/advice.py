@@ -31,6 +31,18 @@ _ALIKE = 0.25
 
 
 @dataclass(frozen=True)
+class Caller:
+    """The function that the user called: where it keeps the values, and if it takes `horizon`."""
+
+    values: str
+    has_horizon: bool
+
+
+FIT = Caller("results", has_horizon=True)
+ACTION_SETS = Caller("results.values", has_horizon=False)
+
+
+@dataclass(frozen=True)
 class Adviser:
     design: Design
     reference: Reference
@@ -38,6 +50,7 @@ class Adviser:
     sandwich: Sandwich
     horizon: Horizon
     table: Any
+    caller: Caller
 
     def __call__(self, finding: Finding) -> Finding:
         """Return the finding with its remedies, the likeliest first."""
@@ -176,9 +189,10 @@ class Adviser:
         elif time is None or self.design.dates is not None:
             yield "add a column that counts the days or the decisions, and put it in the state"
         elif Expression.of_column(time) not in self.design.formula.plain:
+            finite = ", and a finite `horizon` keeps the value within the study"
             yield (
-                f"add {quoted(time)} to the state, as a plain term; results.moderation can then "
-                "test the change, and a finite `horizon` keeps the value within the study"
+                f"add {quoted(time)} to the state, as a plain term; {self.caller.values}.moderation"
+                f" can then test the change{finite * self.caller.has_horizon}"
             )
 
     def _lost_rows(self, _: Finding) -> Iterator[str]:
@@ -191,7 +205,7 @@ class Adviser:
                 yield f"if a last value is a fair guess, write carried({quoted(key.column)})"
         yield (
             "add the cause of the gaps to the state. No argument can bring back what was lost, but "
-            "results.dropout_sensitivity shows how much it could matter"
+            f"{self.caller.values}.dropout_sensitivity shows how much it could matter"
         )
 
     def _loss_by_reward(self, finding: Finding) -> Iterator[str]:

@@ -92,9 +92,8 @@ class _Analysis:
 
     def run(self, scope: Scope) -> ValueResults:
         design, options, basis = self.design, self.options, self.sieve.basis(self.sample)
-        self.advised = Adviser(
-            design, self.reference, self.sieve, self.sandwich, options.horizon, scope.table
-        )
+        fitted = self.reference, self.sieve, self.sandwich, options.horizon
+        self.advised = Adviser(design, *fitted, scope.table, scope.caller)
         self.tick()
         estimates = self._estimates()
         self.tick()

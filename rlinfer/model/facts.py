@@ -12,6 +12,7 @@ from rlinfer.design.basis.sizing import describe
 from rlinfer.design.basis.unchanging import unchanging_variables
 from rlinfer.design.horizons import Average
 from rlinfer.diagnostics.adequacy import Evidence
+from rlinfer.diagnostics.advice import FIT, Caller
 from rlinfer.diagnostics.health import Health
 from rlinfer.errors import counted, listed
 from rlinfer.estimators.reference import Reference
@@ -35,6 +36,7 @@ class Scope:
     remark: str = ""
     transitions: str = ""
     table: Any = None
+    caller: Caller = FIT
 
 
 def header(

@@ -351,5 +351,6 @@ def test_the_methods_that_the_notes_advise_run_as_written():
     }
     for texts in (results.summary().notes, [str(warning.message) for warning in caught]):
         assert set(re.findall(r"results\.([\w.]*\w)", " ".join(texts))) == set(calls)
+        assert "`horizon`" not in " ".join(texts)
     for path, options in calls.items():
         assert attrgetter(path)(results)("pruned", "behavior", **options).summary().tables

@@ -1,9 +1,7 @@
 """What the summary of `fit_action_sets` says is guaranteed, and what it doubts."""
 
 import math
-import re
-from collections.abc import Iterable, Iterator
-from dataclasses import replace
+from collections.abc import Iterator
 
 import numpy as np
 import pandas as pd
@@ -35,14 +33,6 @@ _WITHOUT_DATA = {
     CRITIC: "Such actions rank last.",
     TARGET: "It accepts such actions only in a state where it knows no other.",
 }
-_METHOD_OF_RESULTS = re.compile(r"(?<= )results\.(?=[a-z])")
-
-
-def value_notes(notes: Iterable[Note]) -> list[Note]:
-    """Repeat the notes on the values. The methods that they advise are here under `values`."""
-    return [
-        replace(note, text=_METHOD_OF_RESULTS.sub("results.values.", note.text)) for note in notes
-    ]
 
 
 def reading_notes(history: pd.DataFrame, alpha: float, model: FittedTarget | None) -> list[Note]:

@@ -26,6 +26,7 @@ from rlinfer.design.horizons import Horizon
 from rlinfer.design.table.build import build_design
 from rlinfer.design.table.layout import Layout
 from rlinfer.design.table.sample import Sample
+from rlinfer.diagnostics.advice import ACTION_SETS
 from rlinfer.diagnostics.notes import Note
 from rlinfer.errors import RLInferError
 from rlinfer.estimators.importance import IPW
@@ -133,7 +134,7 @@ class Procedure:
             *notes.model_notes(CRITIC, critic, estimates[last], np.isfinite(scores[last])),
             *notes.GIVEN_CRITIC * (self.learner is None),
             *doubts,
-            *notes.value_notes(values._record.notes),
+            *values._record.notes,
         ]
         seen = Fingerprint.of(rows.take(np.delete(np.arange(len(rows)), last)))
         description = f"{settings.selector_name} within {threshold:.4g} of the best"
@@ -195,7 +196,8 @@ class Procedure:
             f"{len(at):,} {_USES.get(part, part)}" for part, at in self.parts.positions.items()
         )
         at_random = ", at random" * (by == "subject" and self.parts.order == "random")
-        scope = Scope(" (held out)", f"{', '.join(sizes)}; cut by {by}{at_random}", self.table)
+        cut = f"{', '.join(sizes)}; cut by {by}{at_random}"
+        scope = Scope(" (held out)", cut, self.table, ACTION_SETS)
         return estimate(
             self.parts.held_out, request, self.reader, self.options, self.remedies, scope
         )
