@@ -157,3 +157,27 @@ def test_a_power_far_from_zero_is_questioned_and_centring_mends_it(data, square)
     assert not failed_checks(data, formula.format(square), policy=1, checks=False)
     centred = rl.fit(far, formula.format("(x1 - 1000000.3)**2"), policy=1, checks=False)
     assert_same(centred, quiet_fit(data, formula.format(square), policy=1), 1e-6)
+
+
+def test_a_summary_of_a_change_is_over_the_changes(table):
+    table["w"] = table.x1 + table.t
+    before, after = (table.groupby("id").w.shift(steps) for steps in (1, -1))
+    rise, gain = table.w - before, after - table.w
+    standard = (rise - rise.mean()) / rise.std()
+    expected = {
+        "center(lead(w) - w)": gain - gain.mean(),
+        "scale(w - lag(w))": standard,
+        "w - lag(w) > (w - lag(w)).quantile(0.3)": 1.0 * (rise > rise.quantile(0.3)) + 0 * rise,
+        "carried(scale(w - lag(w)), start=np.nan)": standard,
+        "center(w) * lag(center(w))": (table.w - table.w.mean()) * (before - table.w.mean()),
+    }
+    for expression, values in expected.items():
+        np.testing.assert_allclose(computed(table, expression), values[table.t < 30], atol=1e-12)
+
+
+def test_a_function_that_mixes_the_changes_of_rows_is_refused(table):
+    def demeaned(values):
+        return values - values.mean()
+
+    with pytest.raises(rl.RLInferError, match="depends on other rows"):
+        rl.ValueModel(table, "demeaned(x1 - lag(x1)) ~ 1 | action | id | t")

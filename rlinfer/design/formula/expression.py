@@ -20,7 +20,7 @@ from rlinfer.design.formula.missing import Needs, needs_of
 from rlinfer.design.formula.mixing import Freezer, mixes_rows, refuse_methods_across_rows
 from rlinfer.design.formula.names import Names, check_size, quoted, split_outside_brackets
 from rlinfer.design.formula.rewriting import Input, Rewriter
-from rlinfer.design.formula.syntax import called, input_number, tree_of
+from rlinfer.design.formula.syntax import called, input_number, inputs_in, tree_of
 from rlinfer.errors import RLInferError, shown
 
 Columns = Mapping[Input, pd.Series]
@@ -131,11 +131,18 @@ class Expression:
             return result.reset_index(drop=True)
         return pd.Series(result) if np.ndim(result) else pd.Series(result, range(rows))
 
-    def settled(self, probe: Columns, everything: Callable[[], Columns]) -> "Expression":
+    def settled(
+        self,
+        probe: Columns,
+        everything: Callable[[], Columns],
+        unshifted: Callable[[], Columns] | None = None,
+    ) -> "Expression":
         """Return an equivalent that depends on each row alone, and so applies to new states.
 
-        A summary such as ``x.mean()`` is frozen at its value over `everything`. Any other
-        dependence between rows shows on the `probe` rows, and is refused.
+        A summary such as ``x.mean()`` is frozen at its value over `everything`. If all that it
+        reads has one lag, it is taken over the `unshifted` columns, where those are given, so
+        that ``lag(center(x))`` has the centre of ``center(x)``. Any other dependence between rows
+        shows on the `probe` rows, and is refused.
         """
         if self.frozen or self.is_plainly_row_wise or not len(probe[self.inputs[0]]):
             return self
@@ -148,7 +155,14 @@ class Expression:
             source = ast.unparse(part)
             return so_far.run(source, self._known(needs_of(source), rows()))
 
-        freezer = Freezer(partial(compute, lambda: probe), partial(compute, lru_cache(everything)))
+        as_read = lru_cache(everything)
+        as_stored = lru_cache(unshifted) if unshifted else as_read
+
+        def summary(part: ast.expr, constants: dict[str, Any]) -> Any:
+            lags = {self.inputs[number].lag for number in inputs_in(part)}
+            return compute(as_read if len(lags) > 1 else as_stored, part, constants)
+
+        freezer = Freezer(partial(compute, lambda: probe), summary)
         source = ast.unparse(freezer.visit(tree))
         frozen = replace(self, frozen=source, context={**self.context, **freezer.constants})
         frozen._check_row_wise(probe)

@@ -32,6 +32,7 @@ from rlinfer.design.table.settling import settled, summary_on_dask
 from rlinfer.design.table.stages import Stages, refuse_thin_stages
 from rlinfer.design.table.states import WEIGHT, States, StateSpace, Variable
 from rlinfer.design.table.surveying import Coded, sorted_rows
+from rlinfer.design.table.timeline import Timeline
 from rlinfer.design.table.transitions import Partition, Transitions
 from rlinfer.design.table.weights import Weights
 from rlinfer.design.table.wide import refuse_wide
@@ -114,7 +115,8 @@ def build_design(
 
     coded, clock, unplaced = _read(table, formula, layout, carried)
     codings, doubts = coded.codings, coded.doubts
-    formula = formula.mapped(partial(settled, coded.rows, codings))
+    timeline = partial(Timeline, clock=clock, layout=layout)
+    formula = formula.mapped(partial(settled, coded.rows, codings, timeline=timeline))
     plan = Plan(formula, layout, codings, clock, carried)
     stages = None if layout.stationary else Stages.of(plan, coded.rows, layout.stages)
     linked = coded.rows.map(partial(link if stages is None else stages.link, plan))

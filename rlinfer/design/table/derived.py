@@ -57,10 +57,11 @@ def with_history(
     reads, next_state = set(columns_of_own_row(term.argument.inputs)), layout.next_state
     own_row = term.picks_a_value and (term.hindsight or reads.isdisjoint(late))
     knows_next = next_state is not None and (not own_row or reads.issubset(next_state))
-    item, codings = settled(table.rows, table.codings, term.argument), table.codings
+    codings, timeline = table.codings, partial(Timeline, clock=clock, layout=layout)
+    item = settled(table.rows, codings, term.argument, timeline)
 
     def evaluated(part: Rows) -> _Evaluated:
-        line = Timeline(part, clock, layout)
+        line = timeline(part)
         readers = [line.shifted, *[line.next_value] * (knows_next and own_row)]
         found = [
             part.computed(item, codings, {k: read(k) for k in item.inputs}) for read in readers
