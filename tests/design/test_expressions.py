@@ -181,3 +181,12 @@ def test_a_function_that_mixes_the_changes_of_rows_is_refused(table):
 
     with pytest.raises(rl.RLInferError, match="depends on other rows"):
         rl.ValueModel(table, "demeaned(x1 - lag(x1)) ~ 1 | action | id | t")
+
+
+@pytest.mark.parametrize("policy", ["n > 1.2", lambda states: states.n > 1.2])
+def test_a_new_state_keeps_its_fractions_where_the_data_had_none(table, policy):
+    table["n"] = np.random.default_rng(1).integers(1, 9, len(table))
+    formula = "reward ~ linear(np.log(n)) + linear(2 * p) | action | id | t"
+    given = {"policy": {"own": policy}, "reference": {"n": [1.9], "p": [0.4]}}
+    floats = table.astype({"n": float, "p": float})
+    assert_same(quiet_fit(table, formula, **given), quiet_fit(floats, formula, **given))

@@ -229,17 +229,23 @@ class Coding:
         return pd.Series(numbers, copy=numbers is values)
 
     def numbers(self, values: Floats) -> Array:
-        """Return coded numbers or booleans in their own type, unless some are missing."""
-        whole = self.kind != "float" and not np.isnan(values).any()
-        return values.astype(self.kind) if whole else values
+        """Return coded numbers or booleans in their own type, if that holds them all.
+
+        Some may be missing, and a new state may have a fraction where the data had none.
+        """
+        if self.kind == "float":
+            return values
+        with np.errstate(invalid="ignore"):
+            typed = values.astype(self.kind)
+        return typed if (typed == values).all() else values
 
     def label(self, value: float) -> Any:
         """Return one coded value as the user would write it."""
         if self.kind == "labels":
             return self.labels[int(value)]
-        return (
-            bool(value) if self.kind == "bool" else int(value) if value % 1 == 0 else float(value)
-        )
+        if self.kind == "bool" and value in (0, 1):
+            return bool(value)
+        return int(value) if value % 1 == 0 else float(value)
 
     def with_label(self, label: Any) -> tuple["Coding", float]:
         """Return the coding with one more label, which is the lowest in order, and its code."""
