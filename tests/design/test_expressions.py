@@ -190,3 +190,15 @@ def test_a_new_state_keeps_its_fractions_where_the_data_had_none(table, policy):
     given = {"policy": {"own": policy}, "reference": {"n": [1.9], "p": [0.4]}}
     floats = table.astype({"n": float, "p": float})
     assert_same(quiet_fit(table, formula, **given), quiet_fit(floats, formula, **given))
+
+
+def test_a_new_time_with_no_zone_is_in_the_zone_of_the_data(table):
+    table["ts"] = pd.Timestamp("2024-01-01", tz="America/New_York") + pd.to_timedelta(table.t, "h")
+    table["hour"] = table.ts.dt.hour
+
+    def value(state, **reference):
+        return quiet_fit(table, f"reward ~ {state} | action | id", policy=1, reference=reference)
+
+    assert_same(value("ts.dt.hour", ts=pd.Timestamp("2024-01-01 09:00")), value("hour", hour=9))
+    with pytest.raises(rl.RLInferError, match="skipped or showed twice"):
+        value("ts.dt.hour", ts=pd.Timestamp("2024-03-10 02:30"))

@@ -280,6 +280,14 @@ class Coding:
     def _microseconds(self, column: pd.Series) -> Floats:
         if not types.is_datetime64_any_dtype(column.dtype):
             raise RLInferError(f"`{self.name}` must hold datetimes. Use pandas.to_datetime.")
+        if self.zone is not None and column.dt.tz is None:
+            local = column.dt.tz_localize(self.zone, ambiguous="NaT", nonexistent="NaT")
+            if (unclear := local.isna() & column.notna()).any():
+                raise RLInferError(
+                    f"`{self.name}` is {column[unclear].iloc[0]}, which the clocks of {self.zone} "
+                    "skipped or showed twice. Give the times with their zone."
+                )
+            column = local
         elapsed = pd.to_datetime(column, utc=True) - pd.Timestamp(0, tz="UTC")
         microseconds: Floats = (elapsed / pd.Timedelta(microseconds=1)).to_numpy(dtype=float)
         return microseconds
