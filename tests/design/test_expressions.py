@@ -202,3 +202,11 @@ def test_a_new_time_with_no_zone_is_in_the_zone_of_the_data(table):
     assert_same(value("ts.dt.hour", ts=pd.Timestamp("2024-01-01 09:00")), value("hour", hour=9))
     with pytest.raises(rl.RLInferError, match="skipped or showed twice"):
         value("ts.dt.hour", ts=pd.Timestamp("2024-03-10 02:30"))
+
+
+def test_str_of_a_column_is_refused(table):
+    with pytest.raises(rl.RLInferError, match=r"astype\(str\)"):
+        rl.ValueModel(table, "reward ~ g | action | str(id)")
+    with pytest.raises(rl.RLInferError, match=r"astype\(str\)"):
+        rl.fit(table, "reward ~ g | action | id", policy="str(g) == 'low'")
+    assert computed(table, "t.astype(str) == '3'").tolist() == list(table.t[table.t < 30] == 3)

@@ -12,6 +12,7 @@ from rlinfer.design import limits
 from rlinfer.design.formula.functions import BUILT_IN, MATHEMATICS
 from rlinfer.design.formula.history import SIGNATURES, History
 from rlinfer.design.formula.names import Names
+from rlinfer.design.formula.syntax import inputs_in
 from rlinfer.errors import RLInferError, nearest
 
 if TYPE_CHECKING:
@@ -110,6 +111,11 @@ class Rewriter(ast.NodeTransformer):
                 "C() must be a whole term."
             )
         self.generic_visit(node)
+        if name == "str" and name not in self.used and inputs_in(node):
+            raise RLInferError(
+                f"`{self.text}` calls str(), which gives one text for a whole column. Write "
+                "x.astype(str) for each row's own, or a:b to combine labels in the id or action."
+            )
         if (name in MATHEMATICS and name not in self.used) or _is_numpy_arithmetic(node.func):
             node.args = list(map(_number, node.args))
         elif isinstance(node.func, ast.Attribute) and node.func.attr in _ARITHMETIC_METHODS:
