@@ -210,3 +210,16 @@ def test_str_of_a_column_is_refused(table):
     with pytest.raises(rl.RLInferError, match=r"astype\(str\)"):
         rl.fit(table, "reward ~ g | action | id", policy="str(g) == 'low'")
     assert computed(table, "t.astype(str) == '3'").tolist() == list(table.t[table.t < 30] == 3)
+
+
+def test_a_history_term_that_shows_a_further_outcome_is_questioned(table):
+    table["cost"] = table.reward
+
+    def fitted(term):
+        return table, f"reward ~ x1 + {term} | action | id | t"
+
+    given = {"policy": 1, "outcomes": ["cost"]}
+    assert "history" in failed_checks(*fitted("carried(cost)"), **given)
+    assert "history" not in failed_checks(*fitted("carried(lag(cost))"), **given)
+    earlier = quiet_fit(*fitted("carried(reward)"), policy=1)
+    assert_same(quiet_fit(*fitted("carried(lag(cost))"), **given), earlier)

@@ -21,7 +21,7 @@ from rlinfer.design.table.actions import Actions, near_spellings
 from rlinfer.design.table.availability import settle_availability
 from rlinfer.design.table.clock import Clock, by_elapsed_time, choose_clock
 from rlinfer.design.table.coding import MOST_DISCRETE_VALUES, Coding, Survey
-from rlinfer.design.table.derived import with_ending, with_history
+from rlinfer.design.table.derived import foreseen_outcomes, with_ending, with_history
 from rlinfer.design.table.faults import raise_first
 from rlinfer.design.table.layout import Layout
 from rlinfer.design.table.linking import Linked, Plan, link
@@ -193,6 +193,7 @@ def _read(
     for term in dict.fromkeys(columns_behind(inputs)):
         if isinstance(term, History):
             coded = with_history(coded, term, clock, layout, late)
+            coded = replace(coded, doubts=(*coded.doubts, *foreseen_outcomes(term, formula, late)))
     return coded, clock, unplaced
 
 

@@ -11,6 +11,7 @@ import pandas as pd
 from rlinfer.arrays import Floats
 from rlinfer.design.formula.expression import Expression
 from rlinfer.design.formula.history import History, columns_of_own_row
+from rlinfer.design.formula.roles import Formula
 from rlinfer.design.table.clock import Clock
 from rlinfer.design.table.coding import Coding, Survey, as_number
 from rlinfer.design.table.faults import Fault, raise_first
@@ -86,6 +87,27 @@ def with_history(
         )
 
     return table.extended(unfilled.map(filled), term, coding, *doubts)
+
+
+def foreseen_outcomes(
+    term: History, formula: Formula, late: Collection[Hashable]
+) -> Iterator[tuple[str, str]]:
+    """Warn if a term shows a row's own further outcome before the action is chosen.
+
+    Such a column is not made `late`, since asking for an outcome must not change the state.
+    """
+    reads = set(columns_of_own_row(term.argument.inputs))
+    if not term.picks_a_value or term.hindsight or not reads.isdisjoint(late):
+        return
+    reads -= formula.key_columns | {key.column for key in formula.state_inputs if key.is_column}
+    for item in formula.outcomes:
+        if reads.intersection(columns_of_own_row(item.inputs)):
+            yield (
+                "history",
+                f"`{term}` reads its own row, as the outcome `{item.text}` does. If that value is "
+                "not known until after the action, the estimates are biased: write "
+                f"{term.kind}(lag({term.argument.written})) to keep to earlier rows.",
+            )
 
 
 def _along(
