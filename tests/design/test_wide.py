@@ -79,3 +79,24 @@ def test_a_wide_table_is_recognised(formula):
 def test_numbered_columns_alone_do_not_make_a_table_wide():
     refuse_wide(LONG.assign(x1=0, x2=0, dose1=0, dose2=0), "r ~ x1 + x2 | dose | id | time")
     refuse_wide(wide(), "r_1 ~ mood_1 | sent_1 | id", whole_rows=True)
+
+
+@pytest.mark.parametrize(
+    ("names", "problem"),
+    [
+        (["y_week4", "y_week8", "y_month6"], "different units"),
+        (["day3_y", "wk1_y", "wk2_y"], "different units"),
+        (["y_0.5", "y_1", "y_2"], "fraction"),
+    ],
+)
+def test_a_number_that_is_not_the_time_is_refused(names, problem):
+    table = pd.DataFrame([[7, 8, 9]], columns=names)
+    with pytest.raises(rl.RLInferError, match=problem):
+        rl.to_long(table)
+    long = rl.to_long(table, varying={"y": dict(zip([0.5, 8, 26], names, strict=True))})
+    assert long[["time", "y"]].to_numpy().tolist() == [[0.5, 7], [8, 8], [26, 9]]
+
+
+def test_time_zero_and_another_variable_may_have_any_unit():
+    names = ["y_day0", "y_wk1", "y_week2", "per_day_1", "per_day_2"]
+    assert rl.to_long(pd.DataFrame([range(5)], columns=names))["y"].tolist() == [0, 1, 2]

@@ -17,6 +17,8 @@ _ByTime: TypeAlias = dict[Any, Hashable]
 """The column that holds one variable at each time."""
 
 _UNIT = "(?:[twv]|time|wave|visit|stage|day|week|wk|month|year)[_. ]?"
+_LENGTH = re.compile(r"(day|week|wk|month|year)[_. ]?\d", re.IGNORECASE)
+_FRACTION = re.compile(r"(?<=\d)\.\d+")
 _NUMBERED = (
     re.compile(rf"(?:{_UNIT})?(?P<time>\d+)[_. ]+(?P<name>\D.*)", re.IGNORECASE),
     re.compile(rf"(?P<name>.*?[^_. ])[_. ]+(?:{_UNIT})?(?P<time>\d+)", re.IGNORECASE),
@@ -145,6 +147,7 @@ def _variables(columns: list[Hashable], varying: Any) -> dict[str, _ByTime]:
             if twice := next((same for same in found[name].values() if len(same) > 1), None):
                 raise RLInferError(f"{listed(twice)} are both `{name}` at one time. Rename one.")
             variables[name] = {when: same[0] for when, same in found[name].items()}
+        _refuse_misread_times(columns, variables)
         if varying is None:
             _refuse_lone_columns(found, variables)
     if not variables or not all(variables.values()):
@@ -153,6 +156,28 @@ def _variables(columns: list[Hashable], varying: Any) -> dict[str, _ByTime]:
             'varying={"mood": ["mood_before", "mood_after"]}.'
         )
     return variables
+
+
+def _refuse_misread_times(columns: list[Hashable], variables: Mapping[str, _ByTime]) -> None:
+    """The whole number in a name is not the time in y_month6 beside y_week8, or in y_0.5."""
+    stacked = {column for by_time in variables.values() for column in by_time.values()}
+    remedy = 'Give each column its time, as in varying={"y": {0.5: "y_first", 26: "y_last"}}.'
+    for name, by_time in variables.items():
+        by_unit = {
+            unit[1].lower().replace("wk", "week"): column
+            for when, column in by_time.items()
+            if when and (unit := _LENGTH.search(_without_name(str(column), name)))
+        }
+        if len(by_unit) > 1:
+            raise RLInferError(f"{listed(by_unit.values())} have different units of time. {remedy}")
+    for column in (column for column in columns if column not in stacked):
+        whole = _FRACTION.sub("", str(column))
+        if whole != str(column) and _numbered([whole]).keys() & variables.keys():
+            raise RLInferError(f"`{column}` seems to be at a time with a fraction. {remedy}")
+
+
+def _without_name(column: str, name: str) -> str:
+    return column.removeprefix(name) if column[-1].isdigit() else column.removesuffix(name)
 
 
 def _refuse_lone_columns(
