@@ -100,3 +100,11 @@ def test_a_number_that_is_not_the_time_is_refused(names, problem):
 def test_time_zero_and_another_variable_may_have_any_unit():
     names = ["y_day0", "y_wk1", "y_week2", "per_day_1", "per_day_2"]
     assert rl.to_long(pd.DataFrame([range(5)], columns=names))["y"].tolist() == [0, 1, 2]
+
+
+def test_a_variable_with_only_later_times_may_be_named_first():
+    table = pd.DataFrame({"a": [1], "b": [2], "c": [3], "outcome": [9]})
+    varying = {"y": {"post": "outcome"}, "x": {"pre": "a", "mid": "b", "post": "c"}}
+    long = rl.to_long(table, varying=varying)
+    assert list(long["time"].cat.categories) == ["pre", "mid", "post"]
+    assert long["x"].tolist() == [1, 2, 3]

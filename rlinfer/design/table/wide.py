@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Mapping, Sequence
+from itertools import pairwise
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -81,7 +82,9 @@ def to_long(
             "that column, or choose other names with `time` and `varying`."
         )
     times = pd.Index([when for by_time in variables.values() for when in by_time]).unique()
-    times = times.sort_values() if times.dtype.kind in "iufmM" else _in_given_order(times)
+    times = (
+        times.sort_values() if times.dtype.kind in "iufmM" else _in_given_order(times, variables)
+    )
     subject, position = np.divmod(np.arange(len(frame) * len(times)), len(times))
     long = frame[[id, *fixed]].iloc[subject].reset_index(drop=True)
     long.insert(1, time, times[position])
@@ -215,7 +218,15 @@ def _check_subjects(frame: pd.DataFrame, id: Hashable) -> None:
         )
 
 
-def _in_given_order(times: pd.Index) -> pd.Index:
+def _in_given_order(times: pd.Index, variables: Mapping[str, _ByTime]) -> pd.Index:
+    """Keep each variable's order of times, though the first variable may have only the last."""
+    steps = [step for by_time in variables.values() for step in pairwise(by_time)]
+    left, order = times.tolist(), []
+    while left:
+        waiting = {later for earlier, later in steps if earlier in left}
+        order.append(next((when for when in left if when not in waiting), left[0]))
+        left.remove(order[-1])
+    times = times[times.get_indexer(order)]
     return pd.CategoricalIndex(times, categories=times, ordered=True)
 
 
