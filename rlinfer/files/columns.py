@@ -1,6 +1,7 @@
 """Giving each column of text its type, and settling what could be read in two ways."""
 
 import contextlib
+import re
 from collections import Counter
 from collections.abc import Collection
 from dataclasses import replace
@@ -8,10 +9,13 @@ from dataclasses import replace
 import pandas as pd
 
 from rlinfer.errors import RLInferError, listed, silenced
-from rlinfer.files.cells import Cells
+from rlinfer.files.cells import Cells, spelled
 from rlinfer.files.choices import Choices, possible_values
 from rlinfer.files.dates import YEAR_FIRST
-from rlinfer.files.reading import Reading, option
+from rlinfer.files.reading import MISSING, Reading, option
+
+# With a leading zero, a missing value such as 000 is a spelling and not the number.
+_CODE = re.compile(r"-?(0|[1-9]\d*)(\.\d+)?")
 
 
 def typed_table(table: pd.DataFrame, reading: Reading, marks: Collection[str] = ()) -> pd.DataFrame:
@@ -31,11 +35,29 @@ def typed_table(table: pd.DataFrame, reading: Reading, marks: Collection[str] = 
     settled = {*marks, *(next(iter(choices)) for choices in witnesses if len(choices) == 1)}
     for name, (cells, choices) in read.items():
         columns[name] = cells.spread(_chosen(cells, choices, settled, reading))
+    columns = {name: without_named_missing(column, reading) for name, column in columns.items()}
     for name, column in columns.items():
         # Many programs cannot tell 1.0 and 2.0 from 1 and 2.
         if column.dtype == float and (column.round() == column).all() and abs(column).max() < 2**53:
             columns[name] = column.astype("int64")
     return pd.DataFrame(columns, index=table.index, copy=False)
+
+
+def without_named_missing(column: pd.Series, reading: Reading) -> pd.Series:
+    """Apply the user's `na_values` to numbers and categories, which have no spelling to match."""
+    if reading.missing is MISSING:
+        return column
+    if column.dtype == "category":
+        named = [level for level in column.cat.categories if spelled(level) in reading.missing]
+        return column.cat.remove_categories(named)
+    if column.dtype.kind not in "iuf":
+        return column
+    numbers = [float(n) if "." in n else int(n) for n in filter(_CODE.fullmatch, reading.missing)]
+    if not (coded := column.isin(numbers)).any():
+        return column
+    # As floats, long ids beside a missing one would lose their last digits.
+    is_long = column.dtype.kind != "f" and column.abs().max() >= 2**53
+    return (column.convert_dtypes() if is_long else column).mask(coded)
 
 
 def _is_text(column: pd.Series, reading: Reading) -> bool:

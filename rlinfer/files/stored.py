@@ -12,7 +12,7 @@ from rlinfer.errors import listed, shown
 from rlinfer.extras import require
 from rlinfer.files import layout
 from rlinfer.files.cells import spelled
-from rlinfer.files.columns import typed_table
+from rlinfer.files.columns import typed_table, without_named_missing
 from rlinfer.files.labels import labelled, truth_of
 from rlinfer.files.r_data import data_frames
 from rlinfer.files.reading import Reading, option
@@ -143,7 +143,7 @@ def _typed(table: pd.DataFrame, labels: Mapping[str, Any], reading: Reading) -> 
     columns = []
     for name, column in table.items():
         if labels.get(name) and reading.wanted(name):
-            column = labelled(column, labels[name], reading)
+            column = labelled(without_named_missing(column, reading), labels[name], reading)
         columns.append(_widened(column).rename(tidy(spelled(name))))
     return typed_table(pd.concat(columns, axis=1), reading)
 

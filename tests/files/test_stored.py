@@ -140,3 +140,26 @@ def test_arrow_keeps_long_ids_beside_a_null_and_text_that_is_equal_as_numbers(re
     table = read(file.getvalue())
     assert table["id"].dropna().tolist() == columns["id"][:2]
     assert table["site"].tolist() == columns["site"]
+
+
+@pytest.mark.parametrize("writer", ["to_parquet", "to_feather", "to_stata", "to_csv"])
+def test_named_missing_values_apply_in_every_format(tmp_path, writer):
+    pytest.importorskip("pyarrow")
+    table = pd.DataFrame(
+        {"x": [1.5, -99, 2], "n": [1, -99, 2], "g": pd.Categorical(["a", "refused", "b"])}
+    )
+    getattr(pd.concat([table] * 30, ignore_index=True), writer)(tmp_path / "table")
+    read = read_table(tmp_path / "table", columns=list(table), na_values=[-99, "refused"])
+    assert read.isna().sum().tolist() == [30, 30, 30]
+    assert read.iloc[[0, 2]].to_numpy().tolist() == [[1.5, 1, "a"], [2, 2, "b"]]
+
+
+def test_a_labelled_code_may_be_named_as_missing(labelled):
+    read = labelled([1, 9, 2], {1: "low", 2: "high", 9: "refused"}, na_values=9)["x"]
+    assert read.cat.codes.tolist() == [0, -1, 1]
+
+
+def test_long_ids_stay_exact_beside_a_named_missing_value(tmp_path):
+    pytest.importorskip("pyarrow")
+    pd.DataFrame({"id": [2**60 + 1, -1]}).to_parquet(tmp_path / "table")
+    assert read_table(tmp_path / "table", na_values=-1)["id"].dropna().tolist() == [2**60 + 1]
