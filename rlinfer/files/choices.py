@@ -73,6 +73,8 @@ def _mostly(cells: Cells, test: Callable[[str], bool]) -> bool:
 
 
 def _is_date(text: str, spelling: str | None) -> bool:
+    if spelling and dates.lacks_digits(text, spelling):
+        spelling = None
     given = spelling and pd.notna(pd.to_datetime(text, format=spelling, errors="coerce"))
     return given or dates.is_date(text)
 

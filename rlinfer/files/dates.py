@@ -51,6 +51,19 @@ def depends_on_order(text: str) -> bool:
     return _NUMERIC.search(text) is not None
 
 
+def lacks_digits(text: str, date_format: str) -> bool:
+    """Whether `text` is too short for a format of digits alone. pandas reads 100111 by %Y%m%d."""
+    return len(text) < _fewest_digits(date_format)
+
+
+@functools.lru_cache
+def _fewest_digits(date_format: str) -> int:
+    if not re.fullmatch("(%[YymdHMS])+", date_format):
+        return 0
+    # Each directive is as wide as its digits, but for %Y. A number may have lost a leading zero.
+    return len(date_format.replace("%Y", "YYYY")) - (not date_format.startswith("%Y"))
+
+
 def parse_dates(
     texts: Sequence[str], order: str | None, date_format: str | None = None
 ) -> pd.Series:
@@ -72,6 +85,8 @@ def parse_dates(
         zoned = "%z" in spelling.lower() or spelling == "ISO8601"
         with contextlib.suppress(ValueError, re.error):  # a format with two years, say
             parsed = pd.to_datetime(left, format=spelling, errors="coerce", utc=zoned, cache=False)
+            if fewest := _fewest_digits(spelling):
+                parsed = parsed.mask(left.str.len() < fewest)
             if parsed.notna().any() and (not parts or zoned == (parts[0].dt.tz is not None)):
                 parts.append(parsed.dropna())
                 left = left[parsed.isna()]

@@ -208,3 +208,11 @@ def test_ids_that_are_equal_as_numbers_raise_a_warning(column):
     with pytest.warns(RLInferWarning, match=r"'1\.10' on line 362 .*text='x'"):
         column(ids, ",")
     assert column(ids, ",", text="x").nunique() == 11
+
+
+def test_a_format_of_digits_leaves_shorter_numbers_alone(read, column):
+    table = read("id,day\n100111,20240131\n100112,20240201\n", date_format="%Y%m%d")
+    assert table["id"].tolist() == [100111, 100112]
+    assert table["day"].tolist() == list(pd.date_range("2024-01-31", periods=2))
+    cells = ["20240131", "20240201", "202411"]
+    assert column(cells, date_format="%Y%m%d").tolist() == cells
