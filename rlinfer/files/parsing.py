@@ -10,7 +10,7 @@ from rlinfer.files.layout import Rows
 from rlinfer.files.numbers import DECIMAL_MARKS, is_number, plain_numbers, twins
 from rlinfer.files.reading import Reading
 
-_ISO = re.compile(r"\d{4}-\d\d-\d\d([T ][\d:.]+)?")
+_ISO = re.compile(r"\d{4}-(0\d|1[0-2])-\d\d([T ][\d:.]+)?")
 _TEXTS = ("str", "category")
 
 
@@ -56,8 +56,8 @@ def parse_rows(
                 names=columns,
                 usecols=list(kinds) if len(kinds) < len(columns) else None,
                 dtype={at: kinds[at] for at in kinds if kinds[at] in _TEXTS},
+                # The first cell's format must fit all. By "ISO8601", 2024-03 would get a day.
                 parse_dates=[at for at in kinds if kinds[at] == "date"],
-                date_format="ISO8601",
                 keep_default_na=False,
                 na_values={at: ["", *reading.missing] for at in kinds if kinds[at] not in _TEXTS},
                 skip_blank_lines=False,

@@ -216,3 +216,16 @@ def test_a_format_of_digits_leaves_shorter_numbers_alone(read, column):
     assert table["day"].tolist() == list(pd.date_range("2024-01-31", periods=2))
     cells = ["20240131", "20240201", "202411"]
     assert column(cells, date_format="%Y%m%d").tolist() == cells
+
+
+@pytest.mark.parametrize("clock", ["", " 10:30", "T10:30:15", " 10:30:15.250"])
+def test_a_partial_date_far_down_is_not_given_a_day(column, clock):
+    cells = [f"2024-01-05{clock}"] * 300
+    assert column([*cells, "2024-03"]).tolist() == [*cells, "2024-03"]
+    cells.append("2024-03-02 08:00:01")
+    assert column(cells).tolist() == list(map(pd.Timestamp, cells))
+
+
+def test_a_slip_in_the_first_date_does_not_swap_day_and_month(column):
+    cells = ["2024-13-01", "2024-02-01", "2024-03-01"]
+    assert column(cells).tolist() == cells
