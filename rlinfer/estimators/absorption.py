@@ -19,7 +19,7 @@ from rlinfer.design import Basis, Cells, Sample, Transitions
 from rlinfer.design.table.groupings import Grouping, run_firsts, run_lengths, run_means, run_starts
 from rlinfer.errors import RLInferError
 from rlinfer.estimators.equation import BellmanErrors, Equation
-from rlinfer.estimators.imputation import reward_alone
+from rlinfer.estimators.imputation import known_rewards, rewards_alone
 from rlinfer.estimators.matrices import Cross, DenseSystem, Operator, System, dense, paired
 
 # The absorbed system is dense, in the coefficients and in the groups.
@@ -55,10 +55,10 @@ class Absorption:
     def predictors(self, chunk: Transitions) -> Floats:
         """What predicts an unseen next state beside ξ. Subjects' means stand for their effects."""
         if not self.subjects:
-            return reward_alone(chunk)
-        here = chunk.here
-        own = np.column_stack([chunk.reward, *map(here.values, here.space.variables.values())])
-        return np.column_stack([chunk.reward, run_means(chunk.subject, own)])
+            return rewards_alone(chunk)
+        here, rewards = chunk.here, known_rewards(chunk)
+        own = np.column_stack([rewards, *map(here.values, here.space.variables.values())])
+        return np.column_stack([rewards, run_means(chunk.subject, own)])
 
     def applied(
         self, sample: Sample, pooled: Sequence[Equation]

@@ -11,7 +11,7 @@ from rlinfer.arrays import Floats
 from rlinfer.design import Basis, Cells, Sample, States, StateSpace, Transitions
 from rlinfer.estimators.cell_features import CellFeatures
 from rlinfer.estimators.features import Features
-from rlinfer.estimators.imputation import Imputation, Predictors, reward_alone
+from rlinfer.estimators.imputation import Imputation, Predictors, rewards_alone
 from rlinfer.estimators.matrices import Cross, Operator, System, last_column, paired
 from rlinfer.estimators.penalty import Penalty, SmoothedSystem
 from rlinfer.estimators.spline_features import SplineFeatures
@@ -273,7 +273,7 @@ def equations(
     basis: Basis | Cells,
     policies: Sequence[Policy],
     ridge: float = 0.0,
-    predictors: Predictors = reward_alone,
+    predictors: Predictors = rewards_alone,
 ) -> list[Equation]:
     """Sum every policy's moments in one pass, or two if some state lacks an action's data."""
 

@@ -3,17 +3,20 @@
 Dropping them selects on the outcome: where a process can end, it keeps the last rows that ended
 and loses those that did not. So they are kept, with F(X′) replaced by its regression on the rows
 that went on and were seen. The regressors are ξ and a few others, E, among them the reward.
+For a further outcome they keep the formula's reward too, since that may be why a subject left.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from enum import Enum
+from functools import partial
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
 from rlinfer.arrays import Floats
-from rlinfer.design import STAGE, Sample, Transitions
+from rlinfer.design import STAGE, Design, Input, Sample, States, Transitions
 from rlinfer.estimators.features import Features
 from rlinfer.estimators.matrices import Operator
 from rlinfer.estimators.penalty import Penalty
@@ -21,6 +24,15 @@ from rlinfer.estimators.penalty import Penalty
 Predictors = Callable[[Transitions], Floats]
 # Past this many cells times pairs, a slope on E would fill the sparse system, and is left out.
 _MOST_FILLED = 20_000_000
+
+
+class _Carried(Enum):
+    """Names a column of the states, as no table's column can."""
+
+    REWARD = "reward"
+
+
+_MAIN_REWARD = Input(_Carried.REWARD)
 
 
 @dataclass(frozen=True)
@@ -31,12 +43,31 @@ class Exposure:
     others: Floats
 
 
-def reward_alone(chunk: Transitions) -> Floats:
-    """Each stage has a slope of its own."""
-    if STAGE not in chunk.states.columns:
+def for_outcome(design: Design, index: int) -> Design:
+    """Return the design of a further outcome, with the formula's reward if imputing needs it."""
+    if (census := design.sample.census).unseen:
+        middle = (census.lowest_reward + census.highest_reward) / 2
+        design = replace(design, parts=design.parts.view(partial(_carrying_reward, middle)))
+    return design.of_outcome(index)
+
+
+def known_rewards(chunk: Transitions) -> Floats:
+    """Return the reward as a column; and the formula's beside it, if this is a further outcome."""
+    if (main := chunk.states.columns.get(_MAIN_REWARD)) is None:
         return chunk.reward[:, None]
-    stages = np.arange(chunk.states.space.stages)
-    return np.asarray(chunk.reward[:, None] * (chunk.stage[:, None] == stages))
+    return np.column_stack([chunk.reward, main[chunk.current]])
+
+
+def by_stage(chunk: Transitions, columns: Floats) -> Floats:
+    """Give each stage a slope of its own."""
+    if STAGE not in chunk.states.columns:
+        return columns
+    is_at = chunk.stage[:, None] == np.arange(chunk.states.space.stages)
+    return np.hstack([column[:, None] * is_at for column in columns.T])
+
+
+def rewards_alone(chunk: Transitions) -> Floats:
+    return by_stage(chunk, known_rewards(chunk))
 
 
 class Imputation:
@@ -125,6 +156,14 @@ class Imputation:
             (features.F(chunk.states).T @ chunk.at_next_states(stretch[:, None] * E_seen)).T,
             *(features.gram(chunk, unseen), xi.T @ (unseen[:, None] * E)),
         ]
+
+
+def _carrying_reward(stand_in: float, part: Any) -> Any:
+    """A row with no reward gets a `stand_in`, since a sensitivity analysis puts such rows back."""
+    states, rewards = part.states, np.full(len(part.states), stand_in)
+    rewards[part.current] = part.reward
+    columns = {**states.columns, _MAIN_REWARD: rewards}
+    return replace(part, states=States(states.space, columns, len(states)))
 
 
 def _unseen_gamma(part: Transitions) -> float:

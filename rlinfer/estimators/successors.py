@@ -1,7 +1,6 @@
 """What follows each row: its next state, or what stands in for one that was not seen."""
 
 from collections.abc import Callable
-from dataclasses import replace
 
 import numpy as np
 
@@ -9,7 +8,7 @@ from rlinfer.arrays import Floats
 from rlinfer.design import Transitions, add_up
 from rlinfer.estimators.critics import by_chunk, pieces
 from rlinfer.estimators.features import Features
-from rlinfer.estimators.imputation import reward_alone
+from rlinfer.estimators.imputation import by_stage, known_rewards
 
 
 class Successors:
@@ -49,11 +48,11 @@ class Imputed(Successors):
         self.shares = seen[:, 0] / max(seen.sum(), 1.0)
         gram = add_up(features.gram(*pair) for pair in pieces(rows, seen[:, 0]))
         self.inverse = gram.pseudo_inverse
-        scaled = (rows.reward - self.shares @ rows.reward) / (np.ptp(rows.reward) or 1.0)
-        reward = reward_alone(replace(rows, reward=scaled))
-        rest = reward - self._projected(seen * reward)
-        sizes = seen[:, 0] @ rest**2
-        self.rest = rest / np.sqrt(np.where(sizes > 1e-10 * seen.sum(), sizes, np.inf))
+        spread = np.ptp(known := known_rewards(rows), axis=0)
+        rewards = by_stage(rows, (known - self.shares @ known) / np.where(spread > 0, spread, 1.0))
+        rest = rewards - self._projected(seen * rewards)
+        sizes, directions = np.linalg.eigh(rest.T @ (seen * rest))
+        self.rest = rest @ directions / np.sqrt(np.where(sizes > 1e-10 * seen.sum(), sizes, np.inf))
 
     def ahead(self, values: Floats) -> Floats:
         plain = super().ahead(values)

@@ -24,6 +24,7 @@ from rlinfer.diagnostics.notes import notes_of, text_of
 from rlinfer.errors import RLInferError
 from rlinfer.estimators.estimand import Estimand
 from rlinfer.estimators.estimate import Estimate, Estimator
+from rlinfer.estimators.imputation import for_outcome
 from rlinfer.estimators.methods import Call
 from rlinfer.estimators.reference import read_reference
 from rlinfer.estimators.save import MOST_BLOCKS, BlockEvaluator, Learned, Revaluation
@@ -54,7 +55,7 @@ def estimate(
     main = _Analysis(design, request, reader, options, remedies, tick)
     results, others = main.run(scope), {}
     for index, name in enumerate(request.outcomes):
-        own, mended = choose_remedies(design.of_outcome(index), options)
+        own, mended = choose_remedies(for_outcome(design, index), options)
         analysis = _Analysis(own, request, reader, options, mended, tick, main.learned)
         others[name] = analysis.run(scope)
     return results._with_outcomes(others)

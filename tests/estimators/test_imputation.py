@@ -98,3 +98,38 @@ def test_a_learner_keeps_the_survivors(learner):
     model = rl.ValueModel(table, "dead ~ 1 | action | id | t", terminal="dead")
     q_values = model.learn(learner, gamma=0.9).q_values(table.head(1))
     np.testing.assert_allclose(q_values, 0.1 / (1 - 0.9 * 0.9), atol=0.02)
+
+
+def leaving_after_bad_rewards(n, periods):
+    """The reward is the shock to the next state, and the state is the mean of the outcome."""
+    rng = np.random.default_rng(0)
+    x, is_there, rows = rng.normal(size=n), np.ones(n, bool), []
+    for t in range(periods):
+        reward, action = rng.normal(size=n), rng.integers(2, size=n)
+        row = {"x": x, "action": action, "reward": reward, "use": x + rng.normal(size=n)}
+        rows.append(pd.DataFrame({"id": range(n), "t": t} | row)[is_there])
+        is_there = is_there & (rng.random(n) > 0.4 * (reward < 0))
+        x = 0.5 * x + reward
+    return pd.concat(rows)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"horizon": 4}, {"stationary": False, "horizon": 4}, {"method": "drl"}],
+)
+def test_an_outcome_allows_for_leaving_after_a_bad_reward(options):
+    table, formula = leaving_after_bad_rewards(3_000, 6), "reward ~ linear(x) | action | id | t"
+    options = {"policy": 1, "gamma": GAMMA, "missing": "impute", "absorb": None} | options
+    results = quiet_fit(table, formula, outcomes=["use"], **options)
+    assert_same(results, quiet_fit(table, formula, **options))
+    # If nobody left, the state would keep its mean of 0, and so would the outcome.
+    use = results.outcome("use")
+    assert abs(use.params.item()) < 3 * use.bse.item() < 0.6
+
+
+@pytest.mark.parametrize("options", [{}, {"absorb": "id"}, {"method": "drl"}])
+def test_an_outcome_that_repeats_the_reward_is_imputed_as_that_is(options):
+    table, formula = leaving_after_bad_rewards(200, 8), "reward ~ linear(x) | action | id | t"
+    options = {"policy": 1, "missing": "impute", "outcomes": {"again": "1 * reward"}} | options
+    results = quiet_fit(table, formula, **options)
+    assert_same(results, results.outcome("again"))
