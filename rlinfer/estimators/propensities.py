@@ -19,7 +19,7 @@ from rlinfer.extras import require
 from rlinfer.learners.regressions import ModelInputs, seeded_clone
 from rlinfer.policies import Policy, Reader
 
-_LEAST_ESTIMATE = 1e-3
+_LEAST_ESTIMATE, _FOLDS = 1e-3, 5
 
 
 @dataclass(frozen=True)
@@ -184,17 +184,28 @@ def _by_action(written: Mapping[Any, Any], reader: Reader) -> Propensity:
 
 
 def _classified(classifier: Any, rows: Transitions) -> Chances:
-    """Fit a classifier to each stage, and predict each row from folds that do not hold it."""
+    """Fit a classifier to each stage, and predict each row from folds that do not hold it.
+
+    It sees only the rows that had a choice, and an action that was not available gets no share.
+    """
     selection = require("sklearn.model_selection", "ml", "A classifier of the behavior")
 
     def predicted(actions: Ints, inputs: Any) -> Any:
-        model, folds = seeded_clone(classifier, 0), selection.KFold(5)
+        model, folds = seeded_clone(classifier, 0), selection.KFold(_FOLDS)
         return selection.cross_val_predict(model, inputs, actions, cv=folds, method="predict_proba")
 
     shares, stage = np.zeros((len(rows), len(rows.states.space.actions))), stage_of(rows)
-    inputs = ModelInputs(rows.states)
-    for own in (np.flatnonzero(stage == each) for each in np.unique(stage)):
-        fit, taken = partial(predicted, rows.action[own]), np.unique(rows.action[own])
-        shares[np.ix_(own, taken)] = inputs.offer(fit, rows.current[own]) if len(taken) > 1 else 1.0
+    inputs, available = ModelInputs(rows.states), rows.states.available()
+    has_choice = available is None or available[rows.current].sum(axis=1) > 1
+    for own in (np.flatnonzero((stage == each) & has_choice) for each in np.unique(stage)):
+        taken, counts = np.unique(rows.action[own], return_counts=True)
+        found = counts / max(len(own), 1)
+        if len(taken) > 1 and len(own) >= _FOLDS:
+            found = inputs.offer(partial(predicted, rows.action[own]), rows.current[own])
+        shares[np.ix_(own, taken)] = found
     # A tree's probability of exactly 0 is a guess, and does not make the action impossible.
-    return Chances.among(np.maximum(shares, _LEAST_ESTIMATE), rows, is_estimated=True)
+    shares = np.maximum(shares, _LEAST_ESTIMATE)
+    if available is not None:
+        shares *= available[rows.current]
+        shares /= shares.sum(axis=1, keepdims=True)
+    return Chances.among(shares, rows, is_estimated=True)

@@ -3,7 +3,7 @@ import re
 import numpy as np
 import pandas as pd
 import pytest
-from sklearn.dummy import DummyRegressor
+from sklearn.dummy import DummyClassifier, DummyRegressor
 from sklearn.linear_model import LinearRegression, LogisticRegression
 from sklearn.tree import DecisionTreeRegressor
 
@@ -344,3 +344,17 @@ def test_drl_far_from_the_data_is_sent_to_the_pooled_states():
     text = warned(table, ONE, "both signs", reference={"s": 5.0}, **options)
     truth = always_drifting(0.5) + 0.2 * table.s.mean() / 0.75
     assert_sound(truth, table, ONE, **options, **advised(text))
+
+
+@pytest.mark.parametrize("actions", [2, 3])
+def test_a_classifier_gives_no_chance_to_what_was_not_available(actions):
+    rng, n = np.random.default_rng(0), 2_000
+    free = rng.random(n) < 0.6
+    action = rng.integers(actions - 1 + free)
+    table = pd.DataFrame({"free": free, "action": action, "reward": 5 + rng.normal(size=n)})
+    # It gives all the actions alike whatever the state, as the behavior does among those available.
+    even, last = DummyClassifier(strategy="uniform"), actions - 1
+    options = {"policy": rl.rule("free", last, 0), "available": {last: "free"}}
+    results = quiet_fit(table, "reward ~ 1 | action", method=rl.IPW(propensity=even), **options)
+    terms = (action == last * free) * (last + free) * table.reward
+    assert results.params.item() == pytest.approx(terms.mean())
