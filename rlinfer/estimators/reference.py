@@ -94,6 +94,7 @@ def read_reference(reference: Any, design: Design, others: list[Input]) -> Refer
         cells = (
             f"{key.name} = {design.space.codings[key].label(states.columns[key][0])}"
             for key in design.space.inputs
+            if not (design.space.stages and key in design.space.absent[0])
         )
         description = f"the state {', '.join(cells)}".strip()
     return Reference.fixed(states, description)

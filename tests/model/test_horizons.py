@@ -412,3 +412,11 @@ def test_a_long_walk_to_a_prize_is_not_taken_for_a_cycle():
     model = rl.ValueModel(table, "prize ~ C(cell) | walks | id", **layout)
     q = model.learn(rl.FQI(), gamma=1).q_values({"cell": [0, 100]})
     np.testing.assert_allclose(q, [[1, 5], [1, 5]], atol=1e-3)
+
+
+def test_a_staged_trial_may_start_in_one_given_state(smart):
+    options = {"stationary": False, "policy": {"plan": PLAN}}
+    results = quiet_fit(smart, STAGED, reference={"x": 1.0}, **options)
+    predicted = quiet_fit(smart, STAGED, **options).predict({"x": 1.0})
+    assert results.params.item() == pytest.approx(predicted.estimate.item())
+    assert header(results)["Estimand"].endswith("starting in the state x = 1")
