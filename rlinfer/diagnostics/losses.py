@@ -6,8 +6,9 @@ from dataclasses import replace
 import numpy as np
 from scipy import special
 
+from rlinfer.arrays import Bools
 from rlinfer.design import Design, Horizon, Partition, Sample, Transitions
-from rlinfer.estimators.equation import equations
+from rlinfer.estimators.equation import Equation, equations
 from rlinfer.estimators.sieve import Solution
 from rlinfer.estimators.sieve_estimator import SieveEstimator
 from rlinfer.finding import Finding
@@ -36,6 +37,10 @@ def loss_findings(
         return
     at_once = Sample.of(replace(kept, gamma=0.0))
     (equation,) = equations(at_once, sieve.basis(sample), [Customary.of(sample)])
+    # Where no kept row is like a dropped one, its surprise would be the reward's own level.
+    rows = rows.take(np.concatenate([_is_covered(equation, chunk) for chunk in rows.chunks()]))
+    if len(rows) < _LEAST_ROWS:
+        return
     solution, rows = Solution(equation), replace(rows, gamma=0.0)
     surprise = np.concatenate([solution.residuals(chunk) for chunk in rows.chunks()])
     u = sum(equation.D(chunk).T @ np.ones((len(chunk), 1)) for chunk in rows.chunks())
@@ -49,6 +54,16 @@ def loss_findings(
     if p < _LEVEL and share * abs(shift) * horizon.worth(sample) > _LEAST_MOVE * std_error:
         facts = {"rows": rows.row, "side": "higher" if shift > 0 else "lower"}
         yield Finding("loss by reward", None, abs(shift), facts=facts)
+
+
+def _is_covered(equation: Equation, chunk: Transitions) -> Bools:
+    """Whether the equation has data for each row's state and action."""
+    features, covered = equation.features, np.zeros(len(chunk), dtype=bool)
+    for action in np.unique(chunk.action):
+        own = chunk.action == action
+        xi = features.xi_columns(chunk.states.take(chunk.current[own]), action)
+        covered[own] = xi.T @ features.constant > 0.5
+    return covered
 
 
 def _dropped(part: Partition) -> Transitions:

@@ -347,3 +347,14 @@ def test_a_trait_that_looks_like_a_memory_may_be_absorbed_on_request():
     results = fit(table, "1", **options, **typed(argument))
     assert "subjects differ" not in " ".join(results.notes.text)
     assert results.compare_all("always 0").p_value.item() > 0.05
+
+
+@pytest.mark.parametrize("state", ["ward", "s + ward"])
+@pytest.mark.parametrize("level", [0, 500])
+def test_lost_rows_that_are_like_no_others_say_nothing_of_the_reward(state, level):
+    table = healthy(n=300, horizon=6).dropna()
+    table = table[table.t <= 2 + table.id % 4]
+    is_moved = (table.t == 2 + table.id % 4) & (table.id % 10 == 0)
+    ward = np.where(is_moved, "exit", np.where(table.id % 3, "east", "west"))
+    results = fit(table.assign(ward=ward, reward=table.reward + level), state, checks=False)
+    assert not results.notes.text.str.contains("dropped for lack of a next state").any()
