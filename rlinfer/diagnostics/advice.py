@@ -18,6 +18,8 @@ from rlinfer.diagnostics.clocks import is_clock
 from rlinfer.diagnostics.health import LEAST_DF
 from rlinfer.diagnostics.heterogeneity import LEFT_OUT, LIKE_A_MEMORY, NOT_THE_SIEVE
 from rlinfer.diagnostics.markov import ACTION, REWARD
+from rlinfer.estimators.importance import IPW
+from rlinfer.estimators.methods import Method
 from rlinfer.estimators.reference import Reference
 from rlinfer.estimators.sandwich import Sandwich
 from rlinfer.estimators.sieve_estimator import SieveEstimator
@@ -49,6 +51,7 @@ class Adviser:
     sieve: SieveEstimator
     sandwich: Sandwich
     horizon: Horizon
+    method: Method | None
     table: Any
     caller: Caller
 
@@ -103,7 +106,7 @@ class Adviser:
             yield f"collect more than {clusters} clusters, as no argument can make up for too few"
             return
         if self.reference.is_initial and (self.design.episodes <= 30 or self._starts_are_alike):
-            yield 'pass reference="pooled", which does not rest on a few first states'
+            yield f"{self._pooled}, which does not rest on a few first states"
         elif not self.reference.is_initial:
             yield from self._nearer_reference()
         yield from self._smaller_basis()
@@ -157,7 +160,8 @@ class Adviser:
         if finding.facts.get("obstacle") == LIKE_A_MEMORY and self._may_absorb:
             formula = self.design.formula
             names = [formula.id, *[formula.time] * (self.sieve.absorption.has_time)]
-            yield f"if they do differ for good, pass absorb={[x for x in names if x is not None]!r}"
+            absorb = f"pass absorb={[x for x in names if x is not None]!r}"
+            yield f"if they do differ for good, {self._without_method}{absorb}"
         steps = ["leave `absorb` out"] * (finding.cause == "short trajectories")
         if terms := [term for term in self._history() if term not in self._written]:
             steps.append(f"add {' + '.join(terms)} to the state")
@@ -191,7 +195,7 @@ class Adviser:
         elif Expression.of_column(time) not in self.design.formula.plain:
             finite = ", and a finite `horizon` keeps the value within the study"
             yield (
-                f"add {quoted(time)} to the state, as a plain term; {self.caller.values}.moderation"
+                f"add {quoted(time)} to the state, as a plain term; {self._on_sieve('moderation')}"
                 f" can then test the change{finite * self.caller.has_horizon}"
             )
 
@@ -205,7 +209,7 @@ class Adviser:
                 yield f"if a last value is a fair guess, write carried({quoted(key.column)})"
         yield (
             "add the cause of the gaps to the state. No argument can bring back what was lost, but "
-            f"{self.caller.values}.dropout_sensitivity shows how much it could matter"
+            f"{self._on_sieve('dropout_sensitivity')} shows how much it could matter"
         )
 
     def _loss_by_reward(self, finding: Finding) -> Iterator[str]:
@@ -222,9 +226,9 @@ class Adviser:
 
     def _nearer_reference(self) -> Iterator[str]:
         if self.reference.is_initial and self._starts_are_alike:
-            yield 'since all the first states are alike, pass reference="pooled"'
+            yield f"since all the first states are alike, {self._pooled}"
         elif not self.reference.is_pooled:
-            yield 'if the starting states are far from most of the data, pass reference="pooled"'
+            yield f"if the starting states are far from most of the data, {self._pooled}"
 
     def _smaller_basis(self) -> Iterator[str]:
         basis = self.sieve.basis(self.design.sample)
@@ -266,6 +270,19 @@ class Adviser:
             pass
         name = expression.written if expression.inputs[0].lag == 0 else quoted(key.column)
         return f"lag({name}{f', {key.lag}' * (key.lag > 1)})" if key.lag else name
+
+    def _on_sieve(self, analysis: str) -> str:
+        """Name an analysis that needs the value at each state, which no other method gives."""
+        return f"{self.caller.values}.{analysis}" + ", with `method` left out," * bool(self.method)
+
+    @property
+    def _pooled(self) -> str:
+        """IPW and AIPW refuse any reference but the first states."""
+        return self._without_method * isinstance(self.method, IPW) + 'pass reference="pooled"'
+
+    @property
+    def _without_method(self) -> str:
+        return "leave `method` out and " * bool(self.method)
 
     @property
     def _may_absorb(self) -> bool:

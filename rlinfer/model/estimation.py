@@ -93,7 +93,7 @@ class _Analysis:
 
     def run(self, scope: Scope) -> ValueResults:
         design, options, basis = self.design, self.options, self.sieve.basis(self.sample)
-        fitted = self.reference, self.sieve, self.sandwich, options.horizon
+        fitted = self.reference, self.sieve, self.sandwich, options.horizon, options.method
         self.advised = Adviser(design, *fitted, scope.table, scope.caller)
         self.tick()
         estimates = self._estimates()

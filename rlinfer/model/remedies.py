@@ -181,7 +181,7 @@ class _Chooser:
             grouping = Grouping.by_time(str(column), self.sample)
         elif column != self.formula.id:
             grouping = Grouping.by_column(Input(column), self.sample, "absorb")
-        if obstacle := self._unsound(grouping, 1):
+        if obstacle := self._unsound(grouping, 1) or self._method_obstacle:
             raise RLInferError(
                 f"`{column}` cannot be absorbed, since {obstacle}. Leave it out of `absorb`; put "
                 "it, or baseline() and past_mean() terms, in the state instead."
@@ -206,9 +206,14 @@ class _Chooser:
         self.absorbed.append(f"{name}, {reason}{how}")
 
     def _obstacle(self, grouping: Grouping | None) -> str:
+        """The table's own come first, since no change to the call would get past them."""
         unsound = self._unsound(grouping, _LEAST_MIXED_GROUPS)
         unsound = unsound or (self._too_short() if grouping is None else self._clock(grouping))
-        return unsound or LEFT_OUT * (self.options.absorb is not None)
+        return unsound or self._method_obstacle or LEFT_OUT * (self.options.absorb is not None)
+
+    @property
+    def _method_obstacle(self) -> str:
+        return NOT_THE_SIEVE * (self.options.method is not None)
 
     def _unsound(self, grouping: Grouping | None, least_mixed: int) -> str:
         """Say why these effects cannot be absorbed, if so."""
@@ -218,8 +223,6 @@ class _Chooser:
         actions = np.unique(pairs[:, 0], return_counts=True)[1]
         size = coefficients_of(basis, sample)
         absorbed = sum(map(len, (*self.sieve.absorption.groupings, grouping or ())))
-        if self.options.method is not None:
-            return NOT_THE_SIEVE
         if sample.space.stages:
             return "each stage has its own coefficients"
         if sample.census.has_terminal and not self.formula.is_one_decision:

@@ -358,3 +358,23 @@ def test_lost_rows_that_are_like_no_others_say_nothing_of_the_reward(state, leve
     ward = np.where(is_moved, "exit", np.where(table.id % 3, "east", "west"))
     results = fit(table.assign(ward=ward, reward=table.reward + level), state, checks=False)
     assert not results.notes.text.str.contains("dropped for lack of a next state").any()
+
+
+@pytest.mark.parametrize("horizon", [{"terminal": "end"}, {"discount_per": 2}])
+def test_the_sieve_is_not_advised_where_it_cannot_absorb_either(horizon):
+    table = healthy(horizon=20, trait=1.0).assign(end=lambda d: (d.t == 19) & (d.id % 2 == 0))
+    on_sieve, weighted = (
+        fit(table, gamma=0.8, method=method, **horizon).notes.query("check == 'markov'").text.item()
+        for method in ("sieve", rl.DRL(folds=2))
+    )
+    assert weighted == on_sieve and "were not absorbed" in weighted
+
+
+def test_advice_that_a_method_would_refuse_says_to_leave_it_out():
+    table = healthy(n=11, horizon=30, seed=28)
+    results = fit(table, policy=["behavior", 1], method="ipw")
+    argument = said(results, r"carry `behavior`.*Leave `method` out and pass (\S+),")
+    assert_right(fit(table, **typed(argument)))
+    table = healthy(horizon=20).assign(s=lambda d: d.s.mask(d.index % 10 == 3))
+    said(fit(table, method="drl"), "dropout_sensitivity, with `method` left out, shows")
+    said(fit(table), "dropout_sensitivity shows")
