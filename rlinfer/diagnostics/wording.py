@@ -157,6 +157,12 @@ WORDING = {
         "Thin data: few observations carry {policies}, and the interval may be too short. {remedy}",
         " (effective size {statistic:,.0f}, {df:,.0f} degrees of freedom)",
     ),
+    "one cluster": Wording(
+        "thin data",
+        "Thin data: the value of {policies} rests mostly on a single {unit}, since hardly any "
+        "other took its actions. Clustering cannot measure how one differs from the rest, so the "
+        "interval is too short. No argument can mend that: it takes the same actions in several.",
+    ),
     "no variation": Wording(
         "thin data",
         "Thin data: the residuals of {policies} do not vary at all, so the interval has no "

@@ -18,7 +18,7 @@ from rlinfer.finding import Finding
 # The weights have died if this share of the future rests on fewer than this many episodes.
 _DEAD = ((0.3, 2), (0.55, 5))
 # Products of ratios are skewed even in a healthy study, whose intervals cover down to these.
-_LEAST_EPISODES, _LEAST_DF, _LEAST_SUBJECTS = 4, 5, 10
+_LEAST_EPISODES, LEAST_WEIGHTED_DF, _LEAST_SUBJECTS = 4, 5, 10
 # DRL sums over rows, as the sieve does, and has its limits.
 _LEAST_ROWS, _MOST_EXTRAPOLATION = 30, 2.0
 _FULL_SUPPORT, _LEAST_SUPPORT = 0.995, 0.9
@@ -172,7 +172,7 @@ def of_drl(precision: Precision, support: float, own: bool) -> Iterator[Finding]
     size, index = precision.effective_rows, precision.sums[2]
     if index > _MOST_EXTRAPOLATION:
         yield precision.found("wild ratio", index, remedy)
-    elif size < _LEAST_ROWS or precision.df < _LEAST_DF:
+    elif size < _LEAST_ROWS or precision.df < LEAST_WEIGHTED_DF:
         yield precision.found("few weighted rows", size, remedy, df=precision.df)
     else:
         yield from precision.oddities(remedy)
@@ -188,7 +188,7 @@ def _died(precision: Precision, weights: Importance, advice: Advice, cause: str)
 
 def _few_episodes(precision: Precision, weights: Importance, advice: Advice) -> Iterator[Finding]:
     size, subjects = weights.effective_size, precision.sample.census.subjects
-    if size < _LEAST_EPISODES or precision.df < _LEAST_DF or subjects < _LEAST_SUBJECTS:
+    if size < _LEAST_EPISODES or precision.df < LEAST_WEIGHTED_DF or subjects < _LEAST_SUBJECTS:
         yield _thin(precision, weights, advice)
 
 

@@ -10,6 +10,7 @@ from rlinfer.diagnostics.adequacy import Evidence, basis_findings, gather_eviden
 from rlinfer.diagnostics.advice import Adviser
 from rlinfer.diagnostics.boundary import WithBoundaries
 from rlinfer.diagnostics.clocks import clock_findings
+from rlinfer.diagnostics.clusters import cluster_findings
 from rlinfer.diagnostics.data import data_findings, switching_findings
 from rlinfer.diagnostics.dependence import dependence_findings
 from rlinfer.diagnostics.health import Health
@@ -202,6 +203,7 @@ class _Analysis:
             yield from (
                 f for f in health.findings(name) if self.is_main or f.cause != "no variation"
             )
+        yield from cluster_findings(estimates, healths, self.sample, self.sandwich)
         std_errors = {name: health.std_error for name, health in healths.items()}
         yield from basis_findings(evidence, std_errors)
         yield from self.remedies.findings

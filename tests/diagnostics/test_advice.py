@@ -3,6 +3,7 @@
 import re
 
 import numpy as np
+import pandas as pd
 import pytest
 from scipy.signal import lfilter
 from sklearn.linear_model import LinearRegression
@@ -378,3 +379,23 @@ def test_advice_that_a_method_would_refuse_says_to_leave_it_out():
     table = healthy(horizon=20).assign(s=lambda d: d.s.mask(d.index % 10 == 3))
     said(fit(table, method="drl"), "dropout_sensitivity, with `method` left out, shows")
     said(fit(table), "dropout_sensitivity shows")
+
+
+@pytest.mark.parametrize("method", ["drl", "ipw", "aipw"])
+def test_too_few_clusters_for_a_weighting_method(method):
+    table = healthy(horizon=12).assign(site=lambda d: d.id % 3)
+    options = {"policy": 1, "gamma": 0.3, "method": method, "checks": False}
+    said(fit(table, cluster="site", **options), "2 degrees of freedom.*more than 3 clusters")
+    assert not fit(table, **options).notes.failed.any()
+
+
+@pytest.mark.parametrize(("treating", "warned"), [(1, ["always 1"]), (20, [])])
+def test_a_value_that_one_cluster_carries(treating, warned):
+    rng, site = np.random.default_rng(0), np.arange(4_000) % 40
+    table = pd.DataFrame({"site": site, "s": rng.normal(size=4_000), "arm": 1 * (site < treating)})
+    table["reward"] = table.s + rng.normal(size=40)[site] + rng.normal(size=4_000)
+    results = quiet_fit(table, "reward ~ linear(s) | arm", policy=[0, 1], cluster="site")
+    texts = " ".join(results.notes.query("failed").text)
+    assert re.findall("value of `(.*?)` rests mostly on a single `site`", texts) == warned
+    # The sites differ with a standard deviation of 1, which sets the true standard error.
+    assert (results.bse["always 1"] < 0.2 / np.sqrt(treating)) == bool(warned)

@@ -1,0 +1,61 @@
+"""The checks that there are clusters enough behind a clustered interval."""
+
+from collections.abc import Iterator, Mapping
+
+import numpy as np
+
+from rlinfer.arrays import Floats, Ints
+from rlinfer.design import Sample, Transitions
+from rlinfer.diagnostics.health import Health
+from rlinfer.estimators.estimate import Estimate, contributions
+from rlinfer.estimators.sandwich import Sandwich
+from rlinfer.estimators.weight_checks import LEAST_WEIGHTED_DF
+from rlinfer.finding import Finding
+
+# Two clusters with half of the squared weight each show some spread, and few degrees of freedom.
+_MOST_IN_ONE = 2 / 3
+
+
+def cluster_findings(
+    estimates: Mapping[str, Estimate],
+    healths: Mapping[str, Health],
+    sample: Sample,
+    sandwich: Sandwich,
+) -> Iterator[Finding]:
+    """The fit makes the residuals of a cluster that alone took an action add up to zero. So that
+    cluster adds nothing to the variance, and the degrees of freedom do not show it."""
+    if not sandwich.is_clustered:
+        return
+    rows = sample.gather()
+    cluster = rows.subject if sandwich.clusters is None else sandwich.clusters.of_rows(rows)
+    has_lone_action = _has_lone_action(rows, cluster)
+    for name, health in healths.items():
+        estimate = estimates[name]
+        known = [*health.findings(name), *(estimate.findings if health.judges_itself else ())]
+        if any(item.failed and item.cause not in ("support", "extrapolation") for item in known):
+            continue
+        if health.judges_itself and health.df < LEAST_WEIGHTED_DF:
+            # A method judges its weights before the call's clusters are known.
+            yield Finding("thin data", name, health.effective_n, facts={"df": health.df})
+        elif has_lone_action:
+            sizes = np.concatenate([_sizes(estimate, chunk) for chunk in rows.chunks()])
+            squares = np.square(np.bincount(cluster, sizes))
+            if squares.max() > _MOST_IN_ONE * squares.sum():
+                unit = "subject" if sandwich.clusters is None else f"`{sandwich.clusters.name}`"
+                yield Finding("one cluster", name, facts={"unit": unit})
+
+
+def _has_lone_action(rows: Transitions, cluster: Ints) -> bool:
+    """Whether one cluster has most of some action's rows. If none has, a pass is spared."""
+    totals = np.bincount(rows.action)
+    pairs, counts = np.unique(cluster.astype(int) * len(totals) + rows.action, return_counts=True)
+    return bool((2 * counts > totals[pairs % len(totals)]).any())
+
+
+def _sizes(estimate: Estimate, chunk: Transitions) -> Floats:
+    """Return |w| for each row."""
+    weight = np.zeros(len(chunk))
+    own = [summand for summand in estimate.summands if not summand.is_control]
+    for summand, rows, found in contributions(own, chunk):
+        weight[rows] += summand.scale * found.weight[:, 0]
+    return np.abs(weight)
