@@ -368,7 +368,8 @@ def test_the_sieve_is_not_advised_where_it_cannot_absorb_either(horizon):
         fit(table, gamma=0.8, method=method, **horizon).notes.query("check == 'markov'").text.item()
         for method in ("sieve", rl.DRL(folds=2))
     )
-    assert weighted == on_sieve and "were not absorbed" in weighted
+    assert weighted == on_sieve
+    assert "were not absorbed" in weighted
 
 
 def test_advice_that_a_method_would_refuse_says_to_leave_it_out():
