@@ -81,7 +81,7 @@ def _is_date(text: str, spelling: str | None) -> bool:
 
 def _numbers(cells: Cells, reading: Reading) -> Choices:
     texts, joined = cells.texts, "".join(cells.texts)
-    if joined.isdigit() and any((t[0] == "0" != t) or float(t) >= 2**63 for t in texts):
+    if _are_ids(texts, joined):
         return {None: texts}
     if (alike := twins(set(texts))) and not cells.typed.any():
         marked = [text in alike for text in texts]
@@ -113,6 +113,16 @@ def _numbers(cells: Cells, reading: Reading) -> Choices:
         # The numbers are still respelled, so that a fit sees them and refuses the stray text.
         return {None: [new or old for old, new in pairs]}
     return {mark: _values(np.array(each, object)) for mark, each in plain.items()}
+
+
+def _are_ids(texts: list[str], joined: str) -> bool:
+    """Beside a code such as -1, a leading zero shows an id only if it tells two cells apart."""
+    if joined.isdigit():
+        return any((text[0] == "0" != text) or float(text) >= 2**63 for text in texts)
+    if not joined.replace("-", "").isdigit():
+        return False
+    digits = [text.lstrip("0") for text in texts if text.isdigit()]
+    return len(set(digits)) < len(digits)
 
 
 def _values(texts: Array) -> Array:

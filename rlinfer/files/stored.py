@@ -2,7 +2,8 @@
 
 import io
 import json
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Iterator, Mapping
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -54,12 +55,20 @@ def read_json(text: str, reading: Reading) -> pd.DataFrame:
             for line, record in enumerate(text.split("\n"), 1):
                 if record.strip():
                     records[line] = json.loads(record.rstrip().removesuffix(","))
-        rows = [_flattened(record) for record in records.values()]
+        fields = [list(_flattened(record)) for record in records.values()]
     except (ValueError, RecursionError, AttributeError) as error:
         raise reading.error(
             f"line {line + getattr(error, 'lineno', 1) - 1:,} is not complete JSON, or its records "
             "are not JSON objects. Write one object on each line, or copy the file again."
         ) from error
+    rows = list(map(dict, fields))
+    for number, pairs, row in zip(records, fields, rows, strict=True):
+        if len(row) < len(pairs):
+            ((name, _),) = Counter(name for name, _ in pairs).most_common(1)
+            raise reading.error(
+                f"record {number:,} has two fields that would both be the column `{name}`. "
+                "Rename one."
+            )
     return _typed(pd.DataFrame(rows, index=list(records), dtype=object), {}, reading)
 
 
@@ -129,12 +138,10 @@ def _chosen(names: list[str], tables: list[str], reading: Reading) -> str:
     return tables[0]
 
 
-def _flattened(record: dict[str, Any], prefix: str = "") -> dict[str, Any]:
-    flat: dict[str, Any] = {}
+def _flattened(record: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
     for key, value in record.items():
         name = prefix + tidy(key)
-        flat |= _flattened(value, f"{name}.") if isinstance(value, dict) else {name: value}
-    return flat
+        yield from _flattened(value, f"{name}.") if isinstance(value, dict) else [(name, value)]
 
 
 def _typed(table: pd.DataFrame, labels: Mapping[str, Any], reading: Reading) -> pd.DataFrame:

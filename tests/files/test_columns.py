@@ -8,6 +8,7 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
+import rlinfer as rl
 from rlinfer import RLInferError, RLInferWarning
 
 
@@ -103,6 +104,18 @@ def test_other_cells_settle_a_thousands_mark(read):
 )
 def test_a_cell_far_down_counts_as_much_as_the_first(column, early, late, expected):
     assert column([early] * 400 + [late]).iloc[[0, -1]].tolist() == expected
+
+
+def test_a_negative_code_does_not_merge_padded_ids(column):
+    assert column(["007", "7", "-1"]).tolist() == ["007", "7", "-1"]
+    assert column(["07", "12", "-03"]).tolist() == [7, 12, -3]
+
+
+def test_two_json_fields_are_not_one_column(tmp_path):
+    path = tmp_path / "log.jsonl"
+    path.write_text('{"a": {"b": 1}}\n{"a": {"b": 2}, "a.b": 3}\n')
+    with pytest.raises(rl.RLInferError, match=r"record 2 has two fields.*`a\.b`"):
+        rl.read_table(path)
 
 
 @pytest.mark.parametrize("late", ["1.5", "0.123", "1234.567"])
