@@ -95,7 +95,8 @@ def plan_sample_size(
     effect : float, optional
         For a pilot: the value or difference to have `power` against, in place of its estimate.
     **options
-        `alpha`; and for an Environment, other arguments of `coverage_study`.
+        `alpha`; and for an Environment, other arguments of `coverage_study`. Of several `methods`,
+        the plan is for the last.
 
     Examples
     --------
@@ -183,4 +184,5 @@ def _by_simulation(
             )
             size = int(np.clip(round(guess), too_small + margin, enough - margin))
     table = pd.DataFrame(tried).sort_values(["n", "horizon"], ignore_index=True)
-    return SampleSize(n or enough, horizon or enough, f"{goal} for {row.estimand}", table)
+    method = f", by {row.method}" * (study.table.method.nunique() > 1)
+    return SampleSize(n or enough, horizon or enough, f"{goal} for {row.estimand}{method}", table)

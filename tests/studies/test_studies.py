@@ -94,6 +94,13 @@ def test_stages_fix_the_length_of_a_trajectory():
         rl.coverage_study(COIN, 1, horizon=[2, 3], stationary=False, truth=1.0)
 
 
+def test_a_plan_names_its_method_among_several():
+    methods = {"robust": {}, "plain": {"cov_type": "HC0"}}
+    options = {"versus": 0, "horizon": 2, "methods": methods, **MEANS}
+    plan = rl.plan_sample_size(COIN, 1, length=1, replications=2, **options)
+    assert plan.goal.endswith("always 0, by plain")
+
+
 def test_the_planner_finds_the_textbook_sample_size():
     options = {"versus": 0, "horizon": 2, **MEANS}
     assert rl.plan_sample_size(COIN, 1, length=0.5, replications=10, **options).n == pytest.approx(
