@@ -204,17 +204,20 @@ class SparseSystem:
         if self.is_diagonal:
             return columns
         M = self.M.T if transposed else self.M
-        is_one = len(columns) == columns.size > _ALWAYS_INVERTED
+        is_one, start = len(columns) == columns.size > _ALWAYS_INVERTED, None
         if is_one and vars(self).get("inverse") is None:
             with np.errstate(all="ignore"):
                 solved = bicgstab(M, b := columns.ravel(), rtol=_ACCURACY / 10, maxiter=200)[0]
-                if np.linalg.norm(M @ solved - b) <= _ACCURACY * np.linalg.norm(b):
-                    return np.asarray(solved.reshape(columns.shape))
+                left, whole = np.linalg.norm(M @ solved - b), np.linalg.norm(b)
+            if left <= _ACCURACY * whole:
+                return np.asarray(solved.reshape(columns.shape))
+            # It often stops just short, and the slower iteration then has only to finish.
+            start = solved if left < whole else None
         if self.inverse is not None:
             return np.asarray((self.inverse.T if transposed else self.inverse) @ columns)
         if columns.ndim == 2:
             return np.column_stack([self._solve(column, transposed) for column in columns.T])
-        solved, failed = lgmres(M, columns, rtol=_ACCURACY, atol=0, maxiter=5_000)
+        solved, failed = lgmres(M, columns, start, rtol=_ACCURACY, atol=0, maxiter=5_000)
         if failed:
             raise RLInferError(
                 "The equation over this many discrete states could not be solved accurately. "

@@ -3,6 +3,7 @@ import pandas as pd
 import pytest
 
 import rlinfer as rl
+from rlinfer.estimators import matrices
 from tests.naive import naive_fit
 from tests.shared import assert_same, failed_checks, quiet_fit, uncensored
 
@@ -44,6 +45,19 @@ def test_a_table_too_large_to_invert_gives_the_same_answer(table, monkeypatch):
     small = quiet_fit(table, FORMULA, policy="cell > 1", gamma=0.9, cov_type="HC0")
     monkeypatch.setattr("rlinfer.estimators.matrices.MOST_INVERTED", 0)
     assert_same(small, quiet_fit(table, FORMULA, policy="cell > 1", gamma=0.9, cov_type="HC0"))
+
+
+def test_an_iteration_that_stops_short_is_finished_from_there(table, monkeypatch):
+    inverted = quiet_fit(table, FORMULA, policy="cell > 1", gamma=0.9, cov_type="HC0")
+    quick, slow, starts = matrices.bicgstab, matrices.lgmres, []
+    monkeypatch.setattr(matrices, "MOST_INVERTED", 0)
+    monkeypatch.setattr(matrices, "_ALWAYS_INVERTED", 0)
+    monkeypatch.setattr(matrices, "bicgstab", lambda M, b, **_: quick(M, b, maxiter=2))
+    monkeypatch.setattr(
+        matrices, "lgmres", lambda M, b, x, **options: starts.append(x) or slow(M, b, x, **options)
+    )
+    assert_same(inverted, quiet_fit(table, FORMULA, policy="cell > 1", gamma=0.9, cov_type="HC0"))
+    assert any(start is not None for start in starts)
 
 
 def test_support_is_the_chance_of_staying_where_there_are_data():
