@@ -17,6 +17,9 @@ from rlinfer.policies import Policy
 
 # Every step's coefficients are held at once.
 _MOST_COEFFICIENTS = 20_000_000
+# More rows than this are decomposed a half at a time. Over so many steps the coefficients' rounding
+# builds up, and under this share of the largest singular value it would pass for rank.
+_MOST_DECOMPOSED, _ROUNDING = 256, 1e-9
 
 
 class Recursion(Undiscounted):
@@ -146,8 +149,20 @@ def _mixing(columns: Floats) -> Floats:
     if len(rows) > rows.shape[1]:
         # The triangle of a QR has the same span in fewer rows.
         rows = np.linalg.qr(rows, "r")
+    return _principal(rows, np.finfo(float).eps * max(columns.shape))[0]
+
+
+def _principal(rows: Floats, tolerance: float) -> tuple[Floats, Floats]:
+    """Return the singular vectors that span the rows, and their sizes.
+
+    The rank is small, so many rows are first replaced by the few that span each half of them.
+    """
+    if len(rows) > _MOST_DECOMPOSED:
+        halves = (_principal(half, _ROUNDING) for half in np.array_split(rows, 2))
+        rows = np.vstack([sizes[:, None] * vectors for vectors, sizes in halves])
     vectors, sizes, _ = np.linalg.svd(rows.T, full_matrices=False)
-    return np.asarray(vectors.T[sizes >= np.finfo(float).eps * max(columns.shape) * sizes[0]])
+    kept = sizes >= tolerance * sizes[0]
+    return vectors.T[kept], sizes[kept]
 
 
 class ByStage(Undiscounted):

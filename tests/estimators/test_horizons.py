@@ -270,3 +270,13 @@ def test_memory_does_not_grow_with_the_horizon(scenario_b):
         peaks.append(tracemalloc.get_traced_memory()[1])
         tracemalloc.stop()
     assert peaks[1] - peaks[0] < 0.1 * 8 * len(table) * 2_000
+
+
+def test_a_long_horizon_on_a_large_basis_is_the_same_by_halves(data, monkeypatch):
+    def fit():
+        formula = "reward ~ te(x1, x2, df=6) | action | id | t"
+        return quiet_fit(data, formula, policy=QUADRANT, horizon=400, penalty=0, **PLAIN)
+
+    at_once = fit()
+    monkeypatch.setattr("rlinfer.estimators.finite_horizon._MOST_DECOMPOSED", 20)
+    assert_same(at_once, fit(), 1e-6)
