@@ -17,6 +17,9 @@ from rlinfer.estimators.reference import Reference
 from rlinfer.estimators.sandwich import Sandwich
 from rlinfer.estimators.starts import sampled_part
 
+# A chunk's influences, rows times estimates, are held about twenty times over.
+_MOST_INFLUENCES = 2**22
+
 
 @dataclass(frozen=True)
 class Spread:
@@ -128,7 +131,7 @@ class _Walk:
                 subjects.expect(at_starts)
             else:
                 yield _Sums(units=self.of_units(at_starts))
-        for chunk in part.chunks():
+        for chunk in part.chunks(_MOST_INFLUENCES // sum(map(_columns, self.estimates))):
             each = [self._of_sum(summands, chunk) for summands in self.estimates]
             psi, shared, size, reach = (np.hstack(arrays) for arrays in zip(*each, strict=True))
             ones = np.ones(len(chunk))
@@ -150,7 +153,7 @@ class _Walk:
 
     def _of_sum(self, summands: Sequence[Summand], chunk: Transitions) -> list[Floats]:
         """Return the corrected influences, the shared ones, |w|, and the shares' sizes."""
-        shape = len(chunk), np.size(getattr(summands[0].source, "value", 0.0))
+        shape = len(chunk), _columns(summands)
         psi, shared, weight, reach = np.zeros((4, *shape))
         for summand, rows, found in contributions(summands, chunk):
             psi[rows] += summand.scale * self.sandwich.corrected(found, summand)
@@ -162,6 +165,10 @@ class _Walk:
                     share = found.weight * (1 - chunk.discount[rows])[:, None]
                 reach[rows] += summand.scale * share
         return [psi, shared, np.abs(weight), np.abs(reach)]
+
+
+def _columns(summands: Sequence[Summand]) -> int:
+    return int(np.size(getattr(summands[0].source, "value", 0.0)))
 
 
 def _tally(clusters: Grouping, codes: Ints, columns: Floats) -> Floats:

@@ -169,6 +169,15 @@ def test_chunks_change_nothing(ragged, monkeypatch):
     assert_same(whole, quiet_fit(ragged, PLAIN, **options))
 
 
+@pytest.mark.parametrize("absorb", [None, ["id", "t"]])
+def test_many_predictions_in_shorter_chunks_are_the_same(ragged, absorb, monkeypatch):
+    results = quiet_fit(ragged, PLAIN, policy=1, absorb=absorb, missing="impute")
+    states = ragged.dropna().head(20)
+    whole = results.predict(states)
+    monkeypatch.setattr("rlinfer.estimators.variance._MOST_INFLUENCES", 20 * 11)
+    pd.testing.assert_frame_equal(whole, results.predict(states), rtol=1e-9)
+
+
 def test_action_sets_absorb_too():
     table = panel("traits", 1.0).simulate(150, 60, seed=5).assign(good=0)
     with rl.errors.silenced():

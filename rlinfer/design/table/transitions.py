@@ -124,7 +124,7 @@ class Transitions:
         return object()
 
     @cached_property
-    def _lasting(self) -> dict[int, Lasting]:
+    def _lasting(self) -> dict[tuple[int, int], Lasting]:
         return {}
 
     def take(self, rows: Array) -> "Transitions":
@@ -142,27 +142,28 @@ class Transitions:
         """Return those that are kept. A chunk gives the same object again, with what it knows."""
         return self.remembered(keep, lambda: self.take(keep(self)))
 
-    def chunks(self) -> Iterator["Transitions"]:
-        """Yield runs of transitions that are small enough for a matrix of features."""
-        if 0 < len(self) <= CHUNK and len(self.states) <= 3 * CHUNK:
+    def chunks(self, most: int | None = None) -> Iterator["Transitions"]:
+        """Yield runs that are small enough for a matrix of features, or of `most` rows if fewer."""
+        size = min(most or CHUNK, CHUNK)
+        if 0 < len(self) <= size and len(self.states) <= 3 * CHUNK:
             yield self
             return
-        ends = np.arange(0, len(self), CHUNK)
+        ends = np.arange(0, len(self), size)
         if self.whole:
             ends = np.unique(np.searchsorted(self.subject, self.subject[ends]))
         for rows in starmap(slice, pairwise([*ends.tolist(), len(self)])):
             current, following = self.current[rows], self.following[rows]
-            first, last = current[0], following[-1]
+            first, last, place = current[0], following[-1], (rows.start, rows.stop)
             if last - first >= 3 * CHUNK:
                 yield self.take(np.arange(rows.start, rows.stop))
             else:
                 states, own = self.states.take(slice(first, last + 1)), self.by_row(rows)
                 if len(self) <= _MODEST:
-                    lasting = self._lasting.setdefault(rows.start, Lasting(len(states)))
+                    lasting = self._lasting.setdefault(place, Lasting(len(states)))
                     states = states.recalling(lasting)
                 chunk = Transitions(states, current - first, following - first, self.ids, **own)
                 # It is the same chunk in every pass.
-                vars(chunk)["_identity"] = self._identity, rows.start
+                vars(chunk)["_identity"] = self._identity, place
                 yield chunk
 
     @classmethod
