@@ -16,6 +16,7 @@ from typing import ParamSpec, TypeVar
 
 from rlinfer.design import Basis, Cells, Sample, limits
 from rlinfer.design.horizons import Finite
+from rlinfer.design.table.sample import GATHERED
 from rlinfer.design.table.states import CHUNK
 from rlinfer.errors import RLInferError, counted
 from rlinfer.estimators.absorption import coefficients_of
@@ -30,6 +31,10 @@ _SOLVING, _KEPT = 6, 3
 _BLOCKS, _FEATURES, _LEARNED_FROM = 6, 3, 150_000
 # With fewer rows for each level and action, its blocks have gaps, and hold so many times as much.
 _ROWS_FOR_A_LEVEL, _GAPS = 100, 2.5
+# With fewer still, the table itself has gaps. What fills them joins all the actions in one system.
+_ROWS_FOR_NO_GAP, _JOINED = 7, 3
+# The Markov check holds so many copies of each state variable.
+_CHECKING = 9
 _SMALLER = "group rare levels or actions, use fewer variables, or lower `df` or `basis_exponent`"
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
@@ -56,13 +61,14 @@ class Load:
 
     def check(self, basis: Basis | Cells, sample: Sample) -> None:
         numbers = self.numbers(basis, sample)
-        check_room(numbers, lambda: f"It has {self._described(basis, sample)}. {self._fix}.")
+        fix = self._fix(checks_count=self._of_checks(sample) > numbers / 10)
+        check_room(numbers, lambda: f"It has {self._described(basis, sample)}. {fix}.")
 
     def numbers(self, basis: Basis | Cells, sample: Sample) -> float:
         method, rows = self.options.method, len(sample)
         fixed = self.stated * (1 + getattr(method, "folds", 0) * self._has_sieve_critics)
         systems, size = self.rewards * (fixed + _BLOCKS * self.learned), _size(basis, sample)
-        total = 2.0 * systems * size * self._steps
+        total = 2.0 * systems * size * self._steps + self._of_checks(sample)
         if isinstance(method, Weighting):
             total += 3 * rows * len(sample.space.actions)
         if isinstance(basis, Cells):
@@ -72,10 +78,15 @@ class Load:
         width = max(2 * s.width if s.is_sparse else len(s) for s in basis.by_action)
         learning = _KEPT * _BLOCKS * size**2 + _FEATURES * min(rows, _LEARNED_FROM) * width
         levels = max((len(v.levels or ()) for v in sample.space.variables.values()), default=0)
-        has_gaps = rows < _ROWS_FOR_A_LEVEL * levels * len(sample.space.actions)
-        total += self.learned * learning * (_GAPS if has_gaps else 1)
-        total += (_SOLVING + _KEPT * self.rewards * fixed) * size**2
+        rows_for_each = rows / (levels * len(sample.space.actions)) if levels else math.inf
+        total += self.learned * learning * (_GAPS if rows_for_each < _ROWS_FOR_A_LEVEL else 1)
+        solving = _SOLVING + _JOINED * (rows_for_each < _ROWS_FOR_NO_GAP)
+        total += (solving + _KEPT * self.rewards * fixed) * size**2
         return total + 6 * min(rows, CHUNK) * width
+
+    def _of_checks(self, sample: Sample) -> int:
+        is_run = self.options.checks and not isinstance(self.options.method, Weighting)
+        return is_run * _CHECKING * min(len(sample), GATHERED) * len(sample.space.variables)
 
     @property
     def _has_sieve_critics(self) -> bool:
@@ -97,8 +108,7 @@ class Load:
         actions = counted(len(sample.space.actions), "action")
         return f"{_size(basis, sample):,} coefficients over {actions}, for {' and '.join(each)}"
 
-    @property
-    def _fix(self) -> str:
+    def _fix(self, checks_count: bool) -> str:
         fixes = {
             "name fewer policies in `policy`": self.stated > 0 and self.stated + self.learned > 1,
             "give a fixed `policy`": self.learned > 0 and not self.stated,
@@ -106,6 +116,7 @@ class Load:
             "shorten the `horizon`": self._steps > 1,
             'use method="sieve"': isinstance(self.options.method, Weighting),
             _SMALLER: True,
+            "pass `checks=False`": checks_count,
         }
         return "To need less: " + "; or ".join(fix for fix, helps in fixes.items() if helps)
 
@@ -132,7 +143,7 @@ def explaining_memory(fit: Callable[Arguments, Result]) -> Callable[Arguments, R
             traceback.clear_frames(error.__traceback__)
             raise OutOfMemory(
                 "The fit ran out of memory. To need less: name fewer policies in `policy`; or "
-                f"{_SMALLER}; or give a long table as a Dask DataFrame."
+                f"{_SMALLER}; or pass `checks=False`; or give a long table as a Dask DataFrame."
             ) from error
 
     return explained

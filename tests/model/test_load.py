@@ -27,6 +27,8 @@ def test_a_sieve_past_the_limit_names_its_own_cause(state, options, fix):
     ("state", "shape", "options", "fix"),
     [
         ("te(x0, x1, df=44)", {}, {}, "fewer policies"),
+        (".", {"numbers": 900, "rows": 10_000}, {"policy": 1}, "checks=False"),
+        ("s + x0", {"levels": 1_700}, {"policy": 1}, "group rare levels"),
         ("s", {"levels": 2_400, "actions": 200}, {"policy": list(range(200))}, "200 fixed"),
         ("te(x0, x1, df=20)", {}, {"policy": 1, "outcomes": outcomes(200)}, "fewer `outcomes`"),
         ("te(x0, x1, df=20)", {}, {"horizon": 10_000, "policy": "optimal"}, "the `horizon`"),
@@ -56,6 +58,19 @@ def test_the_estimate_is_near_the_peak_and_not_above_it(monkeypatch):
     finally:
         tracemalloc.stop()
     assert peak / 2 < 8 * estimates[0] < 1.1 * peak
+
+
+def test_many_predictions_hold_the_influences_of_few_rows(monkeypatch):
+    data = table(rows=8_000)
+    results = quiet_fit(data, "y ~ te(x0, x1, df=10) | a | id | t", policy=1)
+    monkeypatch.setattr("rlinfer.estimators.variance._MOST_INFLUENCES", 2**15)
+    tracemalloc.start()
+    try:
+        results.predict(data.head(200))
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert peak < 2 * 8 * len(data) * 200
 
 
 def test_running_out_all_the_same_is_explained(monkeypatch):
