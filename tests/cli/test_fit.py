@@ -251,3 +251,12 @@ def test_absorbing_clustering_and_imputing(trial, run):
         assert_same_numbers(
             run(*FIT, *options, "--absorb", "none"), rl.fit(table, FORMULA, absorb=None, **same)
         )
+
+
+def test_one_series_needs_no_column_of_ids(trial, run):
+    trial[trial.person == 1].to_csv("one.csv", index=False)
+    found = [
+        run("fit", "one.csv", f"reward ~ activity | prompt | {id} | decision", "--format", "csv")
+        for id in ("1", "person")
+    ]
+    assert found[0] == found[1].replace("| person |", "| 1 |")

@@ -107,6 +107,26 @@ def test_a_computed_key_is_missing_with_its_inputs_and_left_out_of_the_dot(data)
     assert [key.name for key in model._design.space.inputs] == ["x1", "x2"]
 
 
+@pytest.mark.parametrize("time", [" | t", ""])
+def test_the_id_1_makes_the_table_one_subject(scenario_b, held, time):
+    table = scenario_b.simulate(n=1, horizon=300, seed=0)[["id", "t", "x1", "action", "reward"]]
+    formula = "reward ~ x1 + lag(action) | action | {}" + time
+    assert_same(
+        quiet_fit(held(table.drop(columns="id")), formula.format(1), policy=[0, 1]),
+        quiet_fit(table, formula.format("id"), policy=[0, 1]),
+    )
+
+
+def test_several_series_under_the_id_1_are_refused(data):
+    with pytest.raises(rl.RLInferError, match=r"one series.*\(first: t 0\).*as the id"):
+        rl.ValueModel(data, "reward ~ x1 | action | 1 | t")
+
+
+def test_a_column_named_1_is_still_the_id(data):
+    named = data.rename(columns={"id": 1})
+    assert rl.ValueModel(named, "reward ~ x1 | action | 1 | t").nobs == 900
+
+
 def test_terminal_may_be_computed(data, held):
     data = data[data.t < 30].assign(status=lambda d: np.where(d.t % 10 == 9, "left", "in"))
     assert_same(

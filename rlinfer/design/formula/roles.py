@@ -16,6 +16,8 @@ from rlinfer.errors import RLInferError, shown
 
 # The column that numbers the rows, if the formula has no id.
 ROW = "row №"
+# The constant column that stands for the id, if that is written as 1.
+SERIES = "series №"
 
 
 @dataclass(frozen=True)
@@ -23,7 +25,8 @@ class Formula:
     """A parsed formula. `plain` variables get the automatic sieve; `terms` are used as written.
 
     `id` and `time` name columns. One that is to be computed has its expression in `computed`.
-    With no id each row is one decision, and the id is `ROW`. `outcomes` are further rewards.
+    With no id each row is one decision, and the id is `ROW`. With the id 1 the whole table is one
+    subject, and the id is `SERIES`. `outcomes` are further rewards.
     """
 
     text: str
@@ -43,6 +46,10 @@ class Formula:
     @property
     def is_one_decision(self) -> bool:
         return self.id == ROW
+
+    @property
+    def is_one_series(self) -> bool:
+        return self.id == SERIES
 
     @cached_property
     def variables(self) -> tuple[Expression, ...]:
@@ -131,7 +138,8 @@ def formula_parts(text: str) -> list[str]:
     raise RLInferError(
         f"The formula {shown(text)} is malformed. Write it as text of the form "
         '"reward ~ x1 + x2 | action | id" or "reward ~ x1 + x2 | action | id | time", with 1 '
-        "for a model without state. Leave the id out if each row is one decision."
+        "for a model without state. Write 1 as the id if the table is one series, and leave the id "
+        "out if each row is one decision."
     )
 
 
@@ -152,10 +160,8 @@ def parse_formula(
         else Expression.parse(str(item), names, context, "an outcome").with_hindsight()
         for item in outcomes
     )
-    read = [
-        column_or_expression(key, names, context, f"the formula's {role}")
-        for key, role in zip(keys, ("id", "time"), strict=False)
-    ]
+    read = [_read_id(key, names, context) for key in keys[:1]]
+    read += [column_or_expression(key, names, context, "the formula's time") for key in keys[1:]]
     for item in (item for item in (reward, *further, *read[1:]) if item.is_combination):
         raise RLInferError(
             f"`{item.text}` is a combination of labels, which only the action and the id can be. "
@@ -202,6 +208,12 @@ def column_or_expression(
     return item
 
 
+def _read_id(text: str, names: Names, context: Mapping[str, Any]) -> Expression:
+    if text == "1" and text not in names:
+        return Expression.of_column(SERIES)
+    return column_or_expression(text, names, context, "the formula's id")
+
+
 def column_name(item: Expression) -> Hashable:
     """Return the name of the column that `item` is, or that it is to be computed as."""
     return item.inputs[0].column if item.is_column else item.text
@@ -213,7 +225,8 @@ def _check_roles(formula: Formula) -> None:
         if not key.is_column:
             raise RLInferError(
                 f"`{key.name}` reads a subject's other rows, and the formula has no id. Name the "
-                'id after the action: "reward ~ state | action | id".'
+                'id after the action: "reward ~ state | action | id", with 1 as the id if the '
+                "table is one series."
             )
     for key in formula.state_inputs:
         if key.lag < 0:

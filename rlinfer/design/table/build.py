@@ -127,9 +127,10 @@ def build_design(
     fates = {fate: sum(found.fates[fate] for found in inventories) for fate in inventories[0].fates}
     account = Account({fate: count for fate, count in (fates | unplaced).items() if count})
     if not account.used:
+        whose = "the series" if formula.is_one_series else f"one `{formula.id}`"
         raise RLInferError(
             f"There are no usable transitions{f' (rows: {account})' if account.rows else ''}. "
-            f"Each needs two rows of one `{formula.id}`, one step apart; check the id, the time "
+            f"Each needs two rows of {whose}, one step apart; check the id, the time "
             "and `step`, or use `next_state` or `terminal` if a row holds a whole transition. For "
             "an outcome that stands on the last row alone, pass stationary=False."
         )

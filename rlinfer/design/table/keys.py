@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from rlinfer.design.formula.expression import Columns, Expression
-from rlinfer.design.formula.roles import ROW, Formula
+from rlinfer.design.formula.roles import ROW, SERIES, Formula
 from rlinfer.design.table.coding import as_number, distinct
 from rlinfer.design.table.frames import is_dask
 from rlinfer.design.table.settling import summary_on_dask
@@ -20,6 +20,8 @@ def with_keys(table: Any, formula: Formula) -> Any:
     if formula.is_one_decision:
         table = table.assign(**{ROW: 1})
         return table.assign(**{ROW: table[ROW].cumsum()})
+    if formula.is_one_series:
+        table = table.assign(**{SERIES: 1})
     for item in formula.computed:
         table = _with_key(table, item, is_time=item.text == formula.time)
     return table

@@ -85,31 +85,44 @@ class Rows:
             return None
         first = int(bad.argmax())
         subject = self.ids[self.subject[first]]
-        example = f"{self.formula.id} {_plainly(subject)}, "
-        if self.times is None:
-            example += f"its row {first - np.searchsorted(self.subject, self.subject[first]) + 1}"
-        elif self.times.is_date:
-            example += f"{self.formula.time} {self.times.take(np.array([first])).on_the_wall()[0]}"
-        else:
-            example += f"{self.formula.time} {_plainly(self.times.ticks[first])}"
+        example = self._place(first)
         if values is not None:
             example += f", where it is {_plainly(values[first])}"
         return Fault(problem, fix, int(bad.sum()), example, subject)
+
+    def _place(self, index: int) -> str:
+        """Say where a row is, in the table's own terms."""
+        formula = self.formula
+        subject = self.ids[self.subject[index]]
+        if formula.is_one_decision:
+            return f"row {subject}"
+        if self.times is None:
+            number = index - np.searchsorted(self.subject, self.subject[index]) + 1
+            moment = f"row {number}" if formula.is_one_series else f"its row {number}"
+        elif self.times.is_date:
+            moment = f"{formula.time} {self.times.take(np.array([index])).on_the_wall()[0]}"
+        else:
+            moment = f"{formula.time} {_plainly(self.times.ticks[index])}"
+        if formula.is_one_series:
+            return moment
+        return f"{formula.id} {_plainly(subject)}, {moment}"
 
     def time_faults(self) -> list[Fault | None]:
         if self.times is None:
             return []
         ticks, name = self.times.ticks, self.formula.time
         repeated = np.append(self.same_subject & (ticks[1:] == ticks[:-1]), False)[: len(self)]
+        if self.formula.is_one_series:
+            problem = f"The id 1 makes the table one series, but `{name}` is repeated in"
+            fix = "If it holds several series, name the column that tells them apart as the id."
+        else:
+            problem = f"A subject's `{name}` is repeated in"
+            fix = f"Keep one row for each `{name}` of a subject, or name a finer time column."
         return [
             self.fault(
                 np.isinf(ticks), f"The time `{name}` is infinite in", "Correct those cells."
             ),
-            self.fault(
-                repeated,
-                f"A subject's `{name}` is repeated in",
-                f"Keep one row for each `{name}` of a subject, or name a finer time column.",
-            ),
+            self.fault(repeated, problem, fix),
         ]
 
 
