@@ -51,6 +51,13 @@ class Horizon:
 
     def for_table(self, sample: Sample) -> "Horizon":
         """Return it with whatever was left to the table, or refuse a table that cannot have it."""
+        if sample.census.unseen == len(sample) and self.gamma > 0 and self.steps != 1:
+            raise RLInferError(
+                "There are no usable transitions: no row is followed, one step later, by another "
+                "state of its subject. Check the id, the time and `step`; use `next_state` or "
+                "`terminal` if a row holds a whole transition; or pass gamma=0 for the reward of "
+                "one decision. For an outcome on the last row alone, pass stationary=False."
+            )
         return self
 
     def discounting(self, sample: Sample) -> Sample:
@@ -239,7 +246,7 @@ class Average(Horizon):
                 'horizon="average" is for a process that goes on for ever, and `terminal` ends '
                 "this. Ask for the total until the end with gamma=1, or give a number as `horizon`."
             )
-        return self
+        return super().for_table(sample)
 
     @property
     def stand_in(self) -> Horizon:

@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from rlinfer.design import Cells, Design, Horizon, Input
 from rlinfer.design.basis.sizing import MOST_SMOOTHED
@@ -212,16 +211,8 @@ class Adviser:
             f"{self._on_sieve('dropout_sensitivity')} shows how much it could matter"
         )
 
-    def _loss_by_reward(self, finding: Finding) -> Iterator[str]:
-        columns = list(_ending_columns(self.table, finding.facts["rows"]))
-        # A column that marks every subject's last row fits too, but the event itself is likelier.
-        event = [
-            name for name in columns if Expression.of_column(name) == self.design.formula.reward
-        ]
-        how = "mark them in a column and name it as `terminal`"
-        if named := " or ".join(f"terminal={name!r}" for name in event or columns[:3]):
-            how = f"pass {named}, which must not also be true where only the follow-up ends"
-        yield f"if the process ends for good on those rows, {how}"
+    def _loss_by_reward(self, _: Finding) -> Iterator[str]:
+        yield "if the process ends for good on those rows, name a column for that as `terminal`"
         yield 'if it goes on unseen, pass missing="impute"'
 
     def _nearer_reference(self) -> Iterator[str]:
@@ -304,12 +295,3 @@ class Adviser:
         values = [rows.states.values(item)[rows.current] for item in self._variables]
         first = rows.position == rows.position.min()
         return any(column[first].std() < _ALIKE * column.std() for column in values)
-
-
-def _ending_columns(table: Any, rows: Any) -> Iterator[Any]:
-    """Yield each column of flags that is true on most of these rows, and on few others."""
-    for name, column in table.items() if isinstance(table, pd.DataFrame) else ():
-        if column.dtype.kind in "biuf" and column.dropna().isin([0, 1]).all():
-            marked = column.to_numpy(dtype=float, na_value=0.0) == 1
-            if marked[rows].mean() > 0.3 and marked[rows].sum() > 0.5 * marked.sum():
-                yield name

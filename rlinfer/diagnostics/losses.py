@@ -52,7 +52,7 @@ def loss_findings(
     p = 2 * special.stdtr(len(rows) - 1, -abs(shift) / np.sqrt(variance + spread / len(rows)))
     share = len(rows) * len(dropped) / len(dropped.gather()) / len(sample)
     if p < _LEVEL and share * abs(shift) * horizon.worth(sample) > _LEAST_MOVE * std_error:
-        facts = {"rows": rows.row, "side": "higher" if shift > 0 else "lower"}
+        facts = {"side": "higher" if shift > 0 else "lower"}
         yield Finding("loss by reward", None, abs(shift), facts=facts)
 
 

@@ -302,6 +302,13 @@ WORDING = {
         "{side} than their states and actions predict, so dropping them biases every value. "
         "{remedy}",
     ),
+    "forgotten ending": Wording(
+        "endings",
+        "Endings: `{column}` is {values} on the last row of {subjects}, and on no row that another "
+        "follows. They were taken as censored, and given the future of those who stayed. If the "
+        "process ends for good there, pass terminal={terminal!r}, which must not also be true "
+        "where only the follow-up ends.",
+    ),
     "repeated endings": Wording(
         "endings",
         "Endings: `{column}` stays true after an ending in {statistic:,} rows, and each was taken "

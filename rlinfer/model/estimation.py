@@ -13,6 +13,7 @@ from rlinfer.diagnostics.clocks import clock_findings
 from rlinfer.diagnostics.clusters import cluster_findings
 from rlinfer.diagnostics.data import data_findings, switching_findings
 from rlinfer.diagnostics.dependence import dependence_findings
+from rlinfer.diagnostics.endings import ending_findings
 from rlinfer.diagnostics.health import Health
 from rlinfer.diagnostics.lookahead import (
     default_findings,
@@ -219,6 +220,7 @@ class _Analysis:
             self.sandwich,
             unchecked,
         )
+        yield from ending_findings(self.design, options.horizon, self.advised.table)
         yield from loss_findings(self.design, self.sieve, options.horizon, min(std_errors.values()))
         rules = {
             n: item.policy._policy if isinstance(item, Learned) else self.estimands[n].policy

@@ -179,19 +179,20 @@ def test_a_forgotten_terminal():
         survival().simulate(3_000, 8, seed=0).rename(columns={"terminal": "died", "marker": "s"})
     )
     table["reward"] = -table.reward
-    argument = said(fit(table, policy=1), r"dropped for lack.*pass (terminal='\w+')")
+    argument = said(fit(table, policy=1), r"on the last row.*pass (terminal='.*'),")
     assert_right(fit(table, policy=1, **typed(argument)), -survival().value(1, GAMMA))
 
 
 def test_leaving_after_a_bad_reward():
     table = discouraged().simulate(500, 15, seed=0)
-    argument = said(fit(table, policy=1), r'lower than.*pass (missing="impute")')
+    argument = said(fit(table, policy=1, missing="drop"), r'lower than.*pass (missing="impute")')
     assert_right(fit(table, policy=1, **typed(argument)), 0.4 * 0.5 - 0.4)
 
 
 def test_lost_rows():
     table = healthy().loc[lambda d: d.index % 10 != 5]
-    assert_right(fit(table, **typed(said(fit(table), r'Lost rows.*Pass (missing="impute")'))))
+    argument = said(fit(table, missing="drop"), r'Lost rows.*Pass (missing="impute")')
+    assert_right(fit(table, **typed(argument)))
     table = healthy().assign(reward=lambda d: d.reward.mask(d.index % 10 == 5))
     said(fit(table), "No argument can bring back")
 
@@ -334,7 +335,7 @@ def test_a_flag_for_every_last_row_is_not_taken_for_the_ending():
     follow_up = 2 + table.id % 5
     table.insert(0, "last", table.terminal | (table.t == follow_up))
     table = table[table.t <= follow_up].drop(columns="terminal")
-    assert said(fit(table, policy=1), r"dropped for lack.*pass (.*), which") == "terminal='reward'"
+    assert said(fit(table, policy=1), r"on the last row.*pass (.*), which") == "terminal='reward'"
 
 
 def test_a_trait_that_looks_like_a_memory_may_be_absorbed_on_request():

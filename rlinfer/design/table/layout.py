@@ -26,7 +26,7 @@ class Layout:
     next_state: Mapping[Hashable, Hashable] | None = None
     step: Any = "auto"
     max_gap: Any = None
-    missing: str = "drop"
+    missing: str = "impute"
     ending: Expression | None = field(default=None, kw_only=True)
     stationary: bool = field(default=True, kw_only=True)
     stages: int | None = field(default=None, kw_only=True)

@@ -284,7 +284,7 @@ class Linker(Timeline):
             fates[fate] += int(np.count_nonzero(settled))
             left[settled] = False
             if is_missing and layout.missing == "raise":
-                fix = 'Fill them in, or use missing="drop" to lose only those transitions.'
+                fix = 'Fill them in, or use missing="impute" or "drop" to do without them.'
                 self._refuse(settled, f"There is a transition {fate} in", fix)
 
         own = [(key.name, rows) for key, rows in lacking.items()]

@@ -1,0 +1,140 @@
+"""The check for an ending that was not named as `terminal`.
+
+Without `terminal`, a subject whose rows stop is censored, and is given the future of those who
+stayed. After a death that future is fictitious. A forgotten ending shows as a value of the reward,
+or of a column, that is often on a subject's last row and never on a row that another follows.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from rlinfer.arrays import Bools
+from rlinfer.design import Design, Horizon, Partition, Sample, Transitions
+from rlinfer.design.formula.expression import Expression
+from rlinfer.design.table.coding import MOST_DISCRETE_VALUES, distinct
+from rlinfer.errors import RLInferError, counted, shown
+from rlinfer.finding import Finding
+
+# The level is strict because every value of every column is tested.
+_LEVEL = 1e-6
+# More values than this are a range of bad outcomes after which subjects leave, and not an event.
+_MAX_KINDS_OF_ENDING = 3
+
+
+@dataclass(frozen=True)
+class _Exits:
+    """Which rows were `followed`, which were `last`, and which of those came `early`.
+
+    A row is early if others were still followed up at its time. It is `later` if it is not its
+    subject's first.
+    """
+
+    followed: Bools
+    last: Bools
+    early: Bools
+    later: Bools
+
+
+def ending_findings(design: Design, horizon: Horizon, table: Any) -> Iterator[Finding]:
+    """Look for a reward, or else a column of a `table` in memory, that marks an ending."""
+    if design.layout.terminal is not None or horizon.gamma == 0 or horizon.steps == 1:
+        return
+    rows = _with_dropped_rows(design)
+    exits = _exits(rows)
+    if not exits.early.any():
+        return
+    for item, column in _candidates(design, rows, table):
+        values = _final_values(column, exits)
+        if 0 < len(values) <= _MAX_KINDS_OF_ENDING:
+            facts = {
+                "column": item.text,
+                "values": " or ".join(map(shown, values)),
+                "subjects": counted(int(column[exits.last].isin(values).sum()), "subject"),
+                "terminal": _condition(item, values, set(distinct(column)[1]) <= {0, 1}),
+            }
+            yield Finding("forgotten ending", facts=facts)
+            return
+
+
+def _with_dropped_rows(design: Design) -> Transitions:
+    if not design.dropped:
+        return design.sample.gather()
+    return Sample(design.space, design.parts.view(_restored)).gather()
+
+
+def _restored(part: Partition) -> Transitions:
+    """Put back, as unseen, the rows that were dropped for lack of a next state."""
+    assert part.dropped is not None
+    kept, dropped = _columns(part), _columns(part.dropped)
+    dropped["unseen"][:] = True
+    order = np.argsort(np.concatenate([kept["current"], dropped["current"]]))
+    for name, values in kept.items():
+        if isinstance(values, np.ndarray):
+            kept[name] = np.concatenate([values, dropped[name]])[order]
+    return Transitions(part.states, ids=part.ids, **kept)
+
+
+def _columns(rows: Transitions) -> dict[str, Any]:
+    unseen = np.full(len(rows), rows.unseen)
+    return {**rows.by_row(), "current": rows.current, "following": rows.following, "unseen": unseen}
+
+
+def _exits(rows: Transitions) -> _Exits:
+    followed = rows.has_next
+    last = rows.continues & ~followed & np.append(np.diff(rows.subject) != 0, True)
+    in_time = rows.when <= rows.when[followed].max(initial=-np.inf)
+    in_follow_up = rows.position <= rows.position[followed].max(initial=-1)
+    return _Exits(followed, last, last & in_time & in_follow_up, rows.joined)
+
+
+def _candidates(
+    design: Design, rows: Transitions, table: Any
+) -> Iterator[tuple[Expression, pd.Series]]:
+    """Yield the reward first: a flag for every last row fits too, but the event is likelier."""
+    formula = design.formula
+    if all(key.is_column for key in formula.reward.inputs):
+        yield formula.reward, pd.Series(rows.reward)
+    if not isinstance(table, pd.DataFrame):
+        return
+    for name, whole in table.items():
+        if name in formula.key_columns or whole.dtype.kind in "mM":
+            continue
+        column = whole.iloc[rows.row].reset_index(drop=True)
+        try:
+            values = distinct(column)[1]
+        except RLInferError:
+            # A column that the call does not use may hold anything.
+            continue
+        if len(values) <= MOST_DISCRETE_VALUES:
+            yield Expression.of_column(name), column
+
+
+def _final_values(column: pd.Series, exits: _Exits) -> list[Any]:
+    """Return the values that are never followed, and end follow-up too often for chance."""
+    codes, values = distinct(column)
+
+    def count(rows: Bools) -> Any:
+        return np.bincount(codes[rows] + 1, minlength=len(values) + 1)[1:]
+
+    followed = count(exits.followed)
+    if len(values) > 1 and not followed.any():
+        # This is measured only on leaving, as an exit survey is.
+        return []
+    share = exits.early.sum() / (exits.early.sum() + exits.followed.sum())
+    is_final = (followed == 0) & (share ** count(exits.early) < _LEVEL)
+    # A trait of those who were seen only once is no event.
+    is_final &= count(exits.last & exits.later) > 0
+    found = [values[code] for code in np.flatnonzero(is_final)]
+    return sorted((int(x) if isinstance(x, float) and x % 1 == 0 else x for x in found), key=str)
+
+
+def _condition(item: Expression, values: list[Any], is_flag: bool) -> str:
+    """Write what to pass as `terminal`."""
+    if is_flag and values == [1]:
+        return item.text if item.is_column else item.written
+    written = item.written if item.is_column else f"({item.written})"
+    return f"{written} == {values[0]!r}" if len(values) == 1 else f"{written} in {values!r}"
