@@ -118,7 +118,7 @@ def _meeting(condition: Computed, design: Design) -> Reference:
 
 def _where(condition: Any, part: Partition) -> States:
     states = _observed(part)
-    lacking = condition.expression.lacking(states.columns).values()
+    lacking = states.lacking(condition.expression).values()
     states = states.take(np.flatnonzero(~np.any([np.zeros(len(states), bool), *lacking], axis=0)))
     return states.take(np.flatnonzero(condition.propose(states)[:, 1])) if len(states) else states
 

@@ -51,7 +51,7 @@ class Computed(Policy):
         return replace(self, expression=frozen)
 
     def propose(self, states: States) -> Floats:
-        refuse_missing(self.name, self.expression.lacking(states.columns))
+        refuse_missing(self.name, states.lacking(self.expression))
         codes = self.actions.encode(
             states.evaluate_quickly(self.expression), f"The policy `{self.name}`"
         )

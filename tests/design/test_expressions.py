@@ -44,7 +44,7 @@ def computed(table, expression):
         ("g in ('low')", lambda r: r.g == "low"),
         ("g.str.len()", lambda r: len(r.g)),
         ("(ts - ts.min()).dt.days", lambda r: r.t),
-        ("u.notna() and v > 0", lambda r: np.nan if pd.isna(r.v) else pd.notna(r.u) and r.v > 0),
+        ("u.notna() and v > 0", lambda r: pd.notna(r.u) and (np.sign(r.v) + 1) / 2),
         ("u.fillna(0) + (u > 0)", lambda r: r.u + (r.u > 0)),
         ("u.fillna(0) + (v > 0)", lambda r: np.nan_to_num(r.u) + (r.v > 0) + 0 * r.v),
         ("u.fillna(v) > 0", lambda r: (np.sign(r.v if pd.isna(r.u) else r.u) + 1) / 2),

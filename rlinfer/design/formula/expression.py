@@ -24,6 +24,8 @@ from rlinfer.design.formula.syntax import called, input_number, inputs_in, tree_
 from rlinfer.errors import RLInferError, shown
 
 Columns = Mapping[Input, pd.Series]
+Decoder = Callable[[Input, Floats], pd.Series]
+"""Turns an input's coded values into those that the user knows."""
 
 
 @dataclass(frozen=True)
@@ -96,14 +98,18 @@ class Expression:
 
     @property
     def required(self) -> tuple[Input, ...]:
-        """The inputs without which it is missing, whatever the others are."""
+        """The inputs without which it is missing, unless its logic happens not to need them."""
         return tuple(self.inputs[number] for number in self._needs.required)
 
-    def lacking(self, columns: Mapping[Input, Floats]) -> dict[Input, Bools]:
+    def lacking(self, columns: Mapping[Input, Floats], decode: Decoder) -> dict[Input, Bools]:
         """Find, for each input, the rows on which the result is missing for want of it."""
         missing = [np.isnan(columns[key]) for key in self.inputs]
-        unmet = self._needs.unmet(missing)
+        unmet = self._unmet(self._needs, missing, lambda key, rows: decode(key, columns[key][rows]))
         return {self.inputs[number]: missing[number] & unmet for number in self._needs.inputs}
+
+    def is_known(self, columns: Columns) -> Bools:
+        """Tell on which rows the result is not missing for want of an input."""
+        return self._is_met(self._needs, columns)
 
     def with_hindsight(self) -> "Expression":
         """Let its history terms read all of their own row, as an action or a reward may."""
@@ -153,7 +159,7 @@ class Expression:
         def compute(rows: Callable[[], Columns], part: ast.expr, constants: dict[str, Any]) -> Any:
             so_far = replace(self, context={**self.context, **constants})
             source = ast.unparse(part)
-            return so_far.run(source, self._known(needs_of(source), rows()))
+            return so_far.run(source, so_far._known(needs_of(source), rows()))
 
         as_read = lru_cache(everything)
         as_stored = lru_cache(unshifted) if unshifted else as_read
@@ -187,10 +193,25 @@ class Expression:
             raise mixes_rows(self.text, "carried(x) for a subject's last value seen")
 
     def _known(self, needs: Needs, columns: Columns) -> Columns:
-        unmet = needs.unmet([columns[key].isna().to_numpy() for key in self.inputs])
-        if not np.any(unmet):
+        known = self._is_met(needs, columns)
+        if known.all():
             return columns
-        return {key: column[~unmet].reset_index(drop=True) for key, column in columns.items()}
+        return {key: column[known].reset_index(drop=True) for key, column in columns.items()}
+
+    def _is_met(self, needs: Needs, columns: Columns) -> Bools:
+        def cells(key: Input, rows: Bools) -> pd.Series:
+            return columns[key][rows].reset_index(drop=True)
+
+        missing = [columns[key].isna().to_numpy() for key in self.inputs]
+        return ~np.full(len(missing[0]), self._unmet(needs, missing, cells))
+
+    def _unmet(
+        self, needs: Needs, missing: list[Bools], cells: Callable[[Input, Bools], pd.Series]
+    ) -> Any:
+        def judge(source: str, rows: Bools) -> Any:
+            return self.run(f"_truth({source})", {key: cells(key, rows) for key in self.inputs})
+
+        return needs.unmet(missing, judge)
 
     @property
     def _needs(self) -> Needs:

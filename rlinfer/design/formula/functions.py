@@ -36,7 +36,10 @@ def _combined(*parts: Any) -> pd.Series:
 
 
 def _truth(values: Any) -> Any:
+    """A missing condition counts as false. Where that could matter, the row is not computed."""
     array = np.asarray(values)
+    if array.dtype == object:
+        array = np.array(np.where(pd.isna(array), False, array).tolist())
     if array.dtype.kind not in "biuf":
         raise TypeError("and, or and not need conditions, not text")
     return array != 0
@@ -84,6 +87,7 @@ BUILT_IN: Mapping[str, Any] = {
     "round": np.round,
     **{kind.__name__: kind for kind in (int, float, bool, str)},
     **{name: getattr(np, name) for name in MATHEMATICS},
+    "_truth": _truth,
     "_and": lambda *parts: reduce(np.logical_and, map(_truth, parts)),
     "_or": lambda *parts: reduce(np.logical_or, map(_truth, parts)),
     "_not": lambda part: ~_truth(part),

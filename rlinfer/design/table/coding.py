@@ -1,7 +1,7 @@
 """What each column holds, and its coding as floats with NaN for missing."""
 
 from collections import Counter
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from numbers import Number
@@ -13,6 +13,7 @@ from pandas.api import types
 
 from rlinfer.arrays import Array, Floats, Ints
 from rlinfer.design import limits
+from rlinfer.design.formula.expression import Decoder
 from rlinfer.errors import RLInferError, counted, shown
 
 UNSEEN = -1.0
@@ -291,6 +292,11 @@ class Coding:
         elapsed = pd.to_datetime(column, utc=True) - pd.Timestamp(0, tz="UTC")
         microseconds: Floats = (elapsed / pd.Timedelta(microseconds=1)).to_numpy(dtype=float)
         return microseconds
+
+
+def decoder(codings: Mapping[Hashable, Coding]) -> Decoder:
+    """Return what decodes any input, at any lag, of a table whose columns have these codings."""
+    return lambda key, values: codings[key.column].decode(values)
 
 
 def not_truth(name: Hashable, words: Counter[str]) -> RLInferError:

@@ -45,8 +45,7 @@ def _with_key(table: Any, item: Expression, is_time: bool) -> Any:
 
 def _computed(item: Expression, is_time: bool, frame: pd.DataFrame) -> pd.Series:
     cells = _cells(item, is_time, frame)
-    marks = {key: np.where(column.isna(), np.nan, 0.0) for key, column in cells.items()}
-    known = ~np.any([np.zeros(len(frame), bool), *item.lacking(marks).values()], axis=0)
+    known = item.is_known(cells)
     result = item.evaluate({k: column[known].reset_index(drop=True) for k, column in cells.items()})
     if result.dtype.kind in "biu":
         result = result.convert_dtypes()

@@ -16,7 +16,7 @@ from rlinfer.design.formula.roles import Formula
 from rlinfer.design.table import account
 from rlinfer.design.table.actions import Actions
 from rlinfer.design.table.clock import Clock
-from rlinfer.design.table.coding import Coding, Survey, distinct
+from rlinfer.design.table.coding import Coding, Survey, decoder, distinct
 from rlinfer.design.table.faults import Fault
 from rlinfer.design.table.groupings import run_starts
 from rlinfer.design.table.layout import Layout
@@ -207,7 +207,10 @@ class Linker(Timeline):
         variables = self.plan.formula.variables
         lacking: dict[Input, Bools] = {}
         for variable in variables:
-            for key, rows in variable.lacking(columns).items():
+            for key, rows in variable.lacking(columns, decoder(self.plan.codings)).items():
+                if key in variable.required and 0 < key.lag <= self._lagging([variable]):
+                    # To keep those first rows that an `or` happens to settle would select them.
+                    rows = rows | (self.since(~self.joined) + steps < key.lag)
                 lacking[key] = (rows & self._has(variable, steps)) | lacking.get(key, False)
         complete = needed & ~_any(lacking, len(self.rows))
         for variable in variables:

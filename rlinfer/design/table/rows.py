@@ -14,7 +14,7 @@ from rlinfer.design.formula.rewriting import Input
 from rlinfer.design.formula.roles import Formula
 from rlinfer.design.table.account import without
 from rlinfer.design.table.clock import count_steps
-from rlinfer.design.table.coding import Coding, distinct
+from rlinfer.design.table.coding import Coding, decoder, distinct
 from rlinfer.design.table.faults import Fault
 from rlinfer.design.table.times import Times, read_times
 
@@ -59,7 +59,7 @@ class Rows:
         The fault describes the rows on which it is undefined.
         """
         rows = np.ones(len(self), dtype=bool) if wanted is None else wanted.copy()
-        for lacking in item.lacking(columns).values():
+        for lacking in item.lacking(columns, decoder(codings)).values():
             rows &= ~lacking
         decoded = {key: codings[key.column].decode(columns[key][rows]) for key in item.inputs}
         result = item.evaluate(decoded) if rows.any() else pd.Series([], dtype=bool)

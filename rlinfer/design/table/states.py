@@ -267,11 +267,16 @@ class States:
         columns = self.decoded(self.space.inputs if inputs is None else inputs)
         return pd.DataFrame({key.name: column for key, column in columns.items()}, range(len(self)))
 
+    def lacking(self, expression: Expression) -> dict[Input, Bools]:
+        """Find, for each input, the states in which the expression is missing for want of it."""
+        codings = self.space.codings
+        return expression.lacking(self.columns, lambda key, values: codings[key].decode(values))
+
     def complete(self) -> Bools:
         """Whether each row has every value that its state needs."""
         complete = np.ones(self._size, dtype=bool)
         for expression in self.space.variables:
-            for lacking in expression.lacking(self.columns).values():
+            for lacking in self.lacking(expression).values():
                 complete &= ~(lacking & self._has(expression))
         return complete
 
