@@ -203,6 +203,12 @@ class Adviser:
             yield "if the process ended for those who stop early, mark that with `terminal`"
         if self.design.dropped and not self.design.layout.imputes:
             yield 'pass missing="impute", which keeps the rows that lack only their next state'
+        action = self.design.formula.action.text
+        if self.design.layout.available is None and self.design.account.fates.get(without(action)):
+            yield (
+                f"if `{action}` is blank because no decision was due, name a column that is false "
+                "there as `available`"
+            )
         for key in self.design.space.inputs:
             if key.is_column and self.design.account.fates.get(without(key.name)):
                 yield f"if a last value is a fair guess, write carried({quoted(key.column)})"

@@ -24,6 +24,8 @@ def data_findings(design: Design, basis: Basis | Cells, reference: Reference) ->
     for check, text in (("clock", design.clock.doubt), *design.doubts):
         if text:
             yield Finding("reading", facts={"check": check, "text": text})
+    for check, text in design.remarks:
+        yield Finding("reading", facts={"check": check, "text": text}, failed=False)
     endings = design.endings
     facts = {"marked": counted(endings.marked, "row"), "column": design.layout.terminal}
     if endings.unusable > endings.marked / 2:
@@ -37,6 +39,7 @@ def data_findings(design: Design, basis: Basis | Cells, reference: Reference) ->
     if design.layout.terminal is not None and endings.unrewarded > MOST_LOST * endings.marked > 0:
         yield Finding("unrewarded last rows", None, endings.unrewarded, facts=facts)
     yield from _code_findings(design)
+    yield from _blank_reward_findings(design)
     if lost := sum(design.account.losses.values()):
         share, facts = lost / (lost + design.account.used), {"rows": counted(lost, "transition")}
         yield Finding("lost rows", None, share, facts=facts, failed=share > MOST_LOST)
@@ -50,6 +53,18 @@ def data_findings(design: Design, basis: Basis | Cells, reference: Reference) ->
         yield Finding("missing products", failed=False)
     if basis.smoothing and basis.smoothing.shares_means:
         yield Finding("shared means", failed=False)
+
+
+def _blank_reward_findings(design: Design) -> Iterator[Finding]:
+    """Question a reward that has one value wherever it is not blank, as a tick box does."""
+    census = design.sample.census
+    reward = design.formula.reward
+    blank = sum(design.parts.collect(lambda part: len(part.unrewarded or ())))
+    has_one_value = census.lowest_reward == census.highest_reward != 0
+    if has_one_value and blank > MOST_LOST * len(design.sample):
+        written = reward.written if reward.is_column else f"({reward.written})"
+        facts = {"reward": reward.text, "written": written, "rows": counted(blank, "row")}
+        yield Finding("blank reward", None, census.highest_reward, facts=facts)
 
 
 def _code_findings(design: Design) -> Iterator[Finding]:

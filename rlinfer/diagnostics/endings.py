@@ -41,7 +41,7 @@ class _Exits:
 
 def ending_findings(design: Design, horizon: Horizon, table: Any) -> Iterator[Finding]:
     """Look for a reward, or else a column of a `table` in memory, that marks an ending."""
-    if design.layout.terminal is not None or horizon.gamma == 0 or horizon.steps == 1:
+    if horizon.gamma == 0 or horizon.steps == 1:
         return
     rows = _with_dropped_rows(design)
     exits = _exits(rows)
@@ -55,9 +55,16 @@ def ending_findings(design: Design, horizon: Horizon, table: Any) -> Iterator[Fi
                 "values": " or ".join(map(shown, values)),
                 "subjects": counted(int(column[exits.last].isin(values).sum()), "subject"),
                 "terminal": _condition(item, values, set(distinct(column)[1]) <= {0, 1}),
+                "others": _other_endings(design.layout.terminal),
             }
             yield Finding("forgotten ending", facts=facts)
             return
+
+
+def _other_endings(terminal: Any) -> str:
+    if terminal is None:
+        return ""
+    return f" If `{terminal}` marks another ending, and not censoring, join the two with `or`."
 
 
 def _with_dropped_rows(design: Design) -> Transitions:
@@ -98,7 +105,8 @@ def _candidates(
     formula = design.formula
     if all(key.is_column for key in formula.reward.inputs):
         yield formula.reward, pd.Series(rows.reward)
-    if not isinstance(table, pd.DataFrame):
+    # Beside a named ending, a column that is true on other last rows marks the censored.
+    if design.layout.terminal is not None or not isinstance(table, pd.DataFrame):
         return
     for name, whole in table.items():
         if name in formula.key_columns or whole.dtype.kind in "mM":

@@ -307,7 +307,7 @@ WORDING = {
         "Endings: `{column}` is {values} on the last row of {subjects}, and on no row that another "
         "follows. They were taken as censored, and given the future of those who stayed. If the "
         "process ends for good there, pass terminal={terminal!r}, which must not also be true "
-        "where only the follow-up ends.",
+        "where only the follow-up ends.{others}",
     ),
     "repeated endings": Wording(
         "endings",
@@ -321,6 +321,12 @@ WORDING = {
         "dropped, while the {marked} where `{column}` is true are kept. If an ending in that last "
         "step would have been recorded, this overstates the endings: give those rows the reward "
         "that they earned. If it would not, make their action missing too.",
+    ),
+    "blank reward": Wording(
+        "blanks",
+        "Blanks: the reward `{reward}` is {statistic:g} wherever it is known, and missing in "
+        "{rows} with a state and an action, which were left out. If a blank means 0, write the "
+        "reward as {written}.fillna(0).",
     ),
     "coded reward": Wording(
         "outliers",

@@ -12,7 +12,8 @@ AFTER_END = "with no state, after an ending"
 BEFORE_STAGES = "at an end of observation before the last stage"
 AFTER_STAGES = "after the last stage"
 WEIGHTLESS = "with a weight of 0"
-_NOT_LOST = (USED, LAST, NO_HISTORY, NO_FUTURE, AFTER_END, AFTER_STAGES, WEIGHTLESS)
+UNDATED = "with no time, whose values describe the subject"
+_NOT_LOST = (USED, LAST, NO_HISTORY, NO_FUTURE, AFTER_END, AFTER_STAGES, WEIGHTLESS, UNDATED)
 
 
 def without(column: object) -> str:

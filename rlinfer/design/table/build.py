@@ -16,13 +16,15 @@ from rlinfer.design.formula.history import History, columns_behind
 from rlinfer.design.formula.names import Names, words_in
 from rlinfer.design.formula.rewriting import Input
 from rlinfer.design.formula.roles import Formula, parse_formula
-from rlinfer.design.table.account import Account, Endings
+from rlinfer.design.table.account import UNDATED, Account, Endings
 from rlinfer.design.table.actions import Actions, near_spellings
 from rlinfer.design.table.availability import settle_availability
 from rlinfer.design.table.clock import Clock, by_elapsed_time, choose_clock
 from rlinfer.design.table.coding import MOST_DISCRETE_VALUES, Coding, Survey
 from rlinfer.design.table.derived import foreseen_outcomes, with_ending, with_history
 from rlinfer.design.table.faults import raise_first
+from rlinfer.design.table.flags import check_flags, with_settled_endings
+from rlinfer.design.table.forced import with_forced_actions
 from rlinfer.design.table.layout import Layout
 from rlinfer.design.table.linking import Linked, Plan, link
 from rlinfer.design.table.partitions import DaskPartitions, Partitions
@@ -34,6 +36,7 @@ from rlinfer.design.table.states import WEIGHT, States, StateSpace, Variable
 from rlinfer.design.table.surveying import Coded, sorted_rows
 from rlinfer.design.table.timeline import Timeline
 from rlinfer.design.table.transitions import Partition, Transitions
+from rlinfer.design.table.undated import with_undated_values
 from rlinfer.design.table.weights import Weights
 from rlinfer.design.table.wide import refuse_wide
 from rlinfer.errors import RLInferError, counted, shown
@@ -47,6 +50,7 @@ class Design:
     """A table as checked transitions, with the account of how it was read.
 
     `doubts` holds the name of a check and the text of its warning, for each doubt about the table.
+    `remarks` holds the same for the notes on how it was understood, which are no cause for doubt.
     `start_lag` is the number of rows by which ``lag`` moves the starting states. `dropped` counts
     the rows that were left out for lack of nothing but a next state. `dates` reads the times, if
     they are dates. `weights` is there if they differ between subjects.
@@ -66,6 +70,7 @@ class Design:
     dates: Coding | None
     stages: Stages | None
     weights: Weights | None
+    remarks: tuple[tuple[str, str], ...]
 
     @property
     def space(self) -> StateSpace:
@@ -114,7 +119,9 @@ def build_design(
     carried = tuple(dict.fromkeys((*formula.state_inputs, *carry)))
 
     coded, clock, unplaced = _read(table, formula, layout, carried)
-    codings, doubts = coded.codings, coded.doubts
+    codings = coded.codings
+    doubts = coded.doubts
+    remarks = coded.remarks
     timeline = partial(Timeline, clock=clock, layout=layout)
     formula = formula.mapped(partial(settled, coded.rows, codings, timeline=timeline))
     plan = Plan(formula, layout, codings, clock, carried)
@@ -172,6 +179,7 @@ def build_design(
         dates=next(filter(None, dates), None),
         stages=stages,
         weights=weights,
+        remarks=remarks,
     )
 
 
@@ -187,9 +195,13 @@ def _read(
         *layout.inputs,
     )
     coded = sorted_rows(table, formula, layout, inputs)
+    coded = with_undated_values(coded, formula, layout, inputs)
     clock, unplaced = _clock(coded.rows, formula, layout)
     if layout.ending is not None:
         coded = with_ending(coded, layout.ending)
+    check_flags(coded, layout)
+    coded = with_settled_endings(coded, layout)
+    coded = with_forced_actions(coded, formula, layout)
     late = layout.late_columns(formula)
     for term in dict.fromkeys(columns_behind(inputs)):
         if isinstance(term, History):
@@ -225,7 +237,7 @@ def _clock(
     # Without a regular clock, dropping such a row would join its neighbours unnoticed.
     harmless = clock.is_regular or bool(clock.grid) or layout.next_state is not None
     for fate, count in unplaced.items():
-        if layout.missing == "raise" or not harmless:
+        if fate != UNDATED and (layout.missing == "raise" or not harmless):
             raise RLInferError(
                 f"The data have {counted(count, 'row')} {fate}, which cannot be placed in a "
                 "trajectory. Fill in those cells, or remove the rows."

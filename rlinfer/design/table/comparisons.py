@@ -35,6 +35,12 @@ def check_comparisons(item: Expression, codings: Mapping[Input, Coding], probe: 
         never = [value for value in wanted if not held.may_equal(value)]
         # A list may name numbers that these data lack, but a label that they lack is a slip.
         if never and (len(never) == len(wanted) or any(isinstance(v, str) for v in never)):
+            if held.kind == "bool" and isinstance(never[0], str):
+                raise RLInferError(
+                    f"`{item.text}` compares {name} with the text {shown(never[0])}, but that "
+                    "column is read as true and false, as `terminal` and `available` always are. "
+                    "Write its name alone, or with `not` before it."
+                )
             is_missing = pd.api.types.is_scalar(never[0]) and pd.isna(never[0])
             advice = "Use x.isna() to find missing values" if is_missing else f"It holds {held}"
             raise RLInferError(

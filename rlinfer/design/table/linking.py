@@ -182,11 +182,6 @@ class Linker(Timeline):
     def _check_cells(self) -> None:
         for name, values in self.rows.columns.items():
             self._refuse(np.isinf(values), f"`{name}` is infinite in", _CORRECT)
-        for name in self.layout.flags:
-            values = self.rows.columns[name]
-            other = (values != 0) & (values != 1) & ~np.isnan(values)
-            fix = "Use True and False, or 1 and 0."
-            self._refuse(other, f"`{name}` is neither true nor false in", fix, values)
 
     def _weights(self) -> dict[Input, Floats]:
         """Return any sampling weights, as a column of the states."""
@@ -251,7 +246,9 @@ class Linker(Timeline):
         return np.column_stack([columns[item] for item in self.plan.formula.outcomes])
 
     def reward(self, reward: Expression) -> Floats:
-        if reward.is_column and self.plan.codings[reward.inputs[0].column].kind != "labels":
+        if reward == self.layout.ending:
+            values = self.rows.columns[self.layout.terminal]
+        elif reward.is_column and self.plan.codings[reward.inputs[0].column].kind != "labels":
             values = self.shifted(reward.inputs[0])
         else:
             values = Coding(reward.text, "float").encode(self._computed(reward))

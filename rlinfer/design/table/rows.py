@@ -10,6 +10,7 @@ import pandas as pd
 
 from rlinfer.arrays import Array, Bools, Floats, Ints
 from rlinfer.design.formula.expression import Expression
+from rlinfer.design.formula.history import columns_of_own_row
 from rlinfer.design.formula.rewriting import Input
 from rlinfer.design.formula.roles import Formula
 from rlinfer.design.table.account import without
@@ -21,7 +22,10 @@ from rlinfer.design.table.times import Times, read_times
 
 @dataclass(frozen=True)
 class Rows:
-    """Sorted rows. Those with no id or no time are left out, and counted in `unplaced`."""
+    """Sorted rows. Those with no id or no time are left out, and counted in `unplaced`.
+
+    Of those, the ones that have an id and no action are kept apart as `undated`.
+    """
 
     formula: Formula
     columns: Mapping[Hashable, Floats]
@@ -31,6 +35,7 @@ class Rows:
     times: Times | None
     row: Ints
     unplaced: Counter[str]
+    undated: "Rows | None" = None
 
     def __len__(self) -> int:
         return len(self.subject)
@@ -43,6 +48,38 @@ class Rows:
         """Whether each row but the first has the subject of the row above it."""
         same: Bools = self.subject[1:] == self.subject[:-1]
         return same
+
+    @property
+    def is_followed(self) -> Bools:
+        """Whether each row's subject has a later one."""
+        return np.append(self.same_subject, False)[: len(self)]
+
+    @property
+    def position(self) -> Ints:
+        """Each row's number within its subject, from 0."""
+        return np.arange(len(self)) - np.searchsorted(self.subject, self.subject)
+
+    @property
+    def has_action(self) -> Bools:
+        """Whether each row has any of the cells that its action is read from."""
+        return self._has_any(self.formula.action)
+
+    @property
+    def has_reward(self) -> Bools:
+        """Whether each row has any of the cells that its reward is read from."""
+        return self._has_any(self.formula.reward)
+
+    def has(self, column: Hashable) -> Bools:
+        """Whether each row has a value in a coded column, or in that of the action."""
+        if column in self.columns:
+            return ~np.isnan(self.columns[column])
+        return distinct(self.action)[0] >= 0
+
+    def _has_any(self, item: Expression) -> Bools:
+        found = np.zeros(len(self), dtype=bool)
+        for column in columns_of_own_row(item.inputs):
+            found |= self.has(column)
+        return found
 
     def with_columns(self, columns: Mapping[Hashable, Floats]) -> "Rows":
         return replace(self, columns={**self.columns, **columns})
@@ -96,7 +133,9 @@ class Rows:
         subject = self.ids[self.subject[index]]
         if formula.is_one_decision:
             return f"row {subject}"
-        if self.times is None:
+        if self.times is None and formula.time is not None:
+            moment = f"a row with no {formula.time}"
+        elif self.times is None:
             number = index - np.searchsorted(self.subject, self.subject[index]) + 1
             moment = f"row {number}" if formula.is_one_series else f"its row {number}"
         elif self.times.is_date:
@@ -142,6 +181,30 @@ def arrange(
     order = _order(subject[kept], None if times is None else times.ticks[kept])
     if order is not None:
         kept = row = row[order]
+    rows = replace(
+        _coded(formula, codings, frame, kept, subject, ids, row),
+        times=None if times is None else times.take(kept),
+        unplaced=+unplaced,
+    )
+    untimed = np.flatnonzero(~placed & (subject >= 0))
+    if len(untimed):
+        has_action = _coded(formula, codings, frame, untimed, subject, ids, untimed).has_action
+        untimed = untimed[~has_action]
+    if not len(untimed):
+        return rows
+    return replace(rows, undated=_coded(formula, codings, frame, untimed, subject, ids, untimed))
+
+
+def _coded(
+    formula: Formula,
+    codings: Mapping[Hashable, Coding],
+    frame: pd.DataFrame,
+    kept: Ints | slice,
+    subject: Ints,
+    ids: Array,
+    row: Ints,
+) -> Rows:
+    """Code the `kept` rows of a frame, whose numbers are `row`."""
     # A bare action column keeps its own values, which are labels even if they look like numbers.
     action = frame[formula.action.inputs[0].column] if formula.action_is_column else None
     return Rows(
@@ -150,9 +213,9 @@ def arrange(
         action=None if action is None else action.iloc[kept].reset_index(drop=True),
         ids=ids,
         subject=subject[kept].astype(row.dtype),
-        times=None if times is None else times.take(kept),
+        times=None,
         row=row,
-        unplaced=+unplaced,
+        unplaced=Counter(),
     )
 
 

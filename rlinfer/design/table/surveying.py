@@ -28,17 +28,26 @@ _MOST_CODES = 1_000
 
 @dataclass(frozen=True)
 class Coded:
-    """A table's sorted rows, how each column is coded, and what was doubtful in reading them."""
+    """A table's sorted rows, how each column is coded, and what was doubtful in reading them.
+
+    `remarks` say how cells were read that the table left to be understood.
+    """
 
     rows: Partitions[Rows]
     codings: Mapping[Hashable, Coding]
     doubts: tuple[tuple[str, str], ...] = ()
+    remarks: tuple[tuple[str, str], ...] = ()
 
     def extended(
         self, rows: Partitions[Rows], column: Hashable, coding: Coding, *doubts: tuple[str, str]
     ) -> "Coded":
         """Return the table whose `rows` have gained a column."""
-        return Coded(rows, {**self.codings, column: coding}, (*self.doubts, *doubts))
+        codings = {**self.codings, column: coding}
+        return replace(self, rows=rows, codings=codings, doubts=(*self.doubts, *doubts))
+
+    def remarked(self, rows: Partitions[Rows], check: str, text: str) -> "Coded":
+        """Return the table with some cells of its `rows` filled in, and the note that says so."""
+        return replace(self, rows=rows, remarks=(*self.remarks, (check, text)))
 
 
 def sorted_rows(table: Any, formula: Formula, layout: Layout, inputs: Sequence[Input]) -> Coded:
