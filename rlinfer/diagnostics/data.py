@@ -7,6 +7,8 @@ import numpy as np
 
 from rlinfer.arrays import Ints
 from rlinfer.design import Basis, Cells, Design, Sample, States
+from rlinfer.design.table.account import NO_DECISION
+from rlinfer.design.table.repeats import Repeats, is_measured_once
 from rlinfer.errors import counted
 from rlinfer.estimators.reference import Reference
 from rlinfer.finding import Finding
@@ -40,6 +42,10 @@ def data_findings(design: Design, basis: Basis | Cells, reference: Reference) ->
         yield Finding("unrewarded last rows", None, endings.unrewarded, facts=facts)
     yield from _code_findings(design)
     yield from _blank_reward_findings(design)
+    yield from _repeated_reward_findings(design)
+    if undecided := design.account.fates.get(NO_DECISION):
+        facts = {"rows": counted(undecided, "row"), "action": design.formula.action.text}
+        yield Finding("no decision", facts=facts, failed=False)
     if lost := sum(design.account.losses.values()):
         share, facts = lost / (lost + design.account.used), {"rows": counted(lost, "transition")}
         yield Finding("lost rows", None, share, facts=facts, failed=share > MOST_LOST)
@@ -65,6 +71,15 @@ def _blank_reward_findings(design: Design) -> Iterator[Finding]:
         written = reward.written if reward.is_column else f"({reward.written})"
         facts = {"reward": reward.text, "written": written, "rows": counted(blank, "row")}
         yield Finding("blank reward", None, census.highest_reward, facts=facts)
+
+
+def _repeated_reward_findings(design: Design) -> Iterator[Finding]:
+    formula = design.formula
+    if set(formula.reward.inputs) <= set(formula.action.inputs):
+        # This counts the treatments, which may well be the same throughout.
+        return
+    if is_measured_once(design.parts.collect(lambda part: Repeats.of(part.subject, part.reward))):
+        yield Finding("repeated reward", facts={"reward": formula.reward.text})
 
 
 def _code_findings(design: Design) -> Iterator[Finding]:

@@ -328,6 +328,18 @@ WORDING = {
         "{rows} with a state and an action, which were left out. If a blank means 0, write the "
         "reward as {written}.fillna(0).",
     ),
+    "repeated reward": Wording(
+        "reward",
+        "The reward `{reward}` is the same on all of a subject's rows, and was counted again at "
+        "every step. If it is one final outcome, leave it blank on all but the subject's last row, "
+        "and pass stationary=False.",
+    ),
+    "no decision": Wording(
+        "blanks",
+        "`{action}` is blank in {rows} after a subject's last decision. That was read as no "
+        "decision being due, as for a responder, so their rewards count under every policy. If "
+        "the action was only not recorded, make the reward missing there too.",
+    ),
     "coded reward": Wording(
         "outliers",
         "Outliers: the reward `{reward}` takes the value {statistic:.10g}, far from all its "

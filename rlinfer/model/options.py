@@ -117,6 +117,7 @@ def reading(layout: Layout, horizon: Horizon) -> Layout:
     """Return the layout with what the horizon needs of the table."""
     is_staged = isinstance(horizon, Staged)
     stages = horizon.steps if is_staged else None
+    layout = replace(layout, discount=horizon.gamma if is_staged else 1.0)
     return replace(layout, stationary=not is_staged, stages=stages, discount_per=horizon.per)
 
 

@@ -13,7 +13,11 @@ BEFORE_STAGES = "at an end of observation before the last stage"
 AFTER_STAGES = "after the last stage"
 WEIGHTLESS = "with a weight of 0"
 UNDATED = "with no time, whose values describe the subject"
-_NOT_LOST = (USED, LAST, NO_HISTORY, NO_FUTURE, AFTER_END, AFTER_STAGES, WEIGHTLESS, UNDATED)
+NO_DECISION = "with no decision left, whose reward counts for the last one"
+_NOT_LOST = (
+    *(USED, LAST, NO_HISTORY, NO_FUTURE, AFTER_END, AFTER_STAGES),
+    *(WEIGHTLESS, UNDATED, NO_DECISION),
+)
 
 
 def without(column: object) -> str:

@@ -22,6 +22,7 @@ from rlinfer.design.table.availability import settle_availability
 from rlinfer.design.table.clock import Clock, by_elapsed_time, choose_clock
 from rlinfer.design.table.coding import MOST_DISCRETE_VALUES, Coding, Survey
 from rlinfer.design.table.derived import foreseen_outcomes, with_ending, with_history
+from rlinfer.design.table.entry import clock_of_stages
 from rlinfer.design.table.faults import raise_first
 from rlinfer.design.table.flags import check_flags, with_settled_endings
 from rlinfer.design.table.forced import with_forced_actions
@@ -40,9 +41,6 @@ from rlinfer.design.table.undated import with_undated_values
 from rlinfer.design.table.weights import Weights
 from rlinfer.design.table.wide import refuse_wide
 from rlinfer.errors import RLInferError, counted, shown
-
-# On a grid of stages, more gaps than this share of the steps show that the grid is wrong.
-_MOST_GAPS = 0.25
 
 
 @dataclass(frozen=True, eq=False)
@@ -161,6 +159,8 @@ def build_design(
     sample = Sample(space, parts)
     if stages is not None:
         refuse_thin_stages(sample)
+        doubts += stages.doubts
+        remarks += stages.remarks
     lags = [key.lag for item in formula.variables for key in item.required]
     episodes = sum(found.episodes for found in inventories)
     endings = add_up(found.endings for found in inventories)
@@ -230,7 +230,7 @@ def _clock(
     elif layout.discount_per is not None:
         clock = by_elapsed_time(*given, layout.discount_per)
     elif not layout.stationary and layout.step == "auto" and layout.max_gap is None:
-        clock = _clock_of_stages(rows)
+        clock = clock_of_stages(rows)
     else:
         clock = choose_clock(*given)
     unplaced: Counter[str] = sum(counts, Counter())
@@ -243,29 +243,6 @@ def _clock(
                 "trajectory. Fill in those cells, or remove the rows."
             )
     return clock, dict(sorted(unplaced.items()))
-
-
-def _clock_of_stages(rows: Partitions[Rows]) -> Clock:
-    """Stages may lie any time apart. If all subjects share their times, a missed one shows."""
-
-    def times(part: Rows) -> tuple[Any, int]:
-        assert part.times is not None
-        longest = np.bincount(part.subject, minlength=1).max()
-        return pd.unique(part.times.ticks)[: limits.HORIZON], longest
-
-    def steps(part: Rows) -> Any:
-        assert part.times is not None
-        return np.bincount(clock.joins(part.times)[part.same_subject], minlength=2)
-
-    seen, longest = zip(*rows.collect(times), strict=True)
-    if 0 < len(grid := np.unique(np.concatenate(seen))) <= max(longest):
-        clock = Clock(
-            f"the {counted(len(grid), 'time')} that subjects share", grid=tuple(grid.tolist())
-        )
-        gaps, joined = add_up(rows.collect(steps))
-        if gaps <= _MOST_GAPS * (gaps + joined):
-            return clock
-    return Clock("each subject's rows are its stages, in the order of time")
 
 
 def _variable(

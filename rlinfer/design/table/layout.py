@@ -18,7 +18,7 @@ class Layout:
     """See `rlinfer.fit` for the meaning of each field.
 
     Once `checked`, `terminal` names a column. If that is to be computed, `ending` says how.
-    `stages` is the most stages to read, if not `stationary`.
+    `stages` is the most stages to read, if not `stationary`, and `discount` is then their gamma.
     """
 
     terminal: Hashable | None = None
@@ -30,6 +30,7 @@ class Layout:
     ending: Expression | None = field(default=None, kw_only=True)
     stationary: bool = field(default=True, kw_only=True)
     stages: int | None = field(default=None, kw_only=True)
+    discount: float = field(default=1.0, kw_only=True)
     discount_per: Any = field(default=None, kw_only=True)
     outcomes: tuple[Hashable, ...] = field(default=(), kw_only=True)
     weights: Hashable | None = field(default=None, kw_only=True)

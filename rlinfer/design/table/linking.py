@@ -81,7 +81,10 @@ def link(plan: Plan, rows: Rows) -> Linked:
 
 
 class Linker(Timeline):
-    """A row that `ends` needs no next state. One that is `outside` the analysis has no state."""
+    """A row that `ends` needs no next state. One that is `outside` the analysis has no state.
+
+    The reward of a row that is `credited` has been added to an earlier one's.
+    """
 
     last_fate = account.LAST
 
@@ -91,7 +94,9 @@ class Linker(Timeline):
         self.faults: list[Fault | None] = []
         self.surveys: dict[Expression, Survey] = {}
         self.ends = self.terminal | plan.formula.is_one_decision
-        self.outside, self.may_start = np.zeros(len(rows), bool), np.ones(len(rows), bool)
+        self.outside = np.zeros(len(rows), dtype=bool)
+        self.credited = np.zeros(len(rows), dtype=bool)
+        self.may_start = np.ones(len(rows), dtype=bool)
 
     def run(self) -> Linked:
         plan, layout, rows = self.plan, self.layout, self.rows
@@ -171,7 +176,7 @@ class Linker(Timeline):
         last = ~self.ends & ~self.ahead(self.same_subject)
         marks = {
             "marked": self.terminal,
-            "unusable": self.terminal & ~used,
+            "unusable": self.terminal & ~used & ~self.credited,
             "trailed": self.terminal & self.ahead(lone),
             "followed": followed,
             "repeated": followed & self.ahead(self.terminal),

@@ -1,6 +1,6 @@
 """Reading a table by stage: which stage each row is, what each stage holds, and where it ends."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -13,9 +13,12 @@ from rlinfer.design.formula.expression import Expression
 from rlinfer.design.formula.rewriting import Input
 from rlinfer.design.table import account
 from rlinfer.design.table.coding import Coding
+from rlinfer.design.table.entry import Entry
 from rlinfer.design.table.faults import raise_first
-from rlinfer.design.table.linking import Linked, Linker, Plan
+from rlinfer.design.table.linking import Linked, Plan
 from rlinfer.design.table.partitions import Partitions
+from rlinfer.design.table.placement import Numbered, Rewards
+from rlinfer.design.table.repeats import Repeats, is_measured_once
 from rlinfer.design.table.rows import Rows
 from rlinfer.design.table.sample import Sample, add_up
 from rlinfer.design.table.states import STAGE, States, StateSpace, Variable, absent_at
@@ -27,56 +30,56 @@ _STAGE = Expression("_input0", (STAGE,), "stage", "stage")
 
 
 @dataclass(frozen=True)
-class Rewards:
-    """Where a table keeps one reward.
-
-    A stage that is not `recorded` has none in any row, and gives 0. If it is `final`, only the last
-    decisions have one, and so it marks the end. If it `trails`, it stands in a last row of its
-    own, which has no action.
-    """
-
-    recorded: tuple[bool, ...]
-    final: bool
-    trails: bool
-
-
-@dataclass(frozen=True)
 class Stages:
-    """For each stage, the inputs that are `absent` from all its rows; and where each reward is."""
+    """For each stage, the inputs that are `absent` from all its rows; and where each reward is.
+
+    `once` holds the rewards that were measured once and repeated. `doubts` and `remarks` are as
+    in a design.
+    """
 
     absent: tuple[frozenset[Input], ...]
     rewards: Mapping[Expression, Rewards]
+    entry: Entry
+    once: tuple[Expression, ...]
+    doubts: tuple[tuple[str, str], ...]
+    remarks: tuple[tuple[str, str], ...]
 
     @classmethod
     def of(cls, plan: Plan, rows: Partitions[Rows], wanted: int | None) -> "Stages":
         """Survey the table. By default the stages go on to the last that has a reward."""
-        surveys, faults = zip(*rows.collect(partial(_survey, plan)), strict=True)
+        formula = plan.formula
+        entry = Entry.of(rows, plan.clock, can_end=plan.layout.terminal is not None)
+        once = _measured_once(plan, rows, entry)
+        surveys, faults = zip(*rows.collect(partial(_survey, plan, entry, once)), strict=True)
         raise_first(faults)
         known, counts = add_up(surveys)
-        reward, rewarded = plan.formula.reward, np.flatnonzero(counts[0][0] + counts[0][2])
-        count = wanted or int(rewarded.max(initial=0)) + 1
+        main = counts[0]
+        count = wanted or main.stages
         if count > limits.STAGES:
             raise RLInferError(
                 f"By stage, the limit is {limits.STAGES} stages. Give a shorter `horizon`, or "
                 "leave `stationary` out."
             )
-        if not (rewarded < count).any():
+        is_reached = main.trailing.any() and count >= main.stages
+        if not (is_reached or main.own[:count].any() or main.closing[:count].any()):
             raise RLInferError(
-                f"No decision in the first {counted(count, 'stage')} has a `{reward.text}`. Leave "
-                "`horizon` out, so that it reaches the outcome, or check the reward."
+                f"No decision in the first {counted(count, 'stage')} has a "
+                f"`{formula.reward.text}`. Leave `horizon` out, so that it reaches the outcome, or "
+                "check the reward."
             )
         absent = (
             frozenset(key for key, seen in zip(plan.carried, at, strict=True) if not seen)
             for at in known.T[:count]
         )
-
-        def placed(own: Ints, early: Ints, trailing: Ints, last: Ints) -> Rewards:
-            trails = bool(trailing.sum() > last.sum())
-            recorded = tuple((own + trails * trailing > 0)[:count].tolist())
-            return Rewards(recorded, not early.any(), trails)
-
-        each = zip(plan.formula.rewards, counts, strict=True)
-        return cls(tuple(absent), {item: placed(*found) for item, found in each})
+        each = zip(formula.rewards, counts, strict=True)
+        rewards = {item: Rewards.of(found, count) for item, found in each}
+        doubts = entry.doubts(formula.time) + [_counted_once(item) for item in once]
+        placed = rewards[formula.reward]
+        if placed.trails and main.nonzero[0] and main.closing[main.stages :].any():
+            doubts.append(_before_the_action(formula.reward))
+        return cls(
+            tuple(absent), rewards, entry, once, tuple(doubts), tuple(entry.remarks(formula.time))
+        )
 
     def __len__(self) -> int:
         return len(self.absent)
@@ -113,7 +116,11 @@ class Stages:
 
         facts = [f"{v.name} at {where(~absent_at(self.absent, v.expression))}" for v in space.held]
         rewards = self.rewards[reward]
-        if rewards.trails:
+        if self.entry.times:
+            facts.append(f"{counted(self.entry.late, 'subject')} entered at a later stage")
+        if reward in self.once:
+            facts.append(f"{reward.text} is repeated on a subject's rows, and counts once")
+        elif rewards.trails:
             facts.append(f"{reward.text} on a last row with no action counts for the one before")
         elif rewards.final and len(self) > 1:
             facts.append(f"{reward.text} on each trajectory's last row, which ends it")
@@ -142,74 +149,88 @@ def refuse_thin_stages(sample: Sample) -> None:
         )
 
 
-class _Numbered(Linker):
-    """Rows with their `stage`, which counts the steps since the episode's first row."""
-
-    def __init__(self, plan: Plan, rows: Rows) -> None:
-        super().__init__(plan, rows)
-        steps = np.cumsum(self.steps()).astype(int)
-        self.stage = steps - steps[self.latest(~self.same_episode)]
-        self.decides = self._actions()[0] >= 0
-        self.goes_on = self.ahead(self.same_episode & self.decides)
-
-    def trailing(self, reward: Floats) -> Floats:
-        """Return, on each last decision, the reward in the row that follows it."""
-        is_next = self.decides & ~self.goes_on & self.ahead(self.same_episode)
-        is_last = ~self.ahead(self.ahead(self.same_episode))
-        return np.where(is_next & is_last, np.roll(reward, -1), np.nan)
+def _counted_once(item: Expression) -> tuple[str, str]:
+    return (
+        "reward",
+        f"`{item.text}` is the same on all of a subject's rows, so it was read as one final "
+        "outcome and counted once. To confirm that, leave it blank on all but the last row. If it "
+        "is earned again at each stage, put its total there.",
+    )
 
 
-def _survey(plan: Plan, rows: Rows) -> tuple[list[Any], Any]:
+def _before_the_action(item: Expression) -> tuple[str, str]:
+    return (
+        "reward",
+        f"`{item.text}` has a value for each decision and one more after the last. If each is "
+        f"known before its own row's action, as polle's utilities are, write lead({item.written}) "
+        "as the reward. If not, add the last value to the one before it, to confirm.",
+    )
+
+
+def _measured_once(plan: Plan, rows: Partitions[Rows], entry: Entry) -> tuple[Expression, ...]:
+    """Find the rewards that never change within a subject, though its treatment does.
+
+    Where the process can end, or the treatment is fixed, such a reward may be a fee or a cost.
+    """
+    if plan.layout.terminal is not None:
+        return ()
+
+    def repeats(part: Rows) -> list[Repeats]:
+        line = Numbered(plan, part, entry)
+        columns = [line.action.astype(float), *map(line.as_written, plan.formula.rewards)]
+        return [Repeats.of(part.subject, values) for values in columns]
+
+    actions, *rewards = zip(*rows.collect(repeats), strict=True)
+    if not any(part.changes for part in actions):
+        return ()
+    pairs = zip(plan.formula.rewards, rewards, strict=True)
+    return tuple(item for item, parts in pairs if is_measured_once(parts))
+
+
+def _survey(
+    plan: Plan, entry: Entry, once: Collection[Expression], rows: Rows
+) -> tuple[list[Any], Any]:
     """Count by stage the decisions that have each input, and those with each kind of reward."""
-    line = _Numbered(plan, rows)
-    stage = np.minimum(line.stage, limits.STAGES)
-
-    def count(values: Floats, among: Bools | bool = True) -> Ints:
-        return np.bincount(
-            stage[line.decides & among & ~np.isnan(values)], minlength=limits.STAGES + 1
-        )
-
-    known = np.array([count(line.shifted(key)) for key in plan.carried], int)
-    is_last = ~line.ahead(line.same_episode)
-    counts = [
-        [count(y), count(y, line.goes_on), count(line.trailing(y)), count(y, is_last)]
-        for y in map(line.reward, plan.formula.rewards)
-    ]
-    return [known.reshape(-1, limits.STAGES + 1), np.array(counts)], line.faults
+    line = Numbered(plan, rows, entry, once)
+    known = [line.by_stage(line.decides & ~np.isnan(line.shifted(key))) for key in plan.carried]
+    counts = [line.counts(item) for item in plan.formula.rewards]
+    return [np.array(known, int).reshape(-1, limits.STAGES + 1), counts], line.faults
 
 
-class _StagedLinker(_Numbered):
+class _StagedLinker(Numbered):
     last_fate = account.BEFORE_STAGES
 
     def __init__(self, plan: Plan, rows: Rows, stages: Stages) -> None:
-        super().__init__(replace(plan, carried=(*plan.carried, STAGE)), rows)
+        staged = replace(plan, carried=(*plan.carried, STAGE))
+        super().__init__(staged, rows, stages.entry, stages.once)
         stage = self.stage.astype(float)
         self.rows = rows.with_columns({STAGE.column: stage, Following(STAGE.column): stage + 1})
-        self.stages, placed = stages, stages.rewards[plan.formula.reward]
-        reward = super().reward(plan.formula.reward)
-        finished = placed.final & self.decides & ~np.isnan(reward)
-        finished |= placed.trails & ~np.isnan(self.trailing(reward))
+        self.stages = stages
+        placed = stages.rewards[plan.formula.reward]
+        reward = self.as_written(plan.formula.reward)
+        closed = ~np.isnan(self.closing(reward, placed))
+        finished = closed | (placed.final & self.decides & ~np.isnan(reward))
+        self.credited = self.after & (self.total(closed) > 0)
         self.ends = self.terminal | finished | (self.stage == len(stages) - 1)
         self.outside = (self.stage >= len(stages)) | (np.roll(finished, 1) & self.same_episode)
+        self.outside |= self.after & (self.total(finished) > 0)
         self.may_start = self.stage == 0
 
     def reward(self, item: Expression) -> Floats:
-        values, placed = super().reward(item), self.stages.rewards[item]
-        if placed.trails:
-            last = self.trailing(values)
-            values = np.where(np.isnan(last), values, np.nan_to_num(values) + last)
-        has_none = ~self._at_stage(placed.recorded, 0) | (placed.final & self.goes_on)
+        placed = self.stages.rewards[item]
+        values = self.as_written(item)
+        closing = self.closing(values, placed)
+        values = np.where(np.isnan(closing), values, np.nan_to_num(values) + closing)
+        has_none = ~self.at_stage(placed.recorded) | (placed.final & self.goes_on)
         return np.where(has_none, np.nan_to_num(values), values)
 
     def _has(self, variable: Expression, steps: int) -> Bools | bool:
-        return ~self._at_stage(absent_at(self.stages.absent, variable), steps)
+        return ~self.at_stage(absent_at(self.stages.absent, variable), steps)
 
     def _unreachable(self) -> dict[str, Bools]:
-        return {account.AFTER_STAGES: self.outside}
+        undecided = self.credited & (self.stage < len(self.stages))
+        return {account.NO_DECISION: undecided, account.AFTER_STAGES: self.outside}
 
     def _lagging(self, items: Sequence[Expression]) -> int:
         """A stage that is too early for a lag just lacks it."""
         return 0
-
-    def _at_stage(self, flags: Any, steps: int) -> Bools:
-        return np.asarray(np.take(flags, self.stage + steps, mode="clip"))
