@@ -108,3 +108,32 @@ def test_a_variable_with_only_later_times_may_be_named_first():
     long = rl.to_long(table, varying=varying)
     assert list(long["time"].cat.categories) == ["pre", "mid", "post"]
     assert long["x"].tolist() == [1, 2, 3]
+
+
+@pytest.mark.parametrize(
+    ("names", "odd"),
+    [
+        ("x11 x12 a1 x21 x22 a2", "x11"),
+        ("cd4 cd8 y1 y2 y3 y4 a1 a2 a3 a4", "cd4"),
+        ("phq2 phq9 mood_1 mood_2", "phq2"),
+        ("x1 x2 x3 x4 a_1 a_2 y_1 y_2", "x1"),
+        ("wt_71 wt_82 a_1 a_2 y_1 y_2", "wt_71"),
+    ],
+)
+def test_numbers_unlike_the_other_variables_times_are_questioned(names, odd):
+    with pytest.warns(rl.RLInferWarning, match=f"'{odd}'.*`varying`"):
+        rl.to_long(pd.DataFrame(1, [0], names.split()))
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(
+    ("names", "times"),
+    [
+        ("A0 A1 L0 L1 Y1 Y2", [0, 1, 2]),
+        ("U_1 U_2 U_3 A_1 A_2 L_1 L_2", [1, 2, 3]),
+        ("y_0 y_4 y_52 a_0 a_4 s_0 s_4", [0, 4, 52]),
+        ("a_0 a_8 y_4 y_12", [0, 4, 8, 12]),
+    ],
+)
+def test_variables_may_be_measured_at_different_times(names, times):
+    assert rl.to_long(pd.DataFrame(1, [0], names.split()))["time"].tolist() == times

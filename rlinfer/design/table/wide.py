@@ -12,7 +12,7 @@ import pandas as pd
 from rlinfer.arguments import as_list
 from rlinfer.design.formula.roles import formula_parts
 from rlinfer.design.table.frames import as_frame, is_dask
-from rlinfer.errors import RLInferError, counted, listed, nearest, shown
+from rlinfer.errors import RLInferError, counted, listed, nearest, shown, warn
 
 _ByTime: TypeAlias = dict[Any, Hashable]
 """The column that holds one variable at each time."""
@@ -151,6 +151,7 @@ def _variables(columns: list[Hashable], varying: Any) -> dict[str, _ByTime]:
                 raise RLInferError(f"{listed(twice)} are both `{name}` at one time. Rename one.")
             variables[name] = {when: same[0] for when, same in found[name].items()}
         _refuse_misread_times(columns, variables)
+        _question_other_numbers(variables)
         if varying is None:
             _refuse_lone_columns(found, variables)
     if not variables or not all(variables.values()):
@@ -177,6 +178,39 @@ def _refuse_misread_times(columns: list[Hashable], variables: Mapping[str, _ByTi
         whole = _FRACTION.sub("", str(column))
         if whole != str(column) and _numbered([whole]).keys() & variables.keys():
             raise RLInferError(f"`{column}` seems to be at a time with a fraction. {remedy}")
+
+
+def _question_other_numbers(variables: Mapping[str, _ByTime]) -> None:
+    """A study's variables share its times, which the numbers in cd4 and cd8 do not."""
+
+    def is_set_off(name: str) -> bool:
+        """Whether the number is set off from the name, as in mood_1 and not in phq9."""
+        return not any(str(c).removeprefix(name).isdigit() for c in variables[name].values())
+
+    def standing(name: str) -> tuple[bool, int, int]:
+        times = variables[name].keys()
+        alike = sum(other.keys() == times for other in variables.values())
+        return is_set_off(name), alike, len(times)
+
+    repeated = [name for name, by_time in variables.items() if len(by_time) > 1]
+    if not repeated:
+        return
+    model = max(repeated, key=standing)
+    usual = set(variables[model])
+    step = np.diff(sorted(usual)).max()
+    for name in repeated:
+        times = set(variables[name])
+        is_among = min(usual) - step <= min(times) and max(times) <= max(usual) + step
+        overlaps = min(times) <= max(usual) and min(usual) <= max(times)
+        fits = len(times & usual) > 1 or (is_among and overlaps)
+        is_spelt_otherwise = is_set_off(model) and not is_set_off(name) and times != usual
+        if is_spelt_otherwise or not fits:
+            warn(
+                f"The numbers in {listed(variables[name].values(), 4)} were taken as times, but "
+                f"are unlike those in {listed(variables[model].values(), 4)}. If they are part of "
+                "a name, list only the variables that change with time in `varying`; or give "
+                'each column its time, as in varying={"x1": {1: "x11", 2: "x21"}}.'
+            )
 
 
 def _without_name(column: str, name: str) -> str:
