@@ -5,8 +5,9 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
-from rlinfer.arrays import Ints
+from rlinfer.arrays import Floats, Ints
 from rlinfer.design import Basis, Cells, Design, Sample, States
+from rlinfer.design.formula.roles import ORDER_OF_PARTS
 from rlinfer.design.table.account import NO_DECISION
 from rlinfer.design.table.repeats import Repeats, is_measured_once
 from rlinfer.errors import counted
@@ -19,7 +20,16 @@ MOST_LOST = 0.05
 # Fewer rows than this show no pattern.
 _LEAST_ROWS = 5
 # What people write for "not recorded", and how much further out than the rest it must lie.
-_CODES, _FAR = re.compile(r"-?(9+[789]|8{3,}|7{3,}|6{3,})(\.9+)?|-9"), 3.0
+_CODES = re.compile(r"-?(9+[789]|8{3,}|7{3,}|6{3,})(\.9+)?|-9")
+_FAR = 3.0
+# What machines write: the ends of the range of each type of number.
+_MACHINE_CODES = [
+    *(end for bits in (8, 16, 32, 64) for end in (-(2 ** (bits - 1)), 2 ** (bits - 1) - 1)),
+    *(end for bits in (8, 16, 32, 64) for end in (1 - 2 ** (bits - 1), 2**bits - 1)),
+    *(float(np.finfo(np.float32).min), float(np.finfo(np.float32).max)),
+]
+# A design with no more actions than this may give each subject every one, as a crossover does.
+_MAX_CROSSOVER = 6
 
 
 def data_findings(design: Design, basis: Basis | Cells, reference: Reference) -> Iterator[Finding]:
@@ -40,6 +50,7 @@ def data_findings(design: Design, basis: Basis | Cells, reference: Reference) ->
         yield Finding("repeated endings", None, endings.repeated, facts=facts)
     if design.layout.terminal is not None and endings.unrewarded > MOST_LOST * endings.marked > 0:
         yield Finding("unrewarded last rows", None, endings.unrewarded, facts=facts)
+    yield from _order_findings(design)
     yield from _code_findings(design)
     yield from _blank_reward_findings(design)
     yield from _repeated_reward_findings(design)
@@ -59,6 +70,26 @@ def data_findings(design: Design, basis: Basis | Cells, reference: Reference) ->
         yield Finding("missing products", failed=False)
     if basis.smoothing and basis.smoothing.shares_means:
         yield Finding("shared means", failed=False)
+
+
+def _order_findings(design: Design) -> Iterator[Finding]:
+    """Question an action that looks like a panel's units or times, as fixest's order makes it."""
+    formula = design.formula
+    actions = len(design.space.actions)
+    if formula.time is not None or actions <= _MAX_CROSSOVER:
+        return
+    rows = design.sample.gather()
+    if formula.is_one_decision:
+        # A panel is sorted by its units, and an experiment seldom by its many arms.
+        runs = np.count_nonzero(np.diff(rows.action)) + 1
+        is_key = actions > 2 * _MAX_CROSSOVER and runs <= actions
+    else:
+        pairs = np.unique(rows.subject.astype(np.int64) * actions + rows.action)
+        is_crossed = len(pairs) > actions * len(np.unique(rows.subject)) / 4
+        is_key = len(pairs) == len(rows) and is_crossed and np.bincount(rows.subject).max() > 3
+    if is_key:
+        facts = {"action": formula.action.text, "order": ORDER_OF_PARTS}
+        yield Finding("order of the formula", None, actions, facts=facts)
 
 
 def _blank_reward_findings(design: Design) -> Iterator[Finding]:
@@ -83,18 +114,31 @@ def _repeated_reward_findings(design: Design) -> Iterator[Finding]:
 
 
 def _code_findings(design: Design) -> Iterator[Finding]:
+    """Look for codes in the reward, and in the written terms, which have no fences."""
+    formula = design.formula
     census = design.sample.census
+    rows = design.sample.gather()
     for extreme in {census.lowest_reward, census.highest_reward}:
-        if _CODES.fullmatch(f"{extreme:.10g}"):
-            rewards = design.sample.gather().reward
-            rest = rewards[(np.abs(rewards) < abs(extreme) - 2) | (rewards * extreme < 0)]
-            if (
-                len(rest) > len(rewards) / 2
-                and 0 < _FAR * np.ptp(rest) < np.abs(extreme - rest).min()
-            ):
-                yield Finding(
-                    "coded reward", None, extreme, facts={"reward": design.formula.reward.text}
-                )
+        if _is_code(extreme, rows.reward):
+            facts = {"role": "reward", "name": formula.reward.text}
+            yield Finding("coded value", None, extreme, facts=facts)
+    for item in formula.variables:
+        if formula.wrappers(item).isdisjoint({"plain", "C"}):
+            values = rows.states.values(design.space.variables[item])
+            for extreme in {values.min(), values.max()}:
+                if _is_code(extreme, values):
+                    facts = {"role": "state variable", "name": item.text}
+                    yield Finding("coded value", None, extreme, facts=facts)
+
+
+def _is_code(extreme: float, values: Floats) -> bool:
+    """Whether an extreme value is a usual code, and lies far from most of the values."""
+    if not (_CODES.fullmatch(f"{extreme:.10g}") or np.isclose(extreme, _MACHINE_CODES, 1e-7).any()):
+        return False
+    rest = values[(np.abs(values) < abs(extreme) - 2) | (values * extreme < 0)]
+    if len(rest) <= len(values) / 2:
+        return False
+    return bool(0 < _FAR * np.ptp(rest) < np.abs(extreme - rest).min())
 
 
 def switching_findings(sample: Sample, policies: Mapping[str, Policy]) -> Iterator[Finding]:

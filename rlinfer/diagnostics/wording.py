@@ -340,11 +340,23 @@ WORDING = {
         "decision being due, as for a responder, so their rewards count under every policy. If "
         "the action was only not recorded, make the reward missing there too.",
     ),
-    "coded reward": Wording(
+    "order of the formula": Wording(
+        "actions",
+        "`{action}` was read as the action, with {statistic} labels, but it is laid out as a "
+        "panel's subjects or times are. {order}",
+    ),
+    "unequal rows": Wording(
+        "clock",
+        "The rows are of unequal length in `{time}`, some {statistic:.2g} times as long as others, "
+        "yet each counts as one step. So the value is over a number of rows and not a span of "
+        "time, and a policy that brings more visits covers less time. Cut the follow-up into equal "
+        'periods, with one row for each; or pass step="irregular" if you mean to count decisions.',
+    ),
+    "coded value": Wording(
         "outliers",
-        "Outliers: the reward `{reward}` takes the value {statistic:.10g}, far from all its "
+        "Outliers: the {role} `{name}` takes the value {statistic:.10g}, far from all its "
         "others. If that is a code for a missing value, make it missing; if it is real, rescale "
-        "the reward.",
+        "the {role}.",
     ),
     "merged blocks": Wording(
         "optimal",

@@ -23,6 +23,7 @@ from rlinfer.diagnostics.lookahead import (
 )
 from rlinfer.diagnostics.losses import loss_findings
 from rlinfer.diagnostics.notes import notes_of, text_of
+from rlinfer.diagnostics.spacing import spacing_findings
 from rlinfer.errors import RLInferError
 from rlinfer.estimators.estimand import Estimand
 from rlinfer.estimators.estimate import Estimate, Estimator
@@ -221,6 +222,7 @@ class _Analysis:
             unchecked,
         )
         yield from ending_findings(self.design, options.horizon, self.advised.table)
+        yield from spacing_findings(self.design, options.horizon)
         yield from loss_findings(self.design, self.sieve, options.horizon, min(std_errors.values()))
         rules = {
             n: item.policy._policy if isinstance(item, Learned) else self.estimands[n].policy

@@ -18,6 +18,10 @@ from rlinfer.errors import RLInferError, shown
 ROW = "row №"
 # The constant column that stands for the id, if that is written as 1.
 SERIES = "series №"
+ORDER_OF_PARTS = (
+    'The formula is "reward ~ state | action | id | time": unlike in fixest, the treatment follows '
+    "the first bar, and fixed effects are named in `absorb`."
+)
 
 
 @dataclass(frozen=True)
@@ -88,7 +92,7 @@ class Formula:
         text = (
             f"The action `{self.action.text}` is arithmetic, so different combinations of "
             f"treatments can count as one action. Write {':'.join(names)} to make each combination "
-            f"an action, or I({self.action.text}) if the number is what you mean."
+            f"an action, or I({self.action.text}) if the number is what you mean. {ORDER_OF_PARTS}"
         )
         return [("actions", text)]
 

@@ -1,8 +1,7 @@
 """The actions' labels, and the matching of whatever a user writes against them."""
 
-import difflib
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -13,13 +12,11 @@ import pandas as pd
 from rlinfer.arrays import Array, Ints
 from rlinfer.design import limits
 from rlinfer.design.formula.functions import combined_label
+from rlinfer.design.formula.roles import ORDER_OF_PARTS
 from rlinfer.design.table.coding import as_number, distinct, in_order, stray_text, unambiguous
 from rlinfer.errors import RLInferError, counted, listed, shown
 
 _MOST_FRACTIONAL_LABELS = 25
-_RARE = 2
-# One slip in four letters, as in 'wakl' for 'walk'.
-_NEARLY = 0.75
 
 
 @dataclass(frozen=True)
@@ -125,27 +122,6 @@ def _by_parts(label: str) -> list[tuple[float, str]]:
     return [(np.inf if (n := as_number(part)) is None else n, part) for part in label.split(":")]
 
 
-def near_spellings(name: str, counts: Counter[Any]) -> Iterator[tuple[str, str]]:
-    """Question each action that was seen once or twice, and nearly spells a common one."""
-    texts = {label: label.strip().casefold() for label in counts if isinstance(label, str)}
-    common = {text: label for label, text in texts.items() if counts[label] > _RARE}
-    for label in sorted(label for label in texts if counts[label] <= _RARE):
-        # Labels such as "dose 1" and "dose 2" differ by design.
-        digits = _digits(label)
-        rivals = [text for text in common if _digits(text) == digits]
-        for text in difflib.get_close_matches(texts[label], rivals, n=1, cutoff=_NEARLY):
-            yield (
-                "actions",
-                f"The action {shown(label)} was taken in {counted(counts[label], 'transition')}, "
-                f"and nearly spells {shown(common[text])}. If it is a slip, correct `{name}`: it "
-                "counts as an action of its own.",
-            )
-
-
-def _digits(text: str) -> list[str]:
-    return [character for character in text if character.isdigit()]
-
-
 def _refuse_continuous(name: str, counts: Counter[Any]) -> None:
     numbers = [number for label in counts if (number := as_number(label)) is not None]
     if not np.isfinite(numbers).all():
@@ -155,9 +131,13 @@ def _refuse_continuous(name: str, counts: Counter[Any]) -> None:
     too_many = len(counts) > (_MOST_FRACTIONAL_LABELS if fractional else limits.ACTIONS)
     if crowded or too_many:
         how_many = f"more than {limits.ACTIONS}" if len(counts) > limits.ACTIONS else len(counts)
+        remedy = "so it looks continuous. Group it into a few levels, with pandas.cut for example."
+        if not numbers:
+            remedy = "which is too many for these rows. Group them into a few."
+        if not fractional:
+            remedy += f" If `{name}` names the subjects, it is in the wrong place. {ORDER_OF_PARTS}"
         raise RLInferError(
             f"The action `{name}` takes {how_many} different values (such as "
-            f"{listed(in_order(counts)[:3])}), so it looks continuous. Group it into a few "
-            f"levels, with pandas.cut for example. The limit is {limits.ACTIONS} actions, or "
+            f"{listed(in_order(counts)[:3])}), {remedy} The limit is {limits.ACTIONS} actions, or "
             f"{_MOST_FRACTIONAL_LABELS} that are not whole numbers."
         )

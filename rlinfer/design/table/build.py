@@ -17,7 +17,7 @@ from rlinfer.design.formula.names import Names, words_in
 from rlinfer.design.formula.rewriting import Input
 from rlinfer.design.formula.roles import Formula, parse_formula
 from rlinfer.design.table.account import UNDATED, Account, Endings
-from rlinfer.design.table.actions import Actions, near_spellings
+from rlinfer.design.table.actions import Actions
 from rlinfer.design.table.availability import settle_availability
 from rlinfer.design.table.clock import Clock, by_elapsed_time, choose_clock
 from rlinfer.design.table.coding import MOST_DISCRETE_VALUES, Coding, Survey
@@ -32,6 +32,7 @@ from rlinfer.design.table.partitions import DaskPartitions, Partitions
 from rlinfer.design.table.rows import Rows
 from rlinfer.design.table.sample import Sample, add_up
 from rlinfer.design.table.settling import settled, summary_on_dask
+from rlinfer.design.table.spellings import misspelt_actions
 from rlinfer.design.table.stages import Stages, refuse_thin_stages
 from rlinfer.design.table.states import WEIGHT, States, StateSpace, Variable
 from rlinfer.design.table.surveying import Coded, sorted_rows
@@ -132,13 +133,7 @@ def build_design(
     fates = {fate: sum(found.fates[fate] for found in inventories) for fate in inventories[0].fates}
     account = Account({fate: count for fate, count in (fates | unplaced).items() if count})
     if not account.used:
-        whose = "the series" if formula.is_one_series else f"one `{formula.id}`"
-        raise RLInferError(
-            f"There are no usable transitions{f' (rows: {account})' if account.rows else ''}. "
-            f"Each needs two rows of {whose}, one step apart; check the id, the time "
-            "and `step`, or use `next_state` or `terminal` if a row holds a whole transition. For "
-            "an outcome that stands on the last row alone, pass stationary=False."
-        )
+        raise _nothing_to_use(formula, account)
     counts = sum((found.actions for found in inventories), Counter[Any]())
     actions = Actions.of(formula.action.text, counts, inventories[0].categories)
     space = StateSpace(
@@ -173,7 +168,7 @@ def build_design(
         parts,
         sample,
         endings,
-        doubts=(*formula.doubts, *doubts, *near_spellings(formula.action.text, counts)),
+        doubts=(*formula.doubts, *doubts, *misspelt_actions(formula.action.text, counts)),
         start_lag=max(lags, default=0) if stages is None else 0,
         dropped=sum(found.dropped for found in inventories),
         dates=next(filter(None, dates), None),
@@ -208,6 +203,20 @@ def _read(
             coded = with_history(coded, term, clock, layout, late)
             coded = replace(coded, doubts=(*coded.doubts, *foreseen_outcomes(term, formula, late)))
     return coded, clock, unplaced
+
+
+def _nothing_to_use(formula: Formula, account: Account) -> RLInferError:
+    whose = "the series" if formula.is_one_series else f"one `{formula.id}`"
+    remedy = (
+        f"Each needs two rows of {whose}, one step apart; check the id, the time and `step`, or "
+        "use `next_state` or `terminal` if a row holds a whole transition."
+    )
+    if any(fate.startswith("with no") for fate in account.losses):
+        remedy = "Fill in the cells that are missing, or leave their column out of the state."
+    if not formula.is_one_decision:
+        remedy += " For an outcome that stands on the last row alone, pass stationary=False."
+    rows = f" (rows: {account})" if account.rows else ""
+    return RLInferError(f"There are no usable transitions{rows}. {remedy}")
 
 
 def _dates(part: Rows) -> Coding | None:

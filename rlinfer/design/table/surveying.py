@@ -19,6 +19,7 @@ from rlinfer.design.table.layout import Layout
 from rlinfer.design.table.partitions import Partitions
 from rlinfer.design.table.powers import collinear_powers
 from rlinfer.design.table.rows import Rows, arrange
+from rlinfer.design.table.spellings import misspelt_labels
 from rlinfer.design.table.times import choose_spelling, try_spellings
 from rlinfer.errors import shown
 
@@ -76,6 +77,8 @@ def sorted_rows(table: Any, formula: Formula, layout: Layout, inputs: Sequence[I
         may_be_codes = use in ("any", "plain") and len(whole.labels) <= _MOST_CODES
         if coding.kind != "labels" and may_be_codes and (alike := whole.alike_as_numbers()):
             doubts.append(_merged_labels(name, *alike))
+        if coding.kind == "labels" and name not in action:
+            doubts.extend(misspelt_labels(name, whole.words))
     codings |= {name: replace(codings[now], name=name) for now, name in later.items()}
     spelling = choose_spelling(formula.time, trials)
     rows = frames.map(partial(arrange, formula, codings, spelling))
