@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from rlinfer.arrays import Floats
-from rlinfer.design import Discounted, Formula, Input, Sample, States, Transitions
+from rlinfer.design import STAGE, Discounted, Formula, Input, Sample, States, Transitions
 from rlinfer.design.formula.expression import Expression
 from rlinfer.errors import RLInferError, listed, shown
 from rlinfer.estimators.estimand import Estimand
@@ -51,7 +51,9 @@ def _variables(columns: Sequence[Any], sample: Sample) -> set[Expression]:
         inputs: Sequence[Input] = item.inputs
         return {item.text, *(key.name for key in inputs), *(key.column for key in inputs)}
 
-    variables = [item for item in sample.space.variables if item.source and item.text != "stage"]
+    variables = [
+        item for item in sample.space.variables if item.source and STAGE not in item.inputs
+    ]
     for column in columns:
         if not isinstance(column, str | int) or not any(column in names(v) for v in variables):
             raise RLInferError(

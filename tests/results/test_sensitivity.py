@@ -272,3 +272,14 @@ def test_they_need_the_sieve_and_the_data(data):
             results.sensitivity("always 1")
         with pytest.raises(rl.RLInferError, match=message):
             results.dropout_sensitivity("always 1", shift=1)
+
+
+def test_a_state_variable_named_stage_can_be_a_benchmark(data):
+    def benchmark(name):
+        formula = f"reward ~ {name} + x2 | action | id | t"
+        results = quiet_fit(data.rename(columns={"x1": name}), formula, policy=[0, 1])
+        return results.sensitivity("always 1", "always 0").benchmark(name)
+
+    assert str(benchmark("stage").summary()).split() == (
+        str(benchmark("phase").summary()).replace("phase", "stage").split()
+    )
