@@ -228,7 +228,7 @@ class OnlineEvaluation:
 def _with_keys_as_columns(batch: pd.DataFrame, design: Design, log: "_Log") -> pd.DataFrame:
     """Store a computed id or time under its text, where the formula then finds it as a column."""
     formula, layout = design.formula, design.layout
-    if not formula.computed:
+    if not (formula.computed or formula.is_one_series):
         return batch
     inputs = (*formula.state_inputs, *formula.reward.inputs, *formula.action.inputs, *layout.inputs)
     # Columns that only the keys read would otherwise join the state through a dot.

@@ -1,3 +1,5 @@
+import warnings
+
 import gymnasium
 import numpy as np
 import pandas as pd
@@ -105,3 +107,15 @@ def test_a_small_batch_joins_the_next_or_waits(scenario_b, small):
     results = online.results(checks=False)
     assert sorted(results.blocks.nobs) == [1_200, 1_200 if small == 3 else 1_206]
     assert results.notes.text.str.contains("could not be evaluated alone").any()
+
+
+def test_the_batches_of_one_series_need_no_id(scenario_b):
+    series = scenario_b.simulate(n=1, horizon=400, seed=0)
+    values = []
+    for subject in ("1", "id"):
+        online = rl.OnlineEvaluation(f"reward ~ x1 + x2 | action | {subject} | t")
+        online.update(series[series.t <= 200])
+        online.update(series[series.t >= 200])
+        with warnings.catch_warnings(action="ignore", category=rl.RLInferWarning):
+            values.append(online.results(checks=False).params.item())
+    assert values[0] == pytest.approx(values[1])
