@@ -23,6 +23,11 @@ def check_episodes(
             f'{name} weights whole trajectories, so it needs reference="initial". For other '
             'starting states use method="sieve" or "drl".'
         )
+    if design.stages is not None and design.stages.entry.times:
+        raise RLInferError(
+            f"{name} weights whole trajectories, and some subjects enter at a later stage. Use "
+            'method="sieve" or "drl", or keep only those seen from the start.'
+        )
     account, absent = design.account, design.episodes - int((~rows.follows).sum())
     # Leaving before the last stage only cuts a trajectory short.
     breaks = sum(count for fate, count in account.losses.items() if fate != BEFORE_STAGES)

@@ -49,6 +49,13 @@ class TestLateEntry:
         found = value(held(table), self.FORMULA, terminal="y", **options)
         assert found == pytest.approx(risk, abs=1e-9)
 
+    def test_weighting_by_stage_allows_for_it_or_names_it(self):
+        table = self.cohort([0, 1, 2, 3])
+        found = value(table, self.FORMULA, 1, terminal="y", method="drl")
+        assert found == pytest.approx(value(table, self.FORMULA, 1, terminal="y"), abs=0.02)
+        with pytest.raises(rl.RLInferError, match="enter at a later stage"):
+            value(table, self.FORMULA, 1, terminal="y", method="ipw")
+
     def test_a_scale_that_may_be_the_calendar_is_questioned(self):
         table = self.cohort([0, 1, 2, 3])
         table["t"] += 2001
