@@ -330,7 +330,7 @@ WORDING = {
     ),
     "repeated reward": Wording(
         "reward",
-        "The reward `{reward}` is the same on all of a subject's rows, and was counted again at "
+        "The reward `{reward}` is the same on all of a subject's rows, and was taken as earned at "
         "every step. If it is one final outcome, leave it blank on all but the subject's last row, "
         "and pass stationary=False.",
     ),
