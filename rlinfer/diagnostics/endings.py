@@ -6,7 +6,7 @@ or of a column, that is often on a subject's last row and never on a row that an
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -76,7 +76,9 @@ def _with_dropped_rows(design: Design) -> Transitions:
 def _restored(part: Partition) -> Transitions:
     """Put back, as unseen, the rows that were dropped for lack of a next state."""
     assert part.dropped is not None
-    kept, dropped = _columns(part), _columns(part.dropped)
+    # The dropped rows have been given no discount, and the check needs none.
+    kept = _columns(replace(part, gamma=1.0))
+    dropped = _columns(part.dropped)
     dropped["unseen"][:] = True
     order = np.argsort(np.concatenate([kept["current"], dropped["current"]]))
     for name, values in kept.items():

@@ -75,3 +75,8 @@ def test_a_table_in_which_no_row_is_followed_has_no_future():
     with pytest.raises(rl.RLInferError, match="no usable transitions"):
         fit(first)
     assert fit(first, horizon=None, gamma=0).params.item() == pytest.approx(first.r.mean())
+
+
+def test_dropped_rows_are_examined_under_a_discount_by_time():
+    options = {"missing": "drop", "horizon": None, "gamma": 0.9, "discount_per": 2}
+    assert advised(fit(cohort(), "died", **options)) == "died"
