@@ -11,14 +11,6 @@ FORMULA = "r ~ s | a | id | t"
 RISK = {"policy": "behavior", "horizon": 6}
 
 
-@pytest.fixture(params=["pandas", "dask"])
-def held(request):
-    if request.param == "pandas":
-        return lambda table: table
-    dataframe = pytest.importorskip("dask.dataframe")
-    return lambda table: dataframe.from_pandas(table.reset_index(drop=True), npartitions=3)
-
-
 @pytest.fixture
 def table():
     rng, size = np.random.default_rng(0), 3000

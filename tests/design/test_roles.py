@@ -15,13 +15,6 @@ def two(data):
     return data.assign(call=np.random.default_rng(0).choice(["no", "yes"], len(data)))
 
 
-@pytest.fixture(params=["pandas", "dask"])
-def held(request):
-    if request.param == "pandas":
-        return lambda table: table
-    return lambda table: pytest.importorskip("dask.dataframe").from_pandas(table, npartitions=3)
-
-
 def test_each_combination_is_an_action(two, held):
     coded = two.assign(action=2 * two.action + (two.call == "yes"))
     assert rl.ValueModel(held(two), BOTH).actions == ["0:no", "0:yes", "1:no", "1:yes"]

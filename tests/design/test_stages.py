@@ -10,14 +10,6 @@ from tests.shared import assert_same, failed_checks, quiet_fit
 STAGED = {"stationary": False}
 
 
-@pytest.fixture(params=["pandas", "dask"])
-def held(request):
-    if request.param == "pandas":
-        return lambda table: table
-    dataframe = pytest.importorskip("dask.dataframe")
-    return lambda table: dataframe.from_pandas(table.reset_index(drop=True), npartitions=3)
-
-
 def value(table, formula, policy="behavior", **options):
     return quiet_fit(table, formula, policy=policy, **STAGED, **options).params.item()
 
