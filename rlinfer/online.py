@@ -25,6 +25,7 @@ from rlinfer.errors import RLInferError, silenced
 from rlinfer.estimators.optimal import Optimal
 from rlinfer.learners import LearnedPolicy
 from rlinfer.model import ValueModel
+from rlinfer.model.value_model import RandomisedModel
 from rlinfer.policies import OPTIMAL
 from rlinfer.progress import Progress, progress_bar
 from rlinfer.results import ValueResults
@@ -49,7 +50,7 @@ class OnlineEvaluation:
         The chance of a uniformly random action.
     learner, weights
         As in `Optimal`.
-    gamma, reference, cov_type, ridge, penalty, seed, absorb, jackknife, cluster, minimize
+    gamma, reference, cov_type, ridge, penalty, seed, absorb, jackknife, cluster, minimize, memory
         As in `fit`.
     sampling_weights : column, optional
         What `fit` calls `weights`.
@@ -85,6 +86,7 @@ class OnlineEvaluation:
         minimize: bool = False,
         sampling_weights: Hashable | None = None,
         penalty: float | str | None = None,
+        memory: float | str = "auto",
         **layout: Any,
     ) -> None:
         self.formula, self.actions = formula, None if actions is None else list(actions)
@@ -96,6 +98,7 @@ class OnlineEvaluation:
             "absorb": absorb,
             "jackknife": jackknife,
             "minimize": minimize,
+            "memory": memory,
         }
         self._inference = {
             "reference": reference,
@@ -150,7 +153,7 @@ class OnlineEvaluation:
         labels = alone.actions
         keyed = _with_keys_as_columns(frame, alone._design, self._log)
         log = self._log.extended(keyed, _ending_at_once(alone._design))
-        model = ValueModel(log.table.drop(columns=_BATCH), self.formula, **self._layout)
+        model = RandomisedModel(log.table.drop(columns=_BATCH), self.formula, **self._layout)
         self.learned_policy = model.learn(self._optimal.learner, **self._learning)
         self._log, self._space = log, model._design.space
         self.actions = list(dict.fromkeys([*(self.actions or ()), *labels]))
@@ -162,7 +165,7 @@ class OnlineEvaluation:
                 f"There is {self._log.batches or 'no'} batch so far, and an interval needs "
                 "two: one to learn on and one to evaluate on. Call update with another."
             )
-        model = ValueModel(self._log.table, self.formula, **self._layout)
+        model = RandomisedModel(self._log.table, self.formula, **self._layout)
         options = self._learning | self._inference
         return model.fit({OPTIMAL: self._optimal}, checks=checks, progress=False, **options)
 

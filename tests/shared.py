@@ -8,6 +8,8 @@ import rlinfer as rl
 
 FORMULA = "reward ~ x1 + x2 | action | id | t"
 QUADRANT = "(x1 > 0) & (x2 > 0)"
+# The paper's estimator, whatever the table shows.
+PAPERS = {"absorb": None, "memory": 0}
 
 
 def quiet_fit(*arguments, **options):

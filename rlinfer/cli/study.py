@@ -24,7 +24,7 @@ _CONVENTIONS = ("decimal", "dayfirst", "date_format", "encoding", "na_values", "
 _READING = (*_CONVENTIONS, "separator", "sheet", "header_line", "text")
 _PASSED_ON = (
     *("gamma", "step", "max_gap", "missing", "seed", "progress"),
-    *("cov_type", "ridge", "penalty", "basis_exponent", "checks", "jackknife"),
+    *("cov_type", "ridge", "penalty", "basis_exponent", "checks", "jackknife", "memory"),
     *("horizon", "stationary", "discount_per", "minimize"),
 )
 _NAMING_COLUMNS = (
@@ -85,8 +85,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> Any:
     add("--max-gap", type=literal, metavar="GAP", help="the longest step of an irregular clock")
     add(
         "--missing",
-        choices=["drop", "impute", "raise"],
-        help="what a missing cell does (default: drop)",
+        choices=["impute", "drop", "raise"],
+        help="what a missing cell does (default: impute)",
     )
     add_reading_arguments(parser)
     return estimation
@@ -110,6 +110,12 @@ def add_estimator_arguments(estimation: Any) -> None:
         action="store_const",
         const=False,
         help="absorb the subjects without correcting the bias of short trajectories",
+    )
+    estimation.add_argument(
+        "--memory",
+        type=literal,
+        metavar="M",
+        help="later rewards credited to an action directly: auto (default), or a number from 0",
     )
     estimation.add_argument(
         "--penalty",

@@ -15,8 +15,7 @@ from rlinfer.design.table.account import BEFORE_STAGES, without
 from rlinfer.design.table.states import Variable
 from rlinfer.diagnostics.clocks import is_clock
 from rlinfer.diagnostics.health import LEAST_DF
-from rlinfer.diagnostics.heterogeneity import LEFT_OUT, LIKE_A_MEMORY, NOT_THE_SIEVE
-from rlinfer.diagnostics.markov import ACTION, REWARD
+from rlinfer.diagnostics.obstacles import LEFT_OUT, NO_MEMORY, NOT_THE_SIEVE
 from rlinfer.estimators.importance import IPW
 from rlinfer.estimators.methods import Method
 from rlinfer.estimators.reference import Reference
@@ -67,9 +66,8 @@ class Adviser:
             "basis": self._basis,
             "memory": self._memory,
             "subjects differ": self._subjects,
-            "short trajectories": self._subjects,
             "trend": self._time,
-            "fading": self._time,
+            "fading": self._fading,
             "lost rows": self._lost_rows,
             "loss by reward": self._loss_by_reward,
         }.get(finding.cause)
@@ -138,36 +136,22 @@ class Adviser:
             yield f"pass basis_exponent={min(self.sieve.exponent + 0.12, 0.9):.2f}"
 
     def _memory(self, finding: Finding) -> Iterator[str]:
-        yield from self._codes()
-        formula = self.design.formula
-        roles = {REWARD: formula.reward, ACTION: formula.action}
-        earlier = [roles.get(term) or term.expression for term in finding.facts["terms"]]
-        yield f"add {' + '.join(dict.fromkeys(map(self._unused_lag, earlier)))} to the state"
-        if any(key.lag for key in self.design.space.inputs):
-            yield (
-                "if each lag only asks for another, stop once the estimate settles, and report "
-                "this warning beside it"
-            )
+        obstacle = finding.facts["obstacle"]
+        if obstacle == NO_MEMORY:
+            yield "leave `memory` out"
+        elif obstacle == NOT_THE_SIEVE:
+            yield "leave `method` out"
+        else:
+            yield "use a coarser state"
 
     def _subjects(self, finding: Finding) -> Iterator[str]:
-        if finding.facts.get("obstacle") == LEFT_OUT:
+        if finding.facts["obstacle"] == LEFT_OUT:
             yield f"add {str(self.design.formula.id)!r} to `absorb`, or leave `absorb` out"
             return
-        yield from self._codes()
-        if finding.facts.get("obstacle") == NOT_THE_SIEVE:
+        if finding.facts["obstacle"] == NOT_THE_SIEVE:
             yield "leave `method` out, so that the sieve can absorb them"
-        if finding.facts.get("obstacle") == LIKE_A_MEMORY and self._may_absorb:
-            formula = self.design.formula
-            names = [formula.id, *[formula.time] * (self.sieve.absorption.has_time)]
-            absorb = f"pass absorb={[x for x in names if x is not None]!r}"
-            yield f"if they do differ for good, {self._without_method}{absorb}"
-        steps = ["leave `absorb` out"] * (finding.cause == "short trajectories")
         if terms := [term for term in self._history() if term not in self._written]:
-            steps.append(f"add {' + '.join(terms)} to the state")
-        if not finding.facts.get("clustered", True) and self.design.sample.census.subjects > 1:
-            steps.append("leave `cov_type` out")
-        if steps:
-            yield ", and ".join(steps)
+            yield f"add {' + '.join(terms)} to the state"
 
     def _history(self) -> Iterator[str]:
         """Yield the terms of a subject's past that are likeliest to hold what lasts."""
@@ -185,11 +169,23 @@ class Adviser:
 
     def _time(self, finding: Finding) -> Iterator[str]:
         time = self.design.formula.time
-        if finding.facts.get("obstacle") == LEFT_OUT:
+        if finding.facts["obstacle"] == LEFT_OUT:
             yield "leave `absorb` out" if time is None else f"add {str(time)!r} to `absorb`"
-        elif finding.facts.get("obstacle") == NOT_THE_SIEVE:
+        elif finding.facts["obstacle"] == NOT_THE_SIEVE:
             yield "leave `method` out, so that the sieve can absorb them"
-        elif time is None or self.design.dates is not None:
+        else:
+            yield from self._time_in_the_state()
+
+    def _fading(self, _: Finding) -> Iterator[str]:
+        if self.sieve.panel.effects.is_rollout:
+            # Late times have few untreated rows, and early ones few treated, to fit a curve to.
+            yield "report it as the mean effect over the study, or fit shorter periods apart"
+        else:
+            yield from self._time_in_the_state()
+
+    def _time_in_the_state(self) -> Iterator[str]:
+        time = self.design.formula.time
+        if time is None or self.design.dates is not None:
             yield "add a column that counts the days or the decisions, and put it in the state"
         elif Expression.of_column(time) not in self.design.formula.plain:
             finite = ", and a finite `horizon` keeps the value within the study"
@@ -257,17 +253,6 @@ class Adviser:
             if recurs and not is_clock(rows, item):
                 yield f"if `{item.name}` holds codes, write C({item.expression.written})"
 
-    def _unused_lag(self, expression: Expression) -> str:
-        """Return the nearest lag of an expression that the state lacks."""
-        if not expression.is_column:
-            lags = [f"lag({expression.written}{f', {k}' * (k > 1)})" for k in range(1, 20)]
-            return next(lag for lag in lags if lag not in self._written)
-        key = expression.inputs[0]
-        while (key := replace(key, lag=key.lag + 1)) in self.design.space.inputs:
-            pass
-        name = expression.written if expression.inputs[0].lag == 0 else quoted(key.column)
-        return f"lag({name}{f', {key.lag}' * (key.lag > 1)})" if key.lag else name
-
     def _on_sieve(self, analysis: str) -> str:
         """Name an analysis that needs the value at each state, which no other method gives."""
         return f"{self.caller.values}.{analysis}" + ", with `method` left out," * bool(self.method)
@@ -280,12 +265,6 @@ class Adviser:
     @property
     def _without_method(self) -> str:
         return "leave `method` out and " * bool(self.method)
-
-    @property
-    def _may_absorb(self) -> bool:
-        census, is_even = self.design.sample.census, self.horizon.per is None
-        is_whole = not (census.has_terminal or self.design.space.stages)
-        return is_even and is_whole and census.subjects > 1
 
     @property
     def _variables(self) -> Sequence[Variable]:

@@ -13,7 +13,7 @@ from rlinfer.arrays import Floats
 from rlinfer.design import Basis, Cells, Sample, States, Transitions
 from rlinfer.design.basis.marginals import Line
 from rlinfer.design.basis.sizing import profiles_of
-from rlinfer.diagnostics.scores import Candidates, Scores, rows_to_test
+from rlinfer.diagnostics.scores import Scores, residuals_of, rows_to_test
 from rlinfer.estimators.estimand import Estimand
 from rlinfer.estimators.estimate import Estimate
 from rlinfer.estimators.sandwich import HC2
@@ -102,8 +102,8 @@ class WithBoundaries:
             return np.vstack([values * (chunk.action == action) for values, action in each])
 
         z = np.hstack([terms(chunk) for chunk in rows.chunks()])
-        candidates = Candidates(z, z, z, np.zeros(len(z)))
-        scores = Scores.of(solutions, rows, sample.census.spread, candidates)
+        solution = solutions[0][1]
+        scores = Scores.of(solution, rows, residuals_of(solution, rows, sample.census.spread), z)
         jumps = np.concatenate([np.arange(len(region)) == 0 for region in regions.values()])
         if scores.p_value(~jumps, given=jumps) < _KINK_LEVEL:
             return regions

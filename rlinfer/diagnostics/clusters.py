@@ -27,7 +27,7 @@ def cluster_findings(
     if not sandwich.is_clustered:
         return
     rows = sample.gather()
-    cluster = rows.subject if sandwich.clusters is None else sandwich.clusters.of_rows(rows)
+    cluster = sandwich.units_of(rows)
     has_lone_action = _has_lone_action(rows, cluster)
     for name, health in healths.items():
         estimate = estimates[name]

@@ -17,6 +17,8 @@ FULL_SUPPORT, LEAST_SUPPORT = 0.995, 0.9
 MOST_EXTRAPOLATION = 2.0
 # With fewer observations than these, t is no guide to a skewed estimate.
 LEAST_EFFECTIVE_SIZE, LEAST_DF = 30, 10
+# With few clusters t is still a good guide, if about half of them share the variance.
+_LEAST_CLUSTER_DF = 4
 # A block of SAVE is one of several, so it is given up only well past the point of a warning.
 _HOPELESS_EXTRAPOLATION, _HOPELESS_SIZE = 4.0, 8
 
@@ -31,12 +33,16 @@ class Health:
     df: float
     allowed: tuple[float, float]
     judges_itself: bool = False
+    least_df: float = LEAST_DF
 
     @classmethod
     def of(cls, joint: Joint, estimand: Estimand, column: int = 0) -> "Health":
         """Read off the estimate that is at `column` of some joint ones."""
         estimate, covariance = joint.estimates[column], joint.covariance
         absolute, squared, extrapolation = joint.weights[:, column]
+        least_df = float(LEAST_DF)
+        if not covariance.rows.second.any():
+            least_df = float(np.clip((covariance.count - 1) / 2, _LEAST_CLUSTER_DF, LEAST_DF))
         return cls(
             estimate.value,
             float(np.sqrt(covariance.matrix[column, column])),
@@ -46,6 +52,7 @@ class Health:
             covariance.degrees_of_freedom(np.eye(len(joint.estimates))[column]),
             estimand.horizon.allowed(joint.sample.census),
             estimate.effective_n is not None,
+            least_df,
         )
 
     @property
@@ -81,7 +88,7 @@ class Health:
             )
         if not self.has_variation:
             yield Finding("no variation", name)
-        elif self.effective_n < LEAST_EFFECTIVE_SIZE or self.df < LEAST_DF:
+        elif self.effective_n < LEAST_EFFECTIVE_SIZE or self.df < self.least_df:
             yield Finding("thin data", name, self.effective_n, facts={"df": self.df})
         if not self.excess <= 0:
             low, high = self.allowed

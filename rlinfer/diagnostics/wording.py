@@ -22,7 +22,7 @@ WORDING = {
         "what follows, with the same dynamics for all subjects{times}. The data cannot confirm "
         "this.",
     ),
-    "checks off": Wording("checks", "The basis and Markov checks were switched off."),
+    "checks off": Wording("checks", "The checks of the basis and of fading were switched off."),
     # The policies.
     "outside the state": Wording(
         "policy",
@@ -226,6 +226,11 @@ WORDING = {
         "{policies}.",
         " (which moved by {statistic:+.3g})",
     ),
+    "panel assumption": Wording(
+        "assumption",
+        "The estimates assume that the state{effects} everything that drove the action or "
+        "changes its effect. The data cannot confirm this.",
+    ),
     "subjects differ": Wording(
         "markov",
         "Markov check: subjects differ in lasting ways that the state does not hold, which can "
@@ -234,41 +239,34 @@ WORDING = {
     "subjects differ, harmless": Wording(
         "markov",
         "Subjects differ in lasting ways. Their effects were not absorbed, since {obstacle}; but "
-        "the standard errors are clustered, and allowing for each subject's past would not "
-        "clearly move any number.",
+        "nothing shows that they drove the actions, and the values rest on rewards that were seen.",
     ),
-    "short trajectories": Wording(
+    "short follow-up": Wording(
         "markov",
-        "Absorbing: with {statistic:.1f} transitions for each subject, their effects cannot be "
-        "absorbed without a bias. {remedy}",
+        "Short follow-up: subjects have one or two transitions, too few to tell a lasting trait "
+        "from an action's carry-over. Yet {statistic:.0%} of each value comes after them, and "
+        "rests on the model alone. Pass gamma=0, or a `horizon` that ends within the follow-up.",
     ),
     "memory": Wording(
         "markov",
-        "Markov check: the previous step predicts what the state does not, under {policies}, so "
-        "the interval may miss. {remedy}",
-        " ({p})",
+        "Markov check: the residuals depend on earlier steps ({p}), so the state is not Markov "
+        "and a delayed effect may be wrong. The fit does not allow for that, since {obstacle}. "
+        "{remedy}",
     ),
-    "memory, harmless": Wording(
+    "not clustered": Wording(
         "markov",
-        "The previous step predicts a little that the state does not, under {policies}. Adding it "
-        "would move no number by more than {move:.2f} of its standard error.",
-        " ({p})",
+        "Markov check: a subject's rows are dependent, and these standard errors take them to be "
+        "independent, so the intervals may be too short. Leave `cov_type` out.",
     ),
     "trend": Wording(
         "time",
         "Change over time: the process has a trend that the state does not hold, which can bias "
         "every value. The effects of time were not absorbed, since {obstacle}. {remedy}",
     ),
-    "trend, harmless": Wording(
-        "time",
-        "The process changes a little over time. Those effects were not absorbed, since "
-        "{obstacle}; but a trend would not clearly move any number.",
-    ),
     "fading": Wording(
         "time",
-        "Change over time: the action's effect grows or fades, under {policies}, so the values "
-        "blend the effects of all times. {remedy}",
-        " ({p})",
+        "Change over time: the action's effect grows or fades ({p}), so the values blend the "
+        "effects of all times. {remedy}",
     ),
     "no switches": Wording(
         "support",

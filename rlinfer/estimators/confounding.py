@@ -76,7 +76,8 @@ class Leeway:
     def deviations(self, starts: States) -> Floats:
         """A starting state adds to ν² twice the mean of α under the policy there."""
         products = self.products
-        d = self.mass * products.d @ (products.of_d @ _ratio(self.sigma, self.nu))
+        own_step = products.d[: self.functional.u.shape[0]]
+        d = self.mass * own_step @ (products.of_d @ _ratio(self.sigma, self.nu))
         return np.asarray(self.functional.solution.equation.U(starts) @ d - self.functional.u.T @ d)
 
 

@@ -36,6 +36,21 @@ class Loadings:
     def over(self, counts: Floats | float) -> "Loadings":
         return Loadings(self.full / counts, self.supported / counts)
 
+    def first(self, count: int) -> "Loadings":
+        """Return those on the first `count` coefficients."""
+        if self.full.shape[0] == count:
+            return self
+        return Loadings(self.full[:count], self.supported[:count])
+
+
+@dataclass(frozen=True)
+class LaterSteps:
+    """G, C and b with the instruments of 1, 2, … rows earlier, one lag's block above the next."""
+
+    G: Floats
+    C: Floats
+    b: Floats
+
 
 @dataclass(frozen=True)
 class Moments:
@@ -65,8 +80,7 @@ class Equation:
     comparing a subject with itself would add to them, and a learned penalty would tame them.
     """
 
-    # Whether any effects are absorbed, and whether the subjects' are among them.
-    has_effects = by_subject = False
+    has_effects = False
 
     def __init__(
         self,
@@ -83,7 +97,14 @@ class Equation:
         self.Pi, self.Pi_supported = features.Pi(moments.ones / moments.weight), features.Pi(None)
         self.G, self.C, self.b = moments.G, Cross(moments.A, self.Pi), moments.b
         self.penalty, self.pooled, self.gauge = penalty, self, self
+        no_lags = np.zeros((0, len(self.b)))
+        self.later = LaterSteps(no_lags, no_lags, self.b[:0])
         self._known: dict[tuple[str, float], Any] = {}
+
+    @property
+    def added_names(self) -> list[str]:
+        """The names of any coefficients beyond those of the basis."""
+        return []
 
     def system(self, carry: float = 1.0) -> System:
         """Return S = G − `carry`·C, with any ridge and penalty."""
@@ -91,6 +112,9 @@ class Equation:
             self._known["system", carry] = self._system(carry)
         system: System = self._known["system", carry]
         return system
+
+    def xi(self, chunk: Transitions) -> Any:
+        return self.features.xi(chunk)
 
     def U(self, states: States) -> Operator:
         F, Pi = self.features.F(states), self.Pi
@@ -101,7 +125,7 @@ class Equation:
         return Operator(lambda d: weight * (xi @ d), lambda z: xi.T @ (weight * z))
 
     def D(self, chunk: Transitions) -> Operator:
-        xi, ahead = self.features.xi(chunk), self.ahead(chunk)
+        xi, ahead = self.xi(chunk), self.ahead(chunk)
         return Operator(lambda beta: xi @ beta - ahead @ beta, lambda z: xi.T @ z - ahead.T @ z)
 
     def ahead(self, chunk: Transitions) -> Operator:
@@ -135,12 +159,8 @@ class Equation:
         """Take the absorbed effects out of the errors."""
         return errors.raw(chunk)
 
-    def lasting(self, chunk: Transitions, errors: "BellmanErrors") -> Floats:
-        """Return the absorbed effects, other than time's."""
-        return np.zeros((len(chunk), len(errors.rewards)))
-
     def shared(self, chunk: Transitions, errors: "BellmanErrors", d: Floats) -> Floats | float:
-        """Return the influence of those effects, which belongs to each subject as a whole."""
+        """Return the absorbed effects' influence, which belongs to each subject as a whole."""
         return 0.0
 
     def loadings(self, states: States, action: int | None = None) -> Loadings:
@@ -240,7 +260,7 @@ class BellmanErrors:
 
     def raw(self, chunk: Transitions) -> Floats:
         def compute() -> Floats:
-            ahead, xi = self.equation.ahead(chunk), self.equation.features.xi(chunk)
+            ahead, xi = self.equation.ahead(chunk), self.equation.xi(chunk)
             Y = self.of.Y(chunk)[:, None]
             return np.asarray(Y * self.rewards - (xi @ self.own - ahead @ self.onward))
 
@@ -248,9 +268,6 @@ class BellmanErrors:
 
     def residuals(self, chunk: Transitions) -> Floats:
         return self.equation.net(chunk, self)
-
-    def lasting(self, chunk: Transitions) -> Floats:
-        return self.equation.lasting(chunk, self)
 
     def influence(self, chunk: Transitions, d: Floats) -> Floats:
         """Return Σₖ wₖ·eₖ, with what imputing adds."""
@@ -261,7 +278,8 @@ class BellmanErrors:
         imputation, exposure = self.equation.imputation, self.equation.exposure
         if imputation is None or exposure is None:
             return 0.0
-        surprise = imputation.surprise(chunk, self.equation.Pi @ self.onward)
+        of_basis = self.onward[: len(self.equation.pooled.b)]
+        surprise = imputation.surprise(chunk, self.equation.Pi @ of_basis)
         return paired(imputation.pull(chunk, exposure), d, surprise)
 
     def shared(self, chunk: Transitions, d: Floats) -> Floats | float:
@@ -292,7 +310,7 @@ def equations(
         moments |= one_pass(again)
 
     def equation(features: Features, penalty: Penalty | None) -> Equation:
-        unseen = sample.census.unseen > 0
+        unseen = sample.census.unseen > 0 and sample.census.discount > 0
         imputation = Imputation(features, sample, predictors, penalty) if unseen else None
         return Equation(features, moments[features], ridge, imputation, penalty).smoothed(sample)
 

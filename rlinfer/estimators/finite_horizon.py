@@ -23,7 +23,11 @@ _MOST_DECOMPOSED, _ROUNDING = 256, 1e-9
 
 
 class Recursion(Undiscounted):
-    """βₖ = G⁻¹(b + Cₖ₊₁βₖ₊₁), backwards from the last step. Cₖ is that of the k-th rule."""
+    """βₖ = G⁻¹(b + Cₖ₊₁βₖ₊₁ + rₖ), backwards from the last step. Cₖ is that of the k-th rule.
+
+    With no memory rₖ is 0. Otherwise it holds the later steps' errors: that of step k + j, on the
+    row that comes j steps after each instrument's own.
+    """
 
     carry = 0.0
 
@@ -34,16 +38,23 @@ class Recursion(Undiscounted):
                 f"{len(equations):,} steps of {len(self.beta):,} coefficients are past the limit "
                 f"of {_MOST_COEFFICIENTS:,} in all. Use a shorter `horizon`, or a coarser state."
             )
-        self.equations, betas = equations, [self.beta]
+        self.equations = equations
+        size = len(self.beta)
+        betas = [self.beta]
+        # Block j of `owed` is what the steps solved so far add to the one j + 1 before them.
+        owed = self._later_errors(equations[-1], np.zeros(size), self.beta)
         for later in equations[:0:-1]:
-            betas.append(self.S.solve(self.b + later.C @ betas[-1]))
+            owed = np.append(owed, np.zeros(size))
+            beta = self.S.solve(self.b + later.C @ betas[-1] + owed[:size])
+            owed = owed[size:] + self._later_errors(later, betas[-1], beta)
+            betas.append(beta)
         # Column k is βₖ. The one after the last is zero.
         self.betas = np.column_stack([*betas[::-1], np.zeros(len(self.beta))])
         self.beta, self.width = betas[-1], min(len(betas), 32)
 
     def functional(self, u: Floats) -> Functional:
-        """With d₀ = G⁻ᵀu and dₖ = G⁻ᵀCₖᵀdₖ₋₁, the influence is Σₖ (Zᵀdₖ)·eₖ."""
-        shape = len(self.beta), u.shape[1]
+        """The influence is Σₖ (Zᵀdₖ)·eₖ, where the dₖ come from the adjoint recursion."""
+        shape = len(self.beta) + len(self.equation.later.b), u.shape[1]
         mixed = {
             key: np.zeros((shape[0], len(mix), shape[1])) for key, (_, mix) in self._few.items()
         }
@@ -71,7 +82,7 @@ class Recursion(Undiscounted):
     def feedback(self, chunk: Transitions) -> Floats:
         return self.equation.leverage(chunk, 1 - 1 / len(self.equations))
 
-    def support(self, u: Loadings) -> Floats:
+    def _support(self, u: Loadings) -> Floats:
         covered, whole = self._totals_of_one
         return np.asarray(u.supported.T @ covered / np.maximum(u.full.T @ whole, 1e-300))
 
@@ -98,9 +109,21 @@ class Recursion(Undiscounted):
         return cls([equations[rule] for rule in cls.rules(estimand)], estimand.reward)
 
     def _forwards(self, u: Floats) -> Iterator[Floats]:
-        yield (d := self.S.solve_transposed(u))
+        """Yield d₀ = G⁻ᵀu and dₖ = G⁻ᵀCₖᵀdₖ₋₁. With memory, dₖ₋₁, dₖ₋₂, … stand beneath dₖ."""
+        own = self.S.solve_transposed(u)
+        earlier = np.zeros((len(self.equation.later.b), own.shape[1]))
         for later in self._later[:-1]:
-            yield (d := self.S.solve_transposed(later.C.T @ d))
+            both = np.vstack([own, earlier])
+            yield both
+            target = later.C.T @ own + later.later.C.T @ earlier
+            earlier = both[: len(earlier)]
+            own = self.S.solve_transposed(target - later.later.G.T @ earlier)
+        yield np.vstack([own, earlier])
+
+    def _later_errors(self, later: Equation, onward: Floats, own: Floats) -> Floats:
+        """Return the products of one step's errors with the instruments of earlier rows."""
+        moments = later.later
+        return np.asarray(moments.b[:, self.reward] + moments.C @ onward - moments.G @ own)
 
     def _steps_before(self, later: Equation) -> Bools:
         return np.array([equation is later for equation in self._later])
@@ -183,6 +206,11 @@ class _EarlyStages(Undiscounted):
     def __init__(self, whole: Solution, b: Floats, stages: int) -> None:
         self.equation, self.reward, self.S = whole.equation, whole.reward, whole.S
         self.beta, self.stages = self.S.solve(b), stages
+        self.whole = whole
+
+    def on(self, other: Callable[[Equation], Equation]) -> Solution:
+        """Only its weights are asked for, and they do not depend on which rewards count."""
+        return self.whole.on(other)
 
     def Y(self, chunk: Transitions) -> Floats:
         return np.asarray(super().Y(chunk) * (chunk.stage < self.stages))

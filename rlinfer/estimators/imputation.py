@@ -18,7 +18,7 @@ from scipy import sparse
 from rlinfer.arrays import Floats
 from rlinfer.design import STAGE, Design, Input, Sample, States, Transitions
 from rlinfer.estimators.features import Features
-from rlinfer.estimators.matrices import Operator
+from rlinfer.estimators.matrices import Operator, dense
 from rlinfer.estimators.penalty import Penalty
 
 Predictors = Callable[[Transitions], Floats]
@@ -112,10 +112,18 @@ class Imputation:
             lambda z: self.M.T @ (xi.T @ z) + self.slopes.T @ (others.T @ z),
         )
 
-    def exposure_to(self, chunk: Transitions, Z: Floats) -> Exposure:
-        """Return a chunk's part of the exposure, for an instrument other than ξ."""
-        weighted = (chunk.discount * chunk.unseen)[:, None] * Z
-        return Exposure(self.features.xi(chunk).T @ weighted, self._others(chunk).T @ weighted)
+    def exposed(self, chunk: Transitions) -> Operator:
+        """Return g·(ξ, Ẽ) on the unseen rows. Its product with an instrument is the `Exposure`."""
+        rows = np.flatnonzero(chunk.unseen * chunk.discount)
+        places = rows, np.arange(len(rows))
+        picked = sparse.csr_array((np.ones(len(rows)), places), (len(chunk), len(rows)))
+
+        def own() -> Floats:
+            both = [dense(self.features.xi(chunk).T @ picked), self._others(chunk)[rows].T]
+            return np.asarray(np.vstack(both) * chunk.discount[rows])
+
+        columns = chunk.remembered((self, "exposed"), own)
+        return Operator(NotImplemented, lambda z: columns @ dense(picked.T @ z))
 
     def pull(self, chunk: Transitions, exposure: Exposure) -> Operator:
         """Return what turns d into the weight that each seen row gains through the regression."""

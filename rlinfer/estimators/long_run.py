@@ -55,16 +55,16 @@ class Gain(Undiscounted):
         onward, own = np.column_stack([nu, rho]), np.column_stack([nu + rho, rho])
         return BellmanErrors(self.equation, self, np.array([1.0, 0.0]), onward, own)
 
-    def support(self, u: Loadings) -> Floats:
+    def _support(self, u: Loadings) -> Floats:
         """Return the long-run share of the decisions that have data."""
-        equation = self.equation.pooled
+        equation = self.equation
         covered = equation.moments.A @ (equation.Pi_supported @ equation.features.constant)
         solve = equation.system(self.carry).solve
         return np.asarray(u.full.T @ _split(solve, lambda x: equation.C @ x, covered)[0])
 
     def lookahead(self, functional: Functional, sample: Sample) -> float:
         """Return about how many steps the policy takes to forget where it started."""
-        pooled = self.pooled.functional(functional.u)
+        pooled = functional.under(self.pooled)
         assert isinstance(pooled, SumOfProducts)
         Z, d = self.pooled.equation.Z, pooled.terms[0][1][:, 1]
         return float(sample.total(lambda chunk: np.abs(Z(chunk) @ d).sum()) / 2)
@@ -78,13 +78,13 @@ class UntilTheEnd(Undiscounted):
     """S is singular if the policy never ends from some state, even one that it never reaches."""
 
     def __init__(self, equation: Equation, reward: int = 0) -> None:
-        lengths = equation.system(1 - _SLIGHTEST).solve(equation.moments.ones)
+        lengths = equation.pooled.system(1 - _SLIGHTEST).solve(equation.moments.ones)
         self.carry = 1.0 if np.abs(lengths).max() < _LONGEST else 1 - _SLIGHTEST
         super().__init__(equation, reward)
 
     def lookahead(self, functional: Functional, sample: Sample) -> float:
         """Return the expected number of steps to the end. It is negative if the fit diverges."""
-        return float(self.equation.moments.ones @ functional.d[:, 0])
+        return float(self.equation.moments.ones @ functional.under(self.pooled).d[:, 0])
 
 
 def _split(

@@ -244,6 +244,17 @@ def _block_diagonal(blocks: Sequence[Floats]) -> Floats:
     return matrix
 
 
+def beside(left: Any, right: Floats) -> Operator:
+    """Return a matrix or an operator with some more columns on its right."""
+
+    def times(columns: Floats) -> Floats:
+        own = len(columns) - right.shape[1]
+        product = np.asarray(left @ columns[:own])
+        return product + right @ columns[own:] if right.size else product
+
+    return Operator(times, lambda z: np.vstack([dense(left.T @ z), right.T @ z]))
+
+
 def dense(matrix: Any) -> Floats:
     return np.asarray(matrix.toarray() if sparse.issparse(matrix) else matrix)
 

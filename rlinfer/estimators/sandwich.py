@@ -5,7 +5,8 @@ from typing import ClassVar
 
 import numpy as np
 
-from rlinfer.arrays import Floats
+from rlinfer.arrays import Floats, Ints
+from rlinfer.design import Transitions
 from rlinfer.design.table.groupings import Grouping
 from rlinfer.estimators.estimate import Contribution, Summand
 
@@ -26,6 +27,17 @@ class Sandwich:
     @property
     def description(self) -> str:
         return "HC0 (sandwich)"
+
+    @property
+    def samples_subjects(self) -> bool:
+        """Whether the subjects stand for a population. Blocks of time cannot show how they vary."""
+        return self.clusters is None or not self.clusters.is_time
+
+    def units_of(self, rows: Transitions) -> Ints:
+        """Number the units that are taken as independent: the clusters, or else the rows."""
+        if not self.is_clustered:
+            return np.arange(len(rows))
+        return rows.subject if self.clusters is None else self.clusters.of_rows(rows)
 
     def corrected(self, found: Contribution, summand: Summand) -> Floats:
         """Return the influences, enlarged for what the fit took out of the residuals."""

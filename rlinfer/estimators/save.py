@@ -124,7 +124,7 @@ class BlockEvaluator:
     def gauged(self, sample: Sample, estimand: Estimand) -> Joint:
         """Estimate on all of a block. If it is large, a part may do for its σ and its health."""
         estimates, part = self.sieve.estimate(sample, [estimand]), Sample.of(sample.gather())
-        if len(part) < len(sample) and not self.sieve.absorption:
+        if len(part) < len(sample) and not self.sieve.panel:
             found = Joint.of(estimates, part, self._by_row)
             if _is_steady(found, _DF_FOR_A_BLOCK):
                 factor = len(sample) / len(part)
@@ -150,7 +150,7 @@ class BlockEvaluator:
 
     def level(self, sample: Sample, estimand: Estimand) -> Estimate | None:
         """Where subjects or times differ, so do blocks. The behavior's value says how much."""
-        if not self.sieve.absorption:
+        if not self.sieve.panel.effects:
             return None
         return self.sieve.estimate(sample, [replace(estimand, policy=Behavior())])[0]
 

@@ -5,10 +5,10 @@ transition's discount. An `Equation` has those, and their sums over the transiti
 
     G = Σ Zξᵀ        C = Σ Z·g·U(X′)ᵀ        b = Σ ZY
 
-The instrument Z is ξ times the transition's weight, and D = ξ − g·U(X′). Absorbing effects changes
-Z and takes them out of e. Imputing replaces an unseen U(X′), and adds to the influence. Smoothing
-adds a penalty to S. The other horizons, in `finite_horizon` and `long_run`, solve the same moments
-in other ways.
+The instrument Z is ξ times the transition's weight, and D = ξ − g·U(X′). The panel model changes
+Z, adds a few terms to ξ and takes fixed effects out of e. Imputing replaces an unseen U(X′), and
+adds to the influence. Smoothing adds a penalty to S. The other horizons, in `finite_horizon` and
+`long_run`, solve the same moments in other ways.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -79,6 +79,9 @@ class Solution:
 
     def support(self, u: Loadings) -> Floats:
         """Return the share of the policy's future that has data, for each column."""
+        return self.pooled._support(u.first(len(self.pooled.beta)))
+
+    def _support(self, u: Loadings) -> Floats:
         return np.asarray(u.supported.T @ self.equation.support(self.carry))
 
     def shares(self, functional: "Functional", chunk: Transitions) -> Floats:
@@ -87,8 +90,9 @@ class Solution:
 
     @cached_property
     def pooled(self) -> "Solution":
-        """The same with no effects absorbed."""
-        return self.on(lambda equation: equation.pooled) if self.equation.has_effects else self
+        """The same under the paper's model."""
+        is_own = self.equation.pooled is self.equation
+        return self if is_own else self.on(lambda equation: equation.pooled)
 
     @cached_property
     def gauge(self) -> "Solution":
@@ -146,6 +150,12 @@ class Functional:
         """Whether a row can be the only one behind a coefficient, and so have no residual."""
         return isinstance(self.solution.equation.features.basis, Cells)
 
+    def under(self, solution: Solution) -> "Functional":
+        """Return the same estimates from a solution that may lack the added terms."""
+        if solution is self.solution:
+            return self
+        return solution.functional(self.u[: len(solution.beta)])
+
     def _once(self, chunk: Transitions, name: str, compute: Callable[[], Any]) -> Floats:
         """The checks ask again for what a single estimate has on each row."""
         key = self._identity, name
@@ -164,8 +174,7 @@ class Functional:
 
     @cached_property
     def _gauge(self) -> "Functional":
-        gauge = self.solution.gauge
-        return self if gauge is self.solution else gauge.functional(self.u)
+        return self.under(self.solution.gauge)
 
 
 @dataclass(frozen=True)

@@ -7,23 +7,24 @@ from itertools import compress
 
 import numpy as np
 
-from rlinfer.arrays import Bools, Floats
+from rlinfer.arrays import Bools
 from rlinfer.design import Discounted, Formula, Sample, Transitions
 from rlinfer.design.basis import EXPONENT, Basis, Cells, build_basis
+from rlinfer.design.basis.automatic import MOST_DF
 from rlinfer.design.basis.sizing import MOST_SMOOTHED, describe, smoothed_basis
 from rlinfer.design.basis.smoothing import Smoothing
 from rlinfer.design.horizons import Average, Finite, OneDecision, Staged, UntilEnd
 from rlinfer.errors import RLInferError
-from rlinfer.estimators.absorption import Absorption
 from rlinfer.estimators.equation import Equation, equations
 from rlinfer.estimators.estimand import Estimand
 from rlinfer.estimators.estimate import Estimate, Fit
 from rlinfer.estimators.finite_horizon import ByStage, Recursion
 from rlinfer.estimators.long_run import Gain, UntilTheEnd
+from rlinfer.estimators.panel.equation import panel_equations
+from rlinfer.estimators.panel.model import Panel
 from rlinfer.estimators.sieve import Solution, average
 from rlinfer.finding import Finding
 from rlinfer.policies import Policy
-from rlinfer.policies.base import Customary
 
 # How each kind of horizon turns the moments into coefficients and weights.
 SOLUTIONS: dict[type, type[Solution]] = {
@@ -36,6 +37,9 @@ SOLUTIONS: dict[type, type[Solution]] = {
 }
 # A learned penalty under which the equation is unstable is raised by this factor, up to the limit.
 _HEAVIER, _HEAVIEST = 4.0, 64.0
+# With a trace, one variable has at most N to this power of functions, but never fewer than so many.
+_TRACED_EXPONENT = 1 / 4
+_LEAST_FINEST = 5
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,11 +49,11 @@ class SieveEstimator:
     formula: Formula
     exponent: float = EXPONENT
     ridge: float = 0.0
-    absorption: Absorption = field(default_factory=Absorption)
+    panel: Panel = field(default_factory=Panel)
     penalty: float | str | None = None
 
     def basis(self, sample: Sample) -> Basis | Cells:
-        key = id(self.formula), self.exponent, self.penalty
+        key = id(self.formula), self.exponent, self.penalty, self._finest(sample)
         return sample.remembered(key, partial(self._basis, sample))
 
     def steadier(self, basis: Basis | Cells, sample: Sample) -> Basis | None:
@@ -87,8 +91,10 @@ class SieveEstimator:
         policies = list(dict.fromkeys(rule for k, kind in kinds.items() for rule in kind.rules(k)))
         for key, kind in kinds.items():
             basis = kind.suited(basis, sample, key)
+        steps = [key.horizon.steps or 0 for key, kind in kinds.items() if kind is Recursion]
+        lags = self.panel.lags(max(steps)) if steps else None
         found: dict[Estimand, Estimate] = {}
-        for scale, each in self._equations(sample, policies, basis):
+        for scale, each in self._equations(sample, policies, basis, lags):
             of_policy = dict(zip(policies, each, strict=True))
             for reference in dict.fromkeys(key.reference for key in estimands):
                 keys = [key for key in estimands if key.reference is reference]
@@ -103,27 +109,10 @@ class SieveEstimator:
         """Return the solutions whose scaled sum is a policy's discounted Q-function."""
         return [(scale, Solution(e)) for scale, (e,) in self._equations(sample, [policy], basis)]
 
-    def net_rewards(self, rows: Transitions, basis: Basis | Cells) -> Floats:
-        """Return the rewards less the absorbed effects, on which any learner may pool the rows.
-
-        Otherwise it would take a subject's lasting level for the work of the state, and chase it.
-        """
-        if not self.absorption:
-            return rows.reward
-        sample = Sample.of(rows)
-        solutions = self.solutions(sample, Customary.of(sample), basis)
-        first, beta = solutions[0][1], np.sum([scale * s.beta for scale, s in solutions], axis=0)
-        errors = replace(first.errors, onward=beta[:, None], own=beta[:, None])
-
-        def net(chunk: Transitions) -> Floats:
-            return np.asarray(chunk.reward + (errors.residuals(chunk) - errors.raw(chunk))[:, 0])
-
-        return np.concatenate([net(chunk) for chunk in rows.chunks()])
-
     def _basis(self, sample: Sample) -> Basis | Cells:
         if self.penalty:
             return self._smoothed_as_asked(sample, self.penalty)
-        plain = build_basis(self.formula, sample, self.exponent)
+        plain = build_basis(self.formula, sample, self.exponent, self._finest(sample))
         if isinstance(plain, Basis) and plain.lacks_pairs:
             # The rows cannot bear every pair of variables, but with a penalty they need not.
             smoothed = self.steadier(plain, sample)
@@ -146,10 +135,22 @@ class SieveEstimator:
         )
 
     def _equations(
-        self, sample: Sample, policies: Sequence[Policy], basis: Basis | Cells
+        self,
+        sample: Sample,
+        policies: Sequence[Policy],
+        basis: Basis | Cells,
+        lags: int | None = None,
     ) -> Iterator[tuple[float, Sequence[Equation]]]:
-        pooled = equations(sample, basis, policies, self.ridge, self.absorption.predictors)
-        return self.absorption.applied(sample, pooled)
+        pooled = equations(sample, basis, policies, self.ridge, self.panel.predictors)
+        return panel_equations(sample, pooled, self.panel, lags)
+
+    def _finest(self, sample: Sample) -> int:
+        """Return the most functions of one variable. Rows that share their rewards through the
+        trace hold less news than separate ones, and bear fewer knots."""
+        if not self.panel.decay:
+            return MOST_DF
+        exponent = _TRACED_EXPONENT * self.exponent / EXPONENT
+        return int(np.clip(round(len(sample) ** exponent), _LEAST_FINEST, MOST_DF))
 
 
 def _unstable(found: Mapping[Estimand, Estimate], sample: Sample) -> list[Estimand]:

@@ -15,6 +15,7 @@ from rlinfer.design import STAGE, Discounted, Formula, Input, Sample, States, Tr
 from rlinfer.design.formula.expression import Expression
 from rlinfer.errors import RLInferError, listed, shown
 from rlinfer.estimators.estimand import Estimand
+from rlinfer.estimators.panel.model import Panel
 from rlinfer.estimators.reference import Reference
 from rlinfer.estimators.sandwich import LEAST_UNEXPLAINED
 from rlinfer.estimators.sieve import Solution
@@ -33,7 +34,8 @@ def strengths_of(
     targets = np.column_stack([_target(solution, rows) for solution in solutions])
     ends = np.zeros(len(rows), dtype=bool)
     rows = replace(rows, outcomes=targets, gamma=0.0, unseen=False, continues=ends)
-    sieve = replace(sieve, absorption=replace(sieve.absorption, jackknife=False))
+    effects = replace(sieve.panel.effects, jackknife=False, forward_below=0)
+    sieve = replace(sieve, panel=Panel(effects))
     sigma, nu = _second_moments(rows, sieve)
     space = rows.states.space
     space = replace(space, variables={k: v for k, v in space.variables.items() if k not in gone})

@@ -138,6 +138,7 @@ class _Walk:
             weights = np.array([ones @ size, ones @ np.square(size), ones @ reach])
             yield _Sums(rows=None if is_clustered else self.summarise(psi), weights=weights)
             if self.by_subject:
+                shared = shared * self.sandwich.samples_subjects
                 total = np.column_stack([shared + psi * is_clustered, ones * chunk.weight])
                 if clusters is None:
                     yield _Sums(units=self.of_units(subjects.finished_by(chunk.subject, total)))

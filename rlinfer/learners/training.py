@@ -125,8 +125,8 @@ class Trained:
 
 @dataclass(frozen=True)
 class Trainer:
-    """`net_rewards` takes any absorbed effects out of the rewards. To `minimize`, the learner is
-    given them with the other sign."""
+    """`net_rewards` corrects the rewards for the panel model. To `minimize`, the learner is given
+    them with the other sign."""
 
     learner: Any
     design: Design

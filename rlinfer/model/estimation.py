@@ -1,6 +1,7 @@
 """One fit: run the estimators and the checks, and hand over to the results."""
 
 from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,8 +13,8 @@ from rlinfer.diagnostics.boundary import WithBoundaries
 from rlinfer.diagnostics.clocks import clock_findings
 from rlinfer.diagnostics.clusters import cluster_findings
 from rlinfer.diagnostics.data import data_findings, switching_findings
-from rlinfer.diagnostics.dependence import dependence_findings
 from rlinfer.diagnostics.endings import ending_findings
+from rlinfer.diagnostics.fading import fading_findings
 from rlinfer.diagnostics.health import Health
 from rlinfer.diagnostics.lookahead import (
     default_findings,
@@ -24,6 +25,7 @@ from rlinfer.diagnostics.lookahead import (
 from rlinfer.diagnostics.losses import loss_findings
 from rlinfer.diagnostics.notes import notes_of, text_of
 from rlinfer.diagnostics.spacing import spacing_findings
+from rlinfer.diagnostics.unmended import unmended_findings
 from rlinfer.errors import RLInferError
 from rlinfer.estimators.estimand import Estimand
 from rlinfer.estimators.estimate import Estimate, Estimator
@@ -36,8 +38,8 @@ from rlinfer.finding import Finding
 from rlinfer.model.facts import Scope, blocks_table, diagnostics_table, header
 from rlinfer.model.learning import Learning
 from rlinfer.model.options import Options
-from rlinfer.model.remedies import Remedies, choose_remedies
 from rlinfer.model.request import Request
+from rlinfer.model.selection.specification import Specification, specify
 from rlinfer.policies import Behavior, Reader
 from rlinfer.results import ValueResults
 from rlinfer.results.inference import Inference
@@ -50,22 +52,22 @@ def estimate(
     request: Request,
     reader: Reader,
     options: Options,
-    remedies: Remedies,
+    specification: Specification,
     scope: Scope,
     tick: Callable[[], Any] = bool,
 ) -> ValueResults:
-    """Fit a design that the `remedies` have prepared, and then each of its further outcomes."""
-    main = _Analysis(design, request, reader, options, remedies, tick)
+    """Fit a design that `specify` has prepared, and then each of its further outcomes."""
+    main = _Analysis(design, request, reader, options, specification, tick)
     results, others = main.run(scope), {}
     for index, name in enumerate(request.outcomes):
-        own, mended = choose_remedies(for_outcome(design, index), options)
-        analysis = _Analysis(own, request, reader, options, mended, tick, main.learned)
+        own, chosen = specify(for_outcome(design, index), options)
+        analysis = _Analysis(own, request, reader, options, chosen, tick, main.learned)
         others[name] = analysis.run(scope)
     return results._with_outcomes(others)
 
 
 def steps_of(request: Request) -> int:
-    """Count the ticks of a fit: for remedies, estimates, variances and checks, and each block."""
+    """Count the ticks of a fit: for the model, estimates, variances and checks, and each block."""
     blocks = sum(item.orderings * (MOST_BLOCKS - 1) for item in request.learned.values())
     return 4 * (1 + len(request.outcomes)) + blocks
 
@@ -79,7 +81,7 @@ class _Analysis:
         request: Request,
         reader: Reader,
         options: Options,
-        remedies: Remedies,
+        specification: Specification,
         tick: Callable[[], Any],
         learned: Mapping[str, Learned] | None = None,
     ) -> None:
@@ -87,7 +89,12 @@ class _Analysis:
         self.design, self.request, self.options, self.tick = design, request, options, tick
         self.sample, self.reader = design.sample, reader
         self.reference = read_reference(options.reference, design, request.policy_inputs)
-        self.remedies, self.sieve, self.sandwich = remedies, remedies.sieve, remedies.sandwich
+        if self.reference.sampled and not specification.sandwich.samples_subjects:
+            description = "these subjects' first states"
+            self.reference = replace(self.reference, sampled=False, description=description)
+        self.specification = specification
+        self.sieve = specification.sieve
+        self.sandwich = specification.sandwich
         self.evaluate = BlockEvaluator(self.sieve, self.sandwich)
         self.estimands = {
             name: Estimand(name, policy, options.horizon, self.reference)
@@ -104,16 +111,14 @@ class _Analysis:
         inference, healths = self._jointly(estimates)
         self.tick()
         sound = {n: estimates[n] for n, h in healths.items() if h.is_supported and h.has_variation}
-        clustered = self.sandwich.is_clustered
-        evidence = gather_evidence(
-            sound if options.checks else {}, self.sample, self.sieve, clustered
-        )
+        checked = sound if options.checks else {}
+        evidence = gather_evidence(checked, self.sample, self.sieve, self.sandwich)
         self.tick()
         self.learned = learned = {n: e for n, e in estimates.items() if isinstance(e, Learned)}
         behaviors = (
             n for n, policy in self.request.policies.items() if isinstance(policy, Behavior)
         )
-        findings = list(map(self.advised, self._findings(estimates, healths, evidence, inference)))
+        findings = list(map(self.advised, self._findings(estimates, healths, evidence)))
         mended = [str(item.policy) for item in findings if item.cause == "boundary"]
         record = Record(
             inference=inference,
@@ -126,10 +131,10 @@ class _Analysis:
             subjects=self.sample.census.subjects,
             baseline=next(behaviors, None),
             facts=header(
-                design, basis, self.reference, options, self.remedies, learned, scope, mended
+                design, basis, self.reference, options, self.specification, learned, scope, mended
             ),
             notes=notes_of(findings),
-            diagnostics=diagnostics_table(list(estimates), healths, evidence),
+            diagnostics=diagnostics_table(estimates, healths, evidence, self.specification),
             blocks=blocks_table(learned),
             rules={
                 n: e.policy if e.policy._portrait.branches else None for n, e in learned.items()
@@ -153,7 +158,7 @@ class _Analysis:
             if name in self.learned:
                 estimator = Revaluation(self.learned[name], self.evaluate)
             elif optimal := self.request.learned.get(name):
-                learning = Learning(design, self.reader, options, self.remedies)
+                learning = Learning(design, self.reader, options, self.specification)
                 estimator = learning.estimator(optimal, self.reference, self.tick)
             work.setdefault(id(estimator), (estimator, []))[1].append(estimand)
         found: dict[Estimand, Estimate] = {}
@@ -189,16 +194,21 @@ class _Analysis:
         values = np.array([version.value for version in flat])
         return Inference(tuple(versions), columns, values, joint.covariance), healths
 
+    def _assumption(self) -> Finding:
+        if self.sieve.panel.decay:
+            effects = " and the fixed effects hold" if self.sieve.panel.effects else " holds"
+            return Finding("panel assumption", facts={"effects": effects}, failed=False)
+        times = "" if self.design.space.stages else " and times"
+        return Finding("assumption", facts={"times": times}, failed=False)
+
     def _findings(
         self,
         estimates: Mapping[str, Estimate],
         healths: Mapping[str, Health],
         evidence: Mapping[str, Evidence],
-        inference: Inference,
     ) -> Iterator[Finding]:
         options, policies = self.options, self.request.policies.values()
-        times = "" if self.design.space.stages else " and times"
-        yield Finding("assumption", facts={"times": times}, failed=False)
+        yield self._assumption()
         yield from self.request.findings
         for name, health in healths.items():
             # An outcome such as the number of prompts is certain under a constant policy.
@@ -208,19 +218,15 @@ class _Analysis:
         yield from cluster_findings(estimates, healths, self.sample, self.sandwich)
         std_errors = {name: health.std_error for name, health in healths.items()}
         yield from basis_findings(evidence, std_errors)
-        yield from self.remedies.findings
-        obstacles = self.remedies.obstacles
-        unchecked = any(
-            f.cause == "unchecked" for item in estimates.values() for f in item.findings
-        )
-        yield from dependence_findings(
-            evidence,
-            inference.reported_errors(),
-            self.sieve.absorption,
-            obstacles,
+        yield from unmended_findings(
+            self.design,
+            options.horizon,
+            self.specification.refutation,
+            self.sieve.panel,
             self.sandwich,
-            unchecked,
+            self.specification.obstacles,
         )
+        yield from fading_findings({name: estimates[name] for name in evidence}, self.sandwich)
         yield from ending_findings(self.design, options.horizon, self.advised.table)
         yield from spacing_findings(self.design, options.horizon)
         yield from loss_findings(self.design, self.sieve, options.horizon, min(std_errors.values()))

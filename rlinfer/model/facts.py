@@ -15,10 +15,13 @@ from rlinfer.diagnostics.adequacy import Evidence
 from rlinfer.diagnostics.advice import FIT, Caller
 from rlinfer.diagnostics.health import Health
 from rlinfer.errors import counted, listed
+from rlinfer.estimators.estimate import Estimate
 from rlinfer.estimators.reference import Reference
 from rlinfer.estimators.save import Learned
+from rlinfer.estimators.sieve import Functional
 from rlinfer.model.options import Options
-from rlinfer.model.remedies import Remedies
+from rlinfer.model.selection.description import model_facts
+from rlinfer.model.selection.specification import Specification
 
 _BLOCK_COLUMNS = [
     *("policy", "ordering", "block", "trained_on", "nobs", "subjects", "estimate", "std_error"),
@@ -44,7 +47,7 @@ def header(
     basis: Basis | Cells,
     reference: Reference,
     options: Options,
-    remedies: Remedies,
+    specification: Specification,
     learned: Mapping[str, Learned],
     scope: Scope,
     mended: Sequence[str],
@@ -58,7 +61,9 @@ def header(
         actions += f"; limited by {', '.join(map(str, design.layout.availability_columns))}"
     episodes = f", in {counted(design.episodes, 'episode')}" * (design.layout.terminal is not None)
     horizon = options.horizon
-    imputed = f", with the next state imputed for {census.unseen:,}" * (census.unseen > 0)
+    imputed = ""
+    if census.unseen and horizon.gamma:
+        imputed = f", with the next state imputed for {census.unseen:,}"
     estimand = _estimand(design, reference, horizon)
     ridge = f"; ridge {options.ridge:g}" * (options.ridge > 0)
     boundaries = "".join(f"; and for {name}, its own boundary" for name in mended)
@@ -80,8 +85,7 @@ def header(
         facts.append(("Weights", design.weights.description))
     if formula.is_one_decision:
         facts = [fact for fact in facts if fact[0] not in ("Subjects", "Clock")]
-    if remedies.absorbed:
-        facts.append(("Absorbed", remedies.absorbed))
+    facts += model_facts(design, horizon, specification)
     if options.method is not None:
         facts.append(("Method", f"{options.method.description}, for the fixed policies"))
     facts += [
@@ -89,10 +93,8 @@ def header(
         for name, item in learned.items()
         for label, text in item.facts
     ]
-    return [
-        *facts,
-        ("Covariance", f"{remedies.sandwich.description}{remedies.why_clustered}; t intervals"),
-    ]
+    covariance = specification.sandwich.description + specification.why_sandwich
+    return [*facts, ("Covariance", f"{covariance}; t intervals")]
 
 
 def _estimand(design: Design, reference: Reference, horizon: Horizon) -> str:
@@ -111,17 +113,28 @@ def _estimand(design: Design, reference: Reference, horizon: Horizon) -> str:
 
 
 def diagnostics_table(
-    names: Sequence[str], healths: Mapping[str, Health], evidence: Mapping[str, Evidence]
+    estimates: Mapping[str, Estimate],
+    healths: Mapping[str, Health],
+    evidence: Mapping[str, Evidence],
+    specification: Specification,
 ) -> pd.DataFrame:
-    sources: dict[str, Any] = dict.fromkeys(
-        ("support", "effective_n", "extrapolation", "df"), healths
-    )
-    sources |= dict.fromkeys(("basis_p", "markov_p"), evidence)
-    rows = [
-        [getattr(source.get(name), column, np.nan) for column, source in sources.items()]
-        for name in names
-    ]
-    return pd.DataFrame(np.array(rows), pd.Index(names, name="policy"), list(sources))
+    """With any part of the panel model, the column `one_step` has the paper's estimates."""
+    table = pd.DataFrame(index=pd.Index(list(estimates), name="policy"))
+    for column in ("support", "effective_n", "extrapolation", "df"):
+        table[column] = [float(getattr(healths.get(name), column, np.nan)) for name in estimates]
+    table["basis_p"] = [getattr(evidence.get(name), "basis_p", np.nan) for name in estimates]
+    table["markov_p"] = specification.refutation.markov_p
+    if specification.sieve.panel:
+        table["one_step"] = list(map(_one_step_value, estimates.values()))
+    return table
+
+
+def _one_step_value(estimate: Estimate) -> float:
+    total = 0.0 if estimate.summands else np.nan
+    for summand in estimate.summands:
+        source: Functional = summand.source
+        total += summand.scale * source.under(source.solution.pooled).value.item()
+    return total
 
 
 def blocks_table(learned: Mapping[str, Learned]) -> pd.DataFrame | None:

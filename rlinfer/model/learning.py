@@ -1,15 +1,19 @@
 """From the options of a learned policy to its learner and its estimator."""
 
 from collections.abc import Callable, Hashable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any
 
-from rlinfer.design import Basis, Cells, Design, States, Transitions
+from rlinfer.arrays import Floats
+from rlinfer.design import Basis, Cells, Design, Sample, States, Transitions
 from rlinfer.diagnostics.health import flaw_of
+from rlinfer.diagnostics.refutation import Refutation
 from rlinfer.estimators.appraisal import SieveAppraisal
 from rlinfer.estimators.estimate import Estimator
 from rlinfer.estimators.optimal import Optimal
+from rlinfer.estimators.panel.model import Panel
+from rlinfer.estimators.panel.net_rewards import net_rewards
 from rlinfer.estimators.reference import Reference, read_reference
 from rlinfer.estimators.save import SAVE, BlockEvaluator
 from rlinfer.estimators.sieve_estimator import SieveEstimator
@@ -18,7 +22,7 @@ from rlinfer.learners.budget import Budget
 from rlinfer.learners.rules.classes import RuleClass
 from rlinfer.learners.training import as_learner
 from rlinfer.model.options import Options
-from rlinfer.model.remedies import Remedies
+from rlinfer.model.selection.specification import Specification
 from rlinfer.model.unrestricted import BesideUnrestricted
 from rlinfer.policies import Policy, Reader
 
@@ -32,27 +36,37 @@ class Learning:
     design: Design
     reader: Reader
     options: Options
-    remedies: Remedies
+    specification: Specification
 
     def trainer(self, optimal: Optimal, reference: Reference | None = None) -> Trainer:
         """A learner that weighs states, or keeps to a budget, does so from the `reference`."""
-        options, net_rewards = self.options, self.remedies.net_rewards
+        options = self.options
         starts = cache(lambda: _in_memory(reference or read_reference("initial", self.design, [])))
         sieve = SieveEstimator(self.design.formula, ridge=options.ridge)
 
         def appraise(basis: Basis | Cells, policy: Policy, rows: Transitions) -> SieveAppraisal:
             return SieveAppraisal(sieve, basis, options.horizon, starts(), policy, rows)
 
-        given = self.design, self.reader, options.horizon, options.seed, net_rewards
+        given = self.design, self.reader, options.horizon, options.seed, self._net_rewards
         budget = self._budget(optimal)
         return Trainer(as_learner(optimal.learner), *given, appraise, options.minimize, budget)
 
     def estimator(
         self, optimal: Optimal, reference: Reference, tick: Callable[[], Any]
     ) -> Estimator:
-        evaluate = BlockEvaluator(self.remedies.sieve, self.remedies.sandwich)
+        evaluate = BlockEvaluator(self.specification.sieve, self.specification.sandwich)
         save = SAVE(optimal, self.trainer(optimal, reference), evaluate, flaw_of, tick)
         return BesideUnrestricted(save) if isinstance(optimal.learner, RuleClass) else save
+
+    def _net_rewards(self, rows: Transitions, basis: Basis | Cells) -> Floats:
+        """A learner's own rows must refute the paper's model too, so later ones have no say."""
+        sieve = self.specification.sieve
+        options = self.options
+        if sieve.panel and options.absorb is None and options.memory is None:
+            papers = replace(sieve, panel=Panel())
+            own = Refutation.of(Sample.of(rows), papers, options.horizon, options.is_randomised)
+            sieve = sieve if own.refuted else papers
+        return net_rewards(sieve, options.horizon, rows, basis)
 
     def _budget(self, optimal: Optimal) -> Budget | None:
         if optimal.budget is None:

@@ -9,32 +9,33 @@ import os
 import traceback
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import wraps
 from pathlib import Path
 from typing import ParamSpec, TypeVar
 
 from rlinfer.design import Basis, Cells, Sample, limits
 from rlinfer.design.horizons import Finite
-from rlinfer.design.table.sample import GATHERED
 from rlinfer.design.table.states import CHUNK
 from rlinfer.errors import RLInferError, counted
-from rlinfer.estimators.absorption import coefficients_of
 from rlinfer.estimators.matrices import MOST_INVERTED
+from rlinfer.estimators.panel.model import Panel, coefficients_of
 from rlinfer.estimators.weighting import Weighting
 from rlinfer.model.options import Options
 from rlinfer.model.request import Request
 
 # Copies of a dense system: while one is being solved, and for each that is kept.
 _SOLVING, _KEPT = 6, 3
+# Imputing next states keeps so many more.
+_IMPUTING = 7
 # A learned policy keeps so many systems, and copies of the features of so many rows.
 _BLOCKS, _FEATURES, _LEARNED_FROM = 6, 3, 150_000
 # With fewer rows for each level and action, its blocks have gaps, and hold so many times as much.
 _ROWS_FOR_A_LEVEL, _GAPS = 100, 2.5
 # With fewer still, the table itself has gaps. What fills them joins all the actions in one system.
 _ROWS_FOR_NO_GAP, _JOINED = 7, 3
-# The Markov check holds so many copies of each state variable.
-_CHECKING = 9
+# The panel model writes a chunk's features out so many times, and keeps so many moments a lag.
+_WRITTEN_OUT, _MOMENTS = 5, 3
 _SMALLER = "group rare levels or actions, use fewer variables, or lower `df` or `basis_exponent`"
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
@@ -52,6 +53,7 @@ class Load:
     stated: int = 0
     learned: int = 1
     rewards: int = 1
+    panel: Panel = field(default_factory=Panel)
 
     @classmethod
     def of(cls, options: Options, request: Request) -> "Load":
@@ -61,14 +63,13 @@ class Load:
 
     def check(self, basis: Basis | Cells, sample: Sample) -> None:
         numbers = self.numbers(basis, sample)
-        fix = self._fix(checks_count=self._of_checks(sample) > numbers / 10)
-        check_room(numbers, lambda: f"It has {self._described(basis, sample)}. {fix}.")
+        check_room(numbers, lambda: f"It has {self._described(basis, sample)}. {self._fix()}.")
 
     def numbers(self, basis: Basis | Cells, sample: Sample) -> float:
         method, rows = self.options.method, len(sample)
         fixed = self.stated * (1 + getattr(method, "folds", 0) * self._has_sieve_critics)
         systems, size = self.rewards * (fixed + _BLOCKS * self.learned), _size(basis, sample)
-        total = 2.0 * systems * size * self._steps + self._of_checks(sample)
+        total = 2.0 * systems * size * self._steps + self._of_panel(size, sample)
         if isinstance(method, Weighting):
             total += 3 * rows * len(sample.space.actions)
         if isinstance(basis, Cells):
@@ -81,12 +82,20 @@ class Load:
         rows_for_each = rows / (levels * len(sample.space.actions)) if levels else math.inf
         total += self.learned * learning * (_GAPS if rows_for_each < _ROWS_FOR_A_LEVEL else 1)
         solving = _SOLVING + _JOINED * (rows_for_each < _ROWS_FOR_NO_GAP)
-        total += (solving + _KEPT * self.rewards * fixed) * size**2
+        kept = _KEPT + (_IMPUTING if sample.census.unseen else 0)
+        total += (solving + kept * self.rewards * fixed) * size**2
         return total + 6 * min(rows, CHUNK) * width
 
-    def _of_checks(self, sample: Sample) -> int:
-        is_run = self.options.checks and not isinstance(self.options.method, Weighting)
-        return is_run * _CHECKING * min(len(sample), GATHERED) * len(sample.space.variables)
+    def _of_panel(self, size: int, sample: Sample) -> float:
+        if not self.panel:
+            return 0.0
+        systems = len(self.panel.effects.fits()) * self.rewards * (self.stated + self.learned)
+        moments = _MOMENTS * systems * (1 + self._lags) * size**2
+        return moments + _WRITTEN_OUT * min(len(sample), CHUNK) * size
+
+    @property
+    def _lags(self) -> int:
+        return self.panel.lags(self._steps)
 
     @property
     def _has_sieve_critics(self) -> bool:
@@ -108,7 +117,7 @@ class Load:
         actions = counted(len(sample.space.actions), "action")
         return f"{_size(basis, sample):,} coefficients over {actions}, for {' and '.join(each)}"
 
-    def _fix(self, checks_count: bool) -> str:
+    def _fix(self) -> str:
         fixes = {
             "name fewer policies in `policy`": self.stated > 0 and self.stated + self.learned > 1,
             "give a fixed `policy`": self.learned > 0 and not self.stated,
@@ -116,7 +125,7 @@ class Load:
             "shorten the `horizon`": self._steps > 1,
             'use method="sieve"': isinstance(self.options.method, Weighting),
             _SMALLER: True,
-            "pass `checks=False`": checks_count,
+            "pass memory=0": self._lags > 0,
         }
         return "To need less: " + "; or ".join(fix for fix, helps in fixes.items() if helps)
 

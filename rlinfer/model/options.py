@@ -23,7 +23,10 @@ from rlinfer.progress import Progress
 
 @dataclass(frozen=True)
 class Options:
-    """`absorb` is None if that is left to the tests, and else the columns that were named."""
+    """`absorb` and `memory` are None if they are left to the table.
+
+    A table `is_randomised` if its actions are known to have been drawn from the state alone.
+    """
 
     horizon: Horizon
     reference: Any
@@ -40,6 +43,8 @@ class Options:
     cluster: Hashable | None
     minimize: bool
     is_default_horizon: bool
+    memory: float | None
+    is_randomised: bool = False
 
     @classmethod
     def read(
@@ -51,6 +56,7 @@ class Options:
         seed: int,
         absorb: Any,
         jackknife: bool,
+        memory: Any,
         reference: Any = "initial",
         cov_type: str = "auto",
         ridge: float = 0.0,
@@ -93,6 +99,7 @@ class Options:
             cluster=None if cluster is None else names.find(cluster, "`cluster`"),
             minimize=bool(minimize),
             is_default_horizon=gamma is None and horizon is None,
+            memory=read_memory(memory),
         )
 
     def for_table(self, design: Design) -> "Options":
@@ -117,8 +124,23 @@ def reading(layout: Layout, horizon: Horizon) -> Layout:
     """Return the layout with what the horizon needs of the table."""
     is_staged = isinstance(horizon, Staged)
     stages = horizon.steps if is_staged else None
+    if horizon.gamma == 0 and layout.missing == "drop":
+        # No next state is needed, so no row is lost for want of one.
+        layout = replace(layout, missing="impute")
     layout = replace(layout, discount=horizon.gamma if is_staged else 1.0)
     return replace(layout, stationary=not is_staged, stages=stages, discount_per=horizon.per)
+
+
+def read_memory(memory: Any) -> float | None:
+    if isinstance(memory, str) and memory == "auto":
+        return None
+    try:
+        return number_in("memory", memory, 0, math.inf, "[)")
+    except RLInferError:
+        raise RLInferError(
+            f'`memory` must be "auto", or a finite number of 0 or more, not {shown(memory)}. It is '
+            "about how many later rewards an action is credited with directly."
+        ) from None
 
 
 def read_penalty(penalty: Any) -> float | str | None:

@@ -25,8 +25,8 @@ from rlinfer.model.facts import Scope
 from rlinfer.model.learning import Learning, costs_of
 from rlinfer.model.load import Load, explaining_memory
 from rlinfer.model.options import Options, horizon_for, read_outcomes, reading
-from rlinfer.model.remedies import Remedies, choose_remedies
 from rlinfer.model.request import read_request
+from rlinfer.model.selection.specification import Specification, refuse_final_outcome, specify
 from rlinfer.model.waiting import waiting
 from rlinfer.policies import OPTIMAL, Reader
 from rlinfer.policies.matrices import with_matrices
@@ -51,6 +51,8 @@ class ValueModel:
     [0.3, 0.7]
     """
 
+    _is_randomised = False
+
     def __init__(
         self,
         data: Any,
@@ -61,7 +63,7 @@ class ValueModel:
         next_state: Mapping[Hashable, Hashable] | None = None,
         step: Any = "auto",
         max_gap: Any = None,
-        missing: str = "drop",
+        missing: str = "impute",
         stationary: bool = True,
         weights: Hashable | None = None,
     ) -> None:
@@ -112,6 +114,7 @@ class ValueModel:
         minimize: bool = False,
         outcomes: Any = None,
         penalty: float | str | None = None,
+        memory: float | str = "auto",
     ) -> ValueResults:
         """Estimate the values of policies. The arguments are those of `rlinfer.fit`."""
         options = Options.read(
@@ -129,6 +132,7 @@ class ValueModel:
             progress=progress,
             absorb=absorb,
             jackknife=jackknife,
+            memory=memory,
             cluster=cluster,
             horizon=horizon,
             stationary=self._stationary if stationary is None else stationary,
@@ -145,11 +149,11 @@ class ValueModel:
         reserved = [*request.reserved, *table.columns[len(self._table.columns) :]]
         request, scope = replace(request, outcomes=tuple(further)), Scope(table=self._table)
         with waiting(options.progress, "Fitting", steps_of(request)) as tick:
-            design, options, remedies = self._prepared(
+            design, options, specification = self._prepared(
                 design, options, inputs, reserved, further, table, Load.of(options, request)
             )
             request = request.settled(design, options.horizon.steps)
-            results = estimate(design, request, reader, options, remedies, scope, tick)
+            results = estimate(design, request, reader, options, specification, scope, tick)
         warn_of(results._record.notes)
         return results
 
@@ -169,6 +173,7 @@ class ValueModel:
         reference: Any = "initial",
         cost: Any = None,
         budget: float | None = None,
+        memory: float | str = "auto",
     ) -> LearnedPolicy:
         """Learn a policy from all the data, without evaluating it.
 
@@ -185,6 +190,7 @@ class ValueModel:
             cov_type="HC2",
             absorb=absorb,
             jackknife=jackknife,
+            memory=memory,
             horizon=horizon,
             stationary=self._stationary if stationary is None else stationary,
             discount_per=discount_per,
@@ -194,11 +200,11 @@ class ValueModel:
         start = read_condition(options.reference, self._reader(design))
         inputs, costs = list(getattr(start, "named_inputs", ())), costs_of({OPTIMAL: optimal})
         with waiting("auto", "Learning", 2) as tick:
-            design, options, remedies = self._prepared(
+            design, options, specification = self._prepared(
                 design, options, inputs, [], costs, self._table, Load(options)
             )
             tick()
-            learning = Learning(design, self._reader(design), options, remedies)
+            learning = Learning(design, self._reader(design), options, specification)
             trainer = learning.trainer(optimal, read_reference(start, design, []))
             trained = trainer.train(design.sample)
         if not trained.converged:
@@ -234,8 +240,8 @@ class ValueModel:
         outcomes: Mapping[str, Hashable],
         table: Any,
         load: Load,
-    ) -> tuple[Design, Options, Remedies]:
-        """Read the table again if the call needs more of its columns, and choose the remedies."""
+    ) -> tuple[Design, Options, Specification]:
+        """Read the table again if the call needs more of its columns, and choose the model."""
         groups = options.grouping_columns(design.formula)
         inputs, reserved = [*inputs, *map(Input, groups)], [*reserved, *groups]
         if reserved or outcomes or not design.space.codings.keys() >= set(inputs):
@@ -244,9 +250,10 @@ class ValueModel:
             )
             context = self._context | caller_variables() if outcomes else self._context
             design = build_design(table, self.formula, layout, context, inputs, reserved)
-        options = options.for_table(design)
-        design, remedies = choose_remedies(design, options, load)
-        return design, options, remedies
+        options = replace(options.for_table(design), is_randomised=self._is_randomised)
+        design, specification = specify(design, options, load)
+        refuse_final_outcome(design, specification.sieve.panel.effects)
+        return design, options, specification
 
     def _names(self) -> Names:
         """The columns, with the id and the time even if they are computed."""
@@ -261,6 +268,12 @@ class ValueModel:
         table = self._table if table is None else table
         space, context = (design or self._design).space, self._context | caller_variables()
         return Reader(Names(table.columns), space.inputs, space.actions, context)
+
+
+class RandomisedModel(ValueModel):
+    """A table whose actions this package drew, from the state alone."""
+
+    _is_randomised = True
 
 
 class _FittedOnce(ValueModel):
@@ -289,7 +302,7 @@ def fit(
     next_state: Mapping[Hashable, Hashable] | None = None,
     step: Any = "auto",
     max_gap: Any = None,
-    missing: str = "drop",
+    missing: str = "impute",
     cov_type: str = "auto",
     ridge: float = 0.0,
     method: Any = "sieve",
@@ -307,6 +320,7 @@ def fit(
     outcomes: Any = None,
     weights: Hashable | None = None,
     penalty: float | str | None = None,
+    memory: float | str = "auto",
 ) -> ValueResults:
     """Estimate how good policies are, with intervals and tests, from a long table.
 
@@ -344,18 +358,19 @@ def fit(
         The clock. On a regular one, only rows one step apart form a transition.
     max_gap : number or length of time, optional
         The longest step that still joins two rows on an irregular clock.
-    missing : {"drop", "impute", "raise"}
-        Whether to lose, and count, the transitions that need a missing cell. "impute" keeps those
-        that lack only their next state, as is always done in a table with `terminal`.
+    missing : {"impute", "drop", "raise"}
+        "impute" keeps the transitions that lack only their next state, and loses and counts those
+        that need another missing cell. "drop" loses both kinds, unless the table has `terminal` or
+        `gamma` is 0.
     cov_type : {"auto", "HC2", "HC0", "cluster"}
         HC0 is the paper's, and HC2 corrects it for leverage. "cluster" is by subject. "auto" is
-        HC2, or clustered where subjects differ.
+        HC2 under the paper's model, and clustered under the panel model.
     ridge : float
         The paper's penalty on the variation of Q. For a nearly singular equation, use `penalty`.
     method : {"sieve", "drl", "ipw", "aipw"}, `DRL`, `IPW`, `AIPW` or `Estimator`
         The estimator for fixed policies.
     checks : bool
-        Whether to run the basis and Markov checks, which refit the model. It changes no estimate.
+        Whether to check the basis, and for an effect that fades. It changes no estimate.
     basis_exponent : float
         The automatic sieve has about N ** `basis_exponent` functions for each action.
     seed : int
@@ -364,8 +379,8 @@ def fit(
         Whether to show a progress bar; "auto" does for long work in a terminal or notebook.
     absorb : "auto", column, list of columns or None
         Additive effects to remove: of the id, the time, or other columns that no action can
-        change. "auto" absorbs the id where subjects differ for good, and the time where the
-        process drifts. The summary's header says what was absorbed.
+        change. "auto" absorbs none under the paper's model, and the id and the time under the
+        panel model. The summary's header says which model was used, and why.
     jackknife : bool
         Whether to remove the bias that absorbing the id leaves in short trajectories.
     cluster : column, optional
@@ -388,6 +403,11 @@ def fit(
         Smooth the sieve, sharing strength between the actions. "auto" learns how much from the
         data; a number fixes it, with 1 light and 0 none. By default the automatic sieve is smoothed
         only where it is unstable, or the rows are too few for it.
+    memory : "auto" or float
+        About how many later rewards an action is credited with directly, and not through the
+        state. 0 is the paper's one-step estimator. A number m gives the trace the decay m/(1 + m),
+        or `gamma` if that is less. "auto" is 0 under the paper's model, and under the panel model
+        as many as count, up to about ten.
 
     Returns
     -------
@@ -438,4 +458,5 @@ def fit(
         minimize=minimize,
         outcomes=outcomes,
         penalty=penalty,
+        memory=memory,
     )

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 import pandas as pd
 from scipy import special
 
-from rlinfer.diagnostics import adequacy, dependence, health
+from rlinfer.diagnostics import adequacy, health, refutation
 from rlinfer.errors import RLInferError
 from rlinfer.reports import forest_plot
 from rlinfer.reports.plots.gauges import Gauge, gauge_plot
@@ -34,15 +34,15 @@ def plot_estimates(record: Record, versus: str | None, alpha: float, ax: "Axes |
 def plot_diagnostics(record: Record, ax: "Axes | None") -> "Axes":
     table = record.diagnostics
     # The chance of a false alarm is shared among the policies that were tested.
-    tested = max(int(table["markov_p"].notna().sum()), 1)
-    markov_level = 2 * max(dependence.SUBJECT_LEVEL, dependence.MEMORY_LEVEL)
+    tested = max(int(table["basis_p"].notna().sum()), 1)
+    markov_level = 3 * refutation.LEVELS["subjects"]
     gauges = {
         "support": Gauge("support", health.LEAST_SUPPORT, health.FULL_SUPPORT, 1, ".3f"),
         "extrapolation": Gauge("extrapolation", 10, health.MOST_EXTRAPOLATION, 1, ".2f"),
         "effective_n": Gauge("effective size", 3, health.LEAST_EFFECTIVE_SIZE, 1e4, ",.0f"),
         "df": Gauge("degrees of freedom", 1, health.LEAST_DF, 1e3, ",.0f"),
         "basis_p": Gauge("basis, p", 1e-6, adequacy.BASIS_LEVEL / tested, 1, ".3f"),
-        "markov_p": Gauge("Markov, p", 1e-6, markov_level / tested, 1, ".3f"),
+        "markov_p": Gauge("Markov, p", 1e-6, markov_level, 1, ".3f"),
     }
     # The basis check also weighs the gain in fit, so it can fail at a larger p-value.
     doubts = [note for note in record.notes if note.failed and note.check == "basis"]

@@ -72,6 +72,8 @@ def summarise(record: Record, alpha: float, versus: str | None = None) -> Summar
     baseline = versus or record.baseline or record.inference.names[0]
     if differences := estimates(record, alpha, baseline):
         tables.append(_differences(f"Differences from {baseline}", columns, differences))
+        if "one_step" in record.diagnostics:
+            tables.append(_one_step(record, baseline, differences))
     for name, outcome in record.outcomes.items():
         found = estimates(outcome, alpha)
         rows = [[policy, *row] for policy, row in zip(found, rounded(found.values()), strict=True)]
@@ -88,6 +90,20 @@ def _health(record: Record, name: str, value: Comparison) -> list[Cell]:
     support, size = record.diagnostics.loc[name, ["support", "effective_n"]]
     known = math.isfinite(size) and math.isfinite(value.estimate)
     return [fixed(support, 3), count(round(size)) if known else fixed(math.nan)]
+
+
+def _one_step(record: Record, baseline: str, found: Mapping[str, Comparison]) -> Table:
+    """Set each difference beside the paper's, to show how much the choice of model matters."""
+    values = record.diagnostics["one_step"]
+    places = decimals_by_row(
+        [row.estimate for row in found.values()], [row.std_error for row in found.values()]
+    )
+    rows: list[list[Cell]] = []
+    for (name, row), decimals in zip(found.items(), places, strict=True):
+        papers = values[name] - values[baseline] if math.isfinite(row.estimate) else math.nan
+        rows.append([name, fixed(row.estimate, decimals), fixed(papers, decimals)])
+    title = "The same differences by the paper's one-step estimator"
+    return Table(title, ["policy", "this fit", "one-step"], rows)
 
 
 def _differences(title: str, columns: Sequence[str], found: Mapping[str, Comparison]) -> Table:

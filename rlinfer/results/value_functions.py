@@ -193,8 +193,9 @@ class ValueFunctions:
 
     def coefficients(self, name: str, alpha: float) -> pd.DataFrame:
         summands = self._q_function(name, "set of coefficients")
-        features = summands[0].source.solution.equation.features
-        identity = sparse.eye_array(size := len(features.constant), format="csc")
+        equation = summands[0].source.solution.equation
+        features, added = equation.features, equation.added_names
+        identity = sparse.eye_array(size := len(equation.b), format="csc")
 
         def load(_: Solution, chosen: Ints) -> Loadings:
             return Loadings(columns := identity[:, chosen].toarray(), columns)
@@ -203,11 +204,12 @@ class ValueFunctions:
         frame = pd.DataFrame(
             infer(found.estimate[None], found.std_error[None], found.df[None], alpha)
         )
-        frame.loc[~features.identified()] = np.nan
+        frame.loc[np.flatnonzero(~features.identified())] = np.nan
         slots, terms = zip(*features.names(), strict=True)
-        frame.insert(0, "term", terms)
+        frame.insert(0, "term", [*terms, *added])
         if features.policy.is_stated:
-            frame.insert(0, "action", self.sample.space.actions.decode(np.array(slots)))
+            actions = self.sample.space.actions.decode(np.array(slots))
+            frame.insert(0, "action", [*actions, *[None] * len(added)] if added else actions)
         return frame
 
     def compare_by_block(

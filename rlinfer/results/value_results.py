@@ -84,7 +84,10 @@ class ValueResults(ByState, OfLearnedPolicies, UnderDoubt, Parameters):
 
     @property
     def diagnostics(self) -> pd.DataFrame:
-        """By policy: `support`, `effective_n`, `extrapolation`, `df`, `basis_p` and `markov_p`."""
+        """By policy: `support`, `effective_n`, `extrapolation`, `df`, `basis_p` and `markov_p`.
+
+        Under the panel model, `one_step` has each value by the paper's estimator.
+        """
         return self._record.diagnostics.copy()
 
     @property

@@ -9,9 +9,9 @@ from scipy import special
 
 from rlinfer.arrays import Floats
 from rlinfer.design.horizons import OneDecision, Staged
-from rlinfer.diagnostics.heterogeneity import DIFFERENCE_LEVEL, LEAST_ROWS_OF_A_SUBJECT
 from rlinfer.errors import RLInferError, listed, shown
 from rlinfer.estimators.estimate import Estimate
+from rlinfer.estimators.panel.effects import LEAST_FOR_JACKKNIFE
 from rlinfer.estimators.sandwich import HC2, Clustered
 from rlinfer.estimators.save import MOST_BLOCKS, ROWS_FOR_A_BLOCK
 from rlinfer.estimators.variance import Joint
@@ -19,6 +19,8 @@ from rlinfer.results import ValueResults
 from rlinfer.results.inference import comparison
 from rlinfer.results.value_functions import ValueFunctions
 
+# The chance that a pilot of subjects who are alike is planned for as if they differed.
+_DIFFERENCE_LEVEL = 0.01
 _DIFFERENCE = np.array([1.0, -1.0])
 # A Fibonacci lattice fills the unit square evenly, so its points stand for random pairs.
 _LATTICE = (np.arange(2_584) * [[1], [1_597]] % 2_584 + 0.5) / 2_584
@@ -57,7 +59,7 @@ class Split:
     @property
     def shows_differences(self) -> bool:
         """Whether clustering adds more variance than chance would."""
-        limit = special.chdtri(self.df, DIFFERENCE_LEVEL) / self.df
+        limit = special.chdtri(self.df, _DIFFERENCE_LEVEL) / self.df
         return bool(self.clustered > limit * self.independent)
 
     def shrinking(self, length: float, doubt: Any = 1.0) -> Any:
@@ -164,7 +166,7 @@ class Pilot:
     @property
     def shortest(self) -> int:
         """The fewest transitions for each subject that the pilot's analysis can be run on."""
-        return LEAST_ROWS_OF_A_SUBJECT if self._functions.evaluate.sieve.absorption.subjects else 1
+        return LEAST_FOR_JACKKNIFE if self._functions.evaluate.sieve.panel.effects.subjects else 1
 
     @property
     def _functions(self) -> ValueFunctions:

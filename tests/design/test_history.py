@@ -168,7 +168,7 @@ def test_the_callers_function_wins_and_a_bare_name_is_a_column(table):
         return values**2
 
     own = rl.ValueModel(table, "y ~ baseline(z) | a | id | t")
-    with pytest.warns(rl.RLInferWarning):
+    with rl.errors.silenced():
         assert_same(own.fit(1, checks=False), fit(table, "I(z**2)"))
     assert_same(fit(table.assign(since=table.z), "since + since(a)"), fit(table, "z + since(a)"))
 

@@ -55,6 +55,7 @@ class TestLateEntry:
         assert "entry" in failed_checks(table, self.FORMULA, **options)
         own = table.assign(t=table.t - table.groupby("id").t.transform("min"))
         assert "entry" not in failed_checks(own, self.FORMULA, **options)
+        options["cov_type"] = "HC2"
         assert_same(*(quiet_fit(each, self.FORMULA, **options) for each in (table, own)))
 
 
@@ -146,7 +147,10 @@ class TestOutcomesMeasuredOnce:
 
     @pytest.mark.parametrize("options", [{"horizon": 3}, {"gamma": 0}, {}])
     def test_any_other_value_questions_it(self, wide, options):
-        assert "reward" in failed_checks(rl.to_long(wide), self.FORMULA, policy=1, **options)
+        long = rl.to_long(wide)
+        with pytest.raises(rl.RLInferError, match=r"`cured` is the same on all.*stationary=False"):
+            rl.fit(long, self.FORMULA, policy=1, **options)
+        assert "reward" in failed_checks(long, self.FORMULA, policy=1, absorb=None, **options)
 
     def test_the_cost_of_a_fixed_arm_counts_at_every_stage(self, wide):
         long = rl.to_long(wide).assign(a=lambda d: d.id % 2, cured=lambda d: 7.0 * (d.id % 2))

@@ -71,7 +71,7 @@ def test_every_row_is_accounted_for(data):
     data.loc[3, "x1"] = data.loc[40, "reward"] = data.loc[70, "action"] = data.loc[100, "t"] = (
         np.nan
     )
-    assert rl.ValueModel(data.drop(index=130), FORMULA).account == {
+    assert rl.ValueModel(data.drop(index=130), FORMULA, missing="drop").account == {
         "transitions": 892,
         "at the end of observation": 30,
         "before a gap in time": 2,

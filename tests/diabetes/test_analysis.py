@@ -67,12 +67,12 @@ def test_everyone_is_analysed_or_given_a_reason():
 
 def test_failed_checks_reach_the_table_the_notes_and_one_warning():
     own = TABLE[TABLE["patient"] == 1]
-    drifting = own.assign(reward=own["reward"] + 20 * np.sin(np.arange(len(own)) / 20))
+    coded = own.assign(reward=own["reward"].mask(np.arange(len(own)) == 40, -9999))
     with pytest.warns(rl.RLInferWarning, match="2 of 2 intervals failed") as caught:
-        found = analyze(drifting, gammas=0.5)
+        found = analyze(coded, gammas=0.5)
     assert len(caught) == 1
-    assert found.table["warnings"].str.contains("markov").all()
-    assert "`markov` failed in 2 rows" in found.summary().as_text()
+    assert found.table["warnings"].str.contains("outliers").all()
+    assert "`outliers` failed in 2 rows" in found.summary().as_text()
 
 
 def test_the_plot_has_a_panel_for_each_start_and_the_caution():

@@ -51,18 +51,36 @@ def assert_right(results, truth=GAIN, most_error=0.25):
 def test_subjects_that_the_call_does_not_absorb():
     table = healthy(trait=1.0)
     column = said(
-        fit(table, absorb=None, cov_type="cluster", gamma=0.9), r"Add '(\w+)' to `absorb`"
+        fit(table, absorb=None, cov_type="cluster", gamma=0.95), r"Add '(\w+)' to `absorb`"
     )
     assert_right(fit(table, absorb=column))
 
 
 def test_subjects_that_cannot_be_absorbed():
-    table = healthy(2_000, 4, trait=0.7)
-    terms = said(fit(table), r"too short\. Add (.*) to the state")
+    table = healthy(1_000, 6, trait=0.7).dropna().assign(end=lambda d: d.index % 50 == 0)
+    options = {"terminal": "end", "gamma": 0.9}
+    terms = said(fit(table, **options), r"endings select the rows that are seen\. Add (.*) to the")
     assert terms == "past_mean(reward) + baseline(s)"
-    assert said(fit(table, absorb="id"), r"Leave `absorb` out, and add (.*) to the") == terms
-    again = fit(table, f"s + {terms} + t")
-    assert "past_mean(reward)" not in " ".join(again.notes.text)
+    again = fit(table, f"s + {terms} + t", **options)
+    assert "Add past_mean" not in " ".join(again.notes.text)
+
+
+def test_a_trait_that_can_bias_nothing_is_a_note():
+    """The action is a coin's, and the follow-up far outlasts the discount."""
+    results = fit(healthy(trait=1.0), absorb=None)
+    assert results.notes.query("check == 'markov'").failed.tolist() == [False]
+    assert_right(results)
+
+
+def test_two_rows_for_each_subject():
+    table = healthy(4_000, 2, trait=1.0).dropna()
+    assert_right(fit(table, **typed(said(fit(table), r"Short follow-up.*Pass (gamma=0)"))), -0.3)
+
+
+def test_errors_that_the_call_does_not_cluster():
+    table = healthy(trait=1.0)
+    said(fit(table, cov_type="HC2"), "rows are dependent.*Leave `cov_type` out")
+    assert_right(fit(table))
 
 
 def test_a_trend_that_the_call_does_not_absorb():
@@ -85,37 +103,19 @@ def test_an_effect_that_fades():
     assert_right(fit(table, f"s + {column}"), GAIN + 2 - 2 / 20)
 
 
-@pytest.mark.parametrize(("column", "term"), [("action", "lag(action)"), ("s", "lag(s)")])
-def test_a_memory_is_named(column, term):
+@pytest.mark.parametrize(("steps", "more"), [(1, 0.8), (2, 0.4)])
+def test_a_memory_that_the_call_does_not_allow_for(steps, more):
     table = healthy(200)
-    table["reward"] += 0.8 * table.groupby("id")[column].shift().fillna(table[column].mean())
-    assert said(fit(table, gamma=0.8), r"previous step.*Add (.*) to the state") == term
-    # Once the first row is lost, the earlier action is as the data had it.
-    more = 0.8 if column == "action" else 0.8 * 0.3 * 0.25 / (0.5 * 0.75)
-    assert_right(fit(table, f"s + {term}"), GAIN + more)
+    table["reward"] += 0.8 * table.groupby("id").action.shift(steps).fillna(0)
+    said(fit(table, memory=0, absorb=None), "Markov check")
+    assert_right(fit(table), GAIN + more)
 
 
-def test_a_lag_that_is_there_is_not_advised_again():
-    table = healthy(200)
-    table["reward"] += table.groupby("id").action.shift(2).fillna(0)
-    assert (
-        said(fit(table, "s + lag(action)", gamma=0.8), r"Add (.*) to the state") == "lag(action, 2)"
-    )
-
-
-def test_the_lag_of_an_arm_that_never_changes_is_not_advised():
-    table = healthy(400, 6).assign(action=lambda table: table.id % 2)
-    table["reward"] += 2 * table.action * (table.t == 0)
-    notes = fit(table, gamma=0.8, absorb=None).notes
-    assert notes.failed.any()
-    assert not notes.text.str.contains("lag(action)", regex=False).any()
-
-
-def test_a_memory_that_moves_nothing_is_a_note():
-    table = healthy(200)
-    table["reward"] += 0.2 * table.groupby("id").action.shift().fillna(0.5)
-    notes = fit(table, policy="behavior").notes
-    assert notes.query("check == 'markov'").failed.tolist() == [False]
+def test_the_time_is_not_advised_as_a_state_in_a_rollout():
+    table = healthy(300)
+    table["action"] = table.action * 0 + (table.t >= table.id % 60)
+    table["reward"] += 0.05 * table.action * table.t
+    said(fit(table, gamma=0), "grows or fades.*Report it as the mean effect")
 
 
 def test_a_coarse_basis():
@@ -152,7 +152,7 @@ def test_first_states_that_are_all_alike():
 
 
 def test_too_few_first_states():
-    table = healthy(6, 400)
+    table = healthy(4, 600)
     assert_right(fit(table, **typed(said(fit(table), r"Thin data.*Pass (reference=\S+\")"))))
     pooled = fit(table.head(40), reference="pooled", absorb=None)
     assert "pooled" not in " ".join(pooled.notes.text)
@@ -338,15 +338,15 @@ def test_a_flag_for_every_last_row_is_not_taken_for_the_ending():
     assert said(fit(table, policy=1), r"on the last row.*pass (.*), which") == "terminal='reward'"
 
 
-def test_a_trait_that_looks_like_a_memory_may_be_absorbed_on_request():
+def test_a_trait_that_looks_like_a_memory_is_absorbed():
     """Each subject adopts the action once, and the reward is a trait plus a memory."""
     table, rng = healthy(50, 15), np.random.default_rng(0)
     rewards = lfilter([1], [1, -0.7], rng.normal(size=(51, 16))) + rng.normal(0, 3, (51, 1))
     table["reward"] = rewards[table.id, table.t]
     table["action"] = 1 * (table.t > rng.integers(15, size=51)[table.id])
     options = {"gamma": 0, "reference": "pooled"}
-    argument = said(fit(table, "1", **options), r"would look the same.*pass (absorb=\[.*?\])")
-    results = fit(table, "1", **options, **typed(argument))
+    results = fit(table, "1", **options)
+    assert dict(results.summary().facts)["Absorbed"].startswith("id")
     assert "subjects differ" not in " ".join(results.notes.text)
     assert results.compare_all("always 0").p_value.item() > 0.05
 
@@ -366,7 +366,9 @@ def test_lost_rows_that_are_like_no_others_say_nothing_of_the_reward(state, leve
 def test_the_sieve_is_not_advised_where_it_cannot_absorb_either(horizon):
     table = healthy(horizon=20, trait=1.0).assign(end=lambda d: (d.t == 19) & (d.id % 2 == 0))
     on_sieve, weighted = (
-        fit(table, gamma=0.8, method=method, **horizon).notes.query("check == 'markov'").text.item()
+        fit(table, gamma=0.95, method=method, **horizon)
+        .notes.query("check == 'markov'")
+        .text.item()
         for method in ("sieve", rl.DRL(folds=2))
     )
     assert weighted == on_sieve
@@ -374,10 +376,12 @@ def test_the_sieve_is_not_advised_where_it_cannot_absorb_either(horizon):
 
 
 def test_advice_that_a_method_would_refuse_says_to_leave_it_out():
-    table = healthy(n=11, horizon=30, seed=28)
+    table = healthy(n=40, horizon=30)
+    table.loc[table.t == 0, "s"] = 0.0
+    table.loc[(table.id == 1) & (table.t == 0), "reward"] = 200.0
     results = fit(table, policy=["behavior", 1], method="ipw")
     argument = said(results, r"carry `behavior`.*Leave `method` out and pass (\S+),")
-    assert_right(fit(table, **typed(argument)))
+    assert "Thin" not in " ".join(fit(table.query("id > 1"), **typed(argument)).notes.text)
     table = healthy(horizon=20).assign(s=lambda d: d.s.mask(d.index % 10 == 3))
     said(fit(table, method="drl"), "dropout_sensitivity, with `method` left out, shows")
     said(fit(table), "dropout_sensitivity shows")

@@ -49,9 +49,10 @@ def test_range(study):
 
 
 def test_lost_rows(study):
-    notes = quiet_fit(study.drop(index=5), FORMULA, policy=1).notes.set_index("check")
+    options = {"policy": 1, "missing": "drop"}
+    notes = quiet_fit(study.drop(index=5), FORMULA, **options).notes.set_index("check")
     assert not notes.failed["lost rows"]
-    assert "lost rows" in failed_checks(study[study.index % 10 != 5], FORMULA, policy=1)
+    assert "lost rows" in failed_checks(study[study.index % 10 != 5], FORMULA, **options)
 
 
 def test_basis(study):
@@ -65,17 +66,15 @@ def test_subject_effects(study):
     study["reward"] += np.random.default_rng(0).normal(0, 0.5, 61)[study.id]
     assert not failed_checks(study, FORMULA, policy=1)
     assert "markov" in failed_checks(study, FORMULA, policy=1, absorb=None, cov_type="HC2")
-    assert not failed_checks(study, FORMULA, policy=1, absorb=None, cov_type="HC2", checks=False)
 
 
 @pytest.mark.parametrize("policy", [1, "behavior", "optimal"])
 def test_a_hidden_lag(study, policy):
     study["reward"] += study.groupby("id").action.shift().fillna(0)
-    notes = quiet_fit(study, FORMULA, policy=policy, checks=True).notes.set_index("check")
-    # The other two take the action about as often as the data do, so the lag cannot bias them.
-    assert notes.failed["markov"] == (policy == 1)
+    assert "markov" in failed_checks(study, FORMULA, policy=policy, memory=0)
+    assert "markov" not in failed_checks(study, FORMULA, policy=policy)
     mended = "reward ~ x1 + x2 + lag(action) | action | id | t"
-    assert "markov" not in failed_checks(study, mended, policy=policy)
+    assert "markov" not in failed_checks(study, mended, policy=policy, memory=0)
 
 
 def test_the_behavior_at_one_state_carries_its_note(study):
@@ -104,9 +103,9 @@ def test_a_clock_that_runs_out_within_the_horizon(study):
 def test_clustering_does_not_hide_a_memory(study):
     shocks = np.random.default_rng(0).normal(size=len(study) + 1)
     study["reward"] += shocks[1:] + shocks[:-1]
-    results = quiet_fit(study, FORMULA, policy=1, cov_type="cluster", absorb=None, checks=True)
+    results = quiet_fit(study, FORMULA, policy=1, cov_type="cluster", memory=0)
     assert results.diagnostics.markov_p.item() < 1e-6
-    assert results.notes.text.str.contains("previous step").any()
+    assert dict(results.summary().facts)["Model"].startswith("panel")
 
 
 def test_endings_that_are_marked_in_the_wrong_way(study):

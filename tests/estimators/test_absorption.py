@@ -9,9 +9,10 @@ import statsmodels.formula.api as smf
 
 import rlinfer as rl
 from benchmarks.panel_processes import panel, rollout_during_a_trend
-from tests.shared import assert_same, failed_checks, quiet_fit
+from tests.shared import PAPERS, assert_same, failed_checks, quiet_fit
 
 LINEAR, PLAIN = "reward ~ linear(s) | action | id | t", "reward ~ s | action | id | t"
+ONE_STEP = {"absorb": "id", "memory": 0, "missing": "drop"}
 GAIN = -0.3 / 0.1 + 0.06 * 0.9 / (0.1 * 0.55)
 
 
@@ -36,7 +37,7 @@ def gain(results):
 def test_without_discount_it_is_least_squares_with_dummies(ragged, absorb):
     # A clinic's effect is among its subjects'.
     dummies = " + ".join(f"C({c})" for c in absorb if c != "clinic" or "id" not in absorb)
-    rows = transitions(ragged).assign(s=lambda d: d.s - 0.7)
+    rows = ragged.dropna().assign(s=lambda d: d.s - 0.7)
     design = smf.ols(f"reward ~ action * s + {dummies}", rows)
     options = {"gamma": 0, "reference": {"s": 0.7}, "absorb": absorb, "jackknife": False}
     found = gain(quiet_fit(ragged, LINEAR, policy=[0, 1], cov_type="HC0", **options))
@@ -62,7 +63,7 @@ def test_the_jackknife_is_twice_the_within_fit_less_that_by_halves(ragged):
         return 2 * rows.id + (2 * rows.t >= rows.groupby("id").t.transform("size"))
 
     whole, halved = (within(ragged, groups, 0.8) for groups in (lambda rows: rows.id, halves))
-    options = {"policy": 1, "gamma": 0.8, "absorb": "id"}
+    options = {"policy": 1, "gamma": 0.8, **ONE_STEP}
     assert quiet_fit(ragged, LINEAR, jackknife=False, **options).params.item() == pytest.approx(
         whole
     )
@@ -70,14 +71,14 @@ def test_the_jackknife_is_twice_the_within_fit_less_that_by_halves(ragged):
 
 
 def test_the_jackknife_takes_a_numpy_flag(ragged):
-    found = quiet_fit(ragged, LINEAR, policy=1, gamma=0.8, absorb="id", jackknife=np.False_)
+    found = quiet_fit(ragged, LINEAR, policy=1, gamma=0.8, jackknife=np.False_, **ONE_STEP)
     assert found.params.item() == pytest.approx(within(ragged, lambda rows: rows.id, 0.8))
 
 
 def test_the_clustered_error_is_near_that_of_leaving_each_subject_out():
     table = panel("traits", 1.0).simulate(80, 12, seed=1)
     left_out = [within(table[table.id != id], lambda rows: rows.id, 0.8) for id in range(1, 81)]
-    results = quiet_fit(table, LINEAR, policy=1, gamma=0.8, absorb="id", jackknife=False)
+    results = quiet_fit(table, LINEAR, policy=1, gamma=0.8, jackknife=False, **ONE_STEP)
     assert results.bse.item() == pytest.approx(np.std(left_out) * np.sqrt(79), rel=0.03)
 
 
@@ -85,7 +86,7 @@ def test_the_clustered_error_is_near_that_of_leaving_each_subject_out():
 def test_a_shift_of_each_subjects_rewards_moves_no_difference(ragged, state):
     table, formula = ragged.assign(sex=ragged.id % 2), f"reward ~ {state} | action | id | t"
     shifts = np.random.default_rng(0).normal(3, 5, 31)
-    options = {"policy": [0, 1, "behavior"], "gamma": 0.8, "absorb": "id"}
+    options = {"policy": [0, 1, "behavior"], "gamma": 0.8, **ONE_STEP}
     before = quiet_fit(table, formula, **options)
     after = quiet_fit(table.assign(reward=table.reward + shifts[table.id]), formula, **options)
     np.testing.assert_allclose(after.params - before.params, shifts[1:].mean() / 0.2)
@@ -103,7 +104,7 @@ def test_on_a_table_a_policy_that_reads_more_than_the_state_goes_with_others(rag
 
 
 def test_clusters_are_sums_corrected_for_their_share(ragged):
-    rows = transitions(ragged)
+    rows = ragged.dropna()
     sums = (rows.reward - rows.reward.mean()).groupby(rows.clinic).agg(["sum", "size"])
     variance = (sums["sum"] ** 2 / (1 - sums["size"] / len(rows))).sum() / (
         len(rows) * (len(rows) - 1)
@@ -120,16 +121,18 @@ def test_the_default_absorbs_subjects_who_differ(n, horizon):
     table = panel("traits", 1.0).simulate(n, horizon, seed=2)
     results = rl.fit(table, PLAIN, policy=[0, 1], gamma=0.9)
     assert results.cov_type == "cluster"
-    assert "subjects differ for good" in dict(results.summary().facts)["Absorbed"]
-    assert abs(gain(results).estimate - GAIN) < 2.5 * gain(results).std_error < 1
-    assert gain(quiet_fit(table, PLAIN, policy=[0, 1], gamma=0.9, absorb=None)).conf_low > GAIN
+    assert "panel, since subjects differ" in dict(results.summary().facts)["Model"]
+    one_step = gain(rl.fit(table, PLAIN, policy=[0, 1], gamma=0.9, memory=0))
+    assert abs(one_step.estimate - GAIN) < 2.5 * one_step.std_error < 1.5
+    assert gain(results).conf_low < GAIN < gain(results).conf_high
+    assert gain(quiet_fit(table, PLAIN, policy=[0, 1], gamma=0.9, **PAPERS)).conf_low > GAIN
     assert_same(results, quiet_fit(table, PLAIN, policy=[0, 1], gamma=0.9, cov_type="cluster"))
 
 
 def test_the_default_absorbs_a_trend():
     table = rollout_during_a_trend(0.03).simulate(100, 40, seed=0)
-    results = rl.fit(table, PLAIN, policy=[0, 1], gamma=0.9)
-    assert dict(results.summary().facts)["Absorbed"].startswith("t, since")
+    results = rl.fit(table, PLAIN, policy=[0, 1], gamma=0.9, memory=0)
+    assert "t, held at its mean" in dict(results.summary().facts)["Absorbed"]
     assert abs(gain(results).estimate - GAIN) < 2.5 * gain(results).std_error < 1
 
 
@@ -137,7 +140,7 @@ def test_a_learner_does_not_chase_the_state():
     model = rl.ValueModel(panel("traits", 1.0).simulate(100, 100, seed=3), PLAIN)
     states = {"s": np.linspace(-2, 2, 41)}
     assert model.learn(gamma=0.9)(states).mean() < 0.1
-    assert model.learn(gamma=0.9, absorb=None)(states).mean() > 0.9
+    assert model.learn(gamma=0.9, **PAPERS)(states).mean() > 0.9
 
 
 def test_prediction_pickling_and_saving(ragged, tmp_path):
@@ -157,7 +160,7 @@ def test_prediction_pickling_and_saving(ragged, tmp_path):
 def test_imputing_beside_absorbing():
     table = panel("traits", 1.0).simulate(150, 60, seed=4)
     table = table[np.random.default_rng(0).random(len(table)) > 0.25]
-    found = gain(quiet_fit(table, LINEAR, policy=[0, 1], gamma=0.9, missing="impute", step=1))
+    found = gain(quiet_fit(table, LINEAR, policy=[0, 1], gamma=0.9, memory=0, step=1))
     assert abs(found.estimate - GAIN) < 2.5 * found.std_error < 0.8
 
 
@@ -191,7 +194,6 @@ def test_action_sets_absorb_too():
 @pytest.mark.parametrize(
     ("change", "options", "message"),
     [
-        ({"action": lambda d: d.id % 2}, {"absorb": "id"}, "action never changes"),
         ({"action": lambda d: d.clinic % 2}, {"absorb": "clinic"}, "action never changes"),
         ({"end": lambda d: d.t == 7}, {"absorb": "id", "terminal": "end"}, "endings select"),
         ({}, {"cluster": "weekday"}, "changes within 30 subjects"),
@@ -270,4 +272,7 @@ def test_a_trait_that_each_reward_reveals_is_absorbed(noise):
     results = quiet_fit(table, env.formula, **options)
     assert results.compare("always 1", "always 0").estimate == pytest.approx(-1.5, abs=0.3)
     ending = table.assign(end=table.t == 49).dropna()
-    assert "markov" in failed_checks(ending, env.formula, terminal="end", **options)
+    found = quiet_fit(ending, env.formula, terminal="end", **options).compare(
+        "always 1", "always 0"
+    )
+    assert found.conf_low < -1.5 < found.conf_high

@@ -76,7 +76,7 @@ def test_the_sparse_and_dense_paths_fall_back_alike(table):
     table.loc[(table.t == 19) & (table.id < 5), "cell"] = 9
     table["everyone"] = 1
     table["reward"] += 50
-    options = {"gamma": 0.1, "reference": {"cell": 0, "everyone": 1}}
+    options = {"gamma": 0.1, "reference": {"cell": 0, "everyone": 1}, "missing": "drop"}
     sparse = quiet_fit(table, FORMULA, policy=1, **options)
     dense = quiet_fit(table, FORMULA, policy="everyone == 1", **options)
     assert sparse.diagnostics.support.item() < 0.99

@@ -13,7 +13,7 @@ from tests import naive_horizons as naive
 from tests.shared import FORMULA, QUADRANT, assert_same, quiet_fit, uncensored
 
 LINEAR = "reward ~ linear(x1) + linear(x2) | action | id | t"
-PLAIN = {"cov_type": "HC0", "absorb": None}
+PLAIN = {"cov_type": "HC0", "absorb": None, "memory": 0}
 
 
 def phi(row):
@@ -178,7 +178,7 @@ class TestWhatNeverChanges:
 
     def test_the_average_is_the_mean_of_the_groups_own(self, groups):
         formula = "reward ~ C(plan) * (linear(x1) + linear(x2)) | action | id | t"
-        options = {"policy": QUADRANT, "horizon": "average", **PLAIN}
+        options = {"policy": QUADRANT, "horizon": "average", "missing": "drop", **PLAIN}
         own = [quiet_fit(table, LINEAR, **options) for _, table in groups.groupby("plan")]
         results, shares = quiet_fit(groups, formula, **options), np.array([2 / 3, 1 / 3])
         values, errors = np.array([[r.params.item(), r.bse.item()] for r in own]).T

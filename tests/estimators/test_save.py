@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import rlinfer as rl
-from tests.shared import FORMULA, assert_same, failed_checks, quiet_fit
+from tests.shared import FORMULA, PAPERS, assert_same, failed_checks, quiet_fit
 
 PROBES = pd.DataFrame(np.random.default_rng(0).normal(size=(300, 2)), columns=["x1", "x2"])
 LINEAR = "reward ~ linear(x1) + linear(x2) | action | id | t"
@@ -58,7 +58,7 @@ def test_a_learner_sees_only_the_earlier_blocks(study):
 def test_the_papers_interval(study):
     """With equal blocks and HC0: weights 1/σ, and the harmonic mean of σ over √(N(K − 1)/K)."""
     optimal = rl.Optimal(lambda table: "x1 > 0", blocks=(10, 40), weights="block", order="ids")
-    options = {"reference": PROBES, "cov_type": "HC0"}
+    options = {"reference": PROBES, "cov_type": "HC0", **PAPERS}
     results = quiet_fit(study, FORMULA, policy=optimal, **options)
     blocks = [
         quiet_fit(study[(study.id - 1) // 10 == k], FORMULA, policy="x1 > 0", **options)
@@ -74,7 +74,7 @@ def test_the_papers_interval(study):
 
 def test_the_difference_by_block_and_its_floor(study):
     optimal = rl.Optimal(lambda table: "x1 > 0", blocks=(20, 40), order="ids")
-    options = {"reference": PROBES, "cov_type": "HC0"}
+    options = {"reference": PROBES, "cov_type": "HC0", **PAPERS}
     results = quiet_fit(study, FORMULA, policy=[optimal, "behavior"], **options)
     last = quiet_fit(study[study.id > 20], FORMULA, policy=["x1 > 0", "behavior"], **options)
     assert dict(results.compare_by_block()) == pytest.approx(
@@ -158,7 +158,7 @@ def test_a_policy_does_not_beat_itself_when_ids_follow_sites(scenario_b):
     policies = {"fixed": 1} | {
         o: rl.Optimal(lambda table: 1, 2, order=o) for o in ("random", "ids")
     }
-    results = quiet_fit(table, FORMULA, policy=policies, absorb=None)
+    results = quiet_fit(table, FORMULA, policy=policies, **PAPERS)
     assert results.compare("random", "fixed").p_value > 0.05
     assert results.compare("ids", "fixed").p_value < 1e-4
 

@@ -309,7 +309,7 @@ def test_the_advice_on_trajectories_mends_them(method, n, horizon, gamma, shift,
 def test_uneven_weights_on_large_rewards_are_normalized(treated, cause):
     table = levels(400).query("t < 2")
     table = acted(table, 1 * (table.id < 400 * treated) * (table.t == 0) + (table.t == 1))
-    table = table.assign(reward=table.reward + 1_000)
+    table = table.assign(reward=table.reward.where(table.t == 0) + 1_000)
     text = warned(table, ONE, cause, policy=1, gamma=0, method=rl.IPW(propensity=EVEN))
     assert_sound(1_001.43, table, ONE, policy=1, gamma=0, **advised(text))
 

@@ -264,8 +264,7 @@ def test_those_who_leave_a_trial_are_not_left_out(trial):
     table = trial[~(leaves & (trial.stage == 2))]
     options = {"policy": DRUG_THEN_SWITCH, "stationary": False}
     with pytest.raises(rl.RLInferError, match=r'other people.*missing="impute"'):
-        rl.fit(table, TRIAL, method="aipw", **options)
-    options["missing"] = "impute"
+        rl.fit(table, TRIAL, method="aipw", missing="drop", **options)
     text = warned(table, TRIAL, "IPW stops", method=rl.IPW(propensity="p"), **options)
     assert_sound(2, table, TRIAL, **options, **advised(text))
     assert_sound(2, table, TRIAL, method="drl", **options)

@@ -143,7 +143,7 @@ def test_a_note_says_when_the_budget_holds_only_the_first_decisions():
         for reference in ("initial", "pooled")
     )
     (note,) = first.notes.query("check == 'budget'").text
-    share = first.learned_policy.probabilities(table[table.day < 19])[1].mean()
+    share = first.learned_policy.probabilities(table)[1].mean()
     assert share > 0.8
     assert f"({share:.3g})" in note
     assert "budget" not in set(pooled.notes.check)

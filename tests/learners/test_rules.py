@@ -112,7 +112,7 @@ def test_a_tree_says_what_it_does_and_for_what_share():
     rule = rl.ValueModel(table, "y ~ day + place | send | id").learn(rl.Tree(), gamma=0)
     assert (rule(table) == wanted).all()
     (line,) = (line for line in str(rule).splitlines() if "send = 1" in line)
-    share = wanted[np.arange(4_000) % 20 < 19].mean()
+    share = wanted.mean()
     assert all(words in line for words in ("day <= 7", "home or work", f"{share:.0%}"))
     assert str(rule).count("send = 0") == 2
 

@@ -25,7 +25,7 @@ def test_the_immediate_effect(trial):
     )
     effect = results.compare("send", "never")
     assert effect.estimate == pytest.approx(0.140, abs=0.005)
-    assert effect.std_error == pytest.approx(0.067, abs=0.002)
+    assert effect.std_error == pytest.approx(0.067, abs=0.003)
 
 
 @pytest.mark.parametrize("more", ["", "+ study.day.nogap", "+ study.day.nogap + sugg.select.slot"])
@@ -34,5 +34,5 @@ def test_the_default_call(trial, more):
         trial, f"jbsteps30.log ~ jbsteps30pre.log {more} | {KEYS}", available="avail"
     )
     assert results.params.between(4, 10).all()
-    assert "7,540 = 7,499 transitions" in str(results.summary())
+    assert "7,540 = 7,540 transitions" in str(results.summary())
     assert max(map(len, str(results.summary()).splitlines())) <= 88

@@ -9,7 +9,7 @@ from sklearn.linear_model import LinearRegression
 
 import rlinfer as rl
 from benchmarks.horizon_processes import coaching, ward
-from tests.shared import FORMULA, QUADRANT, assert_same, failed_checks, quiet_fit
+from tests.shared import FORMULA, PAPERS, QUADRANT, assert_same, failed_checks, quiet_fit
 
 STAGED = "y ~ x + response + lag(arm) | arm | id | week"
 PLAN = rl.sequence(["drug", rl.rule("response > 0", "keep", "add")])
@@ -49,7 +49,7 @@ class TestByStage:
     def test_it_is_sequential_regression(self, smart):
         formula = "y ~ linear(x) + linear(response) | arm | id | week"
         plan = rl.sequence(["talk", "add"])
-        results = quiet_fit(smart, formula, stationary=False, policy=plan)
+        results = quiet_fit(smart, formula, stationary=False, policy=plan, memory=0)
         one, two = (table.set_index("id") for _, table in smart.groupby("week"))
         later = np.polyfit(*two[two.arm == "add"][["response", "y"]].to_numpy().T, 1)
         talk = one.arm == "talk"
@@ -81,7 +81,7 @@ class TestByStage:
     def test_those_who_stop_early_are_counted_and_the_advice_works(self, smart):
         table = smart[(smart.id % 4 > 0) | (smart.week == 0)]
         with pytest.warns(rl.RLInferWarning, match='300 transitions.*`terminal`.*missing="impute"'):
-            rl.fit(table, STAGED, stationary=False, policy=PLAN)
+            rl.fit(table, STAGED, stationary=False, policy=PLAN, missing="drop")
         assert not failed_checks(table, STAGED, stationary=False, policy=PLAN, missing="impute")
 
     def test_a_missed_visit_does_not_shift_the_later_stages(self, scenario_b):
@@ -113,13 +113,14 @@ class TestByStage:
         with pytest.raises(rl.RLInferError, match="reads `response`, which is missing"):
             rl.fit(smart, STAGED, stationary=False, policy=plan)
 
-    def test_a_forgotten_first_arm_is_found_and_named(self, smart):
+    def test_a_forgotten_first_arm_gets_its_credit(self, smart):
         table = smart.assign(y=smart.y + 2 * (smart.groupby("id").arm.shift() == "drug"))
         forgetful = STAGED.replace(" + lag(arm)", "")
-        with pytest.warns(rl.RLInferWarning, match=r"Add lag\(arm\) \+ baseline\(x\) to"):
-            rl.fit(table, forgetful, stationary=False, policy=PLAN)
-        advised = forgetful.replace(" | ", " + lag(arm) + baseline(x) | ", 1)
-        assert not failed_checks(table, advised, stationary=False, policy=PLAN)
+        truth = 2.5 + 0.8145 + np.sqrt(1.25) * 0.2674
+        found = rl.fit(table, forgetful, stationary=False, policy=PLAN)
+        assert found.params.item() == pytest.approx(truth, abs=0.15)
+        one_step = quiet_fit(table, forgetful, stationary=False, policy=PLAN, memory=0)
+        assert one_step.params.item() < truth - 0.5
 
     def test_the_default_discount_points_here(self, scenario_b, data):
         def points(table, **options):
@@ -140,7 +141,7 @@ class TestOtherPackages:
     def test_ltmles_risks(self, outside_data, state):
         table = rl.to_long(pd.read_csv(outside_data / "zepid" / "longitudinal.csv"), id="id")
         plans = [rl.sequence(plan) for plan in ([1, 1, 1], [0, 0, 0], [1, 0, 1])]
-        options = {"stationary": False, "terminal": "Y", "policy": plans}
+        options = {"stationary": False, "terminal": "Y", "policy": plans, "memory": 0}
         results = quiet_fit(table, f"Y ~ {state} | A | id | time", **options)
         np.testing.assert_allclose(results.params, [0.4141, 0.6465, 0.4917], atol=0.02)
         assert "lost rows" not in set(results.notes.check)
@@ -325,7 +326,7 @@ class TestWarnings:
         table = scenario_b.simulate(60, 60, seed=0)
         options = {"policy": 1, "horizon": horizon}
         lagged = table.assign(reward=table.reward + table.groupby("id").action.shift(fill_value=0))
-        assert "markov" in failed_checks(lagged, FORMULA, **options)
+        assert "markov" in failed_checks(lagged, FORMULA, **options, **PAPERS)
         assert not failed_checks(lagged, FORMULA.replace("x2", "x2 + lag(action)"), **options)
         curved = table.assign(reward=table.reward + 2 * table.action * table.x1**2)
         linear = "reward ~ linear(x1) + linear(x2) | action | id | t"

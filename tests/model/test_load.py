@@ -27,7 +27,7 @@ def test_a_sieve_past_the_limit_names_its_own_cause(state, options, fix):
     ("state", "shape", "options", "fix"),
     [
         ("te(x0, x1, df=44)", {}, {}, "fewer policies"),
-        (".", {"numbers": 900, "rows": 10_000}, {"policy": 1}, "checks=False"),
+        ("te(x0, x1, df=25)", {}, {"policy": [0, 1], "horizon": 30, "memory": 5}, "memory=0"),
         ("s + x0", {"levels": 1_700}, {"policy": 1}, "group rare levels"),
         ("s", {"levels": 2_400, "actions": 200}, {"policy": list(range(200))}, "200 fixed"),
         ("te(x0, x1, df=20)", {}, {"policy": 1, "outcomes": outcomes(200)}, "fewer `outcomes`"),

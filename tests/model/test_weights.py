@@ -45,8 +45,9 @@ def repeated(table):
     ],
     ids=str,
 )
-def test_whole_numbers_are_repeated_subjects(weighted, formula, options):
-    options = {"policy": ["behavior", QUADRANT], "absorb": None} | options
+@pytest.mark.parametrize("memory", [0, 2])
+def test_whole_numbers_are_repeated_subjects(weighted, formula, options, memory):
+    options = {"policy": ["behavior", QUADRANT], "absorb": None, "memory": memory} | options
     ours = quiet_fit(weighted, formula, weights="w", **options)
     theirs = quiet_fit(repeated(weighted), formula, **options)
     np.testing.assert_allclose(ours.params, theirs.params, atol=1e-9, rtol=0)
@@ -65,7 +66,9 @@ def test_whole_numbers_are_repeated_subjects(weighted, formula, options):
 def test_so_they_are_for_the_learners(weighted, formula, learner):
     table = weighted
     ours, theirs, plain = (
-        rl.ValueModel(rows, formula, weights=w).learn(learner, absorb=None)
+        rl.ValueModel(rows, formula, weights=w, missing="drop").learn(
+            learner, absorb=None, memory=0
+        )
         for rows, w in ((table, "w"), (repeated(table), None), (table, None))
     )
     if isinstance(learner, rl.Tree):
@@ -88,7 +91,7 @@ def test_a_mean_has_the_error_of_a_survey(weighted):
     """With no state and one step, the value is Hájek's mean, and subjects are the clusters."""
     options = {"weights": "w", "gamma": 0, "cov_type": "cluster", "absorb": None}
     results = quiet_fit(weighted, "reward ~ 1 | action | id | t", policy="behavior", **options)
-    rows = weighted[(weighted.id.diff(-1) == 0) & (weighted.w > 0)]
+    rows = weighted.dropna().query("w > 0")
     mean = np.average(rows.reward, weights=rows.w)
     sums = (rows.w * (rows.reward - mean)).groupby(rows.id).sum() / rows.w.sum()
     assert (results.params.item(), results.bse.item()) == pytest.approx(

@@ -62,7 +62,7 @@ def test_its_csv_has_one_number_in_each_cell(fits):
 def test_a_failed_check_is_cited_in_its_fits_heading(fits, data):
     data["reward"] += 2 * data.groupby("id").action.shift().fillna(0)
     with pytest.warns(rl.RLInferWarning, match="Markov"):
-        poor = rl.fit(data, "reward ~ x1 + x2 | action | id | t", policy=["behavior", 1])
+        poor = rl.fit(data, "reward ~ x1 + x2 | action | id | t", policy=["behavior", 1], memory=0)
     summary = rl.side_by_side([fits["short"], poor], versus="always 1")
     assert summary.tables[0].columns == ["policy", "(1)", "(2) [3]"]
     assert summary.notes[2].startswith("For (2) only. Markov")

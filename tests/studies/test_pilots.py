@@ -78,7 +78,7 @@ def test_a_plan_under_another_horizon_gives_the_length_of_the_larger_study(scena
 
 
 def test_the_length_is_found_for_given_subjects_or_said_to_be_out_of_reach():
-    results = fitted(trial(2_000, 20, spread=0.5), cov_type="cluster")
+    results = fitted(trial(2_000, 20, spread=0.5), cov_type="cluster", absorb=None)
     # (0.25 + 4/T)/1,000 = (0.1/3.92)² at T = 10.
     assert plan(results, length=0.1, n=1_000).horizon in (10, 11)
     with pytest.raises(rl.RLInferError, match=r"no length of trajectory.*At least [34]\d\d are"):
@@ -114,7 +114,7 @@ def test_a_learned_policy_pays_for_its_orderings(data):
 
 
 def test_a_larger_study_evaluates_a_learned_policy_on_more_of_its_rows():
-    table, policy = trial(1_000, 11, effect=1.0), {"a": "optimal"}
+    table, policy = trial(1_000, 10, effect=1.0, seed=1), {"a": "optimal"}
     large = fitted(table, policy=policy).conf_int().loc["a"]
     small = fitted(table[table.id < 130], policy=policy)
     # Scaling by n alone would ask for half as many again.
@@ -125,7 +125,7 @@ def test_a_larger_study_evaluates_a_learned_policy_on_more_of_its_rows():
 def test_a_saved_pilot_plans_for_its_own_length(pilot, tmp_path):
     pilot.save(tmp_path / "pilot.rlinfer")
     loaded = rl.load(tmp_path / "pilot.rlinfer")
-    assert str(plan(loaded, power=0.8, horizon=9)) == str(plan(pilot, power=0.8))
+    assert str(plan(loaded, power=0.8, horizon=10)) == str(plan(pilot, power=0.8))
     with pytest.raises(rl.RLInferError, match="saved file does not hold"):
         plan(loaded, power=0.8, horizon=20)
 

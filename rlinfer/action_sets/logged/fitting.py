@@ -37,7 +37,7 @@ def fit_action_sets(
     next_state: Mapping[Hashable, Hashable] | None = None,
     step: Any = "auto",
     max_gap: Any = None,
-    missing: str = "drop",
+    missing: str = "impute",
     basis_exponent: float = EXPONENT,
     checks: bool = True,
     seed: int = 0,
@@ -49,6 +49,7 @@ def fit_action_sets(
     discount_per: Any = None,
     penalty: float | str | None = None,
     order: str = "auto",
+    memory: float | str = "auto",
 ) -> ActionSetResults:
     """Find which actions are good enough in each state, and what keeping to them costs.
 
@@ -107,6 +108,7 @@ def fit_action_sets(
         seed=seed,
         absorb=absorb,
         jackknife=jackknife,
+        memory=memory,
         cluster=cluster,
         minimize=minimize,
         discount_per=discount_per,

@@ -39,8 +39,8 @@ from rlinfer.model.estimation import estimate
 from rlinfer.model.facts import Scope
 from rlinfer.model.learning import Learning
 from rlinfer.model.options import Options
-from rlinfer.model.remedies import choose_remedies
 from rlinfer.model.request import Request
+from rlinfer.model.selection.specification import specify
 from rlinfer.policies import Behavior, Policy, Reader
 from rlinfer.results import ValueResults
 
@@ -86,10 +86,10 @@ class Procedure:
         if carried := [*(self.propensity.inputs if self.propensity else ()), *map(Input, columns)]:
             design = build_design(table, formula, layout, context, carried, [*reserved, *columns])
         self.options = options = options.for_table(design)
-        self.design, self.remedies = choose_remedies(design, options)
+        self.design, self.specification = specify(design, options)
         self.model = settings.target if isinstance(settings.target, targets.FittedTarget) else None
         models = [CRITIC] * (self.learner is not None) + [TARGET] * (self.model is not None)
-        sandwich = self.remedies.sandwich
+        sandwich = self.specification.sandwich
         self.parts = Parts.of(self.design, models, sandwich, settings.order, options.seed)
         if isinstance(method, IPW) and self.parts.by != "subject":
             raise RLInferError(
@@ -115,7 +115,7 @@ class Procedure:
         threshold = conformal_threshold(second.margins, alpha)
         tick()
 
-        last, clusters = parts.positions[HELD_OUT], self.remedies.sandwich.clusters
+        last, clusters = parts.positions[HELD_OUT], self.specification.sandwich.clusters
         third = self._rank(scores, target.judge, last)
         groups = rows.subject if clusters is None else clusters.of_rows(rows)
         held_out = HeldOut.of(third, threshold, cap, groups[last])
@@ -158,7 +158,7 @@ class Procedure:
 
     def _learn(self, part: str, learner: FQI | GGQ, horizon: Horizon) -> FittedCritic:
         own = Sample.of(self.parts.rows.take(self.parts.positions[part]))
-        learning = Learning(self.design, self.reader, self.options, self.remedies)
+        learning = Learning(self.design, self.reader, self.options, self.specification)
         trainer = replace(learning.trainer(Optimal(learner)), horizon=horizon)
         return learn_critic(trainer, own)
 
@@ -199,7 +199,7 @@ class Procedure:
         cut = f"{', '.join(sizes)}; cut by {by}{at_random}"
         scope = Scope(" (held out)", cut, self.table, ACTION_SETS)
         return estimate(
-            self.parts.held_out, request, self.reader, self.options, self.remedies, scope
+            self.parts.held_out, request, self.reader, self.options, self.specification, scope
         )
 
     def _facts(

@@ -33,13 +33,15 @@ class Planner:
     """Chooses for the rows of one action.
 
     It spends up to `budget` functions on smoothness. Main effects and pairwise products are
-    needed for validity, so for them it goes on up to the `capacity` that the rows bear.
+    needed for validity, so for them it goes on up to the `capacity` that the rows bear. No
+    variable gets more than its `finest` functions.
     """
 
     profiles: Sequence[Profile]
     rows: Bools
     budget: float
     capacity: float
+    finest: int = MOST_DF
 
     def choose(self) -> Choice:
         if not self.profiles:
@@ -61,7 +63,7 @@ class Planner:
         if not self._continuous or cells > most:
             return None
         most = min(most, cells * self._thinnest(self._discrete) / 5)
-        largest = min(int((most / cells) ** (1 / len(self._continuous)) + 1e-9), MOST_DF)
+        largest = min(int((most / cells) ** (1 / len(self._continuous)) + 1e-9), self.finest)
         for df in range(largest, 2, -1):
             marginals: list[Marginal] = [profile.curve(df) for profile in self._continuous]
             marginals += [profile.indicators() for profile in self._discrete]
@@ -95,7 +97,7 @@ class Planner:
         main = next((df for df in (4, 3) if fits(df, pairs, self.capacity)), 2)
         most = min(self.budget, self.capacity)
         lacks_pairs = len(pairs) < len(wanted)
-        for df in range(5, MOST_DF + 1) if self._continuous else ():
+        for df in range(5, self.finest + 1) if self._continuous else ():
             if not fits(df, pairs, most):
                 break
             main = df

@@ -8,7 +8,7 @@ import numpy as np
 
 from rlinfer.arrays import Bools
 from rlinfer.design import limits
-from rlinfer.design.basis.automatic import ROWS_FOR_A_FUNCTION, Choice, Planner
+from rlinfer.design.basis.automatic import MOST_DF, ROWS_FOR_A_FUNCTION, Choice, Planner
 from rlinfer.design.basis.cells import Cells
 from rlinfer.design.basis.marginals import Indicators
 from rlinfer.design.basis.products import Sieve
@@ -113,16 +113,21 @@ def profiles_of(sample: Sample) -> dict[Expression, Profile]:
     return sample.remembered("profiles", profiles)
 
 
-def build_basis(formula: Formula, sample: Sample, exponent: float = EXPONENT) -> Basis | Cells:
-    """Learn knots and levels from `sample` alone, with a budget of N ** `exponent`."""
+def build_basis(
+    formula: Formula, sample: Sample, exponent: float = EXPONENT, finest: int = MOST_DF
+) -> Basis | Cells:
+    """Learn knots and levels from `sample` alone.
+
+    The budget is N ** `exponent` functions, of which one variable has `finest` at most.
+    """
     table = _table(formula, sample)
     if table is not None:
         return table
     if not sample.space.stages:
-        return _automatic(formula, sample, exponent, _LARGEST_CAPACITY)
+        return _automatic(formula, sample, exponent, _LARGEST_CAPACITY, finest)
     stages = stage_samples(sample, formula)
     most = min(_LARGEST_CAPACITY, _LARGEST_BY_STAGE / len(stages))
-    each = [_automatic(within(formula, own.space), own, exponent, most) for own in stages]
+    each = [_automatic(within(formula, own.space), own, exponent, most, finest) for own in stages]
     return Basis.by_stage(each, formula if formula.plain else None)
 
 
@@ -187,14 +192,17 @@ def _known(profiles: Mapping[Expression, Profile]) -> list[Indicators]:
     ]
 
 
-def _automatic(formula: Formula, sample: Sample, exponent: float, capacity: float) -> Basis:
+def _automatic(
+    formula: Formula, sample: Sample, exponent: float, capacity: float, finest: int
+) -> Basis:
     rows, profiles = sample.gather(), profiles_of(sample)
     written, known = written_products(formula.terms, profiles), _known(profiles)
     plain, budget = [profiles[key] for key in formula.plain], _budget(sample, exponent)
     most = min(capacity, limits.BASIS_FOR_ALL_ACTIONS / len(sample.space.actions) - 1)
 
     def choose(chosen: Bools, count: int) -> Choice:
-        return Planner(plain, chosen, budget, min(count / ROWS_FOR_A_FUNCTION, most)).choose()
+        capacity = min(count / ROWS_FOR_A_FUNCTION, most)
+        return Planner(plain, chosen, budget, capacity, finest).choose()
 
     counts = sample.census.actions
     choices = [choose(rows.action == action, count) for action, count in enumerate(counts)]

@@ -44,13 +44,20 @@ class Grouping:
     def __len__(self) -> int:
         return len(self.edges)
 
+    @property
+    def is_time(self) -> bool:
+        return self.key is None
+
     def of_rows(self, rows: Transitions) -> Ints:
-        if self.key is None:
+        if self.is_time:
             return self._codes(rows.when)
         return self.of_states(rows.states)[rows.current]
 
     def of_states(self, states: States) -> Ints:
-        return self._codes(states.columns[self.key or Input(None)])
+        """A state has no time of its own, so all count as of the first period."""
+        if self.key is None:
+            return np.zeros(len(states), dtype=int)
+        return self._codes(states.columns[self.key])
 
     def _codes(self, values: Floats) -> Ints:
         return np.asarray(np.searchsorted(self.edges, values, side="right").clip(min=1) - 1)
@@ -78,6 +85,12 @@ def run_means(labels: Ints, columns: Floats) -> Floats:
     edges = _run_edges(labels)
     lengths = edges[1:] - edges[:-1]
     return np.repeat(np.add.reduceat(columns, edges[:-1]) / lengths[:, None], lengths, axis=0)
+
+
+def running_sums(labels: Ints, columns: Floats) -> Floats:
+    """Replace each row by the sum of the earlier rows in its run of equal labels."""
+    before = np.cumsum(columns, axis=0) - columns
+    return np.asarray(before - before[run_firsts(labels)])
 
 
 def _run_edges(labels: Ints) -> Ints:

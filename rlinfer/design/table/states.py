@@ -23,7 +23,7 @@ Value = TypeVar("Value")
 
 
 @dataclass(frozen=True)
-class _Own:
+class OwnColumn:
     """The name of a column that is added to the states, which no table's column can have."""
 
     text: str
@@ -33,7 +33,7 @@ class _Own:
 
 
 # The stage, from 0; and the subject's sampling weight.
-STAGE, WEIGHT = Input(_Own("stage")), Input(_Own("weight"))
+STAGE, WEIGHT = Input(OwnColumn("stage")), Input(OwnColumn("weight"))
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,7 @@ from rlinfer.design.table.states import CHUNK, STAGE, States
 
 _BY_ROW = (
     *("action", "reward", "continues", "subject", "position", "joined", "row"),
-    *("time", "elapsed", "unseen", "gamma", "weight", "outcomes", "whole"),
+    *("time", "elapsed", "unseen", "gamma", "weight", "outcomes", "together"),
 )
 # The checks go over about 50,000 transitions many times.
 _MODEST = 8 * CHUNK
@@ -43,8 +43,8 @@ class Transitions:
         known, in which case `following` points to X.
     elapsed
         The time to the next row, in the periods over which the discount applies.
-    whole
-        Whether chunks must hold whole subjects.
+    together
+        If not 0, a chunk parts a subject's rows only at a `position` that is a multiple of this.
     gamma, weight, outcomes
         The discount over each step; its weight in every sum; and further rewards, as columns.
         A single number stands for the same on every row.
@@ -64,7 +64,7 @@ class Transitions:
     time: Array | None = field(default=None, kw_only=True)
     elapsed: Floats | float = field(default=1.0, kw_only=True)
     unseen: Bools | bool = field(default=False, kw_only=True)
-    whole: bool = field(default=False, kw_only=True)
+    together: int = field(default=0, kw_only=True)
     gamma: Floats | float = field(default=1.0, kw_only=True)
     weight: Floats | float = field(default=1.0, kw_only=True)
     outcomes: Floats | None = field(default=None, kw_only=True)
@@ -149,8 +149,8 @@ class Transitions:
             yield self
             return
         ends = np.arange(0, len(self), size)
-        if self.whole:
-            ends = np.unique(np.searchsorted(self.subject, self.subject[ends]))
+        if self.together:
+            ends = np.unique([self._first_together(row) for row in ends.tolist()]).astype(int)
         for rows in starmap(slice, pairwise([*ends.tolist(), len(self)])):
             current, following = self.current[rows], self.following[rows]
             first, last, place = current[0], following[-1], (rows.start, rows.stop)
@@ -165,6 +165,12 @@ class Transitions:
                 # It is the same chunk in every pass.
                 vars(chunk)["_identity"] = self._identity, place
                 yield chunk
+
+    def _first_together(self, row: int) -> int:
+        """Return the first of the rows that must be in one chunk with this one."""
+        first = int(np.searchsorted(self.subject, self.subject[row]))
+        position = int(self.position[row]) // self.together * self.together
+        return first + int(np.searchsorted(self.position[first:row], position))
 
     @classmethod
     def concatenate(cls, parts: Sequence["Transitions"]) -> "Transitions":
@@ -201,8 +207,10 @@ class Transitions:
 
     @cached_property
     def follows(self) -> Bools:
-        """Whether each transition starts where the one before it ended."""
+        """Whether each transition starts where the one before it ended, and is kept with it."""
         adjacent = (np.diff(self.subject) == 0) & (np.diff(self.position) == 1)
+        if self.together:
+            adjacent &= self.position[1:].astype(int) % self.together > 0
         follows: Bools = self.joined & np.concatenate([[False], adjacent])[: len(self)]
         return follows
 

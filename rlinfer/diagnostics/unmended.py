@@ -1,0 +1,103 @@
+"""What a table shows against the paper's model that its fit could not allow for."""
+
+from collections.abc import Iterator, Mapping
+
+import numpy as np
+
+from rlinfer.arrays import Floats
+from rlinfer.design import Design, Horizon, Sample, Transitions
+from rlinfer.design.table.groupings import run_firsts, run_lengths, run_starts
+from rlinfer.diagnostics.clocks import is_clock
+from rlinfer.diagnostics.notes import p_text
+from rlinfer.diagnostics.refutation import Refutation
+from rlinfer.estimators.panel.model import Panel
+from rlinfer.estimators.sandwich import Sandwich
+from rlinfer.finding import Finding
+
+# Longer trajectories than these can tell a trait from a carry-over.
+_TOO_FEW_ROWS = 2
+# If less of a value than this lies beyond follow-up, the rewards that were seen settle it.
+_LITTLE_BEYOND = 0.1
+# A false alarm costs more than a needless panel model does, so a warning takes a clearer finding.
+_CLEAR = 0.002
+
+
+def beyond_follow_up(sample: Sample, horizon: Horizon) -> float:
+    """Return the share of a value, from the first states, that comes after follow-up stops."""
+    discount = horizon.gamma if horizon.per is None else horizon.usual_discount(sample)
+
+    def sums(part: Transitions) -> Floats:
+        if not len(part):
+            return np.zeros(2)
+        first = run_starts(part.subject)
+        last = np.append(first[1:], len(part)) - 1
+        steps = 1.0 + part.position[last] - part.position[first]
+        shares = horizon.beyond(steps, discount) * part.continues[last]
+        return np.array([shares.sum(), len(first)])
+
+    beyond, subjects = np.sum(sample.parts.collect(sums), axis=0)
+    return float(beyond / subjects)
+
+
+def unmended_findings(
+    design: Design,
+    horizon: Horizon,
+    refutation: Refutation,
+    panel: Panel,
+    sandwich: Sandwich,
+    obstacles: Mapping[str, str],
+) -> Iterator[Finding]:
+    """`obstacles` says why the fit does not allow for "subjects", "time" or "memory"."""
+    sample = design.sample
+    if _is_too_short(design):
+        share = beyond_follow_up(sample, horizon)
+        if share > _LITTLE_BEYOND:
+            yield Finding("short follow-up", None, share)
+    differ = refutation.p("subjects") < _CLEAR
+    remembers = min(refutation.p("memory"), refutation.p("delays")) < _CLEAR
+    if differ and "subjects" in obstacles and sample.census.subjects > 1:
+        # A trait biases an action's effect if it drives the action, or where the model takes over
+        # from the rewards that were seen.
+        drives = refutation.refutes("actions by subject") and _actions_change(sample)
+        failed = drives or _beyond_the_trace(sample, horizon, panel.decay) > _LITTLE_BEYOND
+        cause = "subjects differ" if failed else "subjects differ, harmless"
+        yield Finding(cause, facts={"obstacle": obstacles["subjects"]}, failed=failed)
+    elif remembers and "memory" in obstacles and not differ:
+        facts = {"obstacle": obstacles["memory"], "p": p_text(refutation.markov_p)}
+        yield Finding("memory", facts=facts)
+    if refutation.p("time") < _CLEAR and "time" in obstacles and not _state_tells_time(sample):
+        yield Finding("trend", facts={"obstacle": obstacles["time"]})
+    is_dependent = differ or remembers or refutation.p("responses") < _CLEAR
+    if is_dependent and not sandwich.is_clustered:
+        yield Finding("not clustered")
+
+
+def _is_too_short(design: Design) -> bool:
+    """A table of single transitions, or of stages, says by its layout what is to be assumed."""
+    if design.layout.next_state or design.space.stages:
+        return False
+    subject = design.sample.gather().subject
+    return bool(np.mean(run_lengths(subject) <= _TOO_FEW_ROWS) > 1 - _LITTLE_BEYOND)
+
+
+def _beyond_the_trace(sample: Sample, horizon: Horizon, decay: float) -> float:
+    """Return about the share of a row's future that is not credited to it directly."""
+    rows = sample.gather()
+    runs = np.cumsum(~rows.follows, dtype=int)
+    last = run_firsts(runs) + run_lengths(runs) - 1
+    reach = np.inf if decay >= horizon.gamma else 1 / (1 - decay)
+    seen = np.minimum(1.0 + last - np.arange(len(rows)), reach)
+    is_cut_off = rows.continues[last] | (seen == reach)
+    return float(np.mean(horizon.beyond(seen, horizon.usual_discount(sample)) * is_cut_off))
+
+
+def _actions_change(sample: Sample) -> bool:
+    """An action that is given once is beyond any fixed effect, as any hidden confounder is."""
+    rows = sample.gather()
+    return bool((np.diff(rows.action) != 0)[rows.follows[1:]].any())
+
+
+def _state_tells_time(sample: Sample) -> bool:
+    rows = sample.gather()
+    variables = () if sample.space.stages else sample.space.variables.values()
+    return any(is_clock(rows, variable) for variable in variables)
