@@ -1,16 +1,19 @@
 """Writing a file so that a crash leaves either the old contents or the new."""
 
-import contextlib
 import io
 import os
 import shutil
-import uuid
+import tempfile
 from pathlib import Path
 from typing import IO, Any, TypeAlias
+
+import psutil
 
 from rlinfer.errors import RLInferError
 
 Destination: TypeAlias = str | os.PathLike[str] | IO[Any]
+
+_DRAFTS = ".rlinfer-draft-"
 
 
 def write_atomically(path: Destination, contents: str | bytes) -> None:
@@ -45,27 +48,24 @@ def check_writable(target: Path) -> None:
 
 
 def _replace(target: Path, contents: bytes) -> None:
+    """Write a draft in a private folder beside the target, and rename it over the target."""
     check_writable(target)
-    draft = target.with_name(f".{uuid.uuid4().hex}.part")
-    try:
-        # On Linux the draft has no name until it is whole, so not even a kill leaves it behind.
-        with contextlib.suppress(OSError, AttributeError):
-            unnamed = os.open(target.parent, os.O_TMPFILE | os.O_WRONLY, 0o666)
-            with open(unnamed, "wb") as file:
-                _fill(file, contents)
-                os.link(f"/proc/self/fd/{unnamed}", draft, src_dir_fd=unnamed)
-        if not draft.exists():
-            with draft.open("xb") as file:
-                _fill(file, contents)
-        if target.exists():
-            shutil.copymode(target, draft)
+    _remove_abandoned_drafts(target.parent)
+    prefix = f"{_DRAFTS}{os.getpid()}-"
+    with tempfile.TemporaryDirectory(prefix=prefix, dir=target.parent) as folder:
+        draft = Path(folder, "draft")
+        with draft.open("wb") as file:
+            if target.exists():
+                shutil.copymode(target, draft)
+            file.write(contents)
+            file.flush()
+            os.fsync(file.fileno())
         draft.replace(target)
-    finally:
-        with contextlib.suppress(OSError):
-            draft.unlink()
 
 
-def _fill(file: IO[bytes], contents: bytes) -> None:
-    file.write(contents)
-    file.flush()
-    os.fsync(file.fileno())
+def _remove_abandoned_drafts(folder: Path) -> None:
+    """A process that is killed while it saves cannot remove its own draft."""
+    for drafts in folder.glob(f"{_DRAFTS}*"):
+        process = drafts.name.removeprefix(_DRAFTS).partition("-")[0]
+        if process.isdecimal() and not psutil.pid_exists(int(process)):
+            shutil.rmtree(drafts, ignore_errors=True)

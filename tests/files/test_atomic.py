@@ -46,13 +46,19 @@ def test_a_read_only_file_is_left_alone(old):
 
 
 @pytest.mark.skipif(os.name != "posix", reason="modes are POSIX")
-@pytest.mark.parametrize("unnamed", [True, False])
-def test_the_mode_is_kept(old, monkeypatch, unnamed):
-    if not unnamed:
-        monkeypatch.delattr(os, "O_TMPFILE", raising=False)
-    old.chmod(0o600)
+@pytest.mark.parametrize("mode", [0o600, 0o640, 0o666])
+def test_the_draft_and_the_new_file_have_the_mode_of_the_old(old, monkeypatch, mode):
+    while_written = []
+    monkeypatch.setattr(os, "fsync", lambda file: while_written.append(os.fstat(file).st_mode))
+    old.chmod(mode)
     write_atomically(old, "new")
-    assert (old.read_text(), old.stat().st_mode & 0o777) == ("new", 0o600)
+    assert old.read_text() == "new"
+    assert while_written[0] & 0o777 == old.stat().st_mode & 0o777 == mode
+
+
+def test_a_first_save_has_the_mode_of_any_new_file(old):
+    write_atomically(old.with_name("other"), "new")
+    assert old.with_name("other").stat().st_mode == old.stat().st_mode
 
 
 @pytest.mark.parametrize("failure", [OSError(28, "No space left"), KeyboardInterrupt()])
@@ -66,14 +72,25 @@ def test_a_failed_write_leaves_the_old_file_and_no_other(old, monkeypatch, failu
     assert_untouched(old)
 
 
-def test_a_killed_write_leaves_no_draft(old):
-    try:
-        os.close(os.open(old.parent, os.O_TMPFILE | os.O_WRONLY))
-    except (AttributeError, OSError):
-        pytest.skip("this system has no unnamed files")
+@pytest.mark.skipif(os.name != "posix", reason="signals are POSIX")
+def test_the_draft_of_a_killed_write_is_private_and_goes_with_the_next_save(old):
     program = (
         "import os, sys; from rlinfer.files.atomic import write_atomically;"
         "os.fsync = lambda _: os.kill(os.getpid(), 9); write_atomically(sys.argv[1], 'new')"
     )
     assert subprocess.run([sys.executable, "-c", program, old]).returncode == -signal.SIGKILL
+    (left,) = set(old.parent.iterdir()) - {old}
+    assert left.stat().st_mode & 0o077 == 0
+    assert old.read_text() == "old"
+    write_atomically(old, "old")
     assert_untouched(old)
+
+
+def test_a_save_leaves_the_draft_of_another_that_is_under_way(old, monkeypatch):
+    def save_another(_):
+        monkeypatch.undo()
+        write_atomically(old.with_name("other"), "other")
+
+    monkeypatch.setattr(os, "fsync", save_another)
+    write_atomically(old, "new")
+    assert sorted(file.read_text() for file in old.parent.iterdir()) == ["new", "other"]
