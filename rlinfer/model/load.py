@@ -5,14 +5,13 @@ peak. They are rough, and on the low side, so that little is refused which would
 """
 
 import math
-import os
 import traceback
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import wraps
-from pathlib import Path
 from typing import ParamSpec, TypeVar
+
+import psutil
 
 from rlinfer.design import Basis, Cells, Sample, limits
 from rlinfer.design.horizons import Finite
@@ -150,20 +149,16 @@ def explaining_memory(fit: Callable[Arguments, Result]) -> Callable[Arguments, R
 
 
 def memory_left() -> float:
-    """Return the bytes that the machine, the container and the process's limits allow, if known."""
-    bounds = [math.inf]
-    with suppress(AttributeError, ValueError, OSError):
-        bounds.append(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
-    with suppress(ValueError, OSError):
-        bounds.append(int(Path("/sys/fs/cgroup/memory.max").read_text()))
-    with suppress(ImportError, OSError):
-        import resource
-
-        pages = Path("/proc/self/statm").read_text().split()
-        for kind, used in ((resource.RLIMIT_AS, pages[0]), (resource.RLIMIT_DATA, pages[5])):
-            if (limit := resource.getrlimit(kind)[0]) != resource.RLIM_INFINITY:
-                bounds.append(max(limit - int(used) * resource.getpagesize(), 0))
-    return min(bound for bound in bounds if bound >= 0)
+    """Return the bytes that the machine and the process's own limits allow."""
+    room = psutil.virtual_memory().total
+    process = psutil.Process()
+    if hasattr(process, "rlimit"):
+        used = process.memory_info()
+        for kind, taken in ((psutil.RLIMIT_AS, used.vms), (psutil.RLIMIT_DATA, used.data)):
+            limit = process.rlimit(kind)[0]
+            if limit != psutil.RLIM_INFINITY:
+                room = min(room, max(limit - taken, 0))
+    return float(room)
 
 
 def _size(basis: Basis | Cells, sample: Sample) -> int:

@@ -2,6 +2,7 @@
 
 import tracemalloc
 
+import psutil
 import pytest
 
 import rlinfer as rl
@@ -84,3 +85,15 @@ def test_running_out_while_choosing_a_basis_is_explained(monkeypatch):
     monkeypatch.setattr(selection, "Contest", lambda *_: bytearray(2**62))
     with pytest.raises(rl.RLInferError, match="group rare levels"):
         rl.select_basis(table(rows=400), "y ~ x0 | a | id | t", policy=1)
+
+
+@pytest.mark.skipif(not hasattr(psutil.Process, "rlimit"), reason="this system has no such limit")
+def test_the_room_is_what_the_limit_of_the_process_leaves():
+    process = psutil.Process()
+    before = process.rlimit(psutil.RLIMIT_AS)
+    process.rlimit(psutil.RLIMIT_AS, (process.memory_info().vms + 10**9, before[1]))
+    try:
+        room = load.memory_left()
+    finally:
+        process.rlimit(psutil.RLIMIT_AS, before)
+    assert room == pytest.approx(1e9, rel=0.05)
