@@ -4,7 +4,6 @@ import importlib
 from types import ModuleType
 from typing import TYPE_CHECKING
 
-from rlinfer import _launch  # noqa: F401  # isort: skip
 from rlinfer import datasets, environments, reports
 from rlinfer.action_sets import (
     RLCP,

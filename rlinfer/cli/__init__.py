@@ -7,14 +7,16 @@ import warnings
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
-from rlinfer import __version__, _launch
+from rlinfer import __version__
 from rlinfer.cli import action_sets, dataset, diabetes, fit, select_basis
 from rlinfer.cli.output import say, write
 from rlinfer.errors import RLInferError, RLInferWarning
 
 __all__ = ["main"]
 
-_BAD_INPUT, _PIPE_CLOSED = 2, 141
+_BAD_INPUT = 2
+_INTERRUPTED = 130
+_PIPE_CLOSED = 141
 _EXAMPLES = """examples:
   rlinfer dataset simulated_trial --output trial.csv
   rlinfer fit trial.csv "reward ~ activity + location | prompt | person | decision"
@@ -42,7 +44,6 @@ def main(argv: Sequence[str] | None = None) -> int:
     0
     """
     try:
-        _launch.started()
         _run(argv)
     except RLInferError as error:
         say(f"rlinfer: error: {error}")
@@ -51,7 +52,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         say("rlinfer: error: out of memory. Use fewer rows, or a smaller basis.")
         return _BAD_INPUT
     except KeyboardInterrupt:
-        return _launch.INTERRUPTED
+        return _INTERRUPTED
     except OSError as error:
         _abandon_output()
         if isinstance(error, BrokenPipeError):

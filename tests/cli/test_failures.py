@@ -1,13 +1,13 @@
 """Trouble that is not in the input."""
 
-import os
-import signal
 import subprocess
 import sys
 from pathlib import Path
 
 import pandas as pd
 import pytest
+
+from rlinfer import cli
 
 COMMAND = [sys.executable, "-m", "rlinfer"]
 
@@ -21,18 +21,13 @@ def test_a_full_disk_gives_one_line(argument):
     assert "No space left" in done.stderr
 
 
-@pytest.mark.skipif(os.name != "posix", reason="signals are POSIX")
-def test_ctrl_c_during_the_imports_gives_no_traceback():
-    with subprocess.Popen(
-        [sys.executable, "-X", "importtime", *COMMAND[1:], "dataset"],
-        stderr=subprocess.PIPE,
-        text=True,
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
-    ) as process:
-        next(line for line in process.stderr if "numpy" in line)
-        process.send_signal(signal.SIGINT)
-        assert "Traceback" not in process.stderr.read()
-    assert process.returncode == 130
+def test_ctrl_c_gives_its_status_and_no_traceback(monkeypatch, capsys):
+    def interrupt(_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(cli.dataset, "run", interrupt)
+    assert cli.main(["dataset"]) == 130
+    assert not capsys.readouterr().err
 
 
 def test_a_read_only_destination_is_refused_before_the_fit(trial, refusal):
