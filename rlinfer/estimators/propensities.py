@@ -190,9 +190,20 @@ def _classified(classifier: Any, rows: Transitions) -> Chances:
     """
     selection = require("sklearn.model_selection", "ml", "A classifier of the behavior")
 
-    def predicted(actions: Ints, inputs: Any) -> Any:
-        model, folds = seeded_clone(classifier, 0), selection.KFold(_FOLDS)
-        return selection.cross_val_predict(model, inputs, actions, cv=folds, method="predict_proba")
+    def predicted(own: Ints, inputs: Any) -> Any:
+        actions = rows.action[own]
+        folds = selection.PredefinedSplit(_stratified_folds(rows.subject[own], actions))
+        model = seeded_clone(classifier, 0)
+        try:
+            return selection.cross_val_predict(
+                model, inputs, actions, cv=folds, method="predict_proba"
+            )
+        except ValueError as error:
+            raise RLInferError(
+                f"The `propensity` classifier {type(classifier).__name__} could not be fitted "
+                f"({error}). The rarest action has {counted(_fewest(actions), 'row')}. Leave "
+                "`propensity` out, or name a column of probabilities."
+            ) from error
 
     shares, stage = np.zeros((len(rows), len(rows.states.space.actions))), stage_of(rows)
     inputs, available = ModelInputs(rows.states), rows.states.available()
@@ -201,7 +212,7 @@ def _classified(classifier: Any, rows: Transitions) -> Chances:
         taken, counts = np.unique(rows.action[own], return_counts=True)
         found = counts / max(len(own), 1)
         if len(taken) > 1 and len(own) >= _FOLDS:
-            found = inputs.offer(partial(predicted, rows.action[own]), rows.current[own])
+            found = inputs.offer(partial(predicted, own), rows.current[own])
         shares[np.ix_(own, taken)] = found
     # A tree's probability of exactly 0 is a guess, and does not make the action impossible.
     shares = np.maximum(shares, _LEAST_ESTIMATE)
@@ -209,3 +220,22 @@ def _classified(classifier: Any, rows: Transitions) -> Chances:
         shares *= available[rows.current]
         shares /= shares.sum(axis=1, keepdims=True)
     return Chances.among(shares, rows, is_estimated=True)
+
+
+def _fewest(actions: Ints) -> int:
+    return int(np.unique(actions, return_counts=True)[1].min())
+
+
+def _stratified_folds(subjects: Ints, actions: Ints) -> Ints:
+    """Return each row's fold: random subjects, or random rows if the subjects are few.
+
+    They are dealt out in the order of their mean action, so that the folds have like shares of
+    each action, however the table was sorted.
+    """
+    present, unit = np.unique(subjects, return_inverse=True)
+    if len(present) < 2 * _FOLDS:
+        unit = np.arange(len(actions))
+    mean_action = np.bincount(unit, actions) / np.bincount(unit)
+    shuffled = np.random.default_rng(0).permutation(len(mean_action))
+    rank = np.argsort(np.lexsort((shuffled, mean_action)))
+    return np.asarray(rank[unit] % _FOLDS)

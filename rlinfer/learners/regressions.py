@@ -5,7 +5,7 @@ Every prediction has a column for each action, with NaN where the data say nothi
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import product
 from typing import Any, Protocol, Self, TypeVar
 
@@ -97,11 +97,9 @@ class UserRegression:
         ]
 
         def fit_one(at: Ints, targets: Floats) -> tuple[Any, bool]:
-            given = {"sample_weight": np.take(rows.weight, at)} if np.ndim(rows.weight) else {}
-            model = inputs.offer(
-                lambda X: seeded_clone(self.regressor, self.seed).fit(X, targets[at], **given),
-                rows.current[at],
-            )
+            weights = np.take(rows.weight, at) if np.ndim(rows.weight) else None
+            fit_to = partial(_fitted, self.regressor, self.seed, targets[at], weights)
+            model = inputs.offer(fit_to, rows.current[at])
             return model, inputs.by_name
 
         def fit(targets: Floats) -> list[Any]:
@@ -123,12 +121,60 @@ class UserRegression:
             for (at, action), fit in zip(product(stages, range(actions)), fits, strict=True):
                 if fit is not None and at.any():
                     model, by_name = fit
-                    values[at, action] = model.predict(
-                        (inputs.frame if by_name else inputs.array)[at]
-                    )
+                    features = inputs.frame if by_name else inputs.array
+                    values[at, action] = np.ravel(model.predict(features[at]))
             return values
 
         return predict
+
+
+@dataclass(frozen=True)
+class _BinaryMean:
+    """The mean of a target that is `low` or `high`, from a classifier's probability of `high`."""
+
+    low: float
+    high: float
+    classifier: Any = None
+
+    def predict(self, features: Any) -> Floats:
+        if self.classifier is None:
+            return np.full(len(features), self.low)
+        chance: Floats = self.classifier.predict_proba(features)[:, 1]
+        return self.low + (self.high - self.low) * chance
+
+
+def _fitted(
+    regressor: Any, seed: int, targets: Floats, weights: Floats | None, features: Any
+) -> Any:
+    """Return a model whose `predict` is the mean of the targets, as a classifier's own is not."""
+    model = seeded_clone(regressor, seed)
+    weighting = {} if weights is None else {_weight_keyword(model): weights}
+    if not hasattr(model, "predict_proba"):
+        return model.fit(features, targets, **weighting)
+    levels = np.unique(targets)
+    if len(levels) > 2:
+        raise RLInferError(
+            "it is a classifier, which suits only a reward with two values at a single decision, "
+            f"and its target here has {len(levels):,} values. Give a regressor instead."
+        )
+    if len(levels) == 1:
+        return _BinaryMean(levels[0], levels[0])
+    is_high = (targets == levels[1]).astype(int)
+    return _BinaryMean(levels[0], levels[1], model.fit(features, is_high, **weighting))
+
+
+def _weight_keyword(model: Any) -> str:
+    """Name the argument of `fit` that carries weights into a pipeline or a search."""
+    from sklearn import get_config
+    from sklearn.utils.validation import has_fit_parameter
+
+    if get_config()["enable_metadata_routing"] or has_fit_parameter(model, "sample_weight"):
+        return "sample_weight"
+    if hasattr(model, "steps"):
+        name, last = model.steps[-1]
+        return f"{name}__{_weight_keyword(last)}"
+    inner = getattr(model, "estimator", getattr(model, "regressor", None))
+    return "sample_weight" if inner is None else _weight_keyword(inner)
 
 
 def _by_stage(states: States) -> list[Bools]:
@@ -213,6 +259,16 @@ def check_regressor(regressor: Any) -> None:
             "`regressor` must be a scikit-learn regressor, such as RandomForestRegressor(), or "
             f"None for the sieve; not {regressor!r}."
         )
+    if is_instance and not hasattr(regressor, "predict_proba") and _is_classifier(regressor):
+        raise RLInferError(
+            f"`regressor` is a classifier with no probabilities, {type(regressor).__name__}, and "
+            "its labels are no expected reward. Give a regressor instead."
+        )
+
+
+def _is_classifier(model: Any) -> bool:
+    base = require("sklearn.base", "ml", "A scikit-learn model")
+    return isinstance(model, base.BaseEstimator) and bool(base.is_classifier(model))
 
 
 def regressor_inputs(states: States) -> Array:

@@ -72,7 +72,7 @@ class Called(Policy):
         return self.columns
 
     def settled(self, probe: States, everything: Callable[[], States]) -> Policy:
-        if not is_row_wise(self._apply, probe.frame(self.columns)):
+        if not is_row_wise(self._apply, frame_for_model(probe, self.columns)):
             raise RLInferError(
                 f"The policy `{self.name}` gives one state different actions in different calls. "
                 "It must depend on each state alone: compute summaries such as a median "
@@ -82,7 +82,7 @@ class Called(Policy):
 
     def propose(self, states: States) -> Floats:
         refuse_missing(self.name, {k: np.isnan(states.columns[k]) for k in self.columns or ()})
-        return self._apply(states.frame(self.columns))
+        return self._apply(frame_for_model(states, self.columns))
 
     def _apply(self, frame: pd.DataFrame) -> Floats:
         source, size, columns = f"The policy `{self.name}`", len(frame), list(frame.columns)
@@ -213,6 +213,19 @@ class Schedule(Policy):
         for stage in map(int, np.unique(stages)):
             shares[stages == stage] = self.at(stage).propose(states.of_stage(stage))
         return shares
+
+
+def frame_for_model(states: States, inputs: tuple[Input, ...] | None = None) -> pd.DataFrame:
+    """Return the states for a user's function, with categorical columns as the table had them.
+
+    Expressions get numbered categories as numbers, but a fitted model expects the table's types.
+    """
+    frame = states.frame(inputs)
+    for key in states.space.inputs if inputs is None else inputs:
+        dtype = states.space.codings[key].categorical
+        if dtype is not None:
+            frame[key.name] = frame[key.name].astype(dtype)
+    return frame
 
 
 def refuse_missing(name: str, lacking: Mapping[Input, Bools]) -> None:
