@@ -16,6 +16,7 @@ from rlinfer.errors import RLInferError, counted, listed, shown
 from rlinfer.learners import FQI, GGQ, LearnedPolicy, QFunction, Trainer
 from rlinfer.learners.q_function import Greedy
 from rlinfer.learners.training import LEARNERS, as_learner
+from rlinfer.policies.kinds import frame_for_model
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,7 +88,7 @@ def given_critic(critic: Any, held_out: Sample, minimize: bool) -> FittedCritic:
     function = _Given(
         getattr(critic, "q_values", critic), held_out.space.actions, -1.0 if minimize else 1.0
     )
-    if not is_row_wise(function.at, held_out.gather().states.probe().frame()):
+    if not is_row_wise(function.at, frame_for_model(held_out.gather().states.probe())):
         raise RLInferError(
             "The critic gives one state different values in different calls. It must depend on "
             "each state alone."
@@ -103,7 +104,7 @@ class _Given:
     sign: float
 
     def __call__(self, states: States) -> Floats:
-        values, available = self.at(states.frame()), states.available()
+        values, available = self.at(frame_for_model(states)), states.available()
         wrong = ~np.isfinite(values) & (True if available is None else available)
         if wrong.any():
             row, action = np.argwhere(wrong)[0]
