@@ -113,9 +113,12 @@ def _aliased(text: str, inference: Inference) -> str:
     )
 
     def alias(match: re.Match[str]) -> str:
+        if match["scientific"]:  # formulaic's constraints read no exponent
+            return np.format_float_positional(float(match[0]), trim="0")
         name = match[0] if match[0] in spellings else match[0].strip("`")
         return f" policy_{inference.index(name)} "
 
-    aliased = re.sub(rf"{literal}|`[^`]*`|(?<![\w.])[^\W\d][\w.]*", alias, text)
+    scientific = r"(?P<scientific>(?<![\w.])(?:\d+\.?\d*|\.\d+)[eE][-+]?\d+)"
+    aliased = re.sub(rf"{literal}|{scientific}|`[^`]*`|(?<![\w.])[^\W\d][\w.]*", alias, text)
     check_size(aliased, f"the hypothesis {shown(text)}")
     return aliased

@@ -189,3 +189,11 @@ def test_fractions_that_are_labels_can_be_named(data):
     assert named.params.tolist() == quiet_fit(data, FORMULA, policy=[0.25, 0.75]).params.tolist()
     with pytest.raises(rl.RLInferError, match="randomized"):
         rl.fit(data, FORMULA, policy={0.25: 0.25, 0.75: 0.75})
+
+
+@pytest.mark.parametrize("number", ["1e-3", "-2.5E-2", ".5e+1", "1.e0"])
+def test_a_hypothesis_may_have_an_exponent(data, number):
+    results = rl.fit(data, FORMULA, policy={"e": 0, "b": 1}, checks=False)
+    gap = results.compare("e", "b")
+    expected = (gap.estimate - float(number)) / gap.std_error
+    assert results.t_test(f"e - b = {number}").tvalue == pytest.approx(expected)
