@@ -34,20 +34,20 @@ def study_summary(
             f"{counted(settings.iterations, 'round')} of {counted(settings.users, 'user')}",
         ),
         ("Evaluation", f"{counted(settings.sessions, 'complete session')} a run, simulated"),
-        ("RLCP", f"α = {settings.alpha:g}, ε = {settings.epsilon:g}, η = {settings.step:g}"),
+        ("RLCP", f"alpha {settings.alpha:g}, epsilon {settings.epsilon:g}, step {settings.step:g}"),
     ]
     notes = [
         f"± is half of a {100 * (1 - alpha):g}% t interval over seeds; one seed gives none, "
         "and ± 0 means only that the seeds agreed. It treats the response model as the truth, so "
         "it says nothing of real users.",
-        "A set misses when it holds no item within ε of the best probability. Only the raw rate is "
-        "controlled; the served set is what the user could be shown, or an actor's slate.",
+        "A set misses when it holds no item within epsilon of the best probability. Only the raw "
+        "rate is controlled; the served set is what the user could be shown, or an actor's slate.",
     ]
     if "miss_bound" in runs:
         gaps = (runs["overall_raw_miss"] - settings.alpha).abs()
         notes.append(
-            f"Over whole runs the raw miss rate was within {gaps.max():.4f} of α, and used at "
-            f"most {(gaps / runs['miss_bound']).max():.0%} of the room that Theorem 3.1 allows."
+            f"Over whole runs the raw miss rate was within {gaps.max():.4f} of alpha, and used "
+            f"at most {(gaps / runs['miss_bound']).max():.0%} of the room that Theorem 3.1 allows."
         )
     if warning:
         notes.append(warning)

@@ -76,9 +76,9 @@ class StudyResults:
             return None
         return (
             f"In {failed} of {len(misses)} RLCP runs the critic's top M missed every near-best "
-            f"item more often than α = {self.settings.alpha:g} (worst: {misses.max():.1%}), so no "
-            "threshold could hold the capped sets at α. Train for longer, or raise `slate_size` "
-            "or `epsilon`."
+            f"item more often than alpha = {self.settings.alpha:g} (worst: {misses.max():.1%}), "
+            "so no threshold could hold the capped sets at alpha. Train for longer, or raise "
+            "`slate_size` or `epsilon`."
         )
 
     def summary(self, alpha: float = 0.05) -> Summary:

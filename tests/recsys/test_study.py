@@ -128,3 +128,11 @@ def test_a_cap_too_small_for_alpha_is_a_warning_and_a_note(torch, model):
     with pytest.warns(RLInferWarning, match="no threshold could hold"):
         study = random_study(model, agents="RLCP", seeds=1, settings=exact)
     assert study.capacity_warning in study.summary().notes
+
+
+def test_the_summary_can_be_printed_to_a_windows_console(results):
+    missing_often = dataclasses.replace(
+        results, runs=results.runs.assign(top_miss=0.9, miss_bound=0.5, overall_raw_miss=0.2)
+    )
+    printed = str(missing_often.summary()).encode("cp1252")
+    assert b"at alpha" in printed
