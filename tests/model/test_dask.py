@@ -223,3 +223,10 @@ def test_weights_and_sensitivity(table):
         lambda r: r.dropout_sensitivity("optimal", "always 0", shift=[1, {0: 2}]),
     ):
         assert str(ask(both[0])) == str(ask(both[1]))
+
+
+def test_results_that_outlive_their_cluster_say_so(client, table):
+    with Client(client.scheduler.address):
+        results = quiet_fit(dd.from_pandas(table, 2), FORMULA, policy=1)
+    with pytest.raises(rl.RLInferError, match="cluster that held them has closed"):
+        results.predict({"x1": 0, "x2": 0})

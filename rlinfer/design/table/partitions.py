@@ -1,11 +1,13 @@
 """Data in parts. Every pass over the rows goes through here, in memory or on Dask."""
 
 import pickle
+import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
 from rlinfer.design.table.shelves import Shelved, shelved
+from rlinfer.errors import RLInferError
 
 Part = TypeVar("Part", covariant=True)
 Result = TypeVar("Result")
@@ -52,9 +54,21 @@ class DaskPartitions(Partitions[Part]):
     def _tasks(self, *functions: Callable[[Any], Any]) -> list[Any]:
         import dask
 
+        _refuse_closed_cluster(self.parts[0])
         # One opaque node for the function: Dask would otherwise copy it into every task.
         shared = dask.delayed(_Opaque(*self.views, *functions), pure=False, traverse=False)
         return [dask.delayed(_Opaque.apply, pure=False)(shared, part) for part in self.parts]
+
+
+def _refuse_closed_cluster(part: Any) -> None:
+    distributed = sys.modules.get("distributed")
+    if distributed is None:
+        return
+    if any(future.client.status != "running" for future in distributed.futures_of(part)):
+        raise RLInferError(
+            "This needs the table's rows, and the Dask cluster that held them has closed. Call it "
+            "while the cluster runs, inside the `with Client(...)` block, or fit again."
+        )
 
 
 class _Opaque:
