@@ -8,7 +8,7 @@ import rlinfer as rl
 
 assert Path(rl.__file__).is_relative_to(sys.prefix), rl.__file__
 assert (Path(rl.__file__).parent / "py.typed").exists()
-readers = ("openpyxl", "pyarrow", "pyreadstat", "rdata")
+readers = ("openpyxl", "pyarrow", "rdata")
 for extra in ("matplotlib", "sklearn", "pywt", *readers, "gymnasium", "dask", "torch"):
     assert importlib.util.find_spec(extra) is None, f"{extra} came with the base install"
 

@@ -1,6 +1,5 @@
 """The distinct cells of one column, so that each is looked at once."""
 
-import contextlib
 import datetime
 import decimal
 import json
@@ -12,6 +11,7 @@ import pandas as pd
 
 from rlinfer.arrays import Bools, Ints
 from rlinfer.errors import shown
+from rlinfer.files.durations import duration_text
 from rlinfer.files.spelling import all_tidy
 
 
@@ -35,7 +35,7 @@ class Cells:
             codes, distinct = pd.factorize(column.map(spelled, na_action="ignore"))
         texts, typed = distinct.tolist(), np.zeros(len(distinct), bool)
         if set(map(type, texts)) - {str}:
-            typed = np.array([not isinstance(value, str | bytes) for value in texts])
+            typed = np.array([not isinstance(value, str) for value in texts])
             texts = list(map(spelled, texts))
         return cls(str(column.name), all_tidy(texts), typed, codes, column.index).without({""})
 
@@ -69,10 +69,8 @@ class Cells:
 
 def spelled(value: object) -> str:
     """Write a stored value as a clean text file would hold it."""
-    if isinstance(value, bytes):
-        with contextlib.suppress(UnicodeError):
-            return value.decode()
-        return value.decode("cp1252", "replace")
+    if isinstance(value, datetime.timedelta):
+        return duration_text(value)
     if isinstance(value, float | decimal.Decimal) and abs(float(value)) < 2**53 and value % 1 == 0:
         return str(int(value))
     if isinstance(value, list | dict | np.ndarray):

@@ -1,6 +1,7 @@
 """What a column of text could mean, under each convention for numbers and dates."""
 
 import contextlib
+import datetime
 import re
 from collections.abc import Callable
 from dataclasses import replace
@@ -73,10 +74,7 @@ def _mostly(cells: Cells, test: Callable[[str], bool]) -> bool:
 
 
 def _is_date(text: str, spelling: str | None) -> bool:
-    if spelling and dates.lacks_digits(text, spelling):
-        spelling = None
-    given = spelling and pd.notna(pd.to_datetime(text, format=spelling, errors="coerce"))
-    return given or dates.is_date(text)
+    return bool(spelling and dates.fits_format(text, spelling)) or dates.is_date(text)
 
 
 def _numbers(cells: Cells, reading: Reading) -> Choices:
@@ -171,7 +169,22 @@ def _dates(cells: Cells, reading: Reading) -> Choices:
             f"`{cells.name}` mixes dates held as text with real dates whose day is at most 12, so "
             f"day and month may be swapped. Check {cells.example(cells.typed)} against the source."
         )
-    return fitting if unordered else {None: first}
+    if first.dt.tz is not None:
+        zone = _zone(cells, reading)
+        fitting = {order: moments.dt.tz_convert(zone) for order, moments in fitting.items()}
+    return fitting if unordered else {None: fitting[orders[0]]}
+
+
+def _zone(cells: Cells, reading: Reading) -> datetime.tzinfo:
+    """Keep the hour that the file shows, if one zone can."""
+    zone = dates.shared_zone(cells.texts)
+    if zone is None:
+        reading.doubt(
+            f"`{cells.name}` has several offsets or zones, so its times are in UTC and their hours "
+            "are not those in the file. If the hour of day matters, use .dt.tz_convert with the "
+            f"name of the zone, or keep the column with {option('text', repr(cells.name))}."
+        )
+    return zone or datetime.UTC
 
 
 def _best(choices: Choices) -> Choices:

@@ -11,7 +11,7 @@ import pandas as pd
 from rlinfer.errors import RLInferError, listed, silenced
 from rlinfer.files.cells import Cells, spelled
 from rlinfer.files.choices import Choices, possible_values
-from rlinfer.files.dates import YEAR_FIRST
+from rlinfer.files.dates import YEAR_FIRST, doubtful_century
 from rlinfer.files.reading import MISSING, Reading, option
 
 # With a leading zero, a missing value such as 000 is a spelling and not the number.
@@ -34,7 +34,12 @@ def typed_table(table: pd.DataFrame, reading: Reading, marks: Collection[str] = 
                     witnesses.append(_choices(column, replace(reading, notes=[]))[1])
     settled = {*marks, *(next(iter(choices)) for choices in witnesses if len(choices) == 1)}
     for name, (cells, choices) in read.items():
-        columns[name] = cells.spread(_chosen(cells, choices, settled, reading))
+        values = _chosen(cells, choices, settled, reading)
+        if values.dtype.kind == "M":
+            century = doubtful_century(cells.texts, pd.DatetimeIndex(values))
+            if century:
+                reading.doubt(f"`{name}` {century}")
+        columns[name] = cells.spread(values)
     columns = {name: without_named_missing(column, reading) for name, column in columns.items()}
     for name, column in columns.items():
         # Many programs cannot tell 1.0 and 2.0 from 1 and 2.

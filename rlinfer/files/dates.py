@@ -1,11 +1,15 @@
 """Dates as text. pandas parses them, always by a format, so that no cell has its own order."""
 
 import contextlib
+import datetime
 import functools
 import re
 from collections.abc import Sequence
 
 import pandas as pd
+from pandas.tseries.api import guess_datetime_format
+
+from rlinfer.errors import shown
 
 DAY_FIRST, MONTH_FIRST, YEAR_FIRST = "day first", "month first", "year first"
 ORDERS = {DAY_FIRST: r"%d\1%m\1", MONTH_FIRST: r"%m\1%d\1", YEAR_FIRST: r"%y\1%m\1"}
@@ -40,10 +44,20 @@ _DIRECTIVES = {
 _DATE = re.compile(r"(%a,? )?([-/., 年月]*%[dmby]日?){3}((T|:|,? | at )%[HI]([:., ]*%.)+)?", re.I)
 _ZEROS = str.maketrans("123456789", "0" * 9)
 _MOST_FORMATS = 12
+_MONTH_FORMATS = ("%b %Y", "%B %Y", "%b-%Y", "%b%Y", "%m/%Y", "%m-%Y")
+_ZONE = re.compile(r":\d\d[\d.,]*(?: ?[AP]M)? ?(Z|[-+][\d:]{2,5}|UTC|GMT|[a-z]+/[a-z_/-]+)$", re.I)
+_ABBREVIATED_ZONE = re.compile(r"(?<=[\dM]) (?![AP]M)[A-Z]{2,5}$")
+# A year of two digits is the latest that is at most this far ahead.
+_YEARS_AHEAD = 10
 
 
 def is_date(text: str) -> bool:
     return _format_of(_plainer(text).translate(_ZEROS), DAY_FIRST) is not None
+
+
+def fits_format(text: str, date_format: str) -> bool:
+    """Whether `text` is a date in the user's own format."""
+    return bool(_by_format(pd.Series([text], dtype=object), date_format).notna().all())
 
 
 def depends_on_order(text: str) -> bool:
@@ -51,13 +65,9 @@ def depends_on_order(text: str) -> bool:
     return _NUMERIC.search(text) is not None
 
 
-def lacks_digits(text: str, date_format: str) -> bool:
-    """Whether `text` is too short for a format of digits alone. pandas reads 100111 by %Y%m%d."""
-    return len(text) < _fewest_digits(date_format)
-
-
 @functools.lru_cache
 def _fewest_digits(date_format: str) -> int:
+    """Return the length of a date in a format of digits alone. pandas reads 100111 by %Y%m%d."""
     if not re.fullmatch("(%[YymdHMS])+", date_format):
         return 0
     # Each directive is as wide as its digits, but for %Y. A number may have lost a leading zero.
@@ -82,15 +92,84 @@ def parse_dates(
         if (spelling := next((each for each in found if each not in tried), None)) is None:
             break
         tried.add(spelling)
-        zoned = "%z" in spelling.lower() or spelling == "ISO8601"
         with contextlib.suppress(ValueError, re.error):  # a format with two years, say
-            parsed = pd.to_datetime(left, format=spelling, errors="coerce", utc=zoned, cache=False)
-            if fewest := _fewest_digits(spelling):
-                parsed = parsed.mask(left.str.len() < fewest)
-            if parsed.notna().any() and (not parts or zoned == (parts[0].dt.tz is not None)):
+            parsed = _by_format(left, spelling)
+            is_like_others = not parts or (parsed.dt.tz is None) == (parts[0].dt.tz is None)
+            if parsed.notna().any() and is_like_others:
                 parts.append(parsed.dropna())
                 left = left[parsed.isna()]
     return pd.concat(parts or [pd.Series(dtype="datetime64[us]")]).reindex(range(len(texts)))
+
+
+def shared_zone(texts: Sequence[str]) -> datetime.tzinfo | None:
+    """Return the offset or zone in which all of these times end, or None if there are several."""
+    # Times with like endings have one zone, so one of each is enough.
+    examples = {text[-6:]: text for text in texts}.values()
+    endings = (_ZONE.search(_plainer(text)) for text in examples)
+    names = {ending[1] if ending else "" for ending in endings}
+    if "" in names:
+        return None
+    zones = {_zone_named(name) for name in names}
+    return zones.pop() if len(zones) == 1 else None
+
+
+def _zone_named(name: str) -> datetime.tzinfo:
+    directive = "%z" if name[0] in "+-" or name == "Z" else "%Z"
+    moments = pd.to_datetime([f"12:00:00{name}"], format=f"%H:%M:%S{directive}")
+    zone: datetime.tzinfo = moments.tz
+    return zone if "/" in name else datetime.timezone(moments[0].utcoffset())
+
+
+def doubtful_century(texts: Sequence[object], moments: pd.DatetimeIndex) -> str | None:
+    """Describe a year of two digits that was read as in the future, or as before 1969."""
+    unusual = (moments.year < 1969) | (moments.year > datetime.date.today().year)
+    for at in unusual.nonzero()[0][:1000]:
+        # In UTC, a moment may lie in the year before or after the one written.
+        year = moments[at].year
+        if not any(str(near) in str(texts[at]) for near in (year - 1, year, year + 1)):
+            return (
+                f"has years of two digits, and {shown(texts[at])} was read as in {year}. Write "
+                "them with four if that is the wrong century."
+            )
+    return None
+
+
+def has_abbreviated_zone(text: str) -> bool:
+    return ":" in text and _ABBREVIATED_ZONE.search(text) is not None
+
+
+def without_shared_zone(texts: list[str]) -> list[str]:
+    """Drop a zone that all share, which changes no step. Beside CDT, CST is the American one."""
+    if not texts or not has_abbreviated_zone(texts[0]):
+        return texts
+    zones = {text.rpartition(" ")[2] for text in texts}
+    if len(zones) == 1:
+        return [text.rpartition(" ")[0] for text in texts]
+    return [text.replace(" CST", " -06:00") for text in texts] if "CDT" in zones else texts
+
+
+def other_format(texts: list[str]) -> str:
+    """Name the format of a month, or of a rarer date that leaves no doubt about its day."""
+    formats = list(_MONTH_FORMATS)
+    if texts and re.search(_MONTH, texts[0], re.IGNORECASE):
+        guess = guess_datetime_format(texts[0]) or ""
+        if "%b" in guess.lower() and not _ABBREVIATED_ZONE.search(guess):
+            formats.append(guess)
+    return max(formats, key=lambda each: parse_dates(texts[:50], None, each).count())
+
+
+def _by_format(texts: pd.Series, date_format: str) -> pd.Series:
+    """Parse by one format, with NaT where it does not fit."""
+    zoned = "%z" in date_format.lower() or date_format == "ISO8601"
+    parsed = pd.to_datetime(texts, format=date_format, errors="coerce", utc=zoned, cache=False)
+    # pandas reads these two words as the present, whatever the format.
+    unfit = texts.isin(["now", "today"])
+    if _fewest_digits(date_format):
+        unfit |= texts.str.len() < _fewest_digits(date_format)
+    if "%y" in date_format:
+        too_late = parsed.dt.year > datetime.date.today().year + _YEARS_AHEAD
+        parsed = parsed.mask(too_late, parsed - pd.DateOffset(years=100))
+    return parsed.mask(unfit)
 
 
 def _plainer(text: str) -> str:

@@ -15,11 +15,12 @@ import pandas as pd
 from rlinfer.errors import counted
 from rlinfer.files import layout
 from rlinfer.files.columns import typed_table
-from rlinfer.files.parsing import parse_rows
+from rlinfer.files.parsing import occurrences, parse_rows
 from rlinfer.files.reading import Reading, option
 from rlinfer.files.spelling import all_tidy
 
 _DECLARATION = re.compile(rb'"?sep=([ -~\t])"?[,;\t]*(?=\n)', re.IGNORECASE)
+_SAMPLE_BYTES = 50_000
 _REMARK = re.compile(rb"|```|# [^,;|\t]*|\(\d+ rows?\)")
 
 
@@ -33,7 +34,7 @@ def read_delimited(text: bytes, reading: Reading) -> pd.DataFrame:
     header, start, rows = layout.locate({line: all_tidy(row) for line, row in head}, reading)
     body = _without_remarks(text, sum(map(len, itertools.islice(io.BytesIO(text), start - 1))))
     header = _full_header(header, rows, body.startswith(b'"'))
-    lines, regular = pd.RangeIndex(start, start + body.count(b"\n") + 1), False
+    lines, regular = pd.RangeIndex(start, start + occurrences("\n", body) + 1), False
     # Spaces come in runs, so their number does not show that each row is whole.
     if separator != " " and all(len(row) == len(header) for row in rows):
         with contextlib.suppress(ValueError):  # what is wrong, and where, is found below
@@ -45,19 +46,16 @@ def read_delimited(text: bytes, reading: Reading) -> pd.DataFrame:
 
 
 def _sniffed(text: bytes) -> str:
-    """Have CleverCSV choose among the marks that could part both the names and the rows."""
-    sample = re.sub(r'"[^"]*"', "_", text[:50_000].decode(errors="ignore"))
-    lines = [line.strip(" ") for line in sample.split("\n") if line.strip()][: layout.HEAD_ROWS]
-    rows = [line for line in lines[len(lines) // 3 :] if not line.startswith("# ")] or [""]
-    shares = {mark: sum(mark in row for row in rows) / len(rows) for mark in "\t;|, "}
-    in_names = re.sub(r"(?<=\d),(?=\d)", "", "\n".join(lines))
-    marks = [mark for mark in "\t;|," if shares[mark] > 0.3 and mark in in_names]
-    if len(marks) < 2:
-        # Offered a space beside another mark, it would often split dates and labels.
-        return marks[0] if marks else " " if shares[" "] > 0.7 else ","
+    """Have CleverCSV find the separator. If it finds none, any spaces part the fields."""
     from clevercsv import Sniffer
 
-    return getattr(Sniffer().sniff("\n".join(lines[:60]), marks), "delimiter", "") or marks[0]
+    head = text[:_SAMPLE_BYTES].decode(errors="ignore").strip().split("\n")[: layout.HEAD_ROWS]
+    lines = [line for line in head if not line.startswith("# ")] or head
+    # Offered a space beside these, it would often split dates and labels.
+    dialect = Sniffer().sniff("\n".join(lines), list(",;\t|"))
+    if dialect and dialect.delimiter:
+        return str(dialect.delimiter)
+    return " " if " " in lines[len(lines) // 2].strip() else ","
 
 
 def _rows(
@@ -101,25 +99,56 @@ def _full_header(header: list[str], rows: layout.Rows, quoted: bool) -> list[str
 def _evened(body: bytes, start: int, header: list[str], reading: Reading) -> tuple[bytes, pd.Index]:
     """Write the rows again without their harmless irregularities, and refuse the others."""
     width, named = len(header), max((at + 1 for at, name in enumerate(header) if name), default=1)
-    output, lines, after_gap = io.StringIO(), [], False
+    output = io.StringIO()
+    lines = []
+    short_rows = {}
+    after_gap = False
+    writes_empty_ends = False
     separator = str(reading.separator)
     quoting: Any = csv.QUOTE_ALL if separator == " " else csv.QUOTE_MINIMAL
     writer = csv.writer(output, delimiter=separator, quoting=quoting, lineterminator="\n")
     for line, row in _rows(body, start, reading, strict=True):
-        if len(row) == width:
-            after_gap = False
-        elif not "".join(row).strip():
+        if len(row) != width and not "".join(row).strip():
             after_gap = True
             continue
+        if "".join(row[width:]).strip():
+            raise _ragged(line, len(row), named, reading)
         # A lone sentence below an empty line is a footnote, which is judged later.
-        elif "".join(row[width:]).strip() or (
-            len(row) < named and not (after_gap and len(row) == 1 and " " in row[0].strip())
-        ):
-            raise reading.error(
-                f"line {line:,} has {counted(len(row), 'field')}, but the header has {named}. Give "
-                "each row all its fields, and quote the cells that hold the separator. Or copy the "
-                f"file again if it is cut short, or pass {option('separator', repr(';'))}."
-            )
+        is_footnote = after_gap and len(row) == 1 and " " in row[0].strip()
+        if len(row) < named and not is_footnote:
+            short_rows[line] = len(row)
+        if len(row) == width:
+            after_gap = False
+        if len(row) <= named and row[-1] == "" and any(row):
+            writes_empty_ends = True
         writer.writerow(row if len(row) == width else (row + [""] * width)[:width])
         lines.append(line)
+    if short_rows:
+        _judge_short_rows(short_rows, named, writes_empty_ends, reading)
     return output.getvalue().encode(), pd.Index(np.array(lines))
+
+
+def _judge_short_rows(
+    short_rows: dict[int, int], named: int, writes_empty_ends: bool, reading: Reading
+) -> None:
+    """Accept rows that omit their empty last cells, if that is how the whole file is written.
+
+    A lone short row, or one in a file that writes such cells elsewhere, is more likely damaged.
+    Between spaces any cell could be the empty one.
+    """
+    line, fields = next(iter(short_rows.items()))
+    if len(short_rows) == 1 or writes_empty_ends or reading.separator == " ":
+        raise _ragged(line, fields, named, reading)
+    reading.doubt(
+        f"{counted(len(short_rows), 'row')} end early (first: line {line:,}, with {fields} of "
+        f"{named} fields), and their last cells were read as missing. Check that no cell was left "
+        "out before those."
+    )
+
+
+def _ragged(line: int, fields: int, named: int, reading: Reading) -> Exception:
+    return reading.error(
+        f"line {line:,} has {counted(fields, 'field')}, but the header has {named}. Give each row "
+        "all its fields, and quote the cells that hold the separator. Or copy the file again if it "
+        f"is cut short, or name the separator, as in {option('separator', repr('space'))}."
+    )

@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, TypeAlias
 
 import pandas as pd
 
@@ -12,6 +12,9 @@ from rlinfer.files.cells import Cells, spelled
 from rlinfer.files.reading import Reading, option
 from rlinfer.files.spelling import folded
 
+Stored: TypeAlias = tuple[pd.DataFrame, Mapping[str, Mapping[Any, str]]]
+"""A table, and the label of each code in those columns that have labels."""
+
 _WORDS = dict.fromkeys(("true", "yes", "wahr", "vrai", "verdadero"), True)
 _WORDS |= dict.fromkeys(("false", "no", "falsch", "faux", "falso"), False)
 _TRUTH = _WORDS | {"t": True, "y": True, "1": True, "f": False, "n": False, "0": False}
@@ -19,6 +22,21 @@ _TRUTH = _WORDS | {"t": True, "y": True, "1": True, "f": False, "n": False, "0":
 _MOST_LABELS, _MOST_COMPARED = 20, 10_000
 _NO_ANSWER = re.compile(r"refus|missing|know|n/a|applic|answer|respon[sd]e?$|skip|declin", re.I)
 _SENTINEL = re.compile(r"-\d+|([6-9])\1*[6-9]?")
+
+
+class ValueLabel(str):
+    """The text of a value label, with the `code` that the file stores for it.
+
+    As a category it goes wherever the column goes, which a table's ``attrs`` do not.
+    """
+
+    code: Any
+
+    @classmethod
+    def of(cls, text: str, code: Any) -> "ValueLabel":
+        label = cls(text)
+        label.code = code
+        return label
 
 
 def truth_of(text: str) -> bool | None:
@@ -61,8 +79,15 @@ def labelled(codes: pd.Series, labels: Mapping[Any, str], reading: Reading) -> p
     bare = [code for code in seen if code not in labels]
     if not bare:
         reading.codes[str(codes.name)] = {name: code for code, name in names.items()}
-        return codes.map(names).astype(pd.CategoricalDtype(list(names.values()), ordered=True))
-    if codes.dtype.kind in "iuf" and (len(bare) > len(names) or bare[-1] < max(labels)):
+        categories = pd.Index([ValueLabel.of(names[code], code) for code in seen], dtype=object)
+        positions = pd.Index(seen).get_indexer(codes)
+        column = pd.Categorical.from_codes(positions, categories, ordered=True)
+        return pd.Series(column, codes.index, name=codes.name)
+    # Stata may also label its kinds of missing value, .a to .z.
+    numbered = [code for code in labels if not isinstance(code, str)]
+    if codes.dtype.kind in "iuf" and (
+        len(bare) > len(names) or bare[-1] < max(numbered, default=bare[-1])
+    ):
         # A scale keeps its numbers, but 99 for "refused" is no point on it.
         inside = {code for code in names if bare[0] - 1 <= code <= bare[-1] + 1}
         scale = {code for code in names if code in inside or not _SENTINEL.fullmatch(spelled(code))}

@@ -2,10 +2,11 @@
 
 import io
 import re
-import warnings
 
+import numpy as np
 import pandas as pd
 
+from rlinfer.files.dates import DAY_FIRST, parse_dates
 from rlinfer.files.layout import Rows
 from rlinfer.files.numbers import DECIMAL_MARKS, is_number, plain_numbers, twins
 from rlinfer.files.reading import Reading
@@ -40,43 +41,47 @@ def parse_rows(
         if decimal in fits[at] and re.fullmatch(rf"[-+\deE{decimal}{thousands}]+", joined):
             like_ids = twins(cells) or 10 * len(cells) < len(rows) or decimal == reading.separator
             return "str" if (like_ids if decimal in joined else padded) else "number"
-        if all(map(_ISO.fullmatch, cells)):
+        if all(map(_ISO.fullmatch, cells)) and parse_dates(list(cells), DAY_FIRST).notna().all():
             return "date"
         # Categories are quicker, but pandas 3.1 turns one that is all digits into numbers.
         return "str" if 2 * len(cells) > len(rows) or any(map(is_number, cells)) else "category"
 
     def parse(kinds: dict[int, str]) -> pd.DataFrame:
-        # The warnings are about columns of mixed types or offsets, which are read again as text.
-        with warnings.catch_warnings(action="ignore"):
-            return pd.read_csv(
-                io.BytesIO(body),
-                sep=reading.separator,
-                decimal=decimal,
-                thousands=thousands or None,
-                names=columns,
-                usecols=list(kinds) if len(kinds) < len(columns) else None,
-                dtype={at: kinds[at] for at in kinds if kinds[at] in _TEXTS},
-                # The first cell's format must fit all. By "ISO8601", 2024-03 would get a day.
-                parse_dates=[at for at in kinds if kinds[at] == "date"],
-                keep_default_na=False,
-                na_values={at: ["", *reading.missing] for at in kinds if kinds[at] not in _TEXTS},
-                skip_blank_lines=False,
-                skipinitialspace=True,
-            )
+        return pd.read_csv(
+            io.BytesIO(body),
+            sep=reading.separator,
+            decimal=decimal,
+            thousands=thousands or None,
+            names=columns,
+            usecols=list(kinds) if len(kinds) < len(columns) else None,
+            dtype={at: kinds[at] for at in kinds if kinds[at] in _TEXTS} or None,
+            # The first cell's format must fit all. By "ISO8601", 2024-03 would get a day.
+            parse_dates=[at for at in kinds if kinds[at] == "date"],
+            keep_default_na=False,
+            na_values={at: ["", *reading.missing] for at in kinds if kinds[at] not in _TEXTS},
+            skip_blank_lines=False,
+            skipinitialspace=True,
+            # In pieces, a column with one stray word would get several types, and a warning.
+            low_memory=False,
+        )
 
     def is_sound(column: pd.Series) -> bool:
         if kinds[column.name] == "date":
-            return bool(column.dtype.kind == "M" and column.dt.tz is None)
+            if column.dtype.kind != "M" or column.dt.tz is not None:
+                return False
+            # pandas reads the words "today" and "now" as the present.
+            return not column.between(began, pd.Timestamp.now()).any()
         certain = fits[column.name] == decimal or reading.decimal or reading.separator == ","
         exact = column.dtype.kind == "f" and certain and not column.abs().max() >= 2**53
         return bool(exact or column.dtype.kind == "i" or kinds[column.name] in _TEXTS)
 
+    began = pd.Timestamp.now()
     table = parse(kinds := {at: kind_of(at) for at in columns})
     if doubtful := [at for at in columns if not is_sound(table[at])]:
         table[doubtful] = parse(dict.fromkeys(doubtful, "str"))
     marks = {decimal for at in columns if fits[at] == decimal and table[at].dtype.kind in "if"}
     # pandas pads a short row without a word, so every separator must be accounted for.
-    spare = body.count(str(reading.separator).encode()) - len(table) * (len(header) - 1)
+    spare = occurrences(str(reading.separator), body) - len(table) * (len(header) - 1)
     for at in columns if b'"' in body else ():
         if table[at].dtype.kind == "O":
             spare -= _count(table[at], str(reading.separator))
@@ -85,9 +90,14 @@ def parse_rows(
     return table, marks, not spare
 
 
+def occurrences(mark: str, text: bytes) -> int:
+    """Count one ASCII character, several times more quickly than ``bytes.count``."""
+    return int(np.count_nonzero(np.frombuffer(text, np.uint8) == ord(mark)))
+
+
 def _count(column: pd.Series, mark: str) -> int:
     if column.dtype != "category":
-        return "".join(map(str, column.tolist())).count(mark)
+        return "".join(column[column.str.contains(mark, regex=False, na=False)]).count(mark)
     return sum(str(cell).count(mark) * rows for cell, rows in column.value_counts().items())
 
 

@@ -1,90 +1,158 @@
-"""Data frames in R's files, with the classes of column that rdata leaves as bare numbers."""
+"""Data frames in R's files.
 
-import contextlib
-from collections.abc import Callable
+rdata parses the file. Only bare vectors and the attributes that give them a meaning are converted,
+so a model, an environment or an unknown class beside the data does no harm.
+"""
+
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from rlinfer.errors import counted
 from rlinfer.extras import require
-from rlinfer.files.reading import Reading
+from rlinfer.files.labels import Stored
+from rlinfer.files.reading import Reading, option
+from rlinfer.files.spelling import tidy
+
+_MICROSECONDS = {"Date": 86_400e6, "POSIXct": 1e6}
 
 
-def data_frames(contents: bytes, reading: Reading) -> dict[str, Callable[[], pd.DataFrame]]:
-    """Return a way to read each data frame, by name. Models and functions are never converted."""
-    rdata = require("rdata", "files", "Reading R data")
-    parsed = rdata.parser.parse_data(
-        contents, extension=".rda" if contents[:2] == b"RD" else ".rds"
-    )
-    classes = {**rdata.conversion.DEFAULT_CLASS_MAP, **_CLASSES}
+def read_r(contents: bytes, reading: Reading) -> Stored:
+    """Read the named data frame, or the only one."""
+    file = _RFile(contents, reading)
+    objects = file.members(file.root) or {reading.sheet or "": file.root}
+    frames = [name for name, node in objects.items() if "data.frame" in file.classes(node)]
+    if not frames:
+        raise reading.error("it holds no data frame. Save one with saveRDS(as.data.frame(x)).")
+    frame = objects[reading.chosen(frames, frames)]
+    columns = []
+    labels = {}
+    for name, node in zip(file.attribute(frame, "names"), frame.value, strict=True):
+        # Text that is not wanted can still show how the file writes its dates and numbers.
+        if reading.wanted(tidy(name)) or node.info.type.name == "STR":
+            columns.append(_column(name, node, file).rename(name))
+            labels[name] = _value_labels(node, file)
+    return (pd.concat(columns, axis=1) if columns else pd.DataFrame(index=[0])), labels
 
-    def convert(node: Any) -> Any:
-        whole = replace(parsed, object=node)
-        return rdata.conversion.convert(
-            whole, classes, default_encoding=reading.encoding or "utf-8"
-        )
 
-    def members(node: Any) -> dict[str, Any]:
+class _RFile:
+    """A parsed file, whose objects are nodes with a `value` and `attributes`."""
+
+    def __init__(self, contents: bytes, reading: Reading) -> None:
+        rdata = require("rdata", "files", "Reading R data")
+        extension = ".rda" if contents.startswith(b"RD") else ".rds"
+        parsed = rdata.parser.parse_data(contents, extension=extension)
+        self.reading = reading
+        self.root = parsed.object
+        encoding = reading.encoding or parsed.extra.encoding or "utf-8"
+        self._converter = rdata.conversion.SimpleConverter(default_encoding=encoding)
+
+    def members(self, node: Any) -> dict[str, Any]:
+        """Return the nodes of a tagged list: a workspace, or an object's attributes."""
         found = {}
         while node is not None and node.tag is not None:
-            found[str(convert(node.tag))], node = node.value
+            name = str(self._converter.convert(node.tag))
+            found[name] = node.value[0]
+            node = node.value[1]
         return found
 
-    frames: dict[str, Callable[[], pd.DataFrame]] = {}
-    for name, node in (members(parsed.object) or {reading.sheet or "": parsed.object}).items():
-        with contextlib.suppress(KeyError):
-            if "data.frame" in convert(members(node.attributes)["class"]):
-                frames[name] = partial(convert, node)
-    return frames
+    def values(self, node: Any) -> Any:
+        """Return a vector's values, whatever its class and attributes."""
+        if node.info.type.name == "VEC":
+            return [self.values(item) for item in node.value]
+        if node.info.type.name == "STR":
+            return np.array(list(map(self._text, node.value)), dtype=object)
+        bare = replace(node, attributes=None, info=replace(node.info, object=False))
+        return self._converter.convert(bare)
+
+    def attribute(self, node: Any, name: str) -> Any:
+        """Return the values of an attribute, or none."""
+        found = self.members(node.attributes).get(name)
+        return () if found is None else self.values(found)
+
+    def classes(self, node: Any) -> set[str]:
+        return set(self.attribute(node, "class"))
+
+    def _text(self, node: Any) -> str | None:
+        text: str | bytes | None = self._converter.convert(node)
+        if isinstance(text, bytes):
+            remedy = f"Name its encoding, as in {option('encoding', repr('cp1252'))}."
+            raise self.reading.error(f"its text is not in the encoding that it declares. {remedy}")
+        return text
 
 
-def _frame(columns: dict[str, Any], about: Any) -> pd.DataFrame:
-    if len(columns) < len(about["names"]):
-        raise ValueError("it repeats a column name")
-    series = {str(name): _column(values) for name, values in columns.items()}
-    table = pd.DataFrame(series)
-    table.attrs = {name: column.attrs for name, column in series.items()}
-    return table
+def _column(name: str, node: Any, file: _RFile) -> pd.Series:
+    values = file.values(node)
+    classes = file.classes(node)
+    if "POSIXlt" in classes:
+        return _clock_times(dict(zip(file.attribute(node, "names"), values, strict=True)))
+    if "data.frame" in classes:
+        return pd.Series(list(map(list, zip(*values, strict=True))), dtype=object)
+    if isinstance(values, list):
+        return pd.Series(values, dtype=object)
+    shape = file.attribute(node, "dim")
+    # scale() gives a matrix of one column, which is an ordinary column.
+    if len(shape) and shape[0] != len(values):
+        return pd.Series(list(np.reshape(values, (shape[0], -1), order="F")), dtype=object)
+    if "integer64" in classes:
+        # bit64 keeps its integers in the bits of doubles, with the least for NA.
+        whole = values.view("i8")
+        return pd.Series(pd.arrays.IntegerArray(whole, whole == -(2**63)))
+    column = pd.Series(values)
+    column = column.where(column.notna())  # R's NA is a NaN that makes NumPy warn
+    if "factor" in classes:
+        return _factor(column, file.attribute(node, "levels"), "ordered" in classes)
+    if classes & _MICROSECONDS.keys():
+        return _moments(column.rename(name), node, file)
+    # haven keeps the values that SPSS declares missing.
+    declared_missing = column.isin(file.attribute(node, "na_values"))
+    if len(file.attribute(node, "na_range")):
+        declared_missing |= column.between(*file.attribute(node, "na_range"))
+    return column.mask(declared_missing)
 
 
-def _column(values: Any) -> pd.Series:
-    if isinstance(values, pd.Series | pd.api.extensions.ExtensionArray):
-        return values if isinstance(values, pd.Series) else pd.Series(values)
-    if isinstance(values, list | pd.DataFrame) or values.ndim > 1:
-        cells = values if isinstance(values, list) else list(np.asarray(values))
-        return pd.Series(cells, dtype=object)
-    column = pd.Series(values if np.ma.isMaskedArray(values) else np.asarray(values))
-    return column.where(column.notna())  # R's NA is a NaN that makes NumPy warn
+def _factor(positions: pd.Series, levels: Any, ordered: bool) -> pd.Series:
+    """A level that is NA, as addNA makes, is missing."""
+    labels = positions.map(dict(enumerate(levels, 1)))
+    categories = pd.Series(list(levels)).dropna().unique()
+    return labels.astype(pd.CategoricalDtype(categories, ordered))
 
 
-def _labelled(codes: Any, about: Any) -> pd.Series:
-    """Read one of haven's columns. Its ``attrs`` hold the label of each code."""
-    column = _column(codes)
-    column = column.mask(column.isin(about.get("na_values", ())))
-    if "na_range" in about:
-        column = column.mask(column.between(*about["na_range"]))
-    if hasattr(labels := about.get("labels"), "coords"):
-        column.attrs = dict(
-            zip(labels.values.tolist(), labels[labels.dims[0]].values.tolist(), strict=True)
+def _moments(elapsed: pd.Series, node: Any, file: _RFile) -> pd.Series:
+    """Convert days or seconds since 1970."""
+    kind = "Date" if "Date" in file.classes(node) else "POSIXct"
+    infinite = np.isinf(elapsed)
+    if infinite.any():
+        file.reading.doubt(
+            f"`{elapsed.name}` has {counted(infinite.sum(), 'infinite date')}, read as missing. "
+            "min() and max() of no dates give those."
         )
-    return column
+    microseconds = (elapsed.mask(infinite).to_numpy(float) * _MICROSECONDS[kind]).round()
+    moments = pd.Series(microseconds.astype("datetime64[us]"))
+    if kind == "Date":
+        return moments
+    zone = next(iter(file.attribute(node, "tzone")), "")
+    if not zone:
+        file.reading.doubt(
+            f"`{elapsed.name}` names no time zone, so its hours are those of UTC, where R shows "
+            "local ones. If the hour of day matters, use .dt.tz_convert with your zone."
+        )
+    return moments.dt.tz_localize("UTC").dt.tz_convert(zone or "UTC")
 
 
-def _moments(seconds: Any, about: Any) -> pd.Series:
-    moments = pd.to_datetime((_column(seconds) * 1e6).round(), unit="us", utc=True)
-    return moments.dt.tz_convert(str(about.get("tzone", [""])[0]) or "UTC")
+def _clock_times(parts: dict[str, Any]) -> pd.Series:
+    """Join the parts of a POSIXlt, which counts years from 1900 and months from 0."""
+    names = {"year": "year", "mon": "month", "mday": "day", "hour": "hour"}
+    names |= {"min": "minute", "sec": "second"}
+    clock = pd.DataFrame({name: pd.Series(parts[key]) for key, name in names.items()})
+    return pd.to_datetime(clock.assign(year=clock["year"] + 1900, month=clock["month"] + 1))
 
 
-_CLASSES = {
-    "data.frame": _frame,
-    "haven_labelled": _labelled,
-    "Date": lambda days, _: pd.to_datetime(_column(days), unit="D"),
-    "POSIXct": _moments,
-    # bit64 keeps its integers in the bits of doubles, with the least for NA.
-    "integer64": lambda bits, _: pd.arrays.IntegerArray(
-        whole := bits.view("i8"), whole == -(2**63)
-    ),
-}
+def _value_labels(node: Any, file: _RFile) -> dict[Any, str]:
+    """Return the label of each code in one of haven's columns."""
+    labels = file.members(node.attributes).get("labels")
+    if labels is None or "haven_labelled" not in file.classes(node):
+        return {}
+    return dict(zip(file.values(labels).tolist(), file.attribute(labels, "names"), strict=True))

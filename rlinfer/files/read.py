@@ -71,7 +71,7 @@ def read_table(
     encoding : str, optional
         The encoding of text that is not UTF-8, UTF-16, UTF-32 or Windows-1252.
     sheet : str, optional
-        The name of the sheet or data frame, in a workbook or R workspace with several.
+        The name of the sheet or data frame, in a workbook, R workspace or SAS transport file.
     header_line : int, optional
         The line that names the columns, counted from 1.
     text : str or list of str, optional
@@ -84,8 +84,8 @@ def read_table(
     Returns
     -------
     pandas.DataFrame
-        Numbers, booleans, datetimes and text. ``attrs["notes"]`` lists what was skipped or decided,
-        and ``attrs["codes"]`` has the codes behind value labels.
+        Numbers, booleans, datetimes, durations and text. ``attrs["notes"]`` lists what was skipped
+        or decided, and ``attrs["codes"]`` has the codes behind value labels.
 
     Raises
     ------

@@ -2,11 +2,10 @@
 
 import contextlib
 import string
-import warnings
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 
-from rlinfer.errors import RLInferError, nearest, shown, warn
+from rlinfer.errors import RLInferError, listed, nearest, shown, warn
 from rlinfer.files.spelling import name_key, spelling_of
 
 MAX_BYTES = 2_000_000_000
@@ -50,6 +49,16 @@ class Reading:
             raise self.error(f"it has no {noun} named {shown(name)}. {nearest(name, names)}")
         return found
 
+    def chosen(self, names: list[str], tables: list[str]) -> str:
+        """Return the sheet or data set that was asked for, or the only one that holds a table."""
+        if self.sheet is not None or len(names) == 1:
+            return self.find(self.sheet or names[0], names, "sheet or data frame")
+        if len(tables) != 1:
+            remedy = f"Name one, as in {option('sheet', shown((tables or names)[0]))}."
+            raise self.error(f"the table could be any of {listed(tables or names)}. {remedy}")
+        self.notes.append(f"Read the sheet {shown(tables[0])}, the only one that holds a table.")
+        return tables[0]
+
     def check_size(self, size: int) -> None:
         if size > self.max_bytes:
             remedy = f"If it is meant to, raise the limit with {option('max_bytes', 'N')}."
@@ -59,13 +68,10 @@ class Reading:
         return RLInferError(f"Cannot read `{self.name}`: {message}")
 
     @contextlib.contextmanager
-    def engine(self, kind: str) -> Iterator[None]:
+    def engine(self, kind: str, remedy: str = "save the table as CSV") -> Iterator[None]:
         """Turn whatever a library raises on a bad file into one error."""
         try:
-            with warnings.catch_warnings():
-                # These two warn of styles and classes that they pass over, not of values.
-                warnings.filterwarnings("ignore", module="openpyxl|rdata")
-                yield
+            yield
         except (RLInferError, MemoryError):
             raise
         except ImportError as error:
@@ -74,7 +80,7 @@ class Reading:
             detail = " ".join(str(error).split())[:200] or type(error).__name__
             raise self.error(
                 f"this {kind} file did not open ({detail}). If it is cut short or locked, copy it "
-                "again; otherwise save the table as CSV."
+                f"again; otherwise {remedy}."
             ) from error
 
 

@@ -15,10 +15,10 @@ _LAYERS = 3
 _BINARY = re.compile(rb'(?<!\0)\0++(?![,;|\t\r\n"]|\Z)')
 # Joining files leaves byte-order marks inside the text, and devices pad cells with NULs.
 _STRAYS = {codecs.BOM_UTF8: b"", b"\0": b"", b"\r\n": b"\n", b"\r": b"\n"}
-# Windows-1252 decodes nearly anything, but these runs of bytes are other scripts, or UTF-8.
-_NOT_WESTERN = re.compile(
-    rb"[\x80-\xff](?:[\x80-\xff]{3}|(?<=[\x81-\x90])[@-\xff][\x81-\x90]"
-    rb"|(?<=\xc3)[\xa0-\xbf]|(?<=\xe2)\x80[\x80-\xbf]|(?<=\xef)\xbb\xbf)"
+# In order of preference. Windows-1252 decodes nearly anything, and the wide two need their mark.
+_ENCODINGS = ["utf_8", "utf_32", "utf_16", "cp1252"]
+_NAME_ENCODING = (
+    f"Name its encoding, as in {option('encoding', repr('cp1251'))}, or save it as UTF-8."
 )
 
 
@@ -31,7 +31,7 @@ def load(path: Path, reading: Reading) -> bytes:
             raise reading.error(f"it is a {'folder' if path.is_dir() else 'device'}. Name a file.")
         reading.check_size(path.stat().st_size)
         with path.open("rb") as file:
-            contents = _at_most(file, reading)
+            contents = file.read() if path.is_file() else _at_most(file, reading)
     except FileNotFoundError as error:
         hint = nearest(path.name, (file.name for file in path.parent.glob("*")))
         hint = hint if hint.startswith("Did") else "Check the path."
@@ -50,33 +50,49 @@ def load(path: Path, reading: Reading) -> bytes:
     return contents
 
 
-def as_utf8(contents: bytes, reading: Reading) -> bytes:
-    """Recode text and give it Unix line ends, or refuse it."""
+def encoding_of(contents: bytes, reading: Reading) -> str:
+    """Return the user's encoding, or else the first usual one in which `contents` are text."""
     from charset_normalizer import from_bytes
 
-    unmarked = ["utf_16_le", "utf_16_be"] if b"\0" in contents[:8] else ["utf_8", "cp1252"]
-    usual = ["utf_32", "utf_16", *unmarked]
+    if reading.encoding:
+        return reading.encoding
     # No text is too untidy to be a table, so the threshold for that is out of reach.
-    found = () if reading.encoding else from_bytes(contents, cp_isolation=usual, threshold=1e9)
-    ranked = [*(each for each in found if "utf_8" in each.could_be_from_charset), *found]
-    encoding = reading.encoding or (ranked[0].encoding if ranked else "utf_8")
-    remedy = f"Name its encoding, as in {option('encoding', repr('cp1251'))}, or save it as UTF-8."
+    found = from_bytes(contents, cp_isolation=_ENCODINGS, threshold=1e9, preemptive_behaviour=False)
+    fitting = {name for match in found for name in match.could_be_from_charset}
+    encoding = next((name for name in _ENCODINGS if name in fitting), "utf_8")
+    if encoding == "cp1252":
+        reading.notes.append(
+            "The text is not UTF-8, and was read as Windows-1252. If its letters look wrong, name "
+            f"its encoding, as in {option('encoding', repr('cp1251'))}."
+        )
+        if not contents.decode(errors="ignore").isascii():
+            reading.doubt(
+                "Part of the text is UTF-8 and part is not, as when files are joined, so one label "
+                "may have been read as two. Save it all as UTF-8."
+            )
+    return encoding
+
+
+def as_utf8(contents: bytes, reading: Reading) -> bytes:
+    """Recode text and give it Unix line ends, or refuse it."""
+    encoding = encoding_of(contents, reading)
     try:
-        if encoding == "cp1252" and not reading.encoding:
-            reading.notes.append("The text is not UTF-8, and was read as Windows-1252.")
-            encoding = "utf-8" if _NOT_WESTERN.search(contents) else encoding
-        text = contents if ranked and encoding == "utf_8" else contents.decode(encoding).encode()
+        decoded = contents.decode(encoding)
+        text = contents if encoding == "utf_8" else decoded.encode()
     except LookupError as error:
-        raise reading.error(f"{encoding!r} is not a text encoding. {remedy}") from error
+        raise reading.error(f"{encoding!r} is not a text encoding. {_NAME_ENCODING}") from error
     except UnicodeDecodeError as error:
         line = contents.count(b"\n", 0, error.start) + 1
         raise reading.error(
             f"line {line:,} is not {reading.encoding or 'UTF-8 or Windows-1252'} text: it is "
-            f"binary, cut short or in another encoding. {remedy}"
+            f"binary, cut short or in another encoding. {_NAME_ENCODING}"
         ) from error
     if b"\0" in text and (binary := _BINARY.search(text)):
         line = text.count(b"\n", 0, binary.start()) + 1
-        raise reading.error(f"line {line:,} holds binary data, not text. Save the table as CSV.")
+        raise reading.error(
+            f"line {line:,} holds binary data, or UTF-16 that is cut short or has no byte-order "
+            f"mark. Save it as CSV in UTF-8, or pass {option('encoding', repr('utf-16-le'))}."
+        )
     for old, new in _STRAYS.items():
         text = text.replace(old, new) if old[:1] in text else text
     if not text or text.isspace():

@@ -3,45 +3,22 @@
 import io
 import json
 from collections import Counter
-from collections.abc import Iterator, Mapping
-from typing import Any, TypeAlias
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from rlinfer.errors import listed, shown
 from rlinfer.extras import require
-from rlinfer.files import layout
+from rlinfer.files import readstat
 from rlinfer.files.cells import spelled
 from rlinfer.files.columns import typed_table, without_named_missing
-from rlinfer.files.labels import labelled, truth_of
-from rlinfer.files.r_data import data_frames
+from rlinfer.files.labels import Stored, ValueLabel, labelled, truth_of
+from rlinfer.files.r_data import read_r
 from rlinfer.files.reading import Reading, option
 from rlinfer.files.spelling import tidy
-
-Stored: TypeAlias = tuple[pd.DataFrame, Mapping[str, Mapping[Any, str]]]
-"""A table, and the label of each code in those columns that have labels."""
-
-
-def _workbook(contents: bytes, reading: Reading) -> pd.DataFrame:
-    """Read the named sheet, or the only one that holds a table."""
-    if contents.startswith(b"PK"):
-        require("openpyxl", "files", "Reading Excel")
-    as_stored = {"header": None, "dtype": object, "na_filter": False}
-    with reading.engine("Excel"), pd.ExcelFile(io.BytesIO(contents)) as workbook:
-        heads = pd.read_excel(workbook, None, nrows=layout.HEAD_ROWS, **as_stored)
-        tables = [name for name, head in heads.items() if ((head != "").sum(axis=1) > 1).sum() > 1]
-        sheet = _chosen(list(heads), tables, reading)
-        # Empty cells come as "", so a NaN is a formula that failed.
-        grid = pd.read_excel(workbook, sheet, **as_stored).where(pd.notna, "#ERROR!")
-    if grid.empty:
-        raise reading.error(f"the sheet {shown(sheet)} is empty.")
-    grid.index += 1
-    head = grid[: layout.HEAD_ROWS + (reading.header_line or 0)].itertuples()
-    header, start, _ = layout.locate(
-        {line: [tidy(spelled(c)) for c in row] for line, *row in head}, reading
-    )
-    return typed_table(layout.framed(grid.loc[start:], header, reading), reading)
+from rlinfer.files.workbook import read_workbook
 
 
 def read_json(text: str, reading: Reading) -> pd.DataFrame:
@@ -75,67 +52,33 @@ def read_json(text: str, reading: Reading) -> pd.DataFrame:
 def read_stored(contents: bytes, kind: str, reading: Reading) -> pd.DataFrame:
     """Read any of the binary formats."""
     if kind == "Excel":
-        return _workbook(contents, reading)
-    with reading.engine(kind):
-        table, labels = _ENGINES[kind](io.BytesIO(contents), kind, reading)
+        return read_workbook(contents, reading)
+    read, remedy = _ENGINES[kind]
+    with reading.engine(kind, remedy):
+        table, labels = read(contents, reading)
     if levels := [name for name in table.index.names if name not in (None, *table.columns)]:
         table = table.reset_index(levels)
     return _typed(table.set_axis(pd.RangeIndex(1, len(table) + 1)), labels, reading)
 
 
-def _arrow(file: io.BytesIO, kind: str, reading: Reading) -> Stored:
-    table = require(f"pyarrow.{kind.lower()}", "files", f"Reading {kind}").read_table(file)
+def _arrow(kind: str, contents: bytes, reading: Reading) -> Stored:
+    engine = require(f"pyarrow.{kind.lower()}", "files", f"Reading {kind}")
     # As floats, long ids beside a missing one would lose their last digits.
-    return table.to_pandas(integer_object_nulls=True), {}
+    return engine.read_table(io.BytesIO(contents)).to_pandas(integer_object_nulls=True), {}
 
 
-def _stata(file: io.BytesIO, kind: str, reading: Reading) -> Stored:
-    with pd.read_stata(file, convert_categoricals=False, iterator=True) as reader:
-        table, sets = reader.read(), reader.value_labels()
-        # pandas has no public way to ask which set of labels a column uses.
-        return table, dict(zip(table, map(sets.get, reader._lbllist), strict=True))
-
-
-def _sas(file: io.BytesIO, kind: str, reading: Reading) -> Stored:
-    if kind == "SAS":
-        return pd.read_sas(file, format="sas7bdat", encoding=reading.encoding), {}
-    if len(file.getvalue()) % 80:
-        raise EOFError("its last record is incomplete")
-    if b"LIBV8" in file.getvalue()[:80]:
-        read = require("pyreadstat", "files", "Reading version 8 of SAS transport").read_xport
-        return read(file, encoding=reading.encoding, disable_datetime_conversion=True)[0], {}
-    table = pd.read_sas(file, format="xport", encoding=reading.encoding)
-    return table.replace(16.0**-65, 0.0), {}  # what pandas makes of this format's zero
-
-
-def _spss(file: io.BytesIO, kind: str, reading: Reading) -> Stored:
-    read = require("pyreadstat", "files", "Reading SPSS").read_sav
-    _, about = read(io.BytesIO(file.getvalue()), metadataonly=True, encoding=reading.encoding)
-    reading.check_size((about.number_rows or 0) * sum(about.variable_storage_width.values()))
-    return read(file, encoding=reading.encoding)[0], about.variable_value_labels
-
-
-def _r(file: io.BytesIO, kind: str, reading: Reading) -> Stored:
-    if not (frames := data_frames(file.getvalue(), reading)):
-        raise reading.error("it holds no data frame. Save one with saveRDS(as.data.frame(x)).")
-    table = frames[_chosen(list(frames), list(frames), reading)]()
-    labels, table.attrs = table.attrs, {}
-    return table, labels
-
-
-_ENGINES = {"Parquet": _arrow, "Feather": _arrow, "Stata": _stata, "SPSS": _spss, "R": _r}
-_ENGINES |= {"SAS": _sas, "SAS transport": _sas}
-
-
-def _chosen(names: list[str], tables: list[str], reading: Reading) -> str:
-    """Return the sheet or R object that was asked for, or the only one that holds a table."""
-    if reading.sheet is not None or len(names) == 1:
-        return reading.find(reading.sheet or names[0], names, "sheet or data frame")
-    if len(tables) != 1:
-        remedy = f"Name one, as in {option('sheet', shown((tables or names)[0]))}."
-        raise reading.error(f"the table could be any of {listed(tables or names)}. {remedy}")
-    reading.notes.append(f"Read the sheet {shown(tables[0])}, the only one that holds a table.")
-    return tables[0]
+_AS_CSV = "save the table as CSV"
+_ENCODING_OR_CSV = f"name its encoding, as in {option('encoding', repr('cp1252'))}, or {_AS_CSV}"
+# For each format: its reader, and what to do if that fails.
+_ENGINES: dict[str, tuple[Callable[[bytes, Reading], Stored], str]] = {
+    "Parquet": (partial(_arrow, "Parquet"), _AS_CSV),
+    "Feather": (partial(_arrow, "Feather"), _AS_CSV),
+    "Stata": (readstat.read_stata, _ENCODING_OR_CSV),
+    "SPSS": (readstat.read_spss, _ENCODING_OR_CSV),
+    "SAS": (readstat.read_sas, _ENCODING_OR_CSV),
+    "SAS transport": (readstat.read_sas_transport, _ENCODING_OR_CSV),
+    "R": (read_r, 'save the table alone in R, with write.csv(x, "table.csv", row.names = FALSE)'),
+}
 
 
 def _flattened(record: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
@@ -145,22 +88,22 @@ def _flattened(record: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, 
 
 
 def _typed(table: pd.DataFrame, labels: Mapping[str, Any], reading: Reading) -> pd.DataFrame:
-    if table.empty:
+    if not len(table):
         raise reading.error("it has no rows of data. Export it again.")
     columns = []
     for name, column in table.items():
         if labels.get(name) and reading.wanted(name):
             column = labelled(without_named_missing(column, reading), labels[name], reading)
         columns.append(_widened(column).rename(tidy(spelled(name))))
-    return typed_table(pd.concat(columns, axis=1), reading)
+    return typed_table(pd.concat(columns, axis=1) if columns else table, reading)
 
 
 def _widened(column: pd.Series) -> pd.Series:
     """Undo the compact types that would make a value differ from the same one in a CSV."""
-    if column.dtype == "category" and all(
-        truth_of(str(c)) is not None for c in column.cat.categories
-    ):
+    if column.dtype == "category" and all(map(_is_boolean, column.cat.categories)):
         return column.astype(object)
+    if column.dtype == object and pd.api.types.infer_dtype(column) == "bytes":
+        return _from_bytes(column)
     if column.dtype == np.float32:
         return column.astype(str).astype(float)
     small = (
@@ -169,3 +112,19 @@ def _widened(column: pd.Series) -> pd.Series:
         and column.dtype.itemsize < 8
     )
     return column.astype(np.int64) if small else column
+
+
+def _is_boolean(category: object) -> bool:
+    """A label is one only if its code says the same. With 1 for No, ``x == 1`` would pick Yes."""
+    truth = truth_of(str(category))
+    if isinstance(category, ValueLabel) and not isinstance(category.code, str):
+        return bool(category.code == truth)
+    return truth is not None
+
+
+def _from_bytes(column: pd.Series) -> pd.Series:
+    """Read binary cells as UTF-8 if they are all text, and else write them in hexadecimal."""
+    texts = {cell: cell.decode(errors="replace") for cell in column.dropna().unique()}
+    if all(text.isprintable() and "\ufffd" not in text for text in texts.values()):
+        return column.map(texts)
+    return column.map(lambda cell: f"0x{cell.hex()}", na_action="ignore")

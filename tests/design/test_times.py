@@ -2,6 +2,7 @@
 
 import numpy as np
 import pandas as pd
+import pyreadstat
 import pytest
 
 import rlinfer as rl
@@ -67,6 +68,15 @@ SPELLINGS = {
     "one ambiguous zone": written("2020-12-20", "D", "%Y-%m-%d 09:00 IST"),
     "CST beside CDT": lambda t: zoned(t).str.replace("CEST", "CDT").str.replace("CET", "CST"),
     "nanoseconds as text": lambda t: (2**60 + t).astype(str),
+    "Week 8": lambda t: [f"Week {k}" for k in t],
+    "Week 8 as categories": lambda t: pd.Categorical([f"Week {k}" for k in t]),
+    "day -7": lambda t: [f"{'Day' if k % 2 else 'day'} {k - 7}" for k in t],
+    "0.5 hours": lambda t: [f"{k / 2:g} hour{'' if k == 2 else 's'}" for k in t],
+    "8:30": lambda t: [f"{6 + k // 2}:{k % 2 * 30:02}" for k in t],
+    "8:30 PM": written("2020-12-20 00:00", "30min", "%I:%M %p"),
+    "30:00:00": lambda t: [f"{2 * k}:00:00" for k in t],
+    "1 days 06:00:00": lambda t: [str(pd.Timedelta(hours=6 * k)) for k in t],
+    "times of day as objects": lambda t: pd.date_range("2020", periods=40, freq="30min")[t].time,
     "alphabetical waves": lambda t: alphabetical([f"Wave {k}" for k in t]),
     "alphabetical numbers": lambda t: alphabetical(t.astype(str)),
     "alphabetical dates": lambda t: alphabetical(written("2020-12-20", "D", "%d/%m/%Y")(t)),
@@ -115,3 +125,36 @@ def test_a_zone_with_several_meanings_is_named_as_the_cause(table):
     stamps = zoned(table["t"].to_numpy()).str.replace("CEST", "IST")
     with pytest.raises(rl.RLInferError, match="time zone"):
         transitions(table.assign(t=stamps))
+
+
+def test_years_of_two_digits_run_on_across_1969(table):
+    days = written("1968-12-20", "D", "%d/%m/%y")(table["t"].to_numpy())
+    with pytest.warns(rl.RLInferWarning, match="read as in 1968"):
+        assert transitions(table.assign(t=days)) == transitions(table)
+
+
+@pytest.mark.parametrize(
+    ("spelling", "stray"),
+    [
+        ("Week {}", "Baseline"),
+        ("Week {}", "Month 6"),
+        ("{}:00:00", "59:30"),
+        ("2024-01-{}", "today"),
+    ],
+)
+def test_a_time_unlike_the_others_is_named(table, spelling, stray):
+    times = table["t"].map(spelling.format).mask(table["t"] == 0, stray)
+    with pytest.raises(rl.RLInferError, match=f"in 25 rows .such as '{stray}'"):
+        transitions(table.assign(t=times))
+
+
+def test_times_of_day_through_a_night_raise_a_warning(table):
+    times = written("2020-12-20 22:00", "15min", "%H:%M")(table["t"].to_numpy())
+    with pytest.warns(rl.RLInferWarning, match="both sides of midnight"):
+        transitions(table.assign(t=times))
+
+
+def test_the_weeks_of_stata_run_on_into_the_new_year(table, tmp_path):
+    weekly = table.assign(t=table["t"] + 52.0 * 60 + 42)
+    pyreadstat.write_dta(weekly, tmp_path / "table.dta", variable_format={"t": "%tw"})
+    assert transitions(rl.read_table(tmp_path / "table.dta")) == transitions(table)

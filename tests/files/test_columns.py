@@ -53,9 +53,48 @@ def test_spellings_may_mix_within_a_column(column):
     assert column(cells).tolist() == list(map(pd.Timestamp, expected))
 
 
-def test_offsets_become_utc(column):
-    times = column(["2024-03-31T01:30:00+01:00", "2024-03-31T03:30:00+02:00", "2024-03-31T02:30Z"])
+def test_several_offsets_become_utc_with_a_warning(column):
+    cells = ["2024-03-31T01:30:00+01:00", "2024-03-31T03:30:00+02:00", "2024-03-31T02:30Z"]
+    with pytest.warns(RLInferWarning, match="several offsets or zones, so its times are in UTC"):
+        times = column(cells)
     assert times.tolist() == list(pd.date_range("2024-03-31 00:30", periods=3, freq="h", tz="UTC"))
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(
+    ("zone", "utc_hours"),
+    [
+        ("-06:00", [15, 15]),
+        ("+0530", [3, 3]),
+        ("+02", [7, 7]),
+        ("Z", [9, 9]),
+        (" PST", [17, 17]),
+        (" Europe/Paris", [8, 7]),
+    ],
+)
+def test_one_offset_or_zone_keeps_the_hour_in_the_file(column, zone, utc_hours):
+    times = column([f"2024-01-31 09:00:00{zone}", f"2024-07-31 09:00:00{zone}"])
+    assert times.dt.hour.tolist() == [9, 9]
+    assert times.dt.tz_convert("UTC").dt.hour.tolist() == utc_hours
+
+
+@pytest.mark.parametrize("word", ["today", "now"])
+@pytest.mark.parametrize("date", ["2024-01-31", "31/01/2024"])
+@pytest.mark.parametrize("options", [{}, {"date_format": "%d/%m/%Y"}])
+def test_a_word_is_not_the_time_of_reading(column, date, word, options):
+    assert column([date] * 300 + [word], **options).iloc[-1] == word
+
+
+@pytest.mark.parametrize("spelling", ["31/12/{}", "31-Dec-{}"])
+def test_years_of_two_digits_run_on_across_1969(column, spelling):
+    with pytest.warns(RLInferWarning, match="was read as in 1967"):
+        dates = column(map(spelling.format, ["67", "68", "69", "99", "05"]))
+    assert dates.dt.year.tolist() == [1967, 1968, 1969, 1999, 2005]
+
+
+@pytest.mark.filterwarnings("error")
+def test_years_of_four_digits_are_never_doubted(column):
+    assert column(["31/12/1950", "31/12/2150", "31/12/99"]).dt.year.tolist() == [1950, 2150, 1999]
 
 
 def test_day_or_month_first_is_never_guessed(column, read):
@@ -206,7 +245,7 @@ def test_a_stray_quotation_mark_does_not_join_rows(read):
     [("CET", 11), ("CEST", 10), ("EDT", 16), ("UTC", 12), ("Europe/Paris", 10), ("Asia/Tokyo", 3)],
 )
 @pytest.mark.parametrize("stamp", ["2024-07-31 12:00:00", "31/07/2024 12:00 PM"])
-def test_the_name_of_a_zone_becomes_utc(column, stamp, zone, hour):
+def test_the_name_of_a_zone_gives_the_moment(column, stamp, zone, hour):
     assert column([f"{stamp} {zone}"])[0] == pd.Timestamp(2024, 7, 31, hour, tz="UTC")
 
 

@@ -6,9 +6,11 @@ import gzip
 import io
 import lzma
 import re
+import sys
 import tarfile
 import tracemalloc
 import unicodedata
+import warnings
 import zipfile
 from pathlib import Path
 
@@ -107,7 +109,6 @@ SAME = {
     "old mac": CLEAN.replace("\n", "\r").rstrip(),
     "bom": CLEAN.encode("utf-8-sig"),
     "utf-16": CLEAN.replace(",", "\t").encode("utf-16"),
-    "utf-16 unmarked": CLEAN.encode("utf-16-be"),
     "utf-32": CLEAN.encode("utf-32"),
     "decomposed": unicodedata.normalize("NFD", CLEAN),
     "invisible": CLEAN.replace("Low dose", "Low\xa0 dose\u200b", 1).replace("Café", "Café\0"),
@@ -263,12 +264,11 @@ REFUSED = {
     ),
     "long first and short": ("id,x\np,1,2\nq\n", "line 2 has 3 fields"),
     "short between spaces": ("id x y\n1  2.5\n2  3.5\n", "line 2 has 2 fields"),
-    "marked and broken": (b"\xef\xbb\xbfid,x\n1,\xe9\n", "line 2 .*--encoding"),
+    "no usual encoding": (b"id,x\n1,\x81\n", "line 2 .*--encoding"),
+    "utf-16 unmarked": (CLEAN.encode("utf-16-le"), "no byte-order mark.*--encoding"),
     "all rows long": ("id,x\n1,0,5\n1,0,7\n", "line 2 has 3 fields"),
     "repeated name": (CLEAN.replace("arm", "visit "), "repeats the column name 'visit'"),
     "repeated header": (CLEAN + "\ufeff" + CLEAN, "line 5 repeats the header"),
-    "cyrillic": (CLEAN.replace("Café", "Кофе").encode("cp1251"), "line 3 .*--encoding"),
-    "two encodings": (CLEAN.encode() + BODY.encode("cp1252"), "line 6 .*--encoding"),
     "two files": (zipped(a=CLEAN, b=CLEAN), "holds 2 files"),
     "web page": ("<!DOCTYPE html><html></html>", "web page"),
     "arrays": ("[[1, 2]]", "JSON objects"),
@@ -331,8 +331,10 @@ def test_zstandard(read):
     assert_clean(read(pyarrow.compress(CLEAN.encode(), "zstd", asbytes=True)))
 
 
-@pytest.mark.parametrize("label", ["±°§", "ééé €", "“a”–", "Größe", "!!??"])
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "utf-16-le", "utf-16-be", "utf-32"])
+@pytest.mark.parametrize(
+    "label", ["±°§", "ééé €", "“a”–", "Größe", "!!??", "≥5", "−x", "é charset=cp1252"]
+)
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "utf-32"])
 def test_a_tiny_file_is_not_taken_for_another_encoding(read, label, encoding):
     assert read(f"id,x\n1,{label}\n".encode(encoding))["x"][0] == label
 
@@ -341,7 +343,7 @@ def test_a_tiny_file_is_not_taken_for_another_encoding(read, label, encoding):
 def test_spaces_and_marks_inside_cells_are_not_taken_for_the_separator(read, separator):
     rows = [["Col 0", "dose (mg) 1"], *([f"2{day} Feb 2022 02:10 UTC", "a b"] for day in range(5))]
     assert read("\n".join(map(separator.join, rows))).shape == (5, 2)
-    assert read("id;x\n1,5;2,5\n3,5;4,5\n".replace(";", " ")).shape == (2, 2)
+    assert read("# a, b\nid t s a r\n1 0 1.5 1 2.5\n1 1 3.5 0 4.5\n").shape == (2, 5)
     assert list(read("dose (mg)\n1\n2\n")) == ["dose (mg)"]
 
 
@@ -381,3 +383,44 @@ def test_options_settle_what_cannot_be_detected(read):
     assert read("id,x\n1,Кофе\n".encode("cp1251"), encoding="cp1251")["x"][0] == "Кофе"
     assert list(read("2023,2024\n1,2\n", header_line=1)) == ["2023", "2024"]
     assert read("a:b\n1:2\n", separator=":").to_numpy().tolist() == [[1, 2]]
+    assert read("id x\n1 2,5\n", separator="space")["x"].tolist() == [2.5]
+    assert_clean(read(CLEAN.encode("utf-16-be"), encoding="utf-16-be"))
+
+
+def test_files_joined_in_two_encodings_raise_a_warning(read):
+    with pytest.warns(RLInferWarning, match="Part of the text is UTF-8"):
+        read(CLEAN.encode() + BODY.encode("cp1252"))
+
+
+@pytest.mark.parametrize("separator", ",;\t|")
+def test_rows_may_omit_their_empty_last_cells(read, separator):
+    contents = "id,t,calm,tired\n1,0,3,4\n1,1\n1,2,5\n2,0,,6\n2,1\n".replace(",", separator)
+    with pytest.warns(RLInferWarning, match="3 rows end early .first: line 3, with 2 of 4"):
+        table = read(contents)
+    assert table.fillna(-1)[["calm", "tired"]].to_numpy().T.tolist() == [
+        [3, -1, 5, -1, -1],
+        [4, -1, -1, 6, -1],
+    ]
+    with pytest.raises(RLInferError, match="line 3 has 2 fields"):
+        read(contents + "2,2,7,\n".replace(",", separator))
+
+
+def test_reading_leaves_the_filters_of_warnings_alone(read, monkeypatch):
+    """`catch_warnings` is not safe in threads: two that overlap leave their filters behind."""
+    callers = set()
+    enter = warnings.catch_warnings.__enter__
+
+    def noted(self):
+        callers.add(sys._getframe(1).f_globals["__name__"].split(".")[0])
+        return enter(self)
+
+    monkeypatch.setattr(warnings.catch_warnings, "__enter__", noted)
+    for contents in (CLEAN, saved("to_excel"), saved("to_stata", write_index=False)):
+        read(contents)
+    assert "rlinfer" not in callers
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_stray_word_far_down_raises_no_warning_of_pandas(read):
+    table = read("id,x\n" + "1,2\n" * 300_000 + "1,high\n")
+    assert table["x"].iloc[[0, -1]].tolist() == ["2", "high"]

@@ -1,10 +1,12 @@
 """Stata, SAS, SPSS, R and Arrow files: their labels, codes, ids and dates."""
 
+import gzip
 import io
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pyreadstat
 import pytest
 
 from rlinfer import RLInferError, read_table
@@ -21,9 +23,7 @@ def labelled(request, tmp_path):
         if request.param == "Stata":
             table.to_stata(path, write_index=False, value_labels={"x": labels})
         else:
-            pytest.importorskip("pyreadstat").write_sav(
-                table, path, variable_value_labels={"x": labels}
-            )
+            pyreadstat.write_sav(table, path, variable_value_labels={"x": labels})
         return read_table(path, **options)
 
     return labelled
@@ -73,7 +73,7 @@ def test_spss(tmp_path, options):
         {"id": ["007", "7"], "day": pd.to_datetime(["2024-01-05", "2024-02-01"]), "x": [1.5, 99]}
     )
     path = tmp_path / "table.sav"
-    pytest.importorskip("pyreadstat").write_sav(table, path, missing_ranges={"x": [99]}, **options)
+    pyreadstat.write_sav(table, path, missing_ranges={"x": [99]}, **options)
     expected = table.assign(x=[1.5, np.nan])
     pd.testing.assert_frame_equal(read_table(path), expected, check_dtype=False)
     path.write_bytes(path.read_bytes()[:-20])
@@ -83,14 +83,14 @@ def test_spss(tmp_path, options):
 
 def test_the_size_limit_applies_to_compressed_spss(tmp_path):
     table, path = pd.DataFrame({"x": np.zeros(10_000)}), tmp_path / "table.zsav"
-    pytest.importorskip("pyreadstat").write_sav(table, path, compress=True)
+    pyreadstat.write_sav(table, path, compress=True)
     with pytest.raises(RLInferError, match="limit of 20,000 bytes"):
         read_table(path, max_bytes=20_000)
 
 
 def test_version_8_of_sas_transport(tmp_path):
     table, path = pd.DataFrame({"a_long_name": [0, 1.5], "id": ["007", "7"]}), tmp_path / "t.xpt"
-    pytest.importorskip("pyreadstat").write_xport(table, path, file_format_version=8)
+    pyreadstat.write_xport(table, path, file_format_version=8)
     assert read_table(path).to_dict("list") == table.to_dict("list")
 
 
@@ -163,3 +163,94 @@ def test_long_ids_stay_exact_beside_a_named_missing_value(tmp_path):
     pytest.importorskip("pyarrow")
     pd.DataFrame({"id": [2**60 + 1, -1]}).to_parquet(tmp_path / "table")
     assert read_table(tmp_path / "table", na_values=-1)["id"].dropna().tolist() == [2**60 + 1]
+
+
+def transport(tmp_path, columns, name="A"):
+    path = tmp_path / "made.xpt"
+    pyreadstat.write_xport(pd.DataFrame(columns), path, file_format_version=5, table_name=name)
+    return path.read_bytes()
+
+
+def test_the_last_rows_of_a_transport_file_may_end_in_blanks(tmp_path, read):
+    table = read(
+        transport(tmp_path, {"id": [0.0, 1, 2, 3], "note": ["withdrew early", "", "", ""]})
+    )
+    assert table["id"].tolist() == [0, 1, 2, 3]
+    assert table["note"].count() == 1
+
+
+def test_the_tables_of_a_transport_file_stay_apart(tmp_path, read):
+    first = transport(tmp_path, {"id": [1.0, 2]})
+    both = first + transport(tmp_path, {"y": [5.0, 6, 7]}, "B")[240:]
+    assert read(both, sheet="A").to_dict("list") == {"id": [1, 2]}
+    assert read(both, sheet="B").to_dict("list") == {"y": [5, 6, 7]}
+    with pytest.raises(RLInferError, match=r"'A', 'B'.*--sheet"):
+        read(both)
+
+
+@pytest.mark.parametrize(
+    ("word", "encoding", "given"),
+    [("Café", "utf-8", None), ("Café’", "cp1252", None), ("Кофе", "cp1251", "cp1251")],
+)
+def test_the_text_of_a_transport_file(tmp_path, read, word, encoding, given):
+    contents = transport(tmp_path, {"id": [1.0], "x": ["placeholder"]})
+    contents = contents.replace(b"placeholder", word.encode(encoding).ljust(11))
+    assert read(contents, encoding=given)["x"].tolist() == [word]
+
+
+def test_a_sas_file_is_read_in_the_encoding_that_it_declares(read):
+    contents = bytearray(gzip.decompress((SAMPLES / "visits.sas7bdat.gz").read_bytes()))
+    assert read(bytes(contents))["arm"][1] == "Café"
+    contents[70] = 61  # SAS's number for Windows-1251
+    contents = contents.replace("Café".encode(), "Кофей".encode("cp1251"))
+    assert read(bytes(contents))["arm"][1] == "Кофей"
+
+
+def test_an_old_stata_file_takes_an_encoding(read):
+    pd.DataFrame({"x": ["word"]}).to_stata(file := io.BytesIO(), write_index=False, version=114)
+    contents = file.getvalue().replace(b"word", "Кофе".encode("cp1251"))
+    assert read(contents, encoding="cp1251")["x"].tolist() == ["Кофе"]
+
+
+@pytest.mark.parametrize(
+    ("display", "count", "moment"),
+    [
+        ("%td", -1, "1959-12-31"),
+        ("%tdDD/NN/CCYY", 22_000, "2020-03-26"),
+        ("%d", 22_000, "2020-03-26"),
+        ("%tc", 1.9e12 + 500, "2020-03-16 17:46:40.5"),
+        ("%tm", 719, "2019-12-01"),
+        ("%-tq", 239, "2019-10-01"),
+        ("%th", 119, "2019-07-01"),
+        ("%ty", 2019, "2019-01-01"),
+    ],
+)
+def test_the_dates_of_stata(tmp_path, display, count, moment):
+    path = tmp_path / "table.dta"
+    pyreadstat.write_dta(pd.DataFrame({"t": [count, np.nan]}), path, variable_format={"t": display})
+    assert read_table(path)["t"].tolist() == [pd.Timestamp(moment), pd.NaT]
+
+
+@pytest.mark.parametrize("display", ["TIME8", "TIME11.2", "DTIME11"])
+def test_the_durations_of_spss_do_not_wrap(tmp_path, display):
+    hours = pd.Series([np.nan, 6, 30, 54.5])
+    path = tmp_path / "table.sav"
+    table = pd.DataFrame({"id": range(4), "stay": 3600 * hours})
+    pyreadstat.write_sav(table, path, variable_format={"stay": display})
+    np.testing.assert_array_equal(read_table(path)["stay"] / pd.Timedelta(hours=1), hours)
+
+
+def test_binary_ids_stay_apart_and_binary_text_is_text(tmp_path):
+    pytest.importorskip("pyarrow")
+    columns = {"id": [b"\x81", b"\0\1", b"\1\0", None], "arm": [b"a", "é".encode(), None, b"a"]}
+    pd.DataFrame(columns).to_parquet(tmp_path / "table")
+    table = read_table(tmp_path / "table")
+    assert table["id"].dropna().tolist() == ["0x81", "0x0001", "0x0100"]
+    assert table["arm"].dropna().tolist() == ["a", "é", "a"]
+
+
+def test_a_stata_file_that_is_cut_among_its_labels_is_refused(read):
+    file = io.BytesIO()
+    pd.DataFrame({"x": pd.Categorical(["low", "high"])}).to_stata(file, version=118)
+    with pytest.raises(RLInferError, match="cut short"):
+        read(file.getvalue()[:-40])

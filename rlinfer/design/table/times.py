@@ -1,8 +1,6 @@
-"""Reading the time column, whether it holds numbers, datetimes, periods or date text."""
+"""Reading the time column, whether it holds numbers, datetimes, periods or text."""
 
-import datetime
 import re
-import warnings
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -10,18 +8,17 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from pandas.api import types
-from pandas.tseries.api import guess_datetime_format
 
 from rlinfer.arrays import Array, Bools
-from rlinfer.design.table import periods
 from rlinfer.design.table.coding import as_number, distinct
 from rlinfer.errors import RLInferError, counted, listed, shown, warn
-from rlinfer.files.dates import DAY_FIRST, MONTH_FIRST, parse_dates
+from rlinfer.files import periods
+from rlinfer.files.dates import DAY_FIRST, MONTH_FIRST, doubtful_century, has_abbreviated_zone
+from rlinfer.files.labels import ValueLabel
+from rlinfer.files.time_spellings import SPELLINGS, parse_times
 
-_SPELLINGS = ("number", "period", "ISO", DAY_FIRST, MONTH_FIRST, "other date")
-_MONTHS = ("%b %Y", "%B %Y", "%b-%Y", "%b%Y", "%m/%Y", "%m-%Y")
-_NUMBERED = re.compile(r"(\D*?)((?<!\w)-\d+|\d+)(\D*)")
-_ZONE = re.compile(r"(?<=[\dM]) (?![AP]M)[A-Z]{2,5}$")
+_SPELLINGS = ("number", *SPELLINGS)
+_DAY = pd.Timedelta(days=1)
 _MOST_PERIODS = 100_000
 
 
@@ -67,12 +64,15 @@ def try_spellings(column: pd.Series) -> Trial:
     codes, values = distinct(column)
     counts = np.bincount(codes + 1, minlength=1)[1:]
     read: dict[str, pd.Index] = {}
+    fitting: list[str] = []
     for spelling in _SPELLINGS:
-        # Dates in full are slow to try, and none of them is a number or an ISO date as well.
-        settled = spelling in _SPELLINGS[3:] and any(
-            read[easy].notna().all() for easy in _SPELLINGS[:3]
-        )
-        read[spelling] = pd.Index([np.nan] * len(values)) if settled else _parsed(values, spelling)
+        # Spellings are slow to try, and only the two orders of day and month can be rivals.
+        if fitting and not (spelling == MONTH_FIRST and fitting == [DAY_FIRST]) and values:
+            read[spelling] = pd.Index(np.full(len(values), np.nan))
+        else:
+            read[spelling] = _parsed(values, spelling)
+        if read[spelling].notna().all():
+            fitting.append(spelling)
 
     def least(marked: Bools) -> str:
         return min(str(values[index]) for index in np.flatnonzero(marked))
@@ -88,7 +88,26 @@ def try_spellings(column: pd.Series) -> Trial:
         },
         least(differing) if differing.any() else None,
         None if failed["number"].any() else _possible_periods(pd.Series(read["number"])),
+        _doubts_of_text(values, read[fitting[0]]) if fitting else [],
     )
+
+
+def _doubts_of_text(cells: list[Any], times: pd.Index) -> list[str]:
+    if times.dtype.kind == "M":
+        century = doubtful_century(cells, times)
+        return [century] if century else []
+    if times.dtype.kind != "m" or len(times) < 2:
+        return []
+    # Times of day that crowd about midnight, with a long pause between, are those of a night.
+    in_order = times.sort_values()
+    across_midnight = _DAY - (in_order[-1] - in_order[0])
+    longest_pause = (in_order[1:] - in_order[:-1]).max()
+    if in_order[-1] >= _DAY or longest_pause <= 2 * across_midnight:
+        return []
+    return [
+        "holds times of day on both sides of midnight, and the early ones were put first. If the "
+        "rows run through a night, add the date, or write the hours from 24:00 on."
+    ]
 
 
 def choose_spelling(name: Hashable, trials: Sequence[Trial | None]) -> str:
@@ -116,8 +135,11 @@ def choose_spelling(name: Hashable, trials: Sequence[Trial | None]) -> str:
         return working[0]
     closest = min(failures.values(), key=lambda bad: sum(n for _, n in bad))
     example = min(closest)[0]
-    remedy = "Correct those cells, and write all dates in one way."
-    if ":" in example and _ZONE.search(example):
+    remedy = (
+        "Correct those cells, and write all times in one way, or make the column ordered "
+        "categories."
+    )
+    if has_abbreviated_zone(example):
         remedy = (
             "Its time zone is unknown, has several meanings, or is on only some rows. Write an "
             "offset such as +05:30 on every row, or leave the zone out."
@@ -187,39 +209,54 @@ def _possible_periods(column: pd.Series) -> set[float] | None:
 def _category_times(column: pd.Series) -> tuple[pd.Index, list[str]]:
     """Return the time of each ordered category, and any reason to doubt those times."""
     labels = list(column.cat.categories)
-    if (codes := _stored_codes(column)) is not None:
-        return codes, []
-    positions, meant = pd.RangeIndex(len(labels)), _meant(labels)
     texts = list(map(str, labels))
+    meant = _meant(labels)
+    codes = _stored_codes(column)
     alphabetical = len(labels) > 1 and texts in (sorted(texts), sorted(texts, key=str.casefold))
+    if alphabetical and meant is not None and not meant.is_monotonic_increasing:
+        return meant, []
+    # Codes that only number their labels from A to Z, as Stata's encode gives, say nothing.
+    if codes is not None and not (alphabetical and (np.diff(codes) == 1).all()):
+        return codes, _doubts_of_codes(labels, meant)
+    times = pd.RangeIndex(len(labels)) if codes is None else codes
     if meant is None:
         doubt = (
             f"has categories in an order that is only alphabetical ({listed(labels, 4)}). If that "
             "is not the order of time, reorder them. If it is, use their `.cat.codes` as the time."
         )
-        return positions, [doubt] * (alphabetical and max(map(len, texts)) > 1)
-    if alphabetical and not meant.is_monotonic_increasing:
-        return meant, []
-    steps = np.abs(np.diff(meant.asi8 if meant.dtype.kind == "M" else meant))
+        return times, [doubt] if alphabetical and max(map(len, texts)) > 1 else []
+    steps = np.abs(np.diff(meant.asi8 if meant.dtype.kind in "mM" else meant))
     doubt = (
         f"has categories that are not evenly spaced ({listed(labels)}), yet each was taken as one "
         "step after the last. To keep the gaps, give the time as numbers or dates; to confirm, "
         "use the categories' `.cat.codes`."
     )
-    return positions, [doubt] * bool(len(steps) and steps.max() > 1.5 * steps.min())
+    return times, [doubt] if len(steps) and steps.max() > 1.5 * steps.min() else []
+
+
+def _doubts_of_codes(labels: list[Any], meant: pd.Index | None) -> list[str]:
+    if meant is None or meant.is_monotonic_increasing or meant.is_monotonic_decreasing:
+        return []
+    return [
+        f"was put in the order of its codes, which is not that of its labels ({listed(labels)}). "
+        "To go by the labels, make the column text with `.astype(str)`."
+    ]
 
 
 def _stored_codes(column: pd.Series) -> pd.Index | None:
-    """Return the numbers behind value labels, which `read_table` keeps, if they fit the column."""
-    stored, labels = column.attrs.get("codes"), column.cat.categories
-    if not isinstance(stored, dict):
-        return None
-    # A column that was renamed is still known by its labels.
-    sets = [stored[column.name]] if column.name in stored else stored.values()
-    fitting = {tuple(map(each.get, labels)) for each in sets if isinstance(each, dict)}
-    found = [codes for codes in map(pd.Index, map(list, fitting)) if codes.dtype.kind in "if"]
-    found = [codes for codes in found if codes.is_monotonic_increasing and not codes.hasnans]
-    return found[0] if len(found) == 1 else None
+    """Return the numbers behind the value labels from `read_table`, if they rise."""
+    labels = column.cat.categories
+    if all(isinstance(label, ValueLabel) for label in labels):
+        codes = pd.Index([label.code for label in labels])
+    else:
+        # Saving as Parquet keeps a table's attrs, and makes its labels plain text.
+        stored = column.attrs.get("codes")
+        own = stored.get(column.name) if isinstance(stored, dict) else None
+        if not isinstance(own, dict):
+            return None
+        codes = pd.Index([own.get(label) for label in labels])
+    is_usable = codes.dtype.kind in "if" and codes.is_monotonic_increasing and not codes.hasnans
+    return codes if is_usable else None
 
 
 def _meant(labels: list[Any]) -> pd.Index | None:
@@ -228,52 +265,15 @@ def _meant(labels: list[Any]) -> pd.Index | None:
     fitting = [key for key, parsed in readings.items() if parsed.notna().all() and parsed.is_unique]
     if fitting[:2] == [DAY_FIRST, MONTH_FIRST]:
         return readings[DAY_FIRST] if readings[DAY_FIRST].equals(readings[MONTH_FIRST]) else None
-    if fitting:
-        return readings[fitting[0]]
-    matches = [match for label in labels if (match := _NUMBERED.fullmatch(str(label)))]
-    numbers = pd.Index([int(match[2]) for match in matches])
-    alike = len({(match[1], match[3]) for match in matches}) == 1
-    return numbers if alike and numbers.nunique() == len(labels) else None
+    return readings[fitting[0]] if fitting else None
 
 
 def _parsed(values: list[Any], spelling: str) -> pd.Index:
     """Read distinct cells in one spelling, with a missing value for each that it does not fit."""
-    if spelling in periods.CODES:
-        return pd.Index([periods.counted_from_code(float(value), spelling) for value in values])
-    texts = [v.isoformat() if isinstance(v, datetime.date) else str(v).strip() for v in values]
-    if spelling == "number":
-        # As floats, nanoseconds since 1970 would lose their last digits.
-        if all(re.fullmatch(r"-?[0-8]?\d{1,18}", text, re.ASCII) for text in texts):
-            return pd.Index(list(map(int, texts)), dtype=np.int64)
-        return pd.Index([as_number(value) for value in values], dtype=float)
-    if spelling == "period":
-        return pd.Index(periods.counted_from_text(texts), dtype=float)
-    texts = _without_idle_zone(texts)
-    if spelling in (DAY_FIRST, MONTH_FIRST):
-        parsed = parse_dates(texts, spelling)
-    else:
-        parsed = parse_dates(texts, None, "ISO8601" if spelling == "ISO" else _other_format(texts))
-    moments = pd.DatetimeIndex(parsed)
-    return moments.tz_localize("UTC") if moments.tz is None else moments
-
-
-def _without_idle_zone(texts: list[str]) -> list[str]:
-    """Drop a zone that all share, which changes no step. Beside CDT, CST is the American one."""
-    if not texts or not (":" in texts[0] and _ZONE.search(texts[0])):
-        return texts
-    zones = {text.rpartition(" ")[2] for text in texts}
-    if len(zones) == 1:
-        return [text.rpartition(" ")[0] for text in texts]
-    return [text.replace(" CST", " -06:00") for text in texts] if "CDT" in zones else texts
-
-
-def _other_format(texts: list[str]) -> str | None:
-    """Name the format of a month, or of a rarer date that leaves no doubt about its day."""
-    if not texts:
-        return None
-    with warnings.catch_warnings(action="ignore"):
-        guess = guess_datetime_format(texts[0]) or ""
-    formats = (
-        [*_MONTHS, guess] if re.search("^%Y|%[bB]", guess) and not _ZONE.search(guess) else _MONTHS
-    )
-    return max(formats, key=lambda each: parse_dates(texts[:50], None, each).count())
+    if spelling != "number":
+        return parse_times(values, spelling)
+    texts = [str(value).strip() for value in values]
+    # As floats, nanoseconds since 1970 would lose their last digits.
+    if all(re.fullmatch(r"-?[0-8]?\d{1,18}", text, re.ASCII) for text in texts):
+        return pd.Index(list(map(int, texts)), dtype=np.int64)
+    return pd.Index([as_number(value) for value in values], dtype=float)
