@@ -14,6 +14,7 @@ from pandas.api import types
 from rlinfer.arrays import Array, Floats, Ints
 from rlinfer.design import limits
 from rlinfer.errors import RLInferError, counted, shown
+from rlinfer.files.labels import ValueLabel
 
 UNSEEN = -1.0
 # A plain state variable with no more values than this is discrete.
@@ -156,6 +157,14 @@ class Survey:
             return Coding(name, next(iter(self.kinds)) if len(self.kinds) == 1 else "float")  # type: ignore[arg-type]
         numbers = sum(as_number(label) is not None for label in self.labels)
         mostly_numbers = self.numbers > self.words.total() or numbers > max(5, len(self.words))
+        if use == "number" and any(isinstance(label, ValueLabel) for label in self.labels):
+            if all(label.strip().lower() in TRUTH for label in self.labels):
+                return Coding(name, "bool")
+            raise RLInferError(
+                f"`{name}` should hold numbers but has value labels (such as "
+                f"{shown(min(self.labels))}). If their codes are scores, put those in their place: "
+                f"table[{name!r}].map(table.attrs['codes'][{name!r}]).astype(float)."
+            )
         if use == "number" or (use != "category" and mostly_numbers and not categorical):
             raise stray_text(name, self.words)
         if len(self.labels) > limits.LEVELS:

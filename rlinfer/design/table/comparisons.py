@@ -14,6 +14,7 @@ from rlinfer.design.formula.rewriting import Input
 from rlinfer.design.formula.syntax import called, input_number, inputs_in, tree_of
 from rlinfer.design.table.coding import Coding
 from rlinfer.errors import RLInferError, listed, shown
+from rlinfer.files.labels import ValueLabel
 
 _EQUALITIES = ("eq", "ne", "equal", "not_equal", "isin", "in1d", "_isin")
 _NUMBERS = "numbers, which are written without quotes"
@@ -60,6 +61,8 @@ class _Held:
         return cls(coding.kind, coding.labels)
 
     def __str__(self) -> str:
+        if any(isinstance(label, ValueLabel) for label in self.labels):
+            return f"the labels {listed(self.labels)}, and not their codes"
         kinds = {"bool": "True and False", "time": "datetimes"}
         whole = "whole " * (self.kind == "int")
         return listed(self.labels) or kinds.get(self.kind, whole + _NUMBERS)
