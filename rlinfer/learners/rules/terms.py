@@ -17,6 +17,7 @@ from rlinfer.design.formula.rewriting import Input
 from rlinfer.design.table.coding import in_order
 from rlinfer.design.table.states import STAGE, States, StateSpace, Variable
 from rlinfer.errors import RLInferError, nearest
+from rlinfer.files.labels import ValueLabel
 
 MOST_LABELS = 20
 MOST_LABELS_TO_GROUP = 5
@@ -199,10 +200,19 @@ def _groups(variable: Variable, states: States, in_groups: bool) -> Iterator[tup
     for size in range(1, most + 1):
         # Of a half and its complement, one is enough.
         yield from combinations(common[2 * size == len(codes) :], size)
+    if len(codes) > MOST_LABELS_TO_GROUP and _has_value_labels(variable):
+        yield from (tuple(codes[:size].tolist()) for size in range(2, len(codes) - 1))
+
+
+def _has_value_labels(variable: Variable) -> bool:
+    """A file's codes may rank their labels, as on a scale, or may only number them."""
+    return any(isinstance(label, ValueLabel) for label in variable.coding.labels)
 
 
 def _is_ordered(variable: Variable) -> bool:
     """Whether the labels have an order, and their codes follow it."""
+    if _has_value_labels(variable):
+        return False
     dtype, labels = variable.coding.categorical, variable.coding.labels
     return dtype is not None and dtype.ordered and in_order(labels, dtype.categories) == labels
 
