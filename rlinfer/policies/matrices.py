@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from rlinfer.design.formula.rewriting import Input
-from rlinfer.design.table.frames import is_dask
+from rlinfer.design.table.frames import is_dask, with_columns
 from rlinfer.errors import RLInferError, counted, listed
 from rlinfer.policies.base import Policy
 from rlinfer.policies.kinds import Called
@@ -60,7 +60,7 @@ def with_matrices(table: Any, policies: Any) -> tuple[Any, Any]:
     def placed(policy: Any) -> Any:
         if not isinstance(policy, np.ndarray | pd.DataFrame) or policy.ndim != 2:
             return policy
-        values = _aligned(policy, table)
+        values = _aligned(policy, with_columns(table, table.columns))
         names = [f"probability № {len(added) + at + 1}" for at in range(values.shape[1])]
         added.update(zip(names, values.T, strict=True))
         return _Columns(tuple(names), tuple(getattr(policy, "columns", ())))
@@ -76,7 +76,9 @@ def with_matrices(table: Any, policies: Any) -> tuple[Any, Any]:
         policies = (
             list(map(placed, policies)) if isinstance(policies, list | tuple) else placed(policies)
         )
-    return table.assign(**added) if added else table, policies
+    if added:
+        table = with_columns(table, table.columns).assign(**added)
+    return table, policies
 
 
 def _aligned(matrix: Any, table: Any) -> Any:

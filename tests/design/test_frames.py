@@ -102,3 +102,20 @@ def test_dask_keeps_its_index(data, levels, drop):
         quiet_fit(indexed, "reward ~ x1 | action | id + 1 | 2 * t", policy=1, cov_type="cluster"),
         fit(data, "x1"),
     )
+
+
+def test_a_lazy_frame_computes_only_the_columns_in_use(data):
+    lazy = pl.from_pandas(data.assign(age="unknown")).lazy().cast({"age": pl.Int64})
+    assert_same(fit(lazy), fit(data))
+    assert_same(fit(lazy, "x1", policy="x2 > 0"), fit(data, "x1", policy="x2 > 0"))
+    computed = "reward ~ x1 | action | id + 1 | 2 * t"
+    assert_same(quiet_fit(lazy, computed, policy=1), quiet_fit(data, computed, policy=1))
+    with pytest.raises(rl.RLInferError, match=r"'age'.* could not be computed"):
+        fit(lazy, "x1 + age")
+
+
+def test_a_lazy_frame_serves_wherever_a_table_does(data):
+    lazy = pl.from_pandas(data).lazy()
+    shares = np.column_stack([data.x1 > 0, data.x1 <= 0]).astype(float)
+    assert_same(fit(lazy, policy=shares), fit(data, policy=shares))
+    assert_same(fit(lazy, reference=lazy), fit(data, reference=data))

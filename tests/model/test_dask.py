@@ -230,3 +230,11 @@ def test_results_that_outlive_their_cluster_say_so(client, table):
         results = quiet_fit(dd.from_pandas(table, 2), FORMULA, policy=1)
     with pytest.raises(rl.RLInferError, match="cluster that held them has closed"):
         results.predict({"x1": 0, "x2": 0})
+
+
+def test_value_labels_keep_their_codes_on_the_workers(scenario_b, tmp_path):
+    waves = {0: "baseline", 1: "spring", 2: "summer", 5: "later", 6: "exit"}
+    seen = scenario_b.simulate(n=40, horizon=8, seed=9).query("t in @waves")
+    seen.to_stata(tmp_path / "table.dta", write_index=False, value_labels={"t": waves})
+    spread = dd.from_pandas(rl.read_table(tmp_path / "table.dta"), 3)
+    assert rl.ValueModel(spread, FORMULA).nobs == 40 * 3

@@ -1,5 +1,6 @@
 """Other libraries' tables as pandas ones, with every id and label kept exactly."""
 
+from collections.abc import Hashable, Iterable
 from typing import Any
 
 import narwhals.stable.v2 as nw
@@ -7,12 +8,15 @@ import numpy as np
 import pandas as pd
 
 from rlinfer.design.table.coding import Unusable
-from rlinfer.errors import RLInferError
+from rlinfer.errors import RLInferError, listed
 from rlinfer.extras import require
 
 
 def to_pandas(data: Any, argument: str) -> Any:
-    """Convert a table that narwhals knows, such as Polars' or Arrow's. Return anything else."""
+    """Convert a table that narwhals knows, such as Polars' or Arrow's. Return anything else.
+
+    A lazy one becomes a `LazyTable`.
+    """
     try:
         frame = nw.from_native(data, pass_through=True)
         if frame is data and hasattr(data, "__arrow_c_stream__") and hasattr(data, "schema"):
@@ -24,7 +28,45 @@ def to_pandas(data: Any, argument: str) -> Any:
     if not isinstance(frame, nw.DataFrame | nw.LazyFrame):
         return data
     require("pyarrow", "files", "Reading a table that is not pandas'")
-    frame = frame.collect() if isinstance(frame, nw.LazyFrame) else frame
+    if isinstance(frame, nw.LazyFrame):
+        return LazyTable(frame.to_native(), argument)
+    return _converted(frame)
+
+
+class LazyTable:
+    """A query that computes its columns only when they are asked for."""
+
+    def __init__(self, query: Any, argument: str) -> None:
+        self._query = query
+        self._argument = argument
+        self._computed = pd.DataFrame()
+        self.columns = pd.Index(nw.from_native(query).collect_schema().names())
+
+    def select(self, columns: Iterable[Hashable]) -> pd.DataFrame:
+        """Return at least those of `columns` that the query has.
+
+        They come from one run, since two runs of a query need not give the rows in one order.
+        """
+        wanted = {*columns, *self._computed.columns}
+        names = [name for name in self.columns if name in wanted]
+        if len(names) > len(self._computed.columns):
+            try:
+                frame = nw.from_native(self._query).select(names).collect()
+            except MemoryError:
+                raise
+            except Exception as error:
+                raise RLInferError(
+                    f"The columns {listed(names)} of `{self._argument}` could not be computed. "
+                    f"Mend the query: {error}"
+                ) from error
+            self._computed = _converted(frame)
+        return self._computed
+
+    def __getitem__(self, column: Hashable) -> pd.Series:
+        return self.select([column])[column]
+
+
+def _converted(frame: Any) -> pd.DataFrame:
     try:
         table = frame.to_pandas()
     except (ValueError, TypeError, NotImplementedError, OverflowError):

@@ -1,13 +1,14 @@
 """The kinds of table that are accepted, each turned into partitions of whole subjects."""
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from rlinfer.design.table.coding import Unusable
-from rlinfer.design.table.foreign import to_pandas
+from rlinfer.design.table.foreign import LazyTable, to_pandas
 from rlinfer.design.table.partitions import DaskPartitions, Partitions
 from rlinfer.errors import RLInferError
 
@@ -20,9 +21,11 @@ def is_dask(data: object) -> bool:
 
 
 def as_table(data: Any, argument: str = "data") -> Any:
-    """Return `data` as a pandas or Dask DataFrame whose columns have distinct names."""
+    """Return `data` as a pandas or Dask DataFrame or a `LazyTable`, with distinct column names."""
     if not isinstance(data, pd.DataFrame) and not is_dask(data):
         data = to_pandas(data, argument)
+    if isinstance(data, LazyTable):
+        return data
     if not isinstance(data, pd.DataFrame) and not is_dask(data):
         raise RLInferError(
             f"`{argument}` must be a pandas, Polars, pyarrow or Dask table, not "
@@ -33,6 +36,11 @@ def as_table(data: Any, argument: str = "data") -> Any:
     if tidied is example:
         return data
     return data.map_partitions(_tidied, meta=tidied) if is_dask(data) else tidied
+
+
+def with_columns(table: Any, columns: Iterable[Hashable]) -> Any:
+    """Return a result of `as_table` as a pandas or Dask DataFrame that has at least `columns`."""
+    return table.select(columns) if isinstance(table, LazyTable) else table
 
 
 def _tidied(frame: pd.DataFrame) -> pd.DataFrame:
@@ -63,7 +71,7 @@ def as_frame(data: Any, argument: str) -> pd.DataFrame:
         except ValueError as error:
             raise RLInferError(f"`{argument}` cannot be read as a table: {error}.") from error
     table = as_table(data, argument)
-    return table.compute() if is_dask(table) else table
+    return table.compute() if is_dask(table) else with_columns(table, table.columns)
 
 
 def by_subject(
@@ -78,7 +86,7 @@ def by_subject(
     numbered = table.map_partitions(_numbered, meta=table._meta.assign(**{_ORDER: np.int64(0)}))
     count = max(-(-size // ROWS_IN_A_PARTITION), min(table.npartitions, 4))
     shuffled = numbered.shuffle([subject], npartitions=count, ignore_index=True)
-    return DaskPartitions(shuffled.to_delayed()).map(_in_given_order)
+    return DaskPartitions(shuffled.to_delayed()).map(partial(_as_given, table.dtypes.to_dict()))
 
 
 def _numbered(frame: pd.DataFrame, partition_info: Any = None) -> pd.DataFrame:
@@ -86,5 +94,10 @@ def _numbered(frame: pd.DataFrame, partition_info: Any = None) -> pd.DataFrame:
     return frame.assign(**{_ORDER: first + np.arange(len(frame), dtype=np.int64)})
 
 
-def _in_given_order(frame: pd.DataFrame) -> pd.DataFrame:
-    return frame.sort_values(_ORDER, ignore_index=True).drop(columns=_ORDER)
+def _as_given(dtypes: Mapping[Hashable, Any], frame: pd.DataFrame) -> pd.DataFrame:
+    """Undo the shuffle's changes: to the order of the rows, and of value labels to plain text."""
+    frame = frame.sort_values(_ORDER, ignore_index=True).drop(columns=_ORDER)
+    for name, dtype in dtypes.items():
+        if dtype == "category" and list(dtype.categories) == list(frame[name].cat.categories):
+            frame[name] = pd.Categorical.from_codes(frame[name].cat.codes, dtype=dtype)
+    return frame

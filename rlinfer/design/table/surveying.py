@@ -13,7 +13,7 @@ from rlinfer.design.formula.history import History, columns_behind
 from rlinfer.design.formula.rewriting import Input
 from rlinfer.design.formula.roles import Formula
 from rlinfer.design.table.coding import Coding, Survey, Use, is_huge
-from rlinfer.design.table.frames import by_subject
+from rlinfer.design.table.frames import by_subject, with_columns
 from rlinfer.design.table.keys import with_keys
 from rlinfer.design.table.layout import Layout
 from rlinfer.design.table.partitions import Partitions
@@ -48,6 +48,8 @@ def sorted_rows(table: Any, formula: Formula, layout: Layout, inputs: Sequence[I
     keys = [formula.id, *([] if formula.time is None else [formula.time])]
     action = [formula.action.inputs[0].column] if formula.action_is_column else []
     needed = list(dict.fromkeys((*coded, *later.values(), *action, *keys)))
+    behind_keys = [key.column for item in formula.computed for key in item.inputs]
+    table = with_columns(table, [*needed, *behind_keys])
     frames = by_subject(with_keys(table, formula), needed, formula.id)
 
     def survey(frame: pd.DataFrame) -> tuple[dict[Hashable, Survey], Any, bool]:
