@@ -4,6 +4,7 @@ import contextlib
 import datetime
 import functools
 import re
+import zoneinfo
 from collections.abc import Sequence
 
 import pandas as pd
@@ -92,7 +93,8 @@ def parse_dates(
         if (spelling := next((each for each in found if each not in tried), None)) is None:
             break
         tried.add(spelling)
-        with contextlib.suppress(ValueError, re.error):  # a format with two years, say
+        # The format may have two years, or a zone's name the wrong capitals.
+        with contextlib.suppress(ValueError, re.error, zoneinfo.ZoneInfoNotFoundError):
             parsed = _by_format(left, spelling)
             is_like_others = not parts or (parsed.dt.tz is None) == (parts[0].dt.tz is None)
             if parsed.notna().any() and is_like_others:
@@ -113,11 +115,11 @@ def shared_zone(texts: Sequence[str]) -> datetime.tzinfo | None:
     return zones.pop() if len(zones) == 1 else None
 
 
-def _zone_named(name: str) -> datetime.tzinfo:
-    directive = "%z" if name[0] in "+-" or name == "Z" else "%Z"
-    moments = pd.to_datetime([f"12:00:00{name}"], format=f"%H:%M:%S{directive}")
-    zone: datetime.tzinfo = moments.tz
-    return zone if "/" in name else datetime.timezone(moments[0].utcoffset())
+def _zone_named(name: str) -> datetime.tzinfo | None:
+    if "/" in name:
+        return zoneinfo.ZoneInfo(name) if name in zoneinfo.available_timezones() else None
+    offset = "Z" if name.isalpha() else name
+    return datetime.timezone(pd.Timestamp(f"2000-01-01T00:00:00{offset}").utcoffset())
 
 
 def doubtful_century(texts: Sequence[object], moments: pd.DatetimeIndex) -> str | None:
