@@ -302,6 +302,13 @@ WORDING = {
         "{side} than their states and actions predict, so dropping them biases every value. "
         "{remedy}",
     ),
+    "forgotten ending": Wording(
+        "endings",
+        "Endings: `{column}` is {values} on the last row of {subjects}, and on no row that another "
+        "follows. They were taken as censored, and given the future of those who stayed. If the "
+        "process ends for good there, pass terminal={terminal!r}, which must not also be true "
+        "where only the follow-up ends.{others}",
+    ),
     "repeated endings": Wording(
         "endings",
         "Endings: `{column}` stays true after an ending in {statistic:,} rows, and each was taken "
@@ -315,11 +322,41 @@ WORDING = {
         "step would have been recorded, this overstates the endings: give those rows the reward "
         "that they earned. If it would not, make their action missing too.",
     ),
-    "coded reward": Wording(
+    "blank reward": Wording(
+        "blanks",
+        "Blanks: the reward `{reward}` is {statistic:g} wherever it is known, and missing in "
+        "{rows} with a state and an action, which were left out. If a blank means 0, write the "
+        "reward as {written}.fillna(0).",
+    ),
+    "repeated reward": Wording(
+        "reward",
+        "The reward `{reward}` is the same on all of a subject's rows, and was taken as earned at "
+        "every step. If it is one final outcome, leave it blank on all but the subject's last row, "
+        "and pass stationary=False.",
+    ),
+    "no decision": Wording(
+        "blanks",
+        "`{action}` is blank in {rows} after a subject's last decision. That was read as no "
+        "decision being due, as for a responder, so their rewards count under every policy. If "
+        "the action was only not recorded, make the reward missing there too.",
+    ),
+    "order of the formula": Wording(
+        "actions",
+        "`{action}` was read as the action, with {statistic} labels, but it is laid out as a "
+        "panel's subjects or times are. {order}",
+    ),
+    "unequal rows": Wording(
+        "clock",
+        "The rows are of unequal length in `{time}`, some {statistic:.2g} times as long as others, "
+        "yet each counts as one step. So the value is over a number of rows and not a span of "
+        "time, and a policy that brings more visits covers less time. Cut the follow-up into equal "
+        'periods, with one row for each; or pass step="irregular" if you mean to count decisions.',
+    ),
+    "coded value": Wording(
         "outliers",
-        "Outliers: the reward `{reward}` takes the value {statistic:.10g}, far from all its "
+        "Outliers: the {role} `{name}` takes the value {statistic:.10g}, far from all its "
         "others. If that is a code for a missing value, make it missing; if it is real, rescale "
-        "the reward.",
+        "the {role}.",
     ),
     "merged blocks": Wording(
         "optimal",

@@ -15,13 +15,6 @@ def two(data):
     return data.assign(call=np.random.default_rng(0).choice(["no", "yes"], len(data)))
 
 
-@pytest.fixture(params=["pandas", "dask"])
-def held(request):
-    if request.param == "pandas":
-        return lambda table: table
-    return lambda table: pytest.importorskip("dask.dataframe").from_pandas(table, npartitions=3)
-
-
 def test_each_combination_is_an_action(two, held):
     coded = two.assign(action=2 * two.action + (two.call == "yes"))
     assert rl.ValueModel(held(two), BOTH).actions == ["0:no", "0:yes", "1:no", "1:yes"]
@@ -105,6 +98,26 @@ def test_a_computed_key_is_missing_with_its_inputs_and_left_out_of_the_dot(data)
     model = rl.ValueModel(parts, "reward ~ . | action | id | day * 5 + beep")
     assert model.account["with no `day * 5 + beep`"] == 1
     assert [key.name for key in model._design.space.inputs] == ["x1", "x2"]
+
+
+@pytest.mark.parametrize("time", [" | t", ""])
+def test_the_id_1_makes_the_table_one_subject(scenario_b, held, time):
+    table = scenario_b.simulate(n=1, horizon=300, seed=0)[["id", "t", "x1", "action", "reward"]]
+    formula = "reward ~ x1 + lag(action) | action | {}" + time
+    assert_same(
+        quiet_fit(held(table.drop(columns="id")), formula.format(1), policy=[0, 1]),
+        quiet_fit(table, formula.format("id"), policy=[0, 1]),
+    )
+
+
+def test_several_series_under_the_id_1_are_refused(data):
+    with pytest.raises(rl.RLInferError, match=r"one series.*\(first: t 0\).*as the id"):
+        rl.ValueModel(data, "reward ~ x1 | action | 1 | t")
+
+
+def test_a_column_named_1_is_still_the_id(data):
+    named = data.rename(columns={"id": 1})
+    assert rl.ValueModel(named, "reward ~ x1 | action | 1 | t").nobs == 900
 
 
 def test_terminal_may_be_computed(data, held):

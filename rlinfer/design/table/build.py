@@ -16,30 +16,32 @@ from rlinfer.design.formula.history import History, columns_behind
 from rlinfer.design.formula.names import Names, words_in
 from rlinfer.design.formula.rewriting import Input
 from rlinfer.design.formula.roles import Formula, parse_formula
-from rlinfer.design.table.account import Account, Endings
-from rlinfer.design.table.actions import Actions, near_spellings
+from rlinfer.design.table.account import UNDATED, Account, Endings
+from rlinfer.design.table.actions import Actions
 from rlinfer.design.table.availability import settle_availability
 from rlinfer.design.table.clock import Clock, by_elapsed_time, choose_clock
 from rlinfer.design.table.coding import MOST_DISCRETE_VALUES, Coding, Survey
 from rlinfer.design.table.derived import foreseen_outcomes, with_ending, with_history
+from rlinfer.design.table.entry import clock_of_stages
 from rlinfer.design.table.faults import raise_first
+from rlinfer.design.table.flags import check_flags, with_settled_endings
+from rlinfer.design.table.forced import with_forced_actions
 from rlinfer.design.table.layout import Layout
 from rlinfer.design.table.linking import Linked, Plan, link
 from rlinfer.design.table.partitions import DaskPartitions, Partitions
 from rlinfer.design.table.rows import Rows
 from rlinfer.design.table.sample import Sample, add_up
 from rlinfer.design.table.settling import settled, summary_on_dask
+from rlinfer.design.table.spellings import misspelt_actions
 from rlinfer.design.table.stages import Stages, refuse_thin_stages
 from rlinfer.design.table.states import WEIGHT, States, StateSpace, Variable
 from rlinfer.design.table.surveying import Coded, sorted_rows
 from rlinfer.design.table.timeline import Timeline
 from rlinfer.design.table.transitions import Partition, Transitions
+from rlinfer.design.table.undated import with_undated_values
 from rlinfer.design.table.weights import Weights
 from rlinfer.design.table.wide import refuse_wide
 from rlinfer.errors import RLInferError, counted, shown
-
-# On a grid of stages, more gaps than this share of the steps show that the grid is wrong.
-_MOST_GAPS = 0.25
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,6 +49,7 @@ class Design:
     """A table as checked transitions, with the account of how it was read.
 
     `doubts` holds the name of a check and the text of its warning, for each doubt about the table.
+    `remarks` holds the same for the notes on how it was understood, which are no cause for doubt.
     `start_lag` is the number of rows by which ``lag`` moves the starting states. `dropped` counts
     the rows that were left out for lack of nothing but a next state. `dates` reads the times, if
     they are dates. `weights` is there if they differ between subjects.
@@ -66,6 +69,7 @@ class Design:
     dates: Coding | None
     stages: Stages | None
     weights: Weights | None
+    remarks: tuple[tuple[str, str], ...]
 
     @property
     def space(self) -> StateSpace:
@@ -114,7 +118,9 @@ def build_design(
     carried = tuple(dict.fromkeys((*formula.state_inputs, *carry)))
 
     coded, clock, unplaced = _read(table, formula, layout, carried)
-    codings, doubts = coded.codings, coded.doubts
+    codings = coded.codings
+    doubts = coded.doubts
+    remarks = coded.remarks
     timeline = partial(Timeline, clock=clock, layout=layout)
     formula = formula.mapped(partial(settled, coded.rows, codings, timeline=timeline))
     plan = Plan(formula, layout, codings, clock, carried)
@@ -127,12 +133,7 @@ def build_design(
     fates = {fate: sum(found.fates[fate] for found in inventories) for fate in inventories[0].fates}
     account = Account({fate: count for fate, count in (fates | unplaced).items() if count})
     if not account.used:
-        raise RLInferError(
-            f"There are no usable transitions{f' (rows: {account})' if account.rows else ''}. "
-            f"Each needs two rows of one `{formula.id}`, one step apart; check the id, the time "
-            "and `step`, or use `next_state` or `terminal` if a row holds a whole transition. For "
-            "an outcome that stands on the last row alone, pass stationary=False."
-        )
+        raise _nothing_to_use(formula, account)
     counts = sum((found.actions for found in inventories), Counter[Any]())
     actions = Actions.of(formula.action.text, counts, inventories[0].categories)
     space = StateSpace(
@@ -153,6 +154,8 @@ def build_design(
     sample = Sample(space, parts)
     if stages is not None:
         refuse_thin_stages(sample)
+        doubts += stages.doubts
+        remarks += stages.remarks
     lags = [key.lag for item in formula.variables for key in item.required]
     episodes = sum(found.episodes for found in inventories)
     endings = add_up(found.endings for found in inventories)
@@ -165,12 +168,13 @@ def build_design(
         parts,
         sample,
         endings,
-        doubts=(*formula.doubts, *doubts, *near_spellings(formula.action.text, counts)),
+        doubts=(*formula.doubts, *doubts, *misspelt_actions(formula.action.text, counts)),
         start_lag=max(lags, default=0) if stages is None else 0,
         dropped=sum(found.dropped for found in inventories),
         dates=next(filter(None, dates), None),
         stages=stages,
         weights=weights,
+        remarks=remarks,
     )
 
 
@@ -186,15 +190,33 @@ def _read(
         *layout.inputs,
     )
     coded = sorted_rows(table, formula, layout, inputs)
+    coded = with_undated_values(coded, formula, layout, inputs)
     clock, unplaced = _clock(coded.rows, formula, layout)
     if layout.ending is not None:
         coded = with_ending(coded, layout.ending)
+    check_flags(coded, layout)
+    coded = with_settled_endings(coded, layout)
+    coded = with_forced_actions(coded, formula, layout)
     late = layout.late_columns(formula)
     for term in dict.fromkeys(columns_behind(inputs)):
         if isinstance(term, History):
             coded = with_history(coded, term, clock, layout, late)
             coded = replace(coded, doubts=(*coded.doubts, *foreseen_outcomes(term, formula, late)))
     return coded, clock, unplaced
+
+
+def _nothing_to_use(formula: Formula, account: Account) -> RLInferError:
+    whose = "the series" if formula.is_one_series else f"one `{formula.id}`"
+    remedy = (
+        f"Each needs two rows of {whose}, one step apart; check the id, the time and `step`, or "
+        "use `next_state` or `terminal` if a row holds a whole transition."
+    )
+    if any(fate.startswith("with no") for fate in account.losses):
+        remedy = "Fill in the cells that are missing, or leave their column out of the state."
+    if not formula.is_one_decision:
+        remedy += " For an outcome that stands on the last row alone, pass stationary=False."
+    rows = f" (rows: {account})" if account.rows else ""
+    return RLInferError(f"There are no usable transitions{rows}. {remedy}")
 
 
 def _dates(part: Rows) -> Coding | None:
@@ -217,42 +239,19 @@ def _clock(
     elif layout.discount_per is not None:
         clock = by_elapsed_time(*given, layout.discount_per)
     elif not layout.stationary and layout.step == "auto" and layout.max_gap is None:
-        clock = _clock_of_stages(rows)
+        clock = clock_of_stages(rows)
     else:
         clock = choose_clock(*given)
     unplaced: Counter[str] = sum(counts, Counter())
     # Without a regular clock, dropping such a row would join its neighbours unnoticed.
     harmless = clock.is_regular or bool(clock.grid) or layout.next_state is not None
     for fate, count in unplaced.items():
-        if layout.missing == "raise" or not harmless:
+        if fate != UNDATED and (layout.missing == "raise" or not harmless):
             raise RLInferError(
                 f"The data have {counted(count, 'row')} {fate}, which cannot be placed in a "
                 "trajectory. Fill in those cells, or remove the rows."
             )
     return clock, dict(sorted(unplaced.items()))
-
-
-def _clock_of_stages(rows: Partitions[Rows]) -> Clock:
-    """Stages may lie any time apart. If all subjects share their times, a missed one shows."""
-
-    def times(part: Rows) -> tuple[Any, int]:
-        assert part.times is not None
-        longest = np.bincount(part.subject, minlength=1).max()
-        return pd.unique(part.times.ticks)[: limits.HORIZON], longest
-
-    def steps(part: Rows) -> Any:
-        assert part.times is not None
-        return np.bincount(clock.joins(part.times)[part.same_subject], minlength=2)
-
-    seen, longest = zip(*rows.collect(times), strict=True)
-    if 0 < len(grid := np.unique(np.concatenate(seen))) <= max(longest):
-        clock = Clock(
-            f"the {counted(len(grid), 'time')} that subjects share", grid=tuple(grid.tolist())
-        )
-        gaps, joined = add_up(rows.collect(steps))
-        if gaps <= _MOST_GAPS * (gaps + joined):
-            return clock
-    return Clock("each subject's rows are its stages, in the order of time")
 
 
 def _variable(

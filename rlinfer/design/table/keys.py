@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from rlinfer.design.formula.expression import Columns, Expression
-from rlinfer.design.formula.roles import ROW, Formula
+from rlinfer.design.formula.roles import ROW, SERIES, Formula
 from rlinfer.design.table.coding import as_number, distinct
 from rlinfer.design.table.frames import is_dask
 from rlinfer.design.table.settling import summary_on_dask
@@ -20,6 +20,8 @@ def with_keys(table: Any, formula: Formula) -> Any:
     if formula.is_one_decision:
         table = table.assign(**{ROW: 1})
         return table.assign(**{ROW: table[ROW].cumsum()})
+    if formula.is_one_series:
+        table = table.assign(**{SERIES: 1})
     for item in formula.computed:
         table = _with_key(table, item, is_time=item.text == formula.time)
     return table
@@ -43,8 +45,7 @@ def _with_key(table: Any, item: Expression, is_time: bool) -> Any:
 
 def _computed(item: Expression, is_time: bool, frame: pd.DataFrame) -> pd.Series:
     cells = _cells(item, is_time, frame)
-    marks = {key: np.where(column.isna(), np.nan, 0.0) for key, column in cells.items()}
-    known = ~np.any([np.zeros(len(frame), bool), *item.lacking(marks).values()], axis=0)
+    known = item.is_known(cells)
     result = item.evaluate({k: column[known].reset_index(drop=True) for k, column in cells.items()})
     if result.dtype.kind in "biu":
         result = result.convert_dtypes()

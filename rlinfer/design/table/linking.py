@@ -16,7 +16,7 @@ from rlinfer.design.formula.roles import Formula
 from rlinfer.design.table import account
 from rlinfer.design.table.actions import Actions
 from rlinfer.design.table.clock import Clock
-from rlinfer.design.table.coding import Coding, Survey, distinct
+from rlinfer.design.table.coding import Coding, Survey, decoder, distinct
 from rlinfer.design.table.faults import Fault
 from rlinfer.design.table.groupings import run_starts
 from rlinfer.design.table.layout import Layout
@@ -81,7 +81,10 @@ def link(plan: Plan, rows: Rows) -> Linked:
 
 
 class Linker(Timeline):
-    """A row that `ends` needs no next state. One that is `outside` the analysis has no state."""
+    """A row that `ends` needs no next state. One that is `outside` the analysis has no state.
+
+    The reward of a row that is `credited` has been added to an earlier one's.
+    """
 
     last_fate = account.LAST
 
@@ -91,7 +94,9 @@ class Linker(Timeline):
         self.faults: list[Fault | None] = []
         self.surveys: dict[Expression, Survey] = {}
         self.ends = self.terminal | plan.formula.is_one_decision
-        self.outside, self.may_start = np.zeros(len(rows), bool), np.ones(len(rows), bool)
+        self.outside = np.zeros(len(rows), dtype=bool)
+        self.credited = np.zeros(len(rows), dtype=bool)
+        self.may_start = np.ones(len(rows), dtype=bool)
 
     def run(self) -> Linked:
         plan, layout, rows = self.plan, self.layout, self.rows
@@ -171,7 +176,7 @@ class Linker(Timeline):
         last = ~self.ends & ~self.ahead(self.same_subject)
         marks = {
             "marked": self.terminal,
-            "unusable": self.terminal & ~used,
+            "unusable": self.terminal & ~used & ~self.credited,
             "trailed": self.terminal & self.ahead(lone),
             "followed": followed,
             "repeated": followed & self.ahead(self.terminal),
@@ -182,11 +187,6 @@ class Linker(Timeline):
     def _check_cells(self) -> None:
         for name, values in self.rows.columns.items():
             self._refuse(np.isinf(values), f"`{name}` is infinite in", _CORRECT)
-        for name in self.layout.flags:
-            values = self.rows.columns[name]
-            other = (values != 0) & (values != 1) & ~np.isnan(values)
-            fix = "Use True and False, or 1 and 0."
-            self._refuse(other, f"`{name}` is neither true nor false in", fix, values)
 
     def _weights(self) -> dict[Input, Floats]:
         """Return any sampling weights, as a column of the states."""
@@ -207,7 +207,10 @@ class Linker(Timeline):
         variables = self.plan.formula.variables
         lacking: dict[Input, Bools] = {}
         for variable in variables:
-            for key, rows in variable.lacking(columns).items():
+            for key, rows in variable.lacking(columns, decoder(self.plan.codings)).items():
+                if key in variable.required and 0 < key.lag <= self._lagging([variable]):
+                    # To keep those first rows that an `or` happens to settle would select them.
+                    rows = rows | (self.since(~self.joined) + steps < key.lag)
                 lacking[key] = (rows & self._has(variable, steps)) | lacking.get(key, False)
         complete = needed & ~_any(lacking, len(self.rows))
         for variable in variables:
@@ -248,7 +251,9 @@ class Linker(Timeline):
         return np.column_stack([columns[item] for item in self.plan.formula.outcomes])
 
     def reward(self, reward: Expression) -> Floats:
-        if reward.is_column and self.plan.codings[reward.inputs[0].column].kind != "labels":
+        if reward == self.layout.ending:
+            values = self.rows.columns[self.layout.terminal]
+        elif reward.is_column and self.plan.codings[reward.inputs[0].column].kind != "labels":
             values = self.shifted(reward.inputs[0])
         else:
             values = Coding(reward.text, "float").encode(self._computed(reward))
@@ -284,7 +289,7 @@ class Linker(Timeline):
             fates[fate] += int(np.count_nonzero(settled))
             left[settled] = False
             if is_missing and layout.missing == "raise":
-                fix = 'Fill them in, or use missing="drop" to lose only those transitions.'
+                fix = 'Fill them in, or use missing="impute" or "drop" to do without them.'
                 self._refuse(settled, f"There is a transition {fate} in", fix)
 
         own = [(key.name, rows) for key, rows in lacking.items()]

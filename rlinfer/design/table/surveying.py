@@ -19,6 +19,7 @@ from rlinfer.design.table.layout import Layout
 from rlinfer.design.table.partitions import Partitions
 from rlinfer.design.table.powers import collinear_powers
 from rlinfer.design.table.rows import Rows, arrange
+from rlinfer.design.table.spellings import misspelt_labels
 from rlinfer.design.table.times import choose_spelling, try_spellings
 from rlinfer.errors import shown
 
@@ -28,17 +29,26 @@ _MOST_CODES = 1_000
 
 @dataclass(frozen=True)
 class Coded:
-    """A table's sorted rows, how each column is coded, and what was doubtful in reading them."""
+    """A table's sorted rows, how each column is coded, and what was doubtful in reading them.
+
+    `remarks` say how cells were read that the table left to be understood.
+    """
 
     rows: Partitions[Rows]
     codings: Mapping[Hashable, Coding]
     doubts: tuple[tuple[str, str], ...] = ()
+    remarks: tuple[tuple[str, str], ...] = ()
 
     def extended(
         self, rows: Partitions[Rows], column: Hashable, coding: Coding, *doubts: tuple[str, str]
     ) -> "Coded":
         """Return the table whose `rows` have gained a column."""
-        return Coded(rows, {**self.codings, column: coding}, (*self.doubts, *doubts))
+        codings = {**self.codings, column: coding}
+        return replace(self, rows=rows, codings=codings, doubts=(*self.doubts, *doubts))
+
+    def remarked(self, rows: Partitions[Rows], check: str, text: str) -> "Coded":
+        """Return the table with some cells of its `rows` filled in, and the note that says so."""
+        return replace(self, rows=rows, remarks=(*self.remarks, (check, text)))
 
 
 def sorted_rows(table: Any, formula: Formula, layout: Layout, inputs: Sequence[Input]) -> Coded:
@@ -69,6 +79,8 @@ def sorted_rows(table: Any, formula: Formula, layout: Layout, inputs: Sequence[I
         may_be_codes = use in ("any", "plain") and len(whole.labels) <= _MOST_CODES
         if coding.kind != "labels" and may_be_codes and (alike := whole.alike_as_numbers()):
             doubts.append(_merged_labels(name, *alike))
+        if coding.kind == "labels" and name not in action:
+            doubts.extend(misspelt_labels(name, whole.words))
     codings |= {name: replace(codings[now], name=name) for now, name in later.items()}
     spelling = choose_spelling(formula.time, trials)
     rows = frames.map(partial(arrange, formula, codings, spelling))
