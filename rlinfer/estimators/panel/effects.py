@@ -30,6 +30,17 @@ LEAST_FOR_JACKKNIFE = 5
 
 
 @dataclass(frozen=True)
+class Totals:
+    """TᵀWX once the subjects' effects are out of X, and RᵀX.
+
+    R sums each run of rows that share an effect, scaled so that demeaning turns W into W − RRᵀ.
+    """
+
+    of_groups: Floats
+    of_runs: Floats
+
+
+@dataclass(frozen=True)
 class Effects:
     """What is absorbed, and how the bias of absorbing subjects (Nickell's) is removed.
 
@@ -133,21 +144,19 @@ class Effects:
 
         return chunk.remembered(self.groupings, indicators)
 
-    def group_totals(self, chunk: Transitions, X: Any) -> Floats:
-        """Return TᵀWX, once the subjects' effects are taken out of X.
-
-        Demeaning is W − RRᵀ, where R sums each run. So X need not be written out.
-        """
+    def totals(self, chunk: Transitions, X: Any) -> Totals:
+        """Return the sums of X from which its demeaned products follow, without writing it out."""
         sums, T_R = chunk.remembered(self, lambda: self._sums(chunk))
-        totals = dense(X.T @ sums).T
-        return np.asarray(totals[: self.groups] - T_R @ totals[self.groups :])
+        totals = dense(sums.T @ X) if isinstance(X, np.ndarray) else dense(X.T @ sums).T
+        of_runs = totals[self.groups :]
+        return Totals(totals[: self.groups] - T_R @ of_runs, of_runs)
 
     def _sums(self, chunk: Transitions) -> tuple[Any, Any]:
         """Return WT and R side by side, and TᵀR."""
         T = self.dummies(chunk)
         weight = weights_of(chunk)
         R = sparse.csc_array((len(chunk), 0))
-        if self.subjects and self.groupings:
+        if self.subjects:
             runs = self._runs(chunk)
             ends = np.append(run_starts(runs), len(chunk))
             entries = np.sqrt(weight[:, 0] / run_lengths(runs))

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,13 @@ from rlinfer.design import Sample, States, Transitions
 from rlinfer.estimators.equation import BellmanErrors, Equation, LaterSteps, Loadings
 from rlinfer.estimators.imputation import Exposure
 from rlinfer.estimators.matrices import Cross, DenseSystem, Operator, System, beside, dense, paired
-from rlinfer.estimators.panel.instrument import Instrument, Products, Regressors, Variation
+from rlinfer.estimators.panel.instrument import (
+    Instrument,
+    Products,
+    Regressors,
+    Variation,
+    products_of,
+)
 from rlinfer.estimators.panel.model import Panel
 from rlinfer.estimators.panel.terms import at_action, side_by_side
 
@@ -129,32 +136,42 @@ def panel_equations(
         for each in alike.values()
     }
     fits = panel.effects.fits()
-    cases = [(regressors, effects) for regressors in sharing for _, effects in fits]
-    variations = sample.total(lambda chunk: [Variation.of(*case, chunk) for case in cases])
+    variations = sample.total(
+        lambda chunk: [
+            [Variation.of(regressors, effects, chunk) for _, effects in fits]
+            for regressors in sharing
+        ]
+    )
     instruments = [
-        Instrument.of(*case, panel.decay, lags, variation)
-        for case, variation in zip(cases, variations, strict=True)
+        [
+            Instrument.of(regressors, effects, panel.decay, lags, variation)
+            for (_, effects), variation in zip(fits, own, strict=True)
+        ]
+        for regressors, own in zip(sharing, variations, strict=True)
     ]
     sums = sample.total(
-        lambda chunk: [_products(item, sharing[item.regressors], chunk) for item in instruments]
+        lambda chunk: [_products(own, sharing[own[0].regressors], chunk) for own in instruments]
     )
     found = {}
-    for instrument, products in zip(instruments, sums, strict=True):
+    for instrument, products in zip(chain(*instruments), chain(*sums), strict=True):
         each = sharing[instrument.regressors]
-        for equation, own in zip(each, _completed(instrument, each, products), strict=True):
-            found[instrument.effects, equation] = own
+        for equation, new in zip(each, _completed(instrument, each, products), strict=True):
+            found[instrument.effects, equation] = new
     for scale, effects in fits:
         yield scale, [found[effects, equation] for equation in pooled]
 
 
-def _products(instrument: Instrument, pooled: Sequence[Equation], chunk: Transitions) -> Products:
+def _products(
+    instruments: Sequence[Instrument], pooled: Sequence[Equation], chunk: Transitions
+) -> list[Products]:
     """The matrices are ξ and the rewards, and then those of each equation in turn."""
-    matrices = [instrument.regressors.xi(chunk), chunk.rewards]
+    regressors = instruments[0].regressors
+    matrices = [regressors.xi(chunk), chunk.rewards]
     for equation in pooled:
-        matrices.append(_ahead(equation, instrument.regressors, chunk))
+        matrices.append(_ahead(equation, regressors, chunk))
         if equation.imputation is not None:
             matrices.append(equation.imputation.exposed(chunk))
-    return instrument.products(chunk, matrices)
+    return products_of(instruments, chunk, matrices)
 
 
 def _completed(

@@ -13,7 +13,7 @@ with a ramp whose height differs between subjects, and pick up their own trends.
 A finite horizon needs each lag of the trace apart, so its instrument has a block for each.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -87,16 +87,18 @@ class Variation:
 
     @classmethod
     def of(cls, regressors: Regressors, effects: Effects, chunk: Transitions) -> "Variation":
-        xi = regressors.matrix(chunk)
         T = effects.dummies(chunk)
         W = weights_of(chunk)
-        demeaned = W * effects.demeaned(chunk, xi)
+        gram = chunk.remembered(
+            (regressors, "gram"), lambda: regressors.xi(chunk).T @ (W * regressors.matrix(chunk))
+        )
+        xi = effects.totals(chunk, regressors.matrix(chunk))
         shares = (W * effects.shares(chunk))[:, 0]
         return cls(
-            chunk.remembered((regressors, "gram"), lambda: regressors.xi(chunk).T @ (W * xi)),
-            regressors.xi(chunk).T @ demeaned,
-            T.T @ demeaned,
-            effects.group_totals(chunk, T),
+            gram,
+            gram - xi.of_runs.T @ xi.of_runs,
+            xi.of_groups,
+            effects.totals(chunk, T).of_groups,
             T.T @ W[:, 0],
             T.T @ shares,
             W.sum(),
@@ -171,20 +173,6 @@ class Instrument:
             regressors, effects, decay, lags, variation, T_inverse, span, gone, loadings, parts
         )
 
-    def products(self, chunk: Transitions, matrices: Sequence[Any]) -> Products:
-        """Return a chunk's sums, from which `completed` makes ZᵀX for each matrix X."""
-        T = self.effects.dummies(chunk)
-        X_Z: list[list[Floats]] = [[] for _ in matrices]
-        T_Z = []
-        for lag, Z in enumerate(self._blocks(chunk)):
-            T_Z.append(T.T @ Z)
-            if lag == 0:
-                Z = Z + self.between(chunk, np.eye(self.regressors.size))
-            for products, X in zip(X_Z, matrices, strict=True):
-                products.append(X.T @ Z)
-        T_X = [self.effects.group_totals(chunk, X) for X in matrices]
-        return Products([np.hstack(products) for products in X_Z], T_X, np.hstack(T_Z))
-
     def completed(self, sums: Products) -> tuple["Instrument", list[Floats]]:
         """Take the groups' effects out. Return the instrument, and each ZᵀX."""
         Gamma = self.T_inverse @ sums.T_Z
@@ -195,57 +183,96 @@ class Instrument:
         """Return Z·d, where d has the coefficients of each block in turn."""
         assert self.Gamma is not None
         kept = decays(chunk, self.decay)
-        blocks = np.split(d, len(d) // self.regressors.size)
-        total = self._varying(chunk, blocks[-1])
-        for block in blocks[-2::-1]:
-            total = self._varying(chunk, block) + lagged(total, kept)
+        xi = self.centred(chunk)
+        *blocks, last = np.split(np.hstack(self._by_part(d)), len(d) // self.regressors.size)
+        z = xi @ last
+        for block in blocks[::-1]:
+            z = lagged(z, kept)
+            z += xi @ block
         if self.lags is None:
-            total = traced(total, kept)
+            z = traced(z, kept)
+        first, *others = np.hsplit(z, len(self.parts))
+        z = sum(others, self.deviations(chunk, first))
         of_groups = self.effects.dummies(chunk) @ (self.Gamma[:, : len(d)] @ d)
-        within = self.effects.demeaned(chunk, self._deviations(chunk, total) - of_groups)
+        within = self.effects.demeaned(chunk, z - of_groups)
         return np.asarray(weights_of(chunk) * within + self.between(chunk, d))
 
     def between(self, chunk: Transitions, d: Floats) -> Floats:
         """Return the part of Z·d that the functions which are gone give."""
-        scale = self.variation.weight / self.variation.shares
-        gone = chunk.remembered((self.regressors, self.effects), lambda: self._gone(chunk))
-        return np.asarray(gone @ (scale * self.gone_loadings @ d[: self.regressors.size]))
+        return np.asarray(self.gone_at(chunk) @ (self.gone_loadings @ d[: self.regressors.size]))
 
     @property
     def group_sizes(self) -> Floats:
         return _positive(self.variation.T_weights)
 
-    def _gone(self, chunk: Transitions) -> Floats:
-        weight = weights_of(chunk) * self.effects.shares(chunk)
-        return np.asarray(weight * (self.regressors.xi(chunk) @ self.gone))
+    def _by_part(self, d: Floats) -> list[Floats]:
+        """Project each block of d on each of the `parts`."""
+        blocks = d.reshape(-1, self.regressors.size, d.shape[1])
+        return [(part @ blocks).reshape(d.shape) for part in self.parts]
 
-    def _blocks(self, chunk: Transitions) -> Iterator[Floats]:
-        """Yield the varying part of each block of Z, with the groups' effects still in it."""
-        kept = decays(chunk, self.decay)
-        z = self._varying(chunk, np.eye(self.regressors.size))
-        if self.lags is None:
-            z = traced(z, kept)
-        for lag in range(1 + (self.lags or 0)):
-            if lag:
-                z = lagged(z, kept)
-            yield weights_of(chunk) * self.effects.demeaned(chunk, self._deviations(chunk, z))
+    def gone_at(self, chunk: Transitions) -> Floats:
+        """Return the functions that are gone, weighted so that each subject counts once."""
 
-    def _varying(self, chunk: Transitions, d: Floats) -> Floats:
-        """Return ξ·d for each of the `parts` side by side, ready to be traced."""
-        z = self.regressors.xi(chunk) @ np.hstack([part @ d for part in self.parts])
-        if self.effects.subjects and self.decay:
-            is_long = ~self.effects.is_forward(chunk)
-            z -= is_long[:, None] * run_means(self.effects.trajectories(chunk), z)
-        return np.asarray(z)
+        def gone() -> Floats:
+            scale = self.variation.weight / self.variation.shares
+            weight = scale * weights_of(chunk) * self.effects.shares(chunk)
+            return np.asarray(weight * (self.regressors.matrix(chunk) @ self.gone))
 
-    def _deviations(self, chunk: Transitions, z: Floats) -> Floats:
-        """Add the parts up, with forward deviations of the first on short trajectories."""
-        first, *others = np.hsplit(z, len(self.parts))
+        return chunk.remembered((self.regressors, self.effects), gone)
+
+    def centred(self, chunk: Transitions) -> Floats:
+        """Return ξ, ready to be traced. Both fits of the jackknife have the same."""
+
+        def compute() -> Floats:
+            xi = self.regressors.matrix(chunk)
+            if not (self.effects.subjects and self.decay):
+                return xi
+            is_long = ~self.effects.is_forward(chunk)[:, None]
+            return np.asarray(xi - is_long * run_means(self.effects.trajectories(chunk), xi))
+
+        return chunk.remembered((self.regressors, "centred"), compute)
+
+    def deviations(self, chunk: Transitions, z: Floats) -> Floats:
+        """Take forward deviations on the short trajectories."""
         is_forward = self.effects.is_forward(chunk)[:, None]
-        if is_forward.any():
-            deviations = self.effects.forward(chunk, first) + _PLAIN_SHARE * first
-            first = np.where(is_forward, deviations, first)
-        return np.asarray(sum(others, first))
+        if not is_forward.any():
+            return z
+        return np.where(is_forward, self.effects.forward(chunk, z) + _PLAIN_SHARE * z, z)
+
+
+def products_of(
+    instruments: Sequence[Instrument], chunk: Transitions, matrices: Sequence[Any]
+) -> list[Products]:
+    """Return a chunk's sums for each fit's instrument, from which `completed` makes each ZᵀX.
+
+    The fits differ only in their runs and in their projections, so they share each XᵀWz.
+    """
+    first = instruments[0]
+    kept = decays(chunk, first.decay)
+    z = first.centred(chunk)
+    if first.lags is None:
+        z = traced(z, kept)
+    totals = [[item.effects.totals(chunk, X) for X in matrices] for item in instruments]
+    X_runs = [np.hstack([X.of_runs for X in own]).T for own in totals]
+    blocks: list[list[Floats]] = [[] for _ in instruments]
+    for lag in range(1 + (first.lags or 0)):
+        if lag:
+            z = lagged(z, kept)
+        each_part = np.hstack([first.deviations(chunk, z), *[z] * (len(first.parts) - 1)])
+        weighted = each_part * weights_of(chunk) if np.ndim(chunk.weight) else each_part
+        X_z = np.vstack([X.T @ weighted for X in matrices])
+        for item, runs, own in zip(instruments, X_runs, blocks, strict=True):
+            of_z = item.effects.totals(chunk, each_part)
+            both = np.vstack([X_z - runs @ of_z.of_runs, of_z.of_groups])
+            own.append(both @ np.vstack(item.parts))
+    found = []
+    for item, own, X_totals in zip(instruments, blocks, totals, strict=True):
+        gone = item.gone_at(chunk)
+        X_gone = np.vstack([X.T @ gone for X in matrices])
+        own[0][: len(X_gone)] += X_gone @ item.gone_loadings
+        *X_Z, T_Z = np.vsplit(np.hstack(own), np.cumsum([X.of_runs.shape[1] for X in X_totals]))
+        found.append(Products(X_Z, [X.of_groups for X in X_totals], T_Z))
+    return found
 
 
 def _positive(sizes: Floats) -> Floats:

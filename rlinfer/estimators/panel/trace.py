@@ -17,7 +17,8 @@ def decays(chunk: Transitions, decay: float) -> Floats:
 
 def lagged(columns: Floats, kept: Floats) -> Floats:
     """Return the row before each row, times the share of it that is `kept`."""
-    earlier = np.zeros_like(columns)
+    earlier = np.empty_like(columns)
+    earlier[:1] = 0.0
     np.multiply(columns[:-1], kept[1:, None], out=earlier[1:])
     return earlier
 
