@@ -2,6 +2,8 @@
 
 import re
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from itertools import compress
 
 import numpy as np
 
@@ -17,6 +19,8 @@ from rlinfer.policies import Policy
 
 # Losing fewer than this share of the transitions seldom moves a value by a standard error.
 MOST_LOST = 0.05
+# Outliers in less than this share of the rows are strays.
+_STRAY = 0.001
 # Fewer rows than this show no pattern.
 _LEAST_ROWS = 5
 # What people write for "not recorded", and how much further out than the rest it must lie.
@@ -62,14 +66,28 @@ def data_findings(design: Design, basis: Basis | Cells, reference: Reference) ->
         yield Finding("lost rows", None, share, facts=facts, failed=share > MOST_LOST)
     if isinstance(basis, Cells):
         return
-    held, where = sum(design.parts.collect(lambda p: beyond_fences(basis, p.states))), "the data"
-    if not np.any(held):
-        held, where = reference.total(lambda x: beyond_fences(basis, x)), "the reference"
-    yield from fence_findings(basis, held, where)
+    yield from _outlier_findings(design, basis, reference)
     if basis.lacks_pairs:
         yield Finding("missing products", failed=False)
     if basis.smoothing and basis.smoothing.shares_means:
         yield Finding("shared means", failed=False)
+
+
+def _outlier_findings(design: Design, basis: Basis, reference: Reference) -> Iterator[Finding]:
+    """A stray value moves no estimate once it is capped. So it is a note, unless it is a code."""
+    held = sum(design.parts.collect(lambda part: beyond_fences(basis, part.states)))
+    if not np.any(held):
+        held = reference.total(lambda states: beyond_fences(basis, states))
+        yield from fence_findings(basis, held, "the reference")
+        return
+    states = design.sample.gather().states
+    scales = compress(zip(basis.scales, np.asarray(held), strict=True), np.asarray(held))
+    for finding, (scale, count) in zip(
+        fence_findings(basis, held, "the data"), scales, strict=True
+    ):
+        values = states.values(scale.variable)
+        is_code = _is_code(values.min(), values) or _is_code(values.max(), values)
+        yield replace(finding, failed=bool(is_code or count > _STRAY * len(design.sample)))
 
 
 def _order_findings(design: Design) -> Iterator[Finding]:

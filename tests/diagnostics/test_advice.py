@@ -248,6 +248,15 @@ def test_a_code_for_missing(column, code):
     assert_right(fit(table.assign(**{column: table[column].mask(lost)})))
 
 
+@pytest.mark.parametrize(("value", "failed"), [(31.7, False), (999, True)])
+def test_one_stray_state_is_a_note_unless_it_is_a_code(value, failed):
+    table = healthy()
+    table.loc[7, "s"] = value
+    results = fit(table)
+    assert results.notes.query("check == 'outliers'").failed.tolist() == [failed]
+    assert results.params.tolist() == pytest.approx(fit(healthy()).params.tolist(), abs=0.02)
+
+
 def test_a_clock_that_runs_out():
     table = healthy()
     said(fit(table, "s + linear(t)", gamma=0.95), "only rises.*Take it out of the state")
