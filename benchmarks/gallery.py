@@ -68,7 +68,7 @@ def _cases():
         panel("a trait in the state and the reward", 1.0),
         {"gamma": 0.9, "reference": "initial"},
     )
-    methods = {"default": {}, "clustered alone": {"cov_type": "cluster", "absorb": None}}
+    methods = {"default": {}, "clustered alone": {"absorb": None, "memory": 0}}
     yield in_the_state, options | {"methods": methods, "versus": 0}
     yield rollout_during_a_trend(0.02), options | {"versus": 0, "n": 100, "horizon": 40}
     yield (
@@ -76,7 +76,7 @@ def _cases():
         {"reference": "initial"},
     )
     yield survival(), options | {"n": 500, "horizon": 6}
-    methods = {"default": {}, "imputed": {"missing": "impute"}}
+    methods = {"default": {}, "dropped": {"missing": "drop"}}
     yield discouraged(), options | {"n": 300, "horizon": 15, "methods": methods}
     yield (
         jump_at_the_boundary(),

@@ -40,16 +40,15 @@ def traits(study):
         ),
         (panel("it also changes the effect", 1.0, lambda s, a: 0.3 * a * s["trait"]), 40, 100),
         (panel("no trait"), 40, 100),
-        (panel("no trait"), 300, 12),
-        *((panel(f"a trait of SD {size}", size), 40, 100) for size in (0.05, 0.1, 0.2, 0.4)),
+        *((panel(f"a trait of SD {size}", size), 40, 100) for size in (0.1, 0.2)),
     ]
     for env, n, horizon in cases:
         options = {"n": n, "horizon": horizon, "gamma": 0.9, "versus": "behavior"}
         options["truth"] = {"rule": env.value("s > 0", 0.9), "behavior": env.value("behavior", 0.9)}
-        table = _last(study(env, RULE, REPLICATIONS, SHOW, checks=True, **options))
+        table = _last(study(env, RULE, 200, SHOW, checks=True, **options))
         # A mean length needs few replications.
-        asked = _last(study(env, RULE, 30, ["length"], absorb="id", **options))
-        yield table.assign(jackknife_length=asked.length)
+        one_step = _last(study(env, RULE, 40, ["length"], memory=0, **options))
+        yield table.assign(one_step_length=one_step.length)
 
 
 def learned(study):
@@ -65,7 +64,7 @@ def learned(study):
 
 def trends(study):
     """Always less never treating, when treatment spreads while the reward rises by itself."""
-    for slope in (0.02, 0.01, 0.004):
+    for slope in (0.02, 0.004):
         options = {"n": 100, "horizon": 40, "gamma": 0.9, "versus": 0, "checks": True}
         yield _last(
             study(processes.rollout_during_a_trend(slope), 1, REPLICATIONS, SHOW, **options)
@@ -77,8 +76,7 @@ def censoring(study):
     for periods in (3, 6, 12):
         options = {"n": 1_000, "horizon": periods, "gamma": 0.9, "checks": True}
         yield study(processes.survival(), 1, 2 * REPLICATIONS, SHOW, **options)
-    methods = {"default": {}, "impute": {"missing": "impute"}}
-    options = {"n": 400, "horizon": 20, "gamma": 0.9, "methods": methods, "checks": True}
+    options = {"n": 400, "horizon": 20, "gamma": 0.9, "checks": True}
     yield study(processes.discouraged(), 1, REPLICATIONS, SHOW, **options)
 
 
@@ -99,13 +97,12 @@ def _healthy_fit(env, n, horizon, options, seed):
     ending = {"terminal": "terminal"} if "terminal" in table else {}
     with rl.errors.silenced():
         results = rl.fit(table, env.formula, seed=seed, progress=False, **ending, **options)
-    header = dict(results.summary().facts)
-    mended = "Absorbed" in header or results.cov_type == "cluster" or "boundary" in header["Basis"]
-    return results.conf_int().to_numpy(), results.notes.failed.any(), mended
+    is_panel = dict(results.summary().facts)["Model"].startswith("panel")
+    return results.conf_int().to_numpy(), results.notes.failed.any(), is_panel
 
 
 def healthy(study):
-    """Warnings and remedies where nothing is wrong. Any policy's counts for its whole call."""
+    """Warnings, and the panel model, where nothing is wrong."""
     everything = {"behavior": "behavior", "always 0": 0, "always 1": 1, "optimal": "optimal"}
     for env, n, horizon, policies, gamma in [
         (A, 25, 30, everything, 0.5),
@@ -125,13 +122,15 @@ def healthy(study):
         fits = Parallel(study.jobs)(
             delayed(_healthy_fit)(env, n, horizon, options, s) for s in seeds
         )
-        ends, warned, mended = map(np.array, zip(*fits, strict=True))
+        ends, warned, is_panel = map(np.array, zip(*fits, strict=True))
         covered = ((ends[..., 0] <= truth) & (truth <= ends[..., 1])).mean(axis=0)
         row = {"process": env.name, "n": n, "horizon": horizon, "gamma": gamma}
         coverage = ", ".join(
             f"{name} {rate:.3f}" for name, rate in zip(policies, covered, strict=True)
         )
-        yield [row | {"coverage": coverage, "warned": warned.mean(), "mended": mended.mean()}]
+        yield [
+            row | {"coverage": coverage, "warned": warned.mean(), "panel model": is_panel.mean()}
+        ]
 
 
 if __name__ == "__main__":
