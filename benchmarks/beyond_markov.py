@@ -15,7 +15,7 @@ import rlinfer as rl
 from benchmarks import beyond_markov_tables as tables
 from benchmarks.harness import main
 
-REPLICATIONS = 300
+REPLICATIONS = 200
 
 
 def _replicate(case, seed):

@@ -13,7 +13,7 @@ from benchmarks.harness import A, B, C, main
 from benchmarks.panel_processes import panel
 from benchmarks.processes import CLINIC_POLICY, QUADRANT, clinic
 
-REPLICATIONS = 300
+REPLICATIONS = 200
 SHOW = ["failed", "coverage", "length", "bias", "alarm_rate", "silent_miss_rate"]
 RULE = {"rule": "s > 0"}
 
@@ -45,7 +45,7 @@ def traits(study):
     for env, n, horizon in cases:
         options = {"n": n, "horizon": horizon, "gamma": 0.9, "versus": "behavior"}
         options["truth"] = {"rule": env.value("s > 0", 0.9), "behavior": env.value("behavior", 0.9)}
-        table = _last(study(env, RULE, 200, SHOW, checks=True, **options))
+        table = _last(study(env, RULE, REPLICATIONS, SHOW, checks=True, **options))
         # A mean length needs few replications.
         one_step = _last(study(env, RULE, 40, ["length"], memory=0, **options))
         yield table.assign(one_step_length=one_step.length)

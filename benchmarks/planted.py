@@ -72,19 +72,19 @@ def tables(fits):
 def seven(study):
     """Seven ways to assign an action with an additive effect, in the ten panels of the design."""
     panels = planted_panels.DESIGNED_ON
-    yield from tables(run(panels, planting.SEVEN, study.replications or 30, study.jobs))
+    yield from tables(run(panels, planting.SEVEN, study.replications or 20, study.jobs))
 
 
 def held_out(study):
     """The same, in seven panels that had no part in the design."""
     panels = planted_panels.HELD_OUT
-    yield from tables(run(panels, planting.SEVEN, study.replications or 30, study.jobs))
+    yield from tables(run(panels, planting.SEVEN, study.replications or 20, study.jobs))
 
 
 def further(study):
     """Other kinds of effect, state, reward and policy, in all seventeen panels."""
     panels = [*planted_panels.DESIGNED_ON, *planted_panels.HELD_OUT]
-    yield from tables(run(panels, planting.FURTHER, study.replications or 15, study.jobs))
+    yield from tables(run(panels, planting.FURTHER, study.replications or 20, study.jobs))
 
 
 if __name__ == "__main__":

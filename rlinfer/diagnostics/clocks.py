@@ -53,3 +53,10 @@ def is_clock(rows: Transitions, variable: Variable) -> bool:
     values = rows.states.values(variable)
     change = values[rows.following] - values[rows.current]
     return variable.levels is None and bool((change >= 0).all() and np.mean(change > 0) > 0.05)
+
+
+def state_tells_time(sample: Sample) -> bool:
+    """Whether the state holds a clock, other than the stage."""
+    rows = sample.gather()
+    variables = () if sample.space.stages else sample.space.variables.values()
+    return any(is_clock(rows, variable) for variable in variables)

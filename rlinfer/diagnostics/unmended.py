@@ -7,7 +7,7 @@ import numpy as np
 from rlinfer.arrays import Floats
 from rlinfer.design import Design, Horizon, Sample, Transitions
 from rlinfer.design.table.groupings import run_firsts, run_lengths, run_starts
-from rlinfer.diagnostics.clocks import is_clock
+from rlinfer.diagnostics.clocks import state_tells_time
 from rlinfer.diagnostics.notes import p_text
 from rlinfer.diagnostics.refutation import Refutation
 from rlinfer.estimators.panel.model import Panel
@@ -65,7 +65,7 @@ def unmended_findings(
     elif remembers and "memory" in obstacles and not differ:
         facts = {"obstacle": obstacles["memory"], "p": p_text(refutation.markov_p)}
         yield Finding("memory", facts=facts)
-    if refutation.p("time") < _CLEAR and "time" in obstacles and not _state_tells_time(sample):
+    if refutation.p("time") < _CLEAR and "time" in obstacles and not state_tells_time(sample):
         yield Finding("trend", facts={"obstacle": obstacles["time"]})
     is_dependent = differ or remembers or refutation.p("responses") < _CLEAR
     if is_dependent and not sandwich.is_clustered:
@@ -95,9 +95,3 @@ def _actions_change(sample: Sample) -> bool:
     """An action that is given once is beyond any fixed effect, as any hidden confounder is."""
     rows = sample.gather()
     return bool((np.diff(rows.action) != 0)[rows.follows[1:]].any())
-
-
-def _state_tells_time(sample: Sample) -> bool:
-    rows = sample.gather()
-    variables = () if sample.space.stages else sample.space.variables.values()
-    return any(is_clock(rows, variable) for variable in variables)

@@ -180,6 +180,13 @@ def test_a_state_that_all_share_at_each_time_has_no_lag():
     assert results.bse.max() < 3
 
 
+def test_fixed_arms_and_a_clock_leave_no_earlier_actions_to_fit():
+    table = healthy(n=300, length=12, actions=tables.arms)
+    formula = "r ~ s + t | a | id | t"
+    errors = [quiet_fit(table, formula, policy=[0, 1], memory=m).bse.max() for m in ("auto", 0)]
+    assert errors[0] < 1.3 * errors[1]
+
+
 @pytest.mark.parametrize("missing", ["impute", "drop"])
 def test_no_row_is_lost_for_a_next_state_that_is_not_needed(missing):
     table = tables.leaving(tables.linear(300, 10, trait=0))(np.random.default_rng(0))

@@ -112,7 +112,9 @@ class History:
     slopes: Floats
 
     @classmethod
-    def of(cls, sample: Sample, decay: float, groupings: Sequence[Grouping]) -> "History":
+    def of(
+        cls, sample: Sample, contrasts: Contrasts, decay: float, groupings: Sequence[Grouping]
+    ) -> "History":
         """Look no further back than the trace's `decay` does.
 
         Leave out the terms that the state and the absorbed `groupings` determine, such as the lag
@@ -120,7 +122,6 @@ class History:
         """
         decay = min(decay, _EARLIER_ACTIONS)
         lines = Lines.of(sample)
-        contrasts = Contrasts.of(sample)
         rows = sample.gather()
         following = np.flatnonzero(rows.follows)
         earlier = _steps(lines, contrasts, decay, rows)[following - 1]

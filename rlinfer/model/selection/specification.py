@@ -6,13 +6,14 @@ from dataclasses import dataclass, replace
 from rlinfer.design import Design, Horizon, Sample
 from rlinfer.design.table.repeats import Repeats, is_measured_once
 from rlinfer.design.table.states import CHUNK
+from rlinfer.diagnostics.clocks import state_tells_time
 from rlinfer.diagnostics.obstacles import LEFT_OUT, NO_MEMORY, NOT_THE_SIEVE, TOO_LARGE
 from rlinfer.diagnostics.refutation import Refutation
 from rlinfer.errors import RLInferError
 from rlinfer.estimators.importance import IPW
 from rlinfer.estimators.panel.effects import LEAST_FOR_JACKKNIFE, Effects
 from rlinfer.estimators.panel.model import MOST_COEFFICIENTS, Panel, coefficients_of
-from rlinfer.estimators.panel.terms import History, Responses
+from rlinfer.estimators.panel.terms import Contrasts, History, Responses
 from rlinfer.estimators.sandwich import Sandwich
 from rlinfer.estimators.sieve_estimator import SieveEstimator
 from rlinfer.model.load import Load
@@ -142,8 +143,12 @@ def _with_terms(panel: Panel, table: Absorbing, refutation: Refutation) -> Panel
     if sample.space.stages or table.usual_length < LEAST_FOR_JACKKNIFE:
         return panel
     if panel.decay:
+        # If no subject changes its action, that action and a clock tell all the earlier ones.
+        are_told = not table.switchers and state_tells_time(sample)
+        contrasts = Contrasts.of(sample, 0) if are_told else Contrasts.of(sample)
         decay = min(panel.decay, options.horizon.gamma)
-        panel = replace(panel, history=History.of(sample, decay, panel.effects.groupings))
+        history = History.of(sample, contrasts, decay, panel.effects.groupings)
+        panel = replace(panel, history=history)
     is_within = panel.effects.subjects and not panel.effects.by_arm
     is_automatic = options.absorb is None and options.memory != 0 and options.jackknife
     if is_within and is_automatic and refutation.p("responses") < _RESPONSE_LEVEL:
