@@ -54,6 +54,7 @@ def _learned(value, **options):
 
 
 FEATURES = {
+    "`memory`": lambda v: _fit(v, memory=2).bse,
     "The behavior, and fixed policies": lambda v: _fit(v, policy=["behavior", "x1 > 0"]).bse,
     "A matrix as the policy": lambda v: _fit(v, policy=np.full((len(_table()), 2), 0.5)).bse,
     "`rl.sequence`": lambda v: _fit(v, policy=rl.sequence([1, 0, 1])).bse,

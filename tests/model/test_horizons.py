@@ -421,3 +421,19 @@ def test_a_staged_trial_may_start_in_one_given_state(smart):
     predicted = quiet_fit(smart, STAGED, **options).predict({"x": 1.0})
     assert results.params.item() == pytest.approx(predicted.estimate.item())
     assert header(results)["Estimand"].endswith("starting in the state x = 1")
+
+
+@pytest.mark.parametrize("periods", [6, 7, 9])
+@pytest.mark.parametrize("policy", ["behavior", 1])
+def test_the_period_as_the_state_of_a_cohort_gives_the_product_limit(periods, policy):
+    """No row of the last period has a next state, so one spline is zero on all that have one."""
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame({"id": np.arange(2_000).repeat(periods), "t": [*range(periods)] * 2_000})
+    table["a"] = rng.integers(2, size=len(table))
+    table["y"] = 1 * (rng.random(len(table)) < 0.1)
+    table = table[table.groupby("id").y.cumsum() == table.y]
+    found = quiet_fit(table, "y ~ t | a | id | t", policy=policy, terminal="y", horizon=periods)
+    own = table if policy == "behavior" else table[table.a == 1]
+    assert found.params.item() == pytest.approx(
+        1 - (1 - own.groupby("t").y.mean()).prod(), abs=0.005
+    )

@@ -11,6 +11,8 @@ from rlinfer.design.basis.packing import Columns, Packed, forms
 
 _NEGLIGIBLE = 1e-11
 _OUTSIDE = 1e-4
+# A spline that is zero on these rows comes out as rounding, which rescaling must not blow up.
+_ROUNDING = 1e-24
 # Past so many functions, it pays to avoid eigenvectors and changes of basis.
 _LARGE = 200
 
@@ -27,7 +29,8 @@ class Span:
     def of(cls, gram: Floats) -> "Span":
         # Rescaling first keeps the rank from depending on any column's unit.
         diagonal = np.diag(gram)
-        scale = 1 / np.sqrt(np.where(diagonal > 0, diagonal, max(diagonal[0], 1.0)))
+        is_seen = diagonal > _ROUNDING * diagonal[0]
+        scale = 1 / np.sqrt(np.where(is_seen, diagonal, max(diagonal[0], 1.0)))
         scaled = gram * scale * scale[:, None]
         if (root := _inverse_root(scaled)) is not None:
             return cls(root * scale[:, None], root[:, :0], scale)
