@@ -141,7 +141,8 @@ show(rl.fit(bent, formula, policy=1, reference=start), curved.value(1, reference
 # ## Markov: the state forgets something
 #
 # A state is *Markov* if the earlier steps add nothing to it. Suppose that treatment has a side
-# effect one step later. The last action then matters, and the state does not hold it.
+# effect one step later. The last action then matters, and the state does not hold it. The paper's
+# estimator, which is `memory=0`, assumes otherwise.
 
 
 # %% tags=["warns"]
@@ -156,10 +157,20 @@ def untreated(rng, n):
 
 delayed = Environment(untreated, delayed_step, hidden=["treated"])
 lingering, delayed_truth = delayed.simulate(n=100, horizon=40), delayed.value(0, reference=start)
-show(rl.fit(lingering, formula, policy=0, reference=start), delayed_truth)
+show(rl.fit(lingering, formula, policy=0, reference=start, memory=0), delayed_truth)
 
 # %% [markdown]
-# Put the past into the state with `lag`. The starting state must now say what the last action was.
+# Left to itself, `fit` credits each action with the rewards that were seen to follow it. The value
+# is then for a subject with the usual past, who was treated half of the time, so compare policies.
+
+# %%
+both = rl.fit(lingering, formula, policy=[0, 1], reference=start)
+print(both.compare("always 1", "always 0"))
+print(f"truth {delayed.value(1, reference=start) - delayed_truth:.3f}")
+
+# %% [markdown]
+# If you know what the state lacks, put it in with `lag`. That gives shorter intervals, and lets
+# the starting state say what the last action was.
 
 # %%
 with_lag = "reward ~ x + lag(action) | action | id | t"
@@ -184,7 +195,7 @@ def level_step(rng, state, action):
 
 varied = Environment(with_level, level_step, hidden=["level"])
 personal = varied.simulate(n=40, horizon=40)
-ignore = {"absorb": None, "cov_type": "HC2"}
+ignore = {"absorb": None, "memory": 0, "cov_type": "HC2"}
 show(rl.fit(personal, formula, policy=1, **ignore), truth)
 
 # %% [markdown]
@@ -207,26 +218,26 @@ study.table[["method", "coverage", "coverage_se", "length"]].round(2)
 # %%
 mended = rl.fit(personal, formula, policy=1)
 header = dict(mended.summary().facts)
-print(header["Absorbed"], header["Covariance"], sep="\n")
+print(header["Model"], header["Absorbed"], header["Covariance"], sep="\n")
 show(mended, truth)
 
 # %% [markdown]
 # ## Lost rows: the missing ones were different
 #
-# Patients whose symptom is high skip their report.
+# Patients whose symptom is high skip their report. Tell the fit to drop each step with a blank.
 
 # %% tags=["warns"]
 skipped = data.assign(x=data["x"].mask((data["x"] > 1) & (data["t"] > 0)))
-show(rl.fit(skipped, formula, policy=1), truth)
+show(rl.fit(skipped, formula, policy=1, missing="drop"), truth)
 
 # %% [markdown]
 # The steps that went badly are the ones that were lost, so the value is too high. Here the check
-# can see that, since their rewards were recorded. Keep those rows, as it advises: the reward then
+# can see that, since their rewards were recorded. By default those rows are kept: the reward then
 # predicts the state that was skipped. The rows whose own state is missing stay lost, and are still
 # warned of, but losing a row by its own state does no harm.
 
 # %% tags=["warns"]
-show(rl.fit(skipped, formula, policy=1, missing="impute"), truth)
+show(rl.fit(skipped, formula, policy=1), truth)
 
 # %% [markdown]
 # ## Outliers: a code is read as a measurement

@@ -30,21 +30,19 @@ men.head(4)
 # ## The pooled answer
 #
 # Begin with the simplest question, the same year's wage. That is `gamma=0`, with no state.
-# `missing="impute"` keeps each man's last year, which has no next row. `absorb=None` and
-# `cov_type="HC2"`, the standard error for independent rows, switch off the two things that `rl.fit`
-# would do by itself, so that we can see what they are for.
+# `absorb=None` and `cov_type="HC2"`, the standard error for independent rows, switch off the two
+# things that `rl.fit` would do by itself, so that we can see what they are for.
 
 # %% tags=["warns"]
 formula = "lwage ~ 1 | union | man | year"
-options = {"policy": {"outside": 0, "union": 1}, "gamma": 0, "missing": "impute"}
+options = {"policy": {"outside": 0, "union": 1}, "gamma": 0}
 pooled = rl.fit(men, formula, absorb=None, cov_type="HC2", **options)
 pooled.compare_all(baseline="outside").round(3)
 
 # %% [markdown]
 # That is the mean of the union rows less the mean of the others. It looks precise, and the warnings
-# say why it is not. Men differ in lasting ways, wages rose over the years, and one year's wage
-# tells much about the same man's next. (The *Markov check* tests whether a subject's past adds
-# anything to the state.)
+# say why it is not. Men differ in lasting ways, wages rose over the years, and a man's rows are
+# not independent. (The *Markov check* tests whether a subject's past adds anything to the state.)
 #
 # ## Clustering mends the interval
 #
@@ -87,8 +85,8 @@ results = rl.fit(men, formula, **options)
 print(results.summary(versus="outside"))
 
 # %% [markdown]
-# There is no warning now. The lines *Absorbed* and *Covariance* say what was done, and belong in a
-# report. About half of the pooled gap has gone.
+# There is no warning now. The lines *Model*, *Absorbed* and *Covariance* say what was done, and
+# belong in a report. About half of the pooled gap has gone.
 #
 # ## Check it against a within-person regression
 #
@@ -129,24 +127,18 @@ rl.reports.forest_plot(
 # A regression stops there. But this year's wage may carry into the next, so put last year's wage in
 # the state, and ask for the total over three years in a union against three outside.
 
-# %% tags=["warns"]
+# %%
 ahead = options | {"gamma": 1, "horizon": 3}
-first = rl.fit(men, "lwage ~ lag(lwage) | union | man | year", **ahead)
+lagged = "lwage ~ lag(lwage) | union | man | year"
+fits = {memory: rl.fit(men, lagged, memory=memory, **ahead) for memory in (0, "auto")}
+gaps = {memory: fit.compare_all(baseline="outside") for memory, fit in fits.items()}
+pd.concat(gaps, names=["memory"]).round(3)
 
 # %% [markdown]
-# One year of memory is not enough. Add what the warning names.
-
-# %% tags=["warns"]
-state = "lag(lwage) + lag(lwage, 2) + lag(union)"
-second = rl.fit(men, f"lwage ~ {state} | union | man | year", **ahead)
-fits = {"one lag": first, "two lags": second}
-pd.concat({name: fit.compare_all(baseline="outside") for name, fit in fits.items()}).round(3)
-
-# %% [markdown]
-# The check now asks for a third. Each lag costs one of only eight years, and the estimate has
-# already moved by much of its size while the interval has doubled. This is the place to stop:
-# report both fits with the warning, and say that eight years are too few to tell a lasting level
-# from a long memory. The same year's gap is the firmer finding.
+# With `memory=0`, a year in a union acts on later years only through that year's wage. The default
+# does not assume so: it credits each year with the wages that were seen to follow. Its interval is
+# the longer one, and the one to report, since one year's wage is hardly the whole story of a man's
+# next. The same year's gap is the firmer finding.
 #
 # ## Is it the effect of a union?
 #

@@ -54,7 +54,8 @@ def unmended_findings(
         if share > _LITTLE_BEYOND:
             yield Finding("short follow-up", None, share)
     differ = refutation.p("subjects") < _CLEAR
-    remembers = min(refutation.p("memory"), refutation.p("delays")) < _CLEAR
+    memory_p = min(refutation.p("memory"), refutation.p("delays"))
+    remembers = memory_p < _CLEAR
     if differ and "subjects" in obstacles and sample.census.subjects > 1:
         # A trait biases an action's effect if it drives the action, or where the model takes over
         # from the rewards that were seen.
@@ -62,8 +63,9 @@ def unmended_findings(
         failed = drives or _beyond_the_trace(sample, horizon, panel.decay) > _LITTLE_BEYOND
         cause = "subjects differ" if failed else "subjects differ, harmless"
         yield Finding(cause, facts={"obstacle": obstacles["subjects"]}, failed=failed)
-    elif remembers and "memory" in obstacles and not differ:
-        facts = {"obstacle": obstacles["memory"], "p": p_text(refutation.markov_p)}
+    # A trait looks like a memory too, but shows more clearly in its own test.
+    if remembers and memory_p < refutation.p("subjects") and "memory" in obstacles:
+        facts = {"obstacle": obstacles["memory"], "p": p_text(memory_p)}
         yield Finding("memory", facts=facts)
     if refutation.p("time") < _CLEAR and "time" in obstacles and not state_tells_time(sample):
         yield Finding("trend", facts={"obstacle": obstacles["time"]})

@@ -107,7 +107,7 @@ def test_an_effect_that_fades():
 def test_a_memory_that_the_call_does_not_allow_for(steps, more):
     table = healthy(200)
     table["reward"] += 0.8 * table.groupby("id").action.shift(steps).fillna(0)
-    said(fit(table, memory=0, absorb=None), "Markov check")
+    said(fit(table, memory=0), "residuals depend on earlier steps.*Leave `memory` out")
     assert_right(fit(table), GAIN + more)
 
 
