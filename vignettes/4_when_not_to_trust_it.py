@@ -131,8 +131,8 @@ stiff = rl.fit(bent, "reward ~ linear(x) | action | id | t", policy=1, reference
 show(stiff, curved.value(1, reference=start))
 
 # %% [markdown]
-# The interval is short and wrong. As the warning says, a plain `x` gets the automatic sieve, which
-# bends.
+# The line pulls the estimate down, and the interval barely reaches the truth. As the warning says,
+# a plain `x` gets the automatic sieve, which bends.
 
 # %%
 show(rl.fit(bent, formula, policy=1, reference=start), curved.value(1, reference=start))

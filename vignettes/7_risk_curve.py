@@ -82,10 +82,10 @@ forgetful = rl.fit(years, "died ~ 1 | arm | id | year", **options)
 forgetful.params.round(3)
 
 # %% [markdown]
-# Those risks are absurd, since 140 of the 312 died. A patient's last row has no next row, so it was
-# dropped as incomplete, and most deaths went with it. The second warning has the remedy for all
-# three: `terminal` names the column that marks an ending. Here it is `died`. The column `last`
-# would treat the censored as safe from death for good, and understate the risk.
+# Those risks are too high. A patient's last row has no next row, so the dead were given the future
+# of those who stayed, and could die again. The warning has the remedy: `terminal` names the column
+# that marks an ending. Here it is `died`. The column `last` would treat the censored as safe from
+# death for good, and understate the risk.
 
 # %%
 options["terminal"] = "died"

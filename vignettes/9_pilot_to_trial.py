@@ -40,8 +40,7 @@ results = model.fit(policies, horizon="average")
 print(results.learned_policy)
 
 # %% [markdown]
-# No single tree spent the budget closely enough, so the learner mixes two. They nearly agree:
-# prompt someone who is at home and less active than usual.
+# In words: prompt someone who is at home and less active than usual.
 
 # %%
 results.plot_policy("activity", "location", policy="tree")
