@@ -64,10 +64,11 @@ class Refutation:
         A trait or a trend too faint to find still biases a value if the actions follow it. So the
         actions are tested too, unless the table `is_randomised` on the state alone.
         """
-        part = rows_to_test(sample, horizon)
-        if np.ndim(part.gather().weight):
-            # The claims are about the process, and a few heavy subjects would rule the tests.
-            part = part.carrying(weight=1.0)
+        tested = rows_to_test(sample, horizon)
+        # Rows remember the fits that were made on them. On a copy, these are freed with it.
+        rows = tested.gather(len(tested)).take(np.arange(len(tested)))
+        # The claims are about the process, and a few heavy subjects would rule the tests.
+        part = Sample.of(replace(rows, weight=1.0))
         basis = sieve.basis(sample)
         if isinstance(basis, Cells) and len(part) < len(sample):
             basis = Cells.of(basis.variables, part) or basis

@@ -81,6 +81,9 @@ class Equation:
     """
 
     has_effects = False
+    # These are None where they would be the equation itself, which could then not be freed at once.
+    _pooled: "Equation | None" = None
+    _gauge: "Equation | None" = None
 
     def __init__(
         self,
@@ -96,10 +99,19 @@ class Equation:
         self.ridge, self.exposure = ridge, None if imputation is None else imputation.exposure
         self.Pi, self.Pi_supported = features.Pi(moments.ones / moments.weight), features.Pi(None)
         self.G, self.C, self.b = moments.G, Cross(moments.A, self.Pi), moments.b
-        self.penalty, self.pooled, self.gauge = penalty, self, self
+        self.penalty = penalty
         no_lags = np.zeros((0, len(self.b)))
         self.later = LaterSteps(no_lags, no_lags, self.b[:0])
         self._known: dict[tuple[str, float], Any] = {}
+
+    @property
+    def pooled(self) -> "Equation":
+        """The same under the paper's model."""
+        return self._pooled or self
+
+    @property
+    def gauge(self) -> "Equation":
+        return self._gauge or self
 
     @property
     def added_names(self) -> list[str]:
@@ -213,7 +225,7 @@ class Equation:
             score = self.b[:, 0] - self.G.matrix @ beta + carry * (self.C @ beta)
             penalty = penalty.learned(self.G, beta, score, np.sqrt(variance))
             equation = copy(self)
-            equation.penalty, equation.pooled, equation._known = penalty, equation, {}
+            equation.penalty, equation._gauge, equation._known = penalty, self, {}
         return equation
 
     def _squares(self, chunk: Transitions, beta: Floats, carry: float) -> float:

@@ -12,6 +12,7 @@ adds to the influence. Smoothing adds a penalty to S. The other horizons, in `fi
 """
 
 from collections.abc import Callable, Mapping, Sequence
+from copy import copy
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any, Self
@@ -59,7 +60,8 @@ class Solution:
     def errors(self) -> BellmanErrors:
         """Y + g·V(X′) − Q(X, A)."""
         beta = self.beta[:, None]
-        return BellmanErrors(self.equation, self, np.ones(1), onward=beta, own=beta)
+        # To refer back to itself would keep a solution's matrices until the next collection.
+        return BellmanErrors(self.equation, copy(self), np.ones(1), onward=beta, own=beta)
 
     def residuals(self, chunk: Transitions) -> Floats:
         """Return e: the errors, net of any absorbed effects."""

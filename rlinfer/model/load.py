@@ -26,7 +26,7 @@ from rlinfer.model.request import Request
 # Copies of a dense system: while one is being solved, and for each that is kept.
 _SOLVING, _KEPT = 6, 3
 # Imputing next states keeps so many more.
-_IMPUTING = 7
+_IMPUTING = 15
 # A learned policy keeps so many systems, and copies of the features of so many rows.
 _BLOCKS, _FEATURES, _LEARNED_FROM = 6, 3, 150_000
 # With fewer rows for each level and action, its blocks have gaps, and hold so many times as much.

@@ -36,6 +36,7 @@ class PanelEquation(Equation):
         self, pooled: Equation, instrument: Instrument, Z_X: Sequence[Floats], T_X: Sequence[Floats]
     ) -> None:
         vars(self).update(vars(pooled))
+        self._pooled, self._gauge = pooled, pooled.gauge
         self._known = {}
         self.instrument = instrument
         self.effects = instrument.effects
