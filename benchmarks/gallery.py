@@ -82,7 +82,9 @@ def _cases():
         jump_at_the_boundary(),
         {"reference": "initial", "policy": "x1 > 0", "n": 100, "horizon": 30},
     )
-    yield Flawed("a hidden lag", lambda y, s, a, rng: y + 0.6 * s["last"]), {}
+    lingering = Flawed("a hidden lag", lambda y, s, a, rng: y + 0.6 * s["last"])
+    yield lingering, {}
+    yield lingering, {"versus": 0}
     product = Flawed("a missed interaction", lambda y, s, a, rng: y + s["x1"] * s["x2"])
     additive = {"formula": "reward ~ s(x1) + s(x2) | action | id | t"}
     correlated = STATES.assign(x2=0.8 * STATES.x1 + 0.6 * STATES.x2)

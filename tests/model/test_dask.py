@@ -249,4 +249,4 @@ def test_value_labels_keep_their_codes_on_the_workers(scenario_b, tmp_path):
     seen = scenario_b.simulate(n=40, horizon=8, seed=9).query("t in @waves")
     seen.to_stata(tmp_path / "table.dta", write_index=False, value_labels={"t": waves})
     spread = dd.from_pandas(rl.read_table(tmp_path / "table.dta"), 3)
-    assert rl.ValueModel(spread, FORMULA).nobs == 40 * 3
+    assert rl.ValueModel(spread, FORMULA, missing="drop").nobs == 40 * 3

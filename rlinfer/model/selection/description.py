@@ -79,10 +79,12 @@ def _correction(effects: Effects) -> str:
 
 def _memory(panel: Panel, horizon: Horizon) -> str:
     decay = min(panel.decay, horizon.gamma)
-    if decay == 1:
-        return "each action is credited directly with all the later rewards"
-    later = counted(max(round(decay / (1 - decay)), 1), "later reward")
-    return f"each action is credited directly with about {later} (decay {decay:.2g})"
+    later = "all the later rewards"
+    if decay < 1:
+        count = counted(max(round(decay / (1 - decay)), 1), "later reward")
+        later = f"about {count} (decay {decay:.2g})"
+    past = "" if panel.history is None else "; subjects start with the usual past"
+    return f"each action is credited directly with {later}{past}"
 
 
 def _follow_up(share: float) -> str:
