@@ -81,8 +81,9 @@ class Load:
         rows_for_each = rows / (levels * len(sample.space.actions)) if levels else math.inf
         total += self.learned * learning * (_GAPS if rows_for_each < _ROWS_FOR_A_LEVEL else 1)
         solving = _SOLVING + _JOINED * (rows_for_each < _ROWS_FOR_NO_GAP)
-        kept = _KEPT + (_IMPUTING if sample.census.unseen else 0)
-        total += (solving + kept * self.rewards * fixed) * size**2
+        total += (solving + _KEPT * self.rewards * fixed) * size**2
+        if sample.census.unseen:
+            total += _IMPUTING * self.rewards * (fixed + 2 * self.learned) * size**2
         return total + 6 * min(rows, CHUNK) * width
 
     def _of_panel(self, size: int, sample: Sample) -> float:

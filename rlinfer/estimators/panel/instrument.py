@@ -185,7 +185,7 @@ class Instrument:
         kept = decays(chunk, self.decay)
         xi = self.centred(chunk)
         *blocks, last = np.split(np.hstack(self._by_part(d)), len(d) // self.regressors.size)
-        z = xi @ last
+        z: Floats = xi @ last
         for block in blocks[::-1]:
             z = lagged(z, kept)
             z += xi @ block
