@@ -127,7 +127,7 @@ rl.reports.forest_plot(
 # A regression stops there. But this year's wage may carry into the next, so put last year's wage in
 # the state, and ask for the total over three years in a union against three outside.
 
-# %%
+# %% tags=["warns"]
 ahead = options | {"gamma": 1, "horizon": 3}
 lagged = "lwage ~ lag(lwage) | union | man | year"
 fits = {memory: rl.fit(men, lagged, memory=memory, **ahead) for memory in (0, "auto")}
@@ -135,10 +135,10 @@ gaps = {memory: fit.compare_all(baseline="outside") for memory, fit in fits.item
 pd.concat(gaps, names=["memory"]).round(3)
 
 # %% [markdown]
-# With `memory=0`, a year in a union acts on later years only through that year's wage. The default
-# does not assume so: it credits each year with the wages that were seen to follow. Its interval is
-# the longer one, and the one to report, since one year's wage is hardly the whole story of a man's
-# next. The same year's gap is the firmer finding.
+# With `memory=0`, a year in a union acts on later years only through that year's wage, and the
+# warning says that the data contradict it. The default does not assume so: it credits each year
+# with the wages that were seen to follow. Its interval is the longer one, and the one to report.
+# The same year's gap is the firmer finding.
 #
 # ## Is it the effect of a union?
 #
