@@ -34,5 +34,5 @@ def test_the_default_call(trial, more):
         trial, f"jbsteps30.log ~ jbsteps30pre.log {more} | {KEYS}", available="avail"
     )
     assert results.params.between(4, 10).all()
-    assert "7,540 = 7,540 transitions" in str(results.summary())
+    assert "7,540, all used" in str(results.summary())
     assert max(map(len, str(results.summary()).splitlines())) <= 88

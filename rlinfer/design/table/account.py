@@ -61,4 +61,6 @@ class Account:
         return {fate: count for fate, count in self.fates.items() if fate not in _NOT_LOST}
 
     def __str__(self) -> str:
+        if list(self.fates) == [USED]:
+            return f"{self.rows:,}, all used"
         return f"{self.rows:,} = " + " + ".join(f"{n:,} {fate}" for fate, n in self.fates.items())

@@ -48,7 +48,7 @@ def model_facts(
 
 def _model(design: Design, specification: Specification) -> str:
     if not specification.is_panel:
-        return "the paper's, since nothing in the table shows that the state is not Markov"
+        return "the paper's (Shi et al. 2022), since no test shows that the state is not Markov"
     claim = specification.refutation.clearest
     reasons = _REASONS if design.sample.census.subjects > 1 else _REASONS_FOR_ONE
     return f"panel, since {reasons[claim]} ({p_text(specification.refutation.p(claim))})"
