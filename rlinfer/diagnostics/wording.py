@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from rlinfer.diagnostics.learning_wording import LEARNING
 from rlinfer.diagnostics.weighting_wording import WEIGHTING
 
 
@@ -15,7 +16,7 @@ class Wording:
 
 
 WORDING = {
-    **{cause: Wording(*words) for cause, words in WEIGHTING.items()},
+    **{cause: Wording(*words) for cause, words in (WEIGHTING | LEARNING).items()},
     "assumption": Wording(
         "assumption",
         "The estimates assume that the state holds everything that affects both the action and "
@@ -28,12 +29,6 @@ WORDING = {
         "policy",
         "The policy {policies} reads {columns}, which the state does not hold. Its value is right "
         "only if that says nothing of what follows, given the state. Add it to the formula.",
-    ),
-    "own data": Wording(
-        "policy",
-        "The policy {policies} was learned from these same data, so its value is too high and its "
-        'interval invalid. Use policy="optimal", which evaluates each learned policy on data that '
-        "it has not seen.",
     ),
     "left out": Wording(
         "policy",
@@ -57,49 +52,10 @@ WORDING = {
         "value is biased. Add whatever they were computed from to the state, as plain terms; or, "
         "with logged propensities, pass method=rl.AIPW(propensity=...).",
     ),
-    "maximised event": Wording(
-        "optimal",
-        "The learned policy makes `{reward}` as likely as it can. If that event is a bad one, "
-        "pass minimize=True.",
-    ),
     "smooth behavior": Wording(
         "behavior",
         "At a single state the behavior's value needs a behavior that is smooth in the state. If "
         "a protocol with a threshold chose the actions, pass that protocol as a policy instead.",
-    ),
-    "learned": Wording(
-        "optimal",
-        "The interval for {policies} is for the policies learned along the way, whose value {way} "
-        "to {best} as the data grow. Its {end} end also bounds the optimum.",
-    ),
-    "learned within a budget": Wording(
-        "optimal",
-        "The interval for {policies} is for the policies learned along the way, whose value nears "
-        "{best} within the budget as the data grow. They keep to the budget by estimate; the "
-        "cost's own interval says what they spent.",
-    ),
-    "uneven spending": Wording(
-        "budget",
-        "A budget weighs decisions as the value does, so here it holds the first few. Over all the "
-        "observed states, a decision would cost otherwise under {policies}. To spread the budget "
-        'over those, pass reference="pooled".',
-        " ({statistic:.3g})",
-    ),
-    "no blocks": Wording(
-        "optimal",
-        "There is no estimate for {policies}. The {statistic:,} transitions cannot be cut into "
-        "two or more sound blocks, one to learn on and one to evaluate on. {remedy}",
-    ),
-    "unsound blocks": Wording(
-        "optimal",
-        "There is no estimate for {policies}. No cut gave sound blocks: of {count} blocks by "
-        "{by}, block {number} {flaw}. {remedy}",
-    ),
-    "not converged": Wording(
-        "learner",
-        "The learner of {policies} did not converge. The interval holds for the policies it "
-        "reached, which may be far from the best. Raise its `max_iter`, lower `gamma` or use a "
-        "smaller basis.",
     ),
     # The horizon.
     "few stages": Wording(
@@ -355,11 +311,6 @@ WORDING = {
         "Outliers: the {role} `{name}` takes the value {statistic:.10g}, far from all its "
         "others. If that is a code for a missing value, make it missing; if it is real, rescale "
         "the {role}.",
-    ),
-    "merged blocks": Wording(
-        "optimal",
-        "Of the blocks given for {policies}, {statistic} could not be evaluated alone. Each was "
-        "joined to the next, or left out if it was the last.",
     ),
     "outliers": Wording(
         "outliers",

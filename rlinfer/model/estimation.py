@@ -1,31 +1,19 @@
 """One fit: run the estimators and the checks, and hand over to the results."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from rlinfer.design import Design
-from rlinfer.diagnostics.adequacy import Evidence, basis_findings, gather_evidence
-from rlinfer.diagnostics.advice import Adviser
+from rlinfer.diagnostics.adequacy import gather_evidence
 from rlinfer.diagnostics.boundary import WithBoundaries
-from rlinfer.diagnostics.clocks import clock_findings
-from rlinfer.diagnostics.clusters import cluster_findings
-from rlinfer.diagnostics.data import data_findings, switching_findings
-from rlinfer.diagnostics.endings import ending_findings
-from rlinfer.diagnostics.fading import fading_findings
 from rlinfer.diagnostics.health import Health
 from rlinfer.diagnostics.lookahead import (
-    default_findings,
-    direction_findings,
-    lookahead_findings,
     may_never_end,
 )
-from rlinfer.diagnostics.losses import loss_findings
 from rlinfer.diagnostics.notes import notes_of, text_of
-from rlinfer.diagnostics.spacing import spacing_findings
-from rlinfer.diagnostics.unmended import unmended_findings
 from rlinfer.errors import RLInferError
 from rlinfer.estimators.estimand import Estimand
 from rlinfer.estimators.estimate import Estimate, Estimator
@@ -35,6 +23,7 @@ from rlinfer.estimators.reference import read_reference
 from rlinfer.estimators.save import MOST_BLOCKS, BlockEvaluator, Learned, Revaluation
 from rlinfer.estimators.variance import Joint
 from rlinfer.finding import Finding
+from rlinfer.model.checks import Checks
 from rlinfer.model.facts import Scope, blocks_table, diagnostics_table, header
 from rlinfer.model.learning import Learning
 from rlinfer.model.options import Options
@@ -103,8 +92,9 @@ class _Analysis:
 
     def run(self, scope: Scope) -> ValueResults:
         design, options, basis = self.design, self.options, self.sieve.basis(self.sample)
-        fitted = self.reference, self.sieve, self.sandwich, options.horizon, options.method
-        self.advised = Adviser(design, *fitted, scope.table, scope.caller)
+        self.checks = Checks(
+            design, self.request, options, self.specification, self.estimands, scope, self.is_main
+        )
         self.tick()
         estimates = self._estimates()
         self.tick()
@@ -118,7 +108,7 @@ class _Analysis:
         behaviors = (
             n for n, policy in self.request.policies.items() if isinstance(policy, Behavior)
         )
-        findings = list(map(self.advised, self._findings(estimates, healths, evidence)))
+        findings = self.checks.findings(estimates, healths, evidence)
         mended = [str(item.policy) for item in findings if item.cause == "boundary"]
         record = Record(
             inference=inference,
@@ -178,7 +168,7 @@ class _Analysis:
         versions = {name: estimate.versions for name, estimate in estimates.items()}
         flat = [version for each in versions.values() for version in each]
         if not flat:
-            raise RLInferError(text_of(self.advised(next(iter(estimates.values())).findings[0])))
+            raise self.checks.refusal(next(iter(estimates.values())).findings[:1])
         references = [self.estimands[name].reference for name in versions for _ in versions[name]]
         joint = Joint.of(flat, self.sample, self.sandwich, references)
         orderings = max(map(len, versions.values()))
@@ -189,63 +179,7 @@ class _Analysis:
                 if health.is_supported:
                     columns[:, position] = first + np.arange(orderings) % len(each)
                 elif len(versions) == 1:
-                    raise RLInferError(text_of(*map(self.advised, health.findings(name))))
+                    raise self.checks.refusal(health.findings(name))
                 first += len(each)
         values = np.array([version.value for version in flat])
         return Inference(tuple(versions), columns, values, joint.covariance), healths
-
-    def _assumption(self) -> Finding:
-        if self.sieve.panel.decay:
-            effects = " and the fixed effects hold" if self.sieve.panel.effects else " holds"
-            return Finding("panel assumption", facts={"effects": effects}, failed=False)
-        times = "" if self.design.space.stages else " and times"
-        return Finding("assumption", facts={"times": times}, failed=False)
-
-    def _findings(
-        self,
-        estimates: Mapping[str, Estimate],
-        healths: Mapping[str, Health],
-        evidence: Mapping[str, Evidence],
-    ) -> Iterator[Finding]:
-        options, policies = self.options, self.request.policies.values()
-        yield self._assumption()
-        yield from self.request.findings
-        for name, health in healths.items():
-            # An outcome such as the number of prompts is certain under a constant policy.
-            yield from (
-                f for f in health.findings(name) if self.is_main or f.cause != "no variation"
-            )
-        yield from cluster_findings(estimates, healths, self.sample, self.sandwich)
-        std_errors = {name: health.std_error for name, health in healths.items()}
-        yield from basis_findings(evidence, std_errors)
-        yield from unmended_findings(
-            self.design,
-            options.horizon,
-            self.specification.refutation,
-            self.sieve.panel,
-            self.sandwich,
-            self.specification.obstacles,
-        )
-        yield from fading_findings({name: estimates[name] for name in evidence}, self.sandwich)
-        yield from ending_findings(self.design, options.horizon, self.advised.table)
-        yield from spacing_findings(self.design, options.horizon)
-        yield from loss_findings(self.design, self.sieve, options.horizon, min(std_errors.values()))
-        rules = {
-            n: item.policy._policy if isinstance(item, Learned) else self.estimands[n].policy
-            for n, item in estimates.items()
-        }
-        yield from switching_findings(self.sample, rules)
-        yield from clock_findings(self.sample, self.reference, options.horizon)
-        yield from data_findings(self.design, self.sieve.basis(self.sample), self.reference)
-        for name, estimate in estimates.items():
-            yield from estimate.findings
-            yield from lookahead_findings(self.design, name, estimate)
-        if options.is_default_horizon:
-            yield from default_findings(self.design, options.horizon)
-        if self.request.learned and self.is_main and not options.minimize:
-            yield from direction_findings(self.design)
-        at_one_state = self.reference.size == 1 and self.design.space.variables
-        if at_one_state and any(isinstance(policy, Behavior) for policy in policies):
-            yield Finding("smooth behavior", failed=False)
-        if not options.checks:
-            yield Finding("checks off", failed=False)

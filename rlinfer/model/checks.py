@@ -1,0 +1,152 @@
+"""All that is found wrong with one fit, or worth a remark, each with its advice."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+
+from rlinfer.design import Design
+from rlinfer.diagnostics.adequacy import Evidence, basis_findings
+from rlinfer.diagnostics.advice import Adviser
+from rlinfer.diagnostics.clocks import clock_findings
+from rlinfer.diagnostics.clusters import cluster_findings
+from rlinfer.diagnostics.data import data_findings, switching_findings
+from rlinfer.diagnostics.endings import ending_findings
+from rlinfer.diagnostics.fading import fading_findings
+from rlinfer.diagnostics.health import Health
+from rlinfer.diagnostics.lookahead import default_findings, direction_findings, lookahead_findings
+from rlinfer.diagnostics.losses import loss_findings
+from rlinfer.diagnostics.notes import text_of
+from rlinfer.diagnostics.spacing import spacing_findings
+from rlinfer.diagnostics.unmended import unmended_findings
+from rlinfer.errors import RLInferError
+from rlinfer.estimators.estimand import Estimand
+from rlinfer.estimators.estimate import Estimate
+from rlinfer.estimators.reference import Reference
+from rlinfer.estimators.save import Learned
+from rlinfer.finding import Finding
+from rlinfer.model.facts import Scope
+from rlinfer.model.options import Options
+from rlinfer.model.request import Request
+from rlinfer.model.selection.specification import Specification
+from rlinfer.policies import Behavior
+
+
+@dataclass(frozen=True)
+class Checks:
+    """The checks of one outcome's fit. It `is_main` if that outcome is the formula's reward."""
+
+    design: Design
+    request: Request
+    options: Options
+    specification: Specification
+    estimands: Mapping[str, Estimand]
+    scope: Scope
+    is_main: bool
+
+    def findings(
+        self,
+        estimates: Mapping[str, Estimate],
+        healths: Mapping[str, Health],
+        evidence: Mapping[str, Evidence],
+    ) -> list[Finding]:
+        """Run every check, and add the advice for what each finds."""
+        found = [
+            self._assumption(),
+            *self.request.findings,
+            *self._of_estimates(estimates, healths, evidence),
+            *self._of_table(estimates, healths, evidence),
+            *self._of_call(estimates),
+        ]
+        return list(map(self._adviser, found))
+
+    def refusal(self, findings: Iterable[Finding]) -> RLInferError:
+        """Return the error for a fit that has no estimate at all."""
+        return RLInferError(text_of(*map(self._adviser, findings)))
+
+    @property
+    def _reference(self) -> Reference:
+        return next(iter(self.estimands.values())).reference
+
+    @cached_property
+    def _adviser(self) -> Adviser:
+        return Adviser(
+            self.design,
+            self._reference,
+            self.specification.sieve,
+            self.specification.sandwich,
+            self.options.horizon,
+            self.options.method,
+            self.scope.table,
+            self.scope.caller,
+        )
+
+    def _assumption(self) -> Finding:
+        panel = self.specification.sieve.panel
+        if panel.decay:
+            effects = " and the fixed effects hold" if panel.effects else " holds"
+            return Finding("panel assumption", facts={"effects": effects}, failed=False)
+        times = "" if self.design.space.stages else " and times"
+        return Finding("assumption", facts={"times": times}, failed=False)
+
+    def _of_estimates(
+        self,
+        estimates: Mapping[str, Estimate],
+        healths: Mapping[str, Health],
+        evidence: Mapping[str, Evidence],
+    ) -> Iterator[Finding]:
+        for name, health in healths.items():
+            # An outcome such as the number of prompts is certain under a constant policy.
+            yield from (
+                f for f in health.findings(name) if self.is_main or f.cause != "no variation"
+            )
+        sandwich = self.specification.sandwich
+        yield from cluster_findings(estimates, healths, self.design.sample, sandwich)
+        std_errors = {name: health.std_error for name, health in healths.items()}
+        yield from basis_findings(evidence, std_errors)
+
+    def _of_table(
+        self,
+        estimates: Mapping[str, Estimate],
+        healths: Mapping[str, Health],
+        evidence: Mapping[str, Evidence],
+    ) -> Iterator[Finding]:
+        design = self.design
+        horizon = self.options.horizon
+        sieve = self.specification.sieve
+        sandwich = self.specification.sandwich
+        yield from unmended_findings(
+            design,
+            horizon,
+            self.specification.refutation,
+            sieve.panel,
+            sandwich,
+            self.specification.obstacles,
+        )
+        yield from fading_findings({name: estimates[name] for name in evidence}, sandwich)
+        yield from ending_findings(design, horizon, self.scope.table)
+        yield from spacing_findings(design, horizon)
+        least_error = min(health.std_error for health in healths.values())
+        yield from loss_findings(design, sieve, horizon, least_error)
+        rules = {
+            name: item.policy._policy if isinstance(item, Learned) else self.estimands[name].policy
+            for name, item in estimates.items()
+        }
+        yield from switching_findings(design.sample, rules)
+        yield from clock_findings(design.sample, self._reference, horizon)
+        yield from data_findings(design, sieve.basis(design.sample), self._reference)
+
+    def _of_call(self, estimates: Mapping[str, Estimate]) -> Iterator[Finding]:
+        options = self.options
+        for name, estimate in estimates.items():
+            yield from estimate.findings
+            yield from lookahead_findings(self.design, name, estimate)
+        if options.is_default_horizon:
+            yield from default_findings(self.design, options.horizon)
+        if self.request.learned and self.is_main and not options.minimize:
+            yield from direction_findings(self.design)
+        at_one_state = self._reference.size == 1 and self.design.space.variables
+        policies = self.request.policies.values()
+        if at_one_state and any(isinstance(policy, Behavior) for policy in policies):
+            yield Finding("smooth behavior", failed=False)
+        if not options.checks:
+            yield Finding("checks off", failed=False)
