@@ -151,6 +151,13 @@ def add_value_arguments(add: Callable[..., Any]) -> None:
     """Add the options about the value that `fit` and the action sets share."""
     add("--discount-per", type=literal, metavar="TIME", help="gamma is for so long, such as 30D")
     add("--minimize", action="store_const", const=True, help="a smaller reward is better")
+    add(
+        "--maximize",
+        dest="minimize",
+        action="store_const",
+        const=False,
+        help="a larger reward is better, even if it is an event that ends the process",
+    )
 
 
 def add_policy_argument(group: Any, how_many: str) -> None:

@@ -12,6 +12,12 @@ LEARNING: dict[str, tuple[str, ...]] = {
         "The learned policy makes `{reward}` as likely as it can. If that event is a bad one, "
         "pass minimize=True.",
     ),
+    "no direction": (
+        "optimal",
+        "No optimal policy was learned, because `{reward}` is an event that may be good or bad. "
+        "Pass minimize=True for the policy that makes it rarest, or minimize=False for the one "
+        "that makes it likeliest.",
+    ),
     "learned": (
         "optimal",
         "The interval for {policies} is for the policies learned along the way, whose value {way} "

@@ -49,7 +49,12 @@ def default_findings(design: Design, horizon: Horizon) -> Iterator[Finding]:
         yield Finding("few stages", None, horizon.gamma, failed=False)
 
 
+def is_ending_event(design: Design) -> bool:
+    """Whether the reward is 1 only on rows that end the process, as a death is, or a cure."""
+    return design.sample.census.is_of_events and design.layout.terminal is not None
+
+
 def direction_findings(design: Design) -> Iterator[Finding]:
-    """Question maximising a reward that is 1 only on the rows that end."""
-    if design.sample.census.is_of_events and design.layout.terminal is not None:
+    """Question maximising an event that ends the process."""
+    if is_ending_event(design):
         yield Finding("maximised event", facts={"reward": design.formula.reward.text}, failed=False)

@@ -142,7 +142,7 @@ class Checks:
             yield from lookahead_findings(self.design, name, estimate)
         if options.is_default_horizon:
             yield from default_findings(self.design, options.horizon)
-        if self.request.learned and self.is_main and not options.minimize:
+        if self.request.learned and self.is_main and not options.has_direction:
             yield from direction_findings(self.design)
         at_one_state = self._reference.size == 1 and self.design.space.variables
         policies = self.request.policies.values()

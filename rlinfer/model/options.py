@@ -25,6 +25,7 @@ from rlinfer.progress import Progress
 class Options:
     """`absorb` and `memory` are None if they are left to the table.
 
+    A call `has_direction` if it says whether to `minimize`.
     A table `is_randomised` if its actions are known to have been drawn from the state alone.
     """
 
@@ -42,6 +43,7 @@ class Options:
     jackknife: bool
     cluster: Hashable | None
     minimize: bool
+    has_direction: bool
     is_default_horizon: bool
     memory: float | None
     is_randomised: bool = False
@@ -69,9 +71,12 @@ class Options:
         horizon: Any = None,
         stationary: bool = True,
         discount_per: Any = None,
-        minimize: bool = False,
+        minimize: bool | None = None,
     ) -> "Options":
-        for name, flag in (("checks", checks), ("jackknife", jackknife), ("minimize", minimize)):
+        flags = {"checks": checks, "jackknife": jackknife}
+        if minimize is not None:
+            flags["minimize"] = minimize
+        for name, flag in flags.items():
             if flag not in (True, False):
                 raise RLInferError(f"`{name}` must be True or False, not {shown(flag)}.")
         method, cov_type = as_method(method), one_of("cov_type", cov_type, ["auto", *SANDWICHES])
@@ -98,6 +103,7 @@ class Options:
             jackknife=bool(jackknife),
             cluster=None if cluster is None else names.find(cluster, "`cluster`"),
             minimize=bool(minimize),
+            has_direction=minimize is not None,
             is_default_horizon=gamma is None and horizon is None,
             memory=read_memory(memory),
         )

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from rlinfer.design import Design, Input, Transitions
+from rlinfer.diagnostics.lookahead import is_ending_event
 from rlinfer.errors import RLInferError, listed
 from rlinfer.estimators.methods import Method
 from rlinfer.estimators.optimal import Optimal
@@ -73,11 +74,20 @@ class Request:
                 yield Finding("own data", name)
 
 
-def read_request(policies: Any, reader: Reader, design: Design, method: Method | None) -> Request:
-    """Read the `policy` argument, and the method's propensities."""
+def read_request(
+    policies: Any,
+    reader: Reader,
+    design: Design,
+    method: Method | None,
+    has_direction: bool = True,
+) -> Request:
+    """Read the `policy` argument, and the method's propensities.
+
+    A call `has_direction` if it says whether a smaller or a larger reward is better.
+    """
     propensity = None if method is None else method._propensity(reader)
     if policies is None:
-        return _default_request(reader, design, propensity)
+        return _default_request(reader, design, propensity, has_direction)
     written = named(policies, reader.actions)
     if len(written) > MOST_POLICIES:
         raise RLInferError(
@@ -103,7 +113,9 @@ def read_request(policies: Any, reader: Reader, design: Design, method: Method |
     return Request(bound, learned, propensity)
 
 
-def _default_request(reader: Reader, design: Design, propensity: Propensity | None) -> Request:
+def _default_request(
+    reader: Reader, design: Design, propensity: Propensity | None, has_direction: bool
+) -> Request:
     labels = reader.actions.labels
     bound: dict[str, Policy] = {BEHAVIOR[0]: Behavior()}
     findings = []
@@ -117,6 +129,10 @@ def _default_request(reader: Reader, design: Design, propensity: Propensity | No
             else:
                 findings.append(Finding("left out", name, failed=False))
     learned = {OPTIMAL: Optimal()} if len(labels) > 1 else {}
+    if learned and not has_direction and is_ending_event(design):
+        learned = {}
+        reward = design.formula.reward.text
+        findings.append(Finding("no direction", facts={"reward": reward}, failed=False))
     return Request(
         bound | dict.fromkeys(learned, Unlearned()), learned, propensity, tuple(findings), True
     )

@@ -111,7 +111,7 @@ class ValueModel:
         horizon: int | str | None = None,
         stationary: bool | None = None,
         discount_per: Any = None,
-        minimize: bool = False,
+        minimize: bool | None = None,
         outcomes: Any = None,
         penalty: float | str | None = None,
         memory: float | str = "auto",
@@ -142,7 +142,7 @@ class ValueModel:
         table, policy = with_matrices(self._table, policy)
         design = self._designed(reading(self._layout, options.horizon))
         reader = self._reader(design, table)
-        request = read_request(policy, reader, design, options.method)
+        request = read_request(policy, reader, design, options.method, options.has_direction)
         further = read_outcomes(outcomes, costs_of(request.learned))
         options = replace(options, reference=read_condition(options.reference, reader))
         inputs = [*request.inputs, *getattr(options.reference, "named_inputs", ())]
@@ -169,7 +169,7 @@ class ValueModel:
         horizon: int | str | None = None,
         stationary: bool | None = None,
         discount_per: Any = None,
-        minimize: bool = False,
+        minimize: bool | None = None,
         reference: Any = "initial",
         cost: Any = None,
         budget: float | None = None,
@@ -316,7 +316,7 @@ def fit(
     horizon: int | str | None = None,
     stationary: bool = True,
     discount_per: Any = None,
-    minimize: bool = False,
+    minimize: bool | None = None,
     outcomes: Any = None,
     weights: Hashable | None = None,
     penalty: float | str | None = None,
@@ -392,8 +392,10 @@ def fit(
         trial. `horizon` is then the longest trajectory by default.
     discount_per : number or length of time, optional
         The time over which `gamma` applies, such as "30D", if it is not for each decision.
-    minimize : bool
-        Whether the learners seek the lowest value. Values keep the reward's own sign.
+    minimize : bool, optional
+        Whether the learners seek the lowest value, and not the highest. Values keep the reward's
+        own sign. If the reward is an event that ends the process, which may be a death or a cure,
+        "optimal" is among the default policies only once this is given.
     outcomes : dict or list, optional
         More rewards for the same policies, from a name to a column or an expression. See
         `ValueResults.outcome`.

@@ -235,7 +235,7 @@ class TestMinimize:
         env = ward()
         table = env.simulate(400, 8, seed=0)
         options = {"terminal": "terminal", "horizon": 5}
-        each = [quiet_fit(table, env.formula, minimize=low, **options) for low in (False, True)]
+        each = [quiet_fit(table, env.formula, minimize=low, **options) for low in (None, True)]
         assert [r.notes.text.str.contains("minimize=True").any() for r in each] == [True, False]
         assert "the risk of that event" in header(each[1])["Estimand"]
         assert each[1].plot_curve().get_ylabel().startswith("risk of reward")
