@@ -18,6 +18,7 @@ from rlinfer.errors import RLInferError
 from rlinfer.estimators.critics import Critic, SieveCritic, by_chunk, values_at
 from rlinfer.estimators.cuts import folds_of
 from rlinfer.estimators.estimate import Estimate
+from rlinfer.estimators.first_step import FirstStep
 from rlinfer.estimators.methods import Call
 from rlinfer.estimators.regressed_critics import regressed_critics
 from rlinfer.estimators.steps import Steps
@@ -65,6 +66,11 @@ class CrossFit:
         each = (f.held.mean() * values_at(f.critic, states)[:, 0] for f in self.folds)
         return np.asarray(sum(each))
 
+    def direct(self, first: FirstStep) -> float:
+        """Return the reference's mean of V₀. A row's own state is valued by its own fold."""
+        rest = first.over_rest(lambda states: self.values(states).sum())
+        return float(first.shares @ self.baseline + rest)
+
     def terms(self, w: Floats) -> Floats:
         """Return each row's part of Σ w·e."""
         return np.asarray((w * self.residuals).sum(axis=1))
@@ -77,34 +83,37 @@ class CrossFit:
                 influence += self.successors.influence(w * fold.held[:, None], fold.later)
         return influence
 
-    def critics_error(self, w: Floats, here: Floats, over_reference: bool) -> tuple[Floats, Floats]:
+    def critics_error(self, w: Floats, first: FirstStep) -> tuple[Floats, Floats]:
         """Return the influences and weights with which the sieve critics' own errors remain.
 
-        The estimate is Σ here·V₀(X) + Σ w·e, or else the reference's mean of V₀ plus Σ w·e with
-        `here` only swapping the mean critic for each row's own. Weights that were exact would
-        cancel a critic's error. What they leave is linear in its β, and so has an influence.
+        The estimate is the `direct` one plus Σ w·e. Weights that were exact would cancel a
+        critic's error. What they leave is linear in its β, and so has an influence.
         """
-        rows, reference = self.rows, self.estimand.reference
+        rows = self.rows
         influence, weight = np.zeros(len(rows)), np.zeros_like(w)
         for fold in self.folds:
             held, critic = fold.held, fold.critic
             assert isinstance(critic, SieveCritic)
-            share, equation = held.mean() * over_reference, critic.solution.equation
-            u = self._imbalance(critic, here * (held - share), w * held[:, None])
-            if over_reference:
-                u[:, :1] += share * reference.total(equation.total_loading).full / reference.size
+            u = self._imbalance(critic, first, w, held)
             own = critic.error_of(u, rows.take(~held))
             influence[~held] += own[0]
             weight[~held] += own[1]
         return influence, weight
 
-    def completion(self, w: Floats, here: Floats) -> Floats:
-        """Return the sieve's weights for what Σ here·V₀(X) + Σ w·e leaves of a critic's error."""
+    def completion(self, w: Floats, first: FirstStep) -> Floats:
+        """Return the sieve's weights for what the estimate leaves of a critic's error."""
         sieve = SieveCritic.of(self.on_sieve)
-        return sieve.error_of(self._imbalance(sieve, here, w), self.rows)[1]
+        every_row = np.ones(len(self.rows), dtype=bool)
+        return sieve.error_of(self._imbalance(sieve, first, w, every_row), self.rows)[1]
 
-    def _imbalance(self, critic: SieveCritic, here: Floats, w: Floats) -> Floats:
-        return critic.imbalance(self.rows, here, w, self.steps.earlier(self.successors.onward(w)))
+    def _imbalance(self, critic: SieveCritic, first: FirstStep, w: Floats, held: Bools) -> Floats:
+        """Return the u for which the part of the estimate that the critic serves is uᵀβ."""
+        w = w * held[:, None]
+        arriving = self.steps.earlier(self.successors.onward(w))
+        u = critic.imbalance(self.rows, first.shares * held, w, arriving)
+        equation = critic.solution.equation
+        u[:, :1] += held.mean() * first.over_rest(lambda s: equation.total_loading(s).full)
+        return u
 
     def _held_out(self, held: Bools, critic: Critic) -> Fold:
         rows, test, later = self.rows, self.rows.take(held), None

@@ -5,15 +5,14 @@ from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
 import numpy as np
-import pandas as pd
 
-from rlinfer.arrays import Array, Bools, Floats
+from rlinfer.arrays import Bools, Floats
 from rlinfer.design import Basis, Cells, Sample, States, Transitions, add_up, build_basis
-from rlinfer.design.horizons import OneDecision
 from rlinfer.estimators.critics import by_chunk, pieces
-from rlinfer.estimators.equation import BellmanErrors
+from rlinfer.estimators.equation import BellmanErrors, Equation
 from rlinfer.estimators.estimand import Estimand
 from rlinfer.estimators.estimate import Estimate
+from rlinfer.estimators.first_step import FirstStep
 from rlinfer.estimators.methods import Call
 from rlinfer.estimators.overlap import Overlap, chances_of
 from rlinfer.estimators.sieve import Functional
@@ -22,8 +21,6 @@ from rlinfer.policies import Behavior, Policy
 
 # On held-out rows a flexible ratio has wild tails, and its bias is offset by the Q-function.
 _EXPONENT = 1 / 3
-# The data's own states may come with so many more, such as each subject's last.
-_MOST_STATES_PER_ROW = 1.25
 
 
 @dataclass(frozen=True)
@@ -31,7 +28,7 @@ class DensityRatio:
     """A smooth function times a known factor: of the state times π/b if b `is_given`, and else
     of the state and action times π.
 
-    If the reference is the rows' `own` states, the first step needs no fit: its weight is π/b.
+    Where the reference is the rows' own states, the `first` step needs no fit: its ratio is π/b.
     """
 
     call: Call
@@ -40,7 +37,7 @@ class DensityRatio:
     folds: list[Bools]
     overlap: Overlap | None
     is_given: bool
-    own: bool
+    first: FirstStep
 
     @property
     def estimand(self) -> Estimand:
@@ -54,7 +51,7 @@ class DensityRatio:
     @cached_property
     def weights(self) -> Floats:
         """A column for each of the steps."""
-        w = self._first_step / len(self.rows)
+        w = self._first_step.copy()
         for held, fitted in self._fits:
             everywhere = by_chunk(self._weighted, fitted.weights)[:, 0]
             w[held] += self._held_out(everywhere, self._weighted.weight, held)
@@ -69,10 +66,9 @@ class DensityRatio:
         rows, overlap = self.rows, self.overlap
         if overlap is None or not overlap.lacks_any:
             return 0.0
-        first = self._on_sieve(replace(rows, gamma=0.0), replace(self.estimand, policy=Behavior()))
         onward = np.roll(self.weights * rows.discount[:, None], 1, axis=0) * rows.follows[:, None]
         arriving = self.steps.earlier(onward)
-        arriving[:, :1] += by_chunk(rows, first.summands[0].source.weights)
+        arriving[:, 0] += self._starting()
         return overlap.lost(arriving * self.steps.left(np.arange(len(self.steps))))
 
     def correction(self, e: Floats) -> Callable[[States], Floats]:
@@ -96,6 +92,20 @@ class DensityRatio:
             influence[~held] += by_chunk(self._weighted.take(~held), of_chunk)[:, 0]
         return influence
 
+    def _starting(self) -> Floats:
+        """Return the weights under which the rows' states stand for the reference."""
+        if not len(self.first.rest):
+            return self.first.shares
+        rows = replace(self.rows, gamma=0.0)
+        fitted = self._on_sieve(rows, replace(self.estimand, policy=Behavior()))
+        solution = fitted.summands[0].source.solution
+        d = solution.S.solve_transposed(self._loading_of_rest(solution.equation))[:, 0]
+        return self.first.shares + by_chunk(rows, lambda chunk: solution.equation.Z(chunk) @ d)
+
+    def _loading_of_rest(self, equation: Equation) -> Floats:
+        """Return the part of the reference's mean of U(x) that no row stands for."""
+        return self.first.over_rest(lambda states: equation.total_loading(states).full)
+
     def _slopes(self, held: Bools, fitted: Functional, e: Floats) -> Floats:
         """Return the s for which a fold's part of Σ w·e is uᵀs, before its ratio is bounded."""
         equation, test = fitted.solution.equation, self._weighted.take(held)
@@ -105,13 +115,14 @@ class DensityRatio:
     @property
     def _is_one_step(self) -> bool:
         horizon = self.estimand.horizon
-        return self.own and (horizon.gamma == 0 or horizon.steps == 1)
+        return not len(self.first.rest) and (horizon.gamma == 0 or horizon.steps == 1)
 
     @property
     def _first_step(self) -> Floats:
-        if self.own and self.overlap:
-            return self.overlap.ratios[self.steps.rules[0]]
-        return np.zeros(len(self.rows))
+        """The weights that are known."""
+        if self.overlap is None:
+            return self.first.shares
+        return self.first.shares * self.overlap.ratios[self.steps.rules[0]]
 
     @cached_property
     def _smooth(self) -> Estimand:
@@ -142,11 +153,12 @@ class DensityRatio:
     def _fit(self, kept: Bools) -> Functional:
         training = self._weighted.take(kept)
         fitted: Functional = self._on_sieve(training, self._smooth).summands[0].source
-        if not self.own:
+        if not self.first.has_rows:
             return fitted
-        ahead, first = fitted.solution.equation.ahead, self._first_step[kept] / len(training)
-        u = add_up(ahead(chunk).T @ own for chunk, own in pieces(training, first))
-        return fitted.solution.functional(u[:, None])
+        equation = fitted.solution.equation
+        known = self._first_step[kept] / kept.mean()
+        u = add_up(equation.ahead(chunk).T @ own for chunk, own in pieces(training, known))
+        return fitted.solution.functional(u[:, None] + self._loading_of_rest(equation))
 
     def _on_sieve(self, rows: Transitions, estimand: Estimand) -> Estimate:
         if not np.any(rows.weight):
@@ -157,24 +169,3 @@ class DensityRatio:
 
     def _basis(self, sample: Sample) -> Basis | Cells:
         return build_basis(self.call.sieve.formula, sample, _EXPONENT)
-
-
-def is_own_states(estimand: Estimand, rows: Transitions) -> bool:
-    """Whether the reference holds every row's state, and few others.
-
-    With one decision, any other is a row that was lost, and the weights must make up for it.
-    """
-    reference = estimand.reference
-    most = 1 if isinstance(estimand.horizon, OneDecision) else _MOST_STATES_PER_ROW
-    if not len(rows) <= reference.size <= most * len(rows):
-        return False
-    theirs = np.concatenate(reference.parts.collect(lambda p: _hashes(reference.select(p))))
-    ours = pd.Series(_hashes(rows.here)).value_counts()
-    return bool((ours <= pd.Series(theirs).value_counts().reindex(ours.index, fill_value=0)).all())
-
-
-def _hashes(states: States) -> Array:
-    hashes = np.zeros(len(states), dtype=np.uint64)
-    for variable in states.space.variables.values():
-        hashes = pd.util.hash_array(hashes + pd.util.hash_array(states.values(variable) + 0.0))
-    return hashes

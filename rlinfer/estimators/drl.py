@@ -12,9 +12,10 @@ from rlinfer.arrays import Floats
 from rlinfer.design import Sample, States, Transitions
 from rlinfer.estimators import weight_checks
 from rlinfer.estimators.cross_fitting import CrossFit, check_critic, row_folds, source_of
-from rlinfer.estimators.density_ratio import DensityRatio, is_own_states
+from rlinfer.estimators.density_ratio import DensityRatio
 from rlinfer.estimators.estimand import Estimand
 from rlinfer.estimators.estimate import Estimate
+from rlinfer.estimators.first_step import FirstStep
 from rlinfer.estimators.marginal_ratios import MarginalRatios
 from rlinfer.estimators.methods import Call
 from rlinfer.estimators.overlap import Overlap
@@ -76,11 +77,12 @@ class DRL(Weighting):
         folds = row_folds(rows, self.folds, call.seed)
 
         def one(estimand: Estimand) -> Estimate:
-            own, steps = is_own_states(estimand, rows), Steps.of(estimand)
+            steps = Steps.of(estimand)
+            first = FirstStep.of(estimand.reference, rows, call.design)
             check_critic(steps, rows, self.regressor)
-            overlap = Overlap.of(steps, rows, behavior()) if given or own else None
+            overlap = Overlap.of(steps, rows, behavior()) if given or first.has_rows else None
             kind = MarginalRatios if isinstance(steps, Countdown) else DensityRatio
-            ratio = kind(call, steps, rows, folds, overlap, bool(given), own)
+            ratio = kind(call, steps, rows, folds, overlap, bool(given), first)
             lost = ratio.lost()
             if refusal := overlap and overlap.refusal(lost):
                 return Estimate(np.nan, findings=(refusal,))
@@ -91,9 +93,11 @@ class DRL(Weighting):
             found = self._corrected(fit, ratio)
             precision = Precision.of(found, sample, estimand, clustered=False)
             findings = list(overlap.findings(lost)) if overlap else []
-            findings += weight_checks.of_drl(precision, 1.0 if findings else support, own)
+            is_pooled = bool(first.shares.all())
+            findings += weight_checks.of_drl(precision, 1.0 if findings else support, is_pooled)
             if not self.rests_on_sieve:
-                findings = findings or [*weight_checks.of_regressor(precision, ratio.weights, own)]
+                beyond = weight_checks.of_regressor(precision, ratio.weights, first.has_rows)
+                findings = findings or list(beyond)
                 findings.append(Finding("unchecked", failed=False))
             return replace(
                 found,
@@ -107,33 +111,35 @@ class DRL(Weighting):
 
     def _corrected(self, fit: CrossFit, ratio: DensityRatio) -> Estimate:
         """Return the mean of V over the reference, plus Σ w·(Y + g·V(X′) − Q(X, A))."""
-        rows, reference, w = fit.rows, fit.estimand.reference, ratio.weights
-        direct = reference.total(lambda states: fit.values(states).sum()) / reference.size
+        rows = fit.rows
+        first = ratio.first
+        reference = fit.estimand.reference
+        w = ratio.weights
         terms = fit.terms(w)
-        value, influence, stretch = direct + terms.sum(), terms + fit.imputing(w), 0.0
-        here = np.full(len(rows), ratio.own / len(rows))
-        if ratio.own:
-            # A row's own state is valued by its own fold's critic, as in the textbook.
+        value = fit.direct(first) + terms.sum()
+        influence = terms + fit.imputing(w)
+        mean_value = reference.total(lambda states: fit.values(states).sum()) / reference.size
+        stretch = 0.0
+        if first.has_rows and reference.sampled:
+            # Rows and first states count as independent, so what they share goes to the latter.
             mean_critic = fit.values(rows.here)
-            value += here @ (fit.baseline - mean_critic)
-            if reference.sampled:
-                # Rows and first states count as independent, so what they share goes to the latter.
-                influence += here * (fit.baseline - mean_critic)
-                spread = here * (mean_critic - direct)
-                varies = np.ptp(mean_critic) > 1e-9 * np.abs(mean_critic).max()
-                stretch = influence @ spread / (spread @ spread) if varies else 0.0
-                influence -= stretch * spread
-            influence -= influence.mean()
+            influence += first.shares * (fit.baseline - mean_critic)
+            spread = first.shares * (mean_critic - mean_value)
+            if np.ptp(mean_critic[first.shares > 0]) > 1e-9 * np.abs(mean_critic).max():
+                stretch = influence @ spread / (spread @ spread)
+            influence -= stretch * spread
+        influence -= first.shares * influence.sum()
         if self.regressor is None and not ratio.is_exact:
-            left, added = fit.critics_error(w, here, over_reference=True)
+            left, added = fit.critics_error(w, first)
             influence, w = influence + left, w + added
         if self.regressor is not None:
             influence += ratio.influence(fit.residuals)
         # The ratio is fitted to the first states, so it also brings the spread that V has missed.
-        missed = None if self.regressor is None or ratio.own else ratio.correction(fit.residuals)
+        has_missed = self.regressor is not None and not first.has_rows
+        missed = ratio.correction(fit.residuals) if has_missed else None
 
         def deviations(starts: States) -> Floats:
-            spread: Floats = (1 + stretch) * (fit.values(starts) - direct)
+            spread: Floats = (1 + stretch) * (fit.values(starts) - mean_value)
             return spread + missed(starts) if missed else spread
 
         return weighted_sum(fit.estimand, value, rows, influence, w.sum(axis=1), deviations)

@@ -16,6 +16,7 @@ from rlinfer.estimators.cuts import folds_of
 from rlinfer.estimators.episodes import Episodes, Importance, check_episodes
 from rlinfer.estimators.estimand import Estimand
 from rlinfer.estimators.estimate import Estimate
+from rlinfer.estimators.first_step import FirstStep
 from rlinfer.estimators.methods import Call
 from rlinfer.estimators.overlap import Overlap, memory_findings
 from rlinfer.estimators.propensities import checked, estimated
@@ -163,15 +164,16 @@ class AIPW(IPW):
         residuals = fit.residuals[np.arange(len(rows)), steps.column(episodes.step)]
         along, value, influence = self._sum(weights, residuals, fit.baseline)
         w = episodes.placed(along)
+        first = FirstStep(starts, rows.states.take(slice(0)), len(episodes))
         left: Floats = np.zeros(len(rows))
         dead = weight_checks.have_died(weights)
         if self.regressor is not None and (dead or weights.truncation > _NEGLIGIBLE_TAIL):
-            added = fit.completion(w, starts)
+            added = fit.completion(w, first)
             w, left = w + added, fit.terms(added)
             value += left.sum()
         influence += fit.imputing(w)
         if self.regressor is None and estimand.horizon.gamma > 0:
-            left, added = fit.critics_error(w, starts, over_reference=False)
+            left, added = fit.critics_error(w, first)
             w = w + added
         found = weighted_sum(estimand, value, rows, influence + left, w.sum(axis=1))
         precision = Precision.of(found, sample, estimand, clustered=True)

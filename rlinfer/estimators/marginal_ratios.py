@@ -41,11 +41,13 @@ class MarginalRatios(DensityRatio):
     @cached_property
     def weights(self) -> Floats:
         w = np.zeros((len(self.rows), len(self.steps)))
-        w[:, 0] = self._first_step / len(self.rows)
+        w[:, 0] = self._first_step
         for training in self._trainings:
-            held, fitted = training.held, self._forwards(training)
+            held = training.held
+            fitted = self._forwards(training)
+            fitted[:, 0] -= self._first_step / np.mean(~held)
             for step, rule in self._fitted_steps:
-                w[held, step] = self._held_out(fitted[:, step], self._by_rule[rule].weight, held)
+                w[held, step] += self._held_out(fitted[:, step], self._by_rule[rule].weight, held)
         return w
 
     def support(self) -> float:
@@ -79,21 +81,21 @@ class MarginalRatios(DensityRatio):
 
     def _forwards(self, training: _Training) -> Floats:
         """Return every row's weights as they are fitted outside a fold, a column for each step."""
-        rows, reference = training.rows, self.estimand.reference
+        rows = training.rows
         w = np.zeros((len(self.rows), len(self.steps)))
-        w[:, 0] = self._first_step / len(rows)
+        w[:, 0] = self._first_step / np.mean(~training.held)
         # A chunk remembers its features, so all the steps share the same ones.
         own = list(pieces(rows, np.arange(len(rows))))
         everywhere = {rule: list(weighted.chunks()) for rule, weighted in self._by_rule.items()}
         for step, rule in self._fitted_steps:
             regression = training.regressions[rule]
             if step == 0:
-                u = reference.total(regression.total_loading).full / reference.size
+                u = self._loading_of_rest(regression)
             else:
                 onward = training.successors.onward(w[~training.held, step - 1, None])
                 u = add_up(regression.U(c.states).T @ c.at_next_states(onward[at]) for c, at in own)
             d = regression.system(0.0).solve_transposed(u)[:, 0]
-            w[:, step] = np.concatenate([regression.Z(chunk) @ d for chunk in everywhere[rule]])
+            w[:, step] += np.concatenate([regression.Z(chunk) @ d for chunk in everywhere[rule]])
         return w
 
     def _backwards(self, training: _Training, e: Floats) -> list[Floats]:
@@ -111,7 +113,8 @@ class MarginalRatios(DensityRatio):
     @property
     def _fitted_steps(self) -> list[tuple[int, Policy]]:
         """From the rows' own states, the first step needs no fit."""
-        return list(enumerate(self.steps.rules))[self.own :]
+        steps = list(enumerate(self.steps.rules))
+        return steps if len(self.first.rest) else steps[1:]
 
     @cached_property
     def _by_rule(self) -> dict[Policy, Transitions]:

@@ -10,7 +10,7 @@ import numpy as np
 from scipy import special
 
 from rlinfer.arguments import number_in
-from rlinfer.arrays import Floats, Ints
+from rlinfer.arrays import Bools, Floats, Ints
 from rlinfer.design import Basis, Cells, Input, States, Transitions
 from rlinfer.design.basis.span import Span
 from rlinfer.errors import RLInferError, counted, shown
@@ -84,6 +84,13 @@ def usual_shares(rows: Transitions) -> Floats:
     stage, actions = stage_of(rows), len(rows.states.space.actions)
     counts = np.bincount(stage * actions + rows.action, minlength=(stage.max() + 1) * actions)
     return np.asarray(counts.reshape(-1, actions)[stage] / np.bincount(stage)[stage, None])
+
+
+def possible_actions(rows: Transitions) -> Bools:
+    """Mark, for each row, the actions that were available, and that its stage has."""
+    possible = usual_shares(rows) > 0
+    available = rows.states.available()
+    return possible if available is None else possible & available[rows.current]
 
 
 def estimated(basis: Basis | Cells, rows: Transitions) -> Chances:

@@ -23,7 +23,10 @@ _FORMS = (
 
 @dataclass(frozen=True, eq=False)
 class Reference:
-    """`size` states. If they are `sampled`, their sampling error belongs in the interval."""
+    """`size` states. If they are `sampled`, their sampling error belongs in the interval.
+
+    `inputs` holds the columns that a condition reads to pick them.
+    """
 
     description: str
     size: int
@@ -31,6 +34,7 @@ class Reference:
     parts: Partitions[Any]
     select: Callable[[Any], States]
     weighted: bool = True
+    inputs: tuple[Input, ...] = ()
 
     @classmethod
     def fixed(cls, states: States, description: str) -> "Reference":
@@ -113,7 +117,8 @@ def _meeting(condition: Computed, design: Design) -> Reference:
             "numbers, or give the states as a table."
         )
     description = f"the {counted(size, 'observed state')} where {condition.name}, taken as fixed"
-    return Reference(description, size, False, design.parts, select, bool(design.weights))
+    inputs = tuple(condition.expression.inputs)
+    return Reference(description, size, False, design.parts, select, bool(design.weights), inputs)
 
 
 def _where(condition: Any, part: Partition) -> States:

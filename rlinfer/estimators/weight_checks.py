@@ -159,12 +159,12 @@ def of_regressor(precision: Precision, w: Floats, own: bool) -> Iterator[Finding
         yield precision.found("regressor beyond the data", negative / w.sum())
 
 
-def of_drl(precision: Precision, support: float, own: bool) -> Iterator[Finding]:
-    """`own` is whether the reference is already the data's own states."""
+def of_drl(precision: Precision, support: float, is_pooled: bool) -> Iterator[Finding]:
+    """`is_pooled` is whether the reference already holds the state of every row."""
     if support < _FULL_SUPPORT:
         yield precision.found("support", support)
     remedy = _MORE_DATA
-    if not own:
+    if not is_pooled:
         remedy = (
             'Use reference="pooled", which starts from the states that have data. For this '
             "reference there is no remedy but more data near it."
