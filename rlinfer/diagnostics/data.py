@@ -67,7 +67,7 @@ def data_findings(design: Design, basis: Basis | Cells, reference: Reference) ->
     if isinstance(basis, Cells):
         return
     yield from _outlier_findings(design, basis, reference)
-    if basis.lacks_pairs:
+    if basis.falls_short:
         yield Finding("missing products", failed=False)
     if basis.smoothing and basis.smoothing.shares_means:
         yield Finding("shared means", failed=False)

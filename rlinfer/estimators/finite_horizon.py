@@ -79,9 +79,6 @@ class Recursion(Undiscounted):
             self._later[0], self, np.ones(1), self.betas[:, 1:2], self.betas[:, :1]
         )
 
-    def feedback(self, chunk: Transitions) -> Floats:
-        return self.equation.leverage(chunk, 1 - 1 / len(self.equations))
-
     def _support(self, u: Loadings) -> Floats:
         covered, whole = self._totals_of_one
         return np.asarray(u.supported.T @ covered / np.maximum(u.full.T @ whole, 1e-300))

@@ -11,6 +11,7 @@ from rlinfer.arrays import Bools, Floats, Ints
 from rlinfer.design import Basis, Sample
 from rlinfer.design.basis.automatic import ROWS_FOR_A_FUNCTION
 from rlinfer.design.basis.components import Components
+from rlinfer.design.basis.periods import Periods
 from rlinfer.design.basis.smoothing import Smoothing
 from rlinfer.design.basis.span import Span, inverted
 from rlinfer.estimators.features import Features
@@ -47,7 +48,7 @@ class Penalty:
         )
         starts = np.array([slot.start for slot in features.slots[: len(features.sieves)]])
         rows = sample.census.actions if features.policy.is_stated else np.array([len(sample)])
-        free = _free(smoothing, components, rows)
+        free = _free(smoothing, components, rows, _in_thinnest_period(features, sample))
         at = starts[:, None] + np.arange(len(sieve))
         return cls(smoothing, components, Prior.of(components, free), at, len(features.constant))
 
@@ -100,19 +101,41 @@ class SmoothedSystem(DenseSystem):
         self.used = float(np.vdot(self.inverse.T, S))
 
 
-def _free(smoothing: Smoothing, components: Components, rows: Ints) -> Bools:
-    """Return the parts that are not shrunk, given each action's rows.
+def _free(smoothing: Smoothing, components: Components, rows: Ints, thinnest: Floats) -> Bools:
+    """Return the parts that are not shrunk, given each action's rows, and those in its `thinnest`
+    period.
 
     A policy is chosen to exploit the actions' different slopes, so shrinking those would understate
-    it. An action therefore keeps its own, if its rows can bear them and the equation is stable.
+    it. A learned penalty therefore spares every straight line that has rows enough: those that the
+    actions share, an action's own, and its own in each period.
     """
     free = np.zeros((1 + len(rows), len(components.degree)), dtype=bool)
-    if smoothing.is_learned and smoothing.strength <= 1 and not smoothing.shares_means:
-        lines = components.are_lines
-        free[1:] = lines & (rows >= ROWS_FOR_A_FUNCTION * lines.sum())[:, None]
+    lines = components.are_lines & ~components.by_period
+    baselines = components.by_period & (components.order == 0)
+    needed = ROWS_FOR_A_FUNCTION * lines.sum()
     free[0] = [smoothing.unchanging >= variables for variables in components.variables]
+    free[0] |= baselines
+    if smoothing.is_learned:
+        free[0] |= lines & (rows.sum() >= needed)
+    if smoothing.is_learned and not smoothing.shares_means:
+        free[1:] = lines & (rows >= needed)[:, None]
+        free[1:] |= baselines & (thinnest >= ROWS_FOR_A_FUNCTION)[:, None]
+        free[1:] |= components.are_lines & (thinnest >= needed)[:, None]
     free[1:, 0] = not smoothing.shares_means
     return free
+
+
+def _in_thinnest_period(features: SplineFeatures, sample: Sample) -> Floats:
+    """Return the fewest rows that each action has in a period, among those where it has any."""
+    options = len(features.sieves)
+    found = (own[0] for own in features.sieves[0].products if isinstance(own[0], Periods))
+    periods = next(found, None)
+    if periods is None:
+        return np.zeros(options)
+    rows = sample.gather()
+    taken = features.policy.options(rows.action)
+    counts = np.array([periods.counts(rows, taken == option) for option in range(options)])
+    return np.asarray(np.where(counts > 0, counts, np.inf).min(axis=1) * len(sample) / len(rows))
 
 
 def _span_of_some(gram: Floats, some: Ints) -> Span:

@@ -75,10 +75,6 @@ class Solution:
         """Return h = DᵀS⁻¹Z for each transition."""
         return self.equation.leverage(chunk, self.carry)
 
-    def feedback(self, chunk: Transitions) -> Floats:
-        """Return the leverage with all that returns to a row through the steps to come."""
-        return self.leverage(chunk)
-
     def support(self, u: Loadings) -> Floats:
         """Return the share of the policy's future that has data, for each column."""
         return self.pooled._support(u.first(len(self.pooled.beta)))

@@ -1,17 +1,16 @@
 """The sieve as an `Estimator`: choosing the basis, and smoothing it where that is needed."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from itertools import compress
 
 import numpy as np
 
-from rlinfer.arrays import Bools
-from rlinfer.design import Discounted, Formula, Sample, Transitions
+from rlinfer.design import Discounted, Formula, Sample
 from rlinfer.design.basis import EXPONENT, Basis, Cells, build_basis
 from rlinfer.design.basis.automatic import MOST_DF
-from rlinfer.design.basis.sizing import MOST_SMOOTHED, describe, smoothed_basis
+from rlinfer.design.basis.periods import Baselines
+from rlinfer.design.basis.sizing import MOST_SMOOTHED, describe, smoothed_basis, with_baselines
 from rlinfer.design.basis.smoothing import Smoothing
 from rlinfer.design.horizons import Average, Finite, OneDecision, Staged, UntilEnd
 from rlinfer.errors import RLInferError
@@ -23,6 +22,7 @@ from rlinfer.estimators.long_run import Gain, UntilTheEnd
 from rlinfer.estimators.panel.equation import panel_equations
 from rlinfer.estimators.panel.model import Panel
 from rlinfer.estimators.sieve import Solution, average
+from rlinfer.estimators.stability import STRENGTHS, steadied
 from rlinfer.finding import Finding
 from rlinfer.policies import Policy
 
@@ -35,8 +35,6 @@ SOLUTIONS: dict[type, type[Solution]] = {
     UntilEnd: UntilTheEnd,
     Average: Gain,
 }
-# A learned penalty under which the equation is unstable is raised by this factor, up to the limit.
-_HEAVIER, _HEAVIEST = 4.0, 64.0
 # With a trace, one variable has at most N to this power of functions, but never fewer than so many.
 _TRACED_EXPONENT = 1 / 4
 _LEAST_FINEST = 5
@@ -51,36 +49,36 @@ class SieveEstimator:
     ridge: float = 0.0
     panel: Panel = field(default_factory=Panel)
     penalty: float | str | None = None
+    baselines: Baselines | None = None
 
     def basis(self, sample: Sample) -> Basis | Cells:
-        key = id(self.formula), self.exponent, self.penalty, self._finest(sample)
+        key = id(self.formula), self.exponent, self.penalty, self.baselines, self._finest(sample)
         return sample.remembered(key, partial(self._basis, sample))
 
-    def steadier(self, basis: Basis | Cells, sample: Sample) -> Basis | None:
-        """Return what to try where a basis is unstable, unless the call has ruled that out."""
-        if isinstance(basis, Cells) or basis.stages:
-            return None
-        if (smoothing := basis.smoothing) is not None:
-            may_rise = smoothing.is_learned and smoothing.strength < _HEAVIEST
-            return replace(basis, smoothing=smoothing.times(_HEAVIER)) if may_rise else None
-        if basis.formula is None or self.penalty is not None:
-            return None
-        return smoothed_basis(self.formula, sample, self.exponent, Smoothing())
+    def plain_basis(self, sample: Sample) -> Basis | Cells:
+        """Return the basis as it is with no penalty, and one baseline for all periods."""
+        sizing = self.exponent, self._finest(sample)
+        build = partial(build_basis, self.formula, sample, *sizing)
+        return sample.remembered((id(self.formula), *sizing), build)
 
     def estimate(
         self, sample: Sample, estimands: Sequence[Estimand], basis: Basis | Cells | None = None
     ) -> list[Estimate]:
-        """Estimate on the sample's own basis, or on the one given."""
+        """Estimate on the sample's own basis, or on the one given, with the penalty it needs."""
         basis = self.basis(sample) if basis is None else basis
-        found = self.on_basis(sample, estimands, basis)
-        if isinstance(basis, Basis) and (basis.formula or basis.smoothing):
-            unstable = _unstable(found, sample)
-            if unstable and (steadier := self.steadier(basis, sample)) is not None:
-                facts = {"basis": describe(steadier)}
-                again = self.estimate(sample, unstable, steadier)
-                for key, estimate in zip(unstable, again, strict=True):
-                    remark = Finding("unstable", key.name, facts=facts, failed=False)
-                    found[key] = replace(estimate, findings=() if basis.smoothing else (remark,))
+        if not self._may_change(basis):
+            found = self.on_basis(sample, estimands, basis)
+            return [found[key] for key in estimands]
+        assert isinstance(basis, Basis)
+        # A fit may overflow before it is replaced.
+        with np.errstate(over="ignore", invalid="ignore"):
+            found = self.on_basis(sample, estimands, basis)
+            heavier = partial(self._heavier, basis, sample)
+            replaced = steadied(found, heavier, partial(self.on_basis, sample), sample)
+        for key, estimate in replaced.items():
+            facts = {"basis": describe(estimate.fits[0].basis)}
+            remark = Finding("unstable", key.name, facts=facts, failed=False)
+            found[key] = replace(estimate, findings=() if basis.smoothing else (remark,))
         return [found[key] for key in estimands]
 
     def on_basis(
@@ -112,22 +110,52 @@ class SieveEstimator:
     def _basis(self, sample: Sample) -> Basis | Cells:
         if self.penalty:
             return self._smoothed_as_asked(sample, self.penalty)
-        plain = build_basis(self.formula, sample, self.exponent, self._finest(sample))
-        if isinstance(plain, Basis) and plain.lacks_pairs:
-            # The rows cannot bear every pair of variables, but with a penalty they need not.
-            smoothed = self.steadier(plain, sample)
-            if smoothed is not None and len(smoothed.pooled) > max(map(len, plain.by_action)):
+        plain = self.plain_basis(sample)
+        if self.baselines is not None:
+            return self._by_period(plain, sample, self.baselines)
+        if isinstance(plain, Basis) and plain.falls_short and self._may_change(plain):
+            # The rows cannot bear every curve and pair, but with a penalty they need not.
+            smoothed = self._smoothed(sample, Smoothing())
+            sizes = [len(own) for stage in plain.stages or [plain] for own in stage.by_action]
+            if smoothed is not None and min(sizes) < len(smoothed.pooled) >= max(sizes):
                 return smoothed
         return plain
 
+    def _by_period(self, plain: Basis | Cells, sample: Sample, baselines: Baselines) -> Basis:
+        """The automatic sieve lets the slopes differ too, as far as the data show that they do."""
+        is_automatic = self.formula.plain and self.penalty is None
+        smoothed = self._smoothed(sample, Smoothing()) if is_automatic else None
+        if smoothed is not None:
+            return smoothed
+        if isinstance(plain, Cells):
+            plain = Basis.from_cells(plain, len(sample.space.actions))
+        return with_baselines(plain, sample, baselines)
+
+    def _may_change(self, basis: Basis | Cells) -> bool:
+        """Whether the call has left the penalty to the data. A written basis gets none."""
+        if isinstance(basis, Cells):
+            return False
+        if basis.smoothing is not None:
+            return basis.smoothing.is_learned
+        return basis.formula is not None and self.penalty is None
+
+    def _heavier(self, basis: Basis, sample: Sample) -> list[Basis]:
+        """List the bases with heavier penalties than this one's, as far as they can be had."""
+        smoothed = basis if basis.smoothing else self._smoothed(sample, Smoothing())
+        if smoothed is None or smoothed.smoothing is None:
+            return []
+        present = basis.smoothing.strength if basis.smoothing else 0.0
+        penalties = [replace(smoothed.smoothing, strength=x) for x in STRENGTHS if x > present]
+        return [replace(smoothed, smoothing=penalty) for penalty in penalties]
+
+    def _smoothed(self, sample: Sample, smoothing: Smoothing) -> Basis | None:
+        return smoothed_basis(
+            self.formula, sample, self.exponent, smoothing, self.baselines, self._finest(sample)
+        )
+
     def _smoothed_as_asked(self, sample: Sample, penalty: float | str) -> Basis:
-        if sample.space.stages:
-            raise RLInferError(
-                "`penalty` does not go with stationary=False, where each stage has a basis of its "
-                "own. Leave it out."
-            )
         smoothing = Smoothing.asked(penalty, len(sample.space.actions))
-        if basis := smoothed_basis(self.formula, sample, self.exponent, smoothing):
+        if basis := self._smoothed(sample, smoothing):
             return basis
         raise RLInferError(
             f"Smoothing takes at most {MOST_SMOOTHED:,} functions for all the actions together, "
@@ -151,17 +179,3 @@ class SieveEstimator:
             return MOST_DF
         exponent = _TRACED_EXPONENT * self.exponent / EXPONENT
         return int(np.clip(round(len(sample) ** exponent), _LEAST_FINEST, MOST_DF))
-
-
-def _unstable(found: Mapping[Estimand, Estimate], sample: Sample) -> list[Estimand]:
-    """List those with a leverage that is not near [0, 1], where those of least squares lie.
-
-    Such a leverage marks a corner of the state whose few rows lead only to each other. S is
-    then nearly singular, and a handful of rows can multiply the standard error.
-    """
-    solutions = {key: item.solutions[0][1] for key, item in found.items() if key.horizon.gamma}
-
-    def are_wild(chunk: Transitions) -> Bools:
-        return ~np.array([abs(s.feedback(chunk) - 0.5).max() <= 1 for s in solutions.values()])
-
-    return list(compress(solutions, sample.gathered().total(are_wild))) if solutions else []

@@ -21,20 +21,20 @@ _ROWS_FOR_A_SLOPE = 10
 
 @dataclass(frozen=True)
 class Choice:
-    """Products, and their description for the summary."""
+    """Products, and their description. They `fall_short` if a curve or a pair is missing."""
 
     products: Sequence[Product]
     description: str
-    lacks_pairs: bool = False
+    falls_short: bool = False
 
 
 @dataclass(frozen=True)
 class Planner:
     """Chooses for the rows of one action.
 
-    It spends up to `budget` functions on smoothness. Main effects and pairwise products are
-    needed for validity, so for them it goes on up to the `capacity` that the rows bear. No
-    variable gets more than its `finest` functions.
+    It spends up to `budget` functions on smoothness. A curve in each variable, and then the
+    product of each pair, are needed for validity, so for them it goes on up to the `capacity` that
+    the rows bear. No variable gets more than its `finest` functions.
     """
 
     profiles: Sequence[Profile]
@@ -85,13 +85,15 @@ class Planner:
         def fits(main: int, pairs: Sequence[Product], most: float) -> bool:
             return size_of([*self._main_effects(main), *pairs]) <= most
 
+        has_curves = fits(3, [], self.capacity)
         # Smaller products come first, and equals together, so the variables' order is immaterial.
         # If the variables alone fill the capacity, one pair is enough to show that some lack.
-        tried = islice(self._pairs(2), None if fits(2, [], self.capacity) else 1)
+        tried = islice(self._pairs(2), None if has_curves else 1)
         wanted = sorted(tried, key=lambda pair: size_of([pair]))
         pairs: list[Product] = []
         for _, equals in groupby(wanted, key=lambda pair: size_of([pair])):
-            if not fits(2, more := [*pairs, *equals], self.capacity):
+            more = [*pairs, *equals]
+            if not fits(3, more, self.capacity):
                 break
             pairs = more
         main = next((df for df in (4, 3) if fits(df, pairs, self.capacity)), 2)
@@ -106,7 +108,8 @@ class Planner:
         effects = "additive splines" if main > 2 else "linear terms"
         products = f" and {'some ' * lacks_pairs}pairwise products" if pairs else ""
         description = (effects if self._continuous else "main effects") + products
-        return Choice([*self._main_effects(main), *pairs], description, lacks_pairs)
+        falls_short = lacks_pairs or (bool(self._continuous) and not has_curves)
+        return Choice([*self._main_effects(main), *pairs], description, falls_short)
 
     def _main_effects(self, df: int) -> list[Product]:
         effects: list[Marginal] = [profile.curve(df) for profile in self._continuous]

@@ -13,10 +13,10 @@ from math import prod
 import numpy as np
 from scipy import linalg
 
-from rlinfer.arrays import Bools, Floats
+from rlinfer.arrays import Bools, Floats, Ints
 from rlinfer.design.basis.marginals import Indicators, Marginal, Spline
 from rlinfer.design.basis.products import Sieve
-from rlinfer.design.table.states import States, Variable
+from rlinfer.design.table.states import PERIOD, STAGE, States, Variable
 
 # Roughness is measured at so many quantiles. Below `_STRAIGHT` it is that of a line.
 _POINTS, _STRAIGHT = 200, 1e-3
@@ -60,16 +60,30 @@ class Components:
         """What turns coefficients on the sieve into those on the components."""
         return np.asarray(np.linalg.inv(self.coefficients))
 
+    @cached_property
+    def by_period(self) -> Bools:
+        """Which differ between the periods, or the stages."""
+        return np.array([any(map(_is_time, variables)) for variables in self.variables])
+
+    @cached_property
+    def order(self) -> Ints:
+        """The number of state variables in each, other than the period or stage."""
+        return np.asarray(np.array(list(map(len, self.variables))) - self.by_period)
+
     @property
     def are_lines(self) -> Bools:
-        """Which are the constant, or the line or a level of one variable."""
-        alone = np.array([len(variables) < 2 for variables in self.variables])
-        return np.asarray(alone & (self.degree == 1))
+        """Which are a constant, or the line or a level of one variable, in all periods or some."""
+        return np.asarray((self.order < 2) & (self.degree == 1))
 
     @property
     def are_levels(self) -> Bools:
-        """Which are the constant, or main effects of a discrete variable."""
-        return np.array([len(v) < 2 and all(x.levels for x in v) for v in self.variables])
+        """Which are a constant or the levels of one variable, at all stages or some."""
+        are_discrete = [all(item.levels for item in variables) for variables in self.variables]
+        return np.asarray((self.order < 2) & np.array(are_discrete))
+
+
+def _is_time(variable: Variable) -> bool:
+    return variable.expression.inputs in ((PERIOD,), (STAGE,))
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,8 @@ from rlinfer.design import limits
 from rlinfer.design.basis.automatic import MOST_DF, ROWS_FOR_A_FUNCTION, Choice, Planner
 from rlinfer.design.basis.cells import Cells
 from rlinfer.design.basis.marginals import Indicators
-from rlinfer.design.basis.products import Sieve
+from rlinfer.design.basis.periods import Baselines, Periods
+from rlinfer.design.basis.products import Product, Sieve, size_of
 from rlinfer.design.basis.profile import Profile
 from rlinfer.design.basis.scales import Scale
 from rlinfer.design.basis.smoothing import Smoothing
@@ -20,14 +22,17 @@ from rlinfer.design.basis.wrapped import too_large, written_products
 from rlinfer.design.formula.expression import Expression
 from rlinfer.design.formula.roles import Formula
 from rlinfer.design.table.sample import Sample
+from rlinfer.design.table.transitions import Transitions
 from rlinfer.errors import counted
 
 EXPONENT = 3 / 7
 _LARGEST_BUDGET = 150
-_LARGEST_CAPACITY = 320
+_LARGEST_CAPACITY = 350
 _LARGEST_BY_STAGE = 800
 # A smoothed system is dense across the actions, so these count the functions of all of them.
 _SMOOTHED_CAPACITY, MOST_SMOOTHED = 1_000, 2_500
+# Slopes that differ by period may take so many of one action's functions.
+_MOST_BY_PERIOD = 150
 _MOST_LONE_ROWS = 0.02
 
 
@@ -35,8 +40,8 @@ _MOST_LONE_ROWS = 0.02
 class Basis:
     """A sieve for each action's Q-function, and a `pooled` one for the behaviour's values.
 
-    `scales` are those of the variables that are held between fences. `lacks_pairs` is true if
-    the data could not bear every pairwise product. `formula` is kept if the size was automatic.
+    `scales` are those of the variables that are held between fences. It `falls_short` if some
+    action lacks a curve or a pairwise product. `formula` is kept if the size was automatic.
     A basis by stage keeps those of its `stages`. With `smoothing`, all actions have one sieve.
     """
 
@@ -44,7 +49,7 @@ class Basis:
     pooled: Sieve
     description: str
     scales: tuple[Scale, ...] = ()
-    lacks_pairs: bool = False
+    falls_short: bool = False
     formula: Formula | None = field(default=None, compare=False)
     stages: tuple["Basis", ...] = field(default=(), compare=False)
     smoothing: Smoothing | None = None
@@ -70,7 +75,7 @@ class Basis:
             joined([own.pooled for own in stages]),
             f"one for each stage; {_span(sizes)} for each stage and action",
             tuple(scales),
-            any(own.lacks_pairs for own in stages),
+            any(own.falls_short for own in stages),
             formula,
             tuple(stages),
         ).within_limits(
@@ -132,22 +137,75 @@ def build_basis(
 
 
 def smoothed_basis(
-    formula: Formula, sample: Sample, exponent: float, smoothing: Smoothing
+    formula: Formula,
+    sample: Sample,
+    exponent: float,
+    smoothing: Smoothing,
+    baselines: Baselines | None = None,
+    finest: int = MOST_DF,
 ) -> Basis | None:
-    """Give all the actions one sieve, however few their rows. Return None if it is too large."""
-    profiles, actions = profiles_of(sample), len(sample.space.actions)
+    """Give all the actions, stages and periods one sieve, however few their rows.
+
+    Return None if it is too large.
+    """
+    rows = sample.gather()
+    profiles = profiles_of(sample)
+    actions = len(sample.space.actions)
     plain = [profiles[key] for key in formula.plain]
-    every = np.ones(len(sample.gather()), dtype=bool)
+    every = np.ones(len(rows), dtype=bool)
     capacity = min(_LARGEST_CAPACITY, _SMOOTHED_CAPACITY / actions)
-    choice = Planner(plain, every, _budget(sample, exponent), capacity).choose()
-    sieve = Sieve.of(
-        [*choice.products, *written_products(formula.terms, profiles)], _known(profiles)
-    )
+    choice = Planner(plain, every, _budget(sample, exponent), capacity, finest).choose()
+    written = written_products(formula.terms, profiles)
+    periods = None if baselines is None else baselines.periods(rows, every)
+    if sample.space.stages:
+        periods = Periods.of_stages(sample.space.stages)
+    by_period: list[Product] = []
+    if periods:
+        room = min(_MOST_BY_PERIOD, _SMOOTHED_CAPACITY / actions / 2)
+        by_period = _by_period(periods, plain, written if sample.space.stages else [], rows, room)
+    sieve = Sieve.of([*choice.products, *written, *by_period], _known(profiles))
     if len(sieve) * actions > MOST_SMOOTHED:
         return None
+    basis = _assembled(formula, plain, choice, [sieve] * actions, sieve)
+    if periods:
+        basis = replace(basis, description=f"{basis.description}, {_by(periods)}")
+    return replace(basis, smoothing=smoothing)
+
+
+def with_baselines(basis: Basis, sample: Sample, baselines: Baselines) -> Basis:
+    """Give each action a baseline for each period, as far as its own rows bear."""
+    rows = sample.gather()
+
+    def extended(sieve: Sieve, chosen: Bools) -> Sieve:
+        return Sieve.of([*sieve.products, (baselines.periods(rows, chosen),)], sieve.known)
+
+    every = np.ones(len(rows), dtype=bool)
+    by_action = [extended(own, rows.action == a) for a, own in enumerate(basis.by_action)]
     return replace(
-        _assembled(formula, plain, choice, [sieve] * actions, sieve), smoothing=smoothing
+        basis,
+        by_action=tuple(by_action),
+        pooled=extended(basis.pooled, every),
+        description=f"{basis.description}, and a baseline for each period",
     )
+
+
+def _by(periods: Periods) -> str:
+    return f"with a baseline for each {periods.variable.name}"
+
+
+def _by_period(
+    periods: Periods,
+    plain: Sequence[Profile],
+    written: Sequence[Product],
+    rows: Transitions,
+    room: float,
+) -> list[Product]:
+    """List the periods' baselines, and their products with as much of the state as there is room
+    for. If there is too little even for its lines, neighbouring periods share those."""
+    every = np.ones(len(rows), dtype=bool)
+    coarse = [*Planner(plain, every, 0, room / len(periods)).choose().products, *written]
+    bands = periods.merged(1 + int(room / size_of(coarse)), rows)
+    return [(periods,), *((bands, *factors) for factors in coarse)]
 
 
 def _table(formula: Formula, sample: Sample) -> Cells | None:
@@ -213,7 +271,9 @@ def _automatic(
     # With many actions the commonest is not typical, so take that of the middle row.
     order = np.argsort(-counts, kind="stable")
     typical = order[np.searchsorted(counts[order].cumsum(), counts.sum() / 2)]
-    return _assembled(formula, plain, choices[typical], by_action, pooled)
+    falls_short = any(choice.falls_short for choice in compress(choices, counts))
+    described = replace(choices[typical], falls_short=falls_short)
+    return _assembled(formula, plain, described, by_action, pooled)
 
 
 def _assembled(
@@ -230,7 +290,7 @@ def _assembled(
         pooled,
         f"{description or 'a constant'}; {_span(sorted(map(len, by_action)))} for each action",
         tuple(profile.guarded for profile in plain if profile.variable.levels is None),
-        typical.lacks_pairs,
+        typical.falls_short,
         formula if plain else None,
     ).within_limits(_fewer_levels(plain, len(pooled)))
 

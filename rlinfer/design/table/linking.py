@@ -21,7 +21,7 @@ from rlinfer.design.table.faults import Fault
 from rlinfer.design.table.groupings import run_starts
 from rlinfer.design.table.layout import Layout
 from rlinfer.design.table.rows import Rows
-from rlinfer.design.table.states import WEIGHT
+from rlinfer.design.table.states import PERIOD, WEIGHT
 from rlinfer.design.table.timeline import Timeline
 
 _CORRECT = "Correct those cells, or make them missing."
@@ -116,6 +116,10 @@ class Linker(Timeline):
         used, unseen, fates = self._fates(lacking, lacking_next, action, reward)
         has_next = used & ~unseen & ~self.ends
 
+        if layout.terminal is not None and layout.stationary:
+            now[PERIOD] = self._periods(complete)
+            if layout.next_state is not None:
+                later[PERIOD] = now[PERIOD] + 1
         current = np.cumsum(complete, dtype=self.index.dtype) - 1
         observed: Ints | slice = slice(None)
         size = int(np.count_nonzero(complete))
@@ -183,6 +187,14 @@ class Linker(Timeline):
             "unrewarded": last & complete & (action >= 0) & np.isnan(reward),
         }
         return account.Endings(**{k: int(np.count_nonzero(mark)) for k, mark in marks.items()})
+
+    def _periods(self, complete: Bools) -> Floats:
+        """Count the steps since the episode's first `complete` state, across any gaps."""
+        steps = np.cumsum(self.steps())
+        episode = np.cumsum(~self.same_episode)
+        is_first = np.zeros(len(steps), dtype=bool)
+        is_first[np.flatnonzero(complete)[run_starts(episode[complete])]] = True
+        return np.asarray(steps - steps[self.latest(is_first)])
 
     def _check_cells(self) -> None:
         for name, values in self.rows.columns.items():

@@ -32,8 +32,12 @@ class OwnColumn:
         return self.text
 
 
-# The stage, from 0; and the subject's sampling weight.
-STAGE, WEIGHT = Input(OwnColumn("stage")), Input(OwnColumn("weight"))
+# The stage, from 0.
+STAGE = Input(OwnColumn("stage"))
+# The number of steps since the episode's first state, where the process can end.
+PERIOD = Input(OwnColumn("period"))
+# The subject's sampling weight.
+WEIGHT = Input(OwnColumn("weight"))
 
 
 @dataclass(frozen=True)

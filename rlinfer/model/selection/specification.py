@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
-from rlinfer.design import Design, Horizon, Sample
+from rlinfer.design import Cells, Design, Horizon, Sample
 from rlinfer.design.table.repeats import Repeats, is_measured_once
 from rlinfer.design.table.states import CHUNK
 from rlinfer.diagnostics.clocks import state_tells_time
@@ -19,6 +19,7 @@ from rlinfer.estimators.sieve_estimator import SieveEstimator
 from rlinfer.model.load import Load
 from rlinfer.model.options import Options
 from rlinfer.model.selection.absorbing import MOST_ROWS_OF_A_SUBJECT, Absorbing
+from rlinfer.model.selection.baselines import choose_baselines, period_tells_time
 from rlinfer.model.selection.clustering import choose_sandwich
 
 # A longer trace costs more length than it is worth. What lies beyond it rests on the model.
@@ -64,6 +65,7 @@ def specify(
     design = _with_sample(design, options.horizon.discounting(design.sample))
     sample = design.sample
     sieve = SieveEstimator(design.formula, options.exponent, options.ridge, penalty=options.penalty)
+    sieve = _with_baselines(sieve, design, options)
     basis = sieve.basis(sample)
     if load is not None:
         load.check(basis, sample)
@@ -79,6 +81,8 @@ def specify(
     else:
         effects = table.as_asked()
         obstacles = _left_out(table, effects) if is_panel else {}
+    if sieve.baselines is not None and period_tells_time(design):
+        obstacles["time"] = ""
     decay, obstacles["memory"] = _decay(table, is_panel)
     panel = _with_terms(Panel(effects, decay), table, refutation)
     if load is not None and panel:
@@ -100,6 +104,19 @@ def refuse_final_outcome(design: Design, effects: Effects) -> None:
             "as a final outcome is, so it cannot show what one row's action did. Pass "
             "stationary=False, which counts it once; or give each row its own reward."
         )
+
+
+def _with_baselines(sieve: SieveEstimator, design: Design, options: Options) -> SieveEstimator:
+    """A table of cells is exact as it stands. So it keeps one baseline for all periods, unless
+    its value is a risk, or it shows a change over time."""
+    sample = design.sample
+    plain = sieve.plain_basis(sample)
+    baselines = choose_baselines(design, options, plain)
+    if baselines is not None and isinstance(plain, Cells) and not sample.census.is_of_events:
+        refutation = Refutation.of(sample, sieve, options.horizon, options.is_randomised)
+        if not refutation.refuted:
+            return sieve
+    return replace(sieve, baselines=baselines)
 
 
 def _left_out(table: Absorbing, effects: Effects) -> dict[str, str]:

@@ -1,0 +1,86 @@
+"""How heavy a penalty a policy's fit needs.
+
+A flexible basis should cost little. Where the data cover what a policy does, its standard error is
+near that of a model with straight lines alone. Where they do not, a few rows at the edge of the
+state are multiplied from step to step, and the estimate can be anything. So a fit takes the
+lightest penalty that keeps its standard error within twice that under the heaviest.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from rlinfer.design import Basis, Sample
+from rlinfer.estimators.estimand import Estimand
+from rlinfer.estimators.estimate import Estimate
+from rlinfer.estimators.sandwich import HC2
+from rlinfer.estimators.variance import Joint
+
+# Multiples of the penalty that is learned from the data.
+STRENGTHS = (1.0, 8.0, 64.0)
+_MOST_INFLATION = 2.0
+# A standard error that more rows than this share is not inflated, and no other fit is made.
+_FEW_ROWS = 20
+
+Fitter = Callable[[Sequence[Estimand], Basis], Mapping[Estimand, Estimate]]
+
+
+@dataclass(frozen=True)
+class _Trial:
+    """An estimate, its standard error up to a factor, and how many rows in effect carry that."""
+
+    estimate: Estimate
+    error: float
+    rows: float
+
+
+def steadied(
+    first: Mapping[Estimand, Estimate],
+    heavier: Callable[[], Sequence[Basis]],
+    fit: Fitter,
+    sample: Sample,
+) -> dict[Estimand, Estimate]:
+    """Return the estimates that are to replace any of the `first`.
+
+    Parameters
+    ----------
+    first
+        The estimates under the lightest penalty, or none.
+    heavier
+        Gives the bases with heavier penalties, the heaviest last.
+    fit
+        Estimates some estimands on a basis.
+    sample
+        The transitions. If they are many, the standard errors are compared on a part of them.
+    """
+    trials = _tried(first, sample)
+    doubtful = [key for key, trial in trials.items() if trial.rows < _FEW_ROWS]
+    bases = heavier() if doubtful else []
+    if not bases:
+        return {}
+    heaviest = _tried(fit(doubtful, bases[-1]), sample)
+
+    def is_inflated(key: Estimand) -> bool:
+        return trials[key].error > _MOST_INFLATION * heaviest[key].error
+
+    replaced = list(filter(is_inflated, doubtful))
+    for basis in bases[:-1]:
+        inflated = list(filter(is_inflated, replaced))
+        if inflated:
+            trials |= _tried(fit(inflated, basis), sample)
+    return {key: (heaviest if is_inflated(key) else trials)[key].estimate for key in replaced}
+
+
+def _tried(estimates: Mapping[Estimand, Estimate], sample: Sample) -> dict[Estimand, _Trial]:
+    """An estimate that has overflowed has an infinite error, carried by no rows."""
+    powers = Joint.of(list(estimates.values()), sample.gathered(), HC2()).covariance.rows
+    trials = {}
+    for at, (key, estimate) in enumerate(estimates.items()):
+        second = powers.second[at, at]
+        fourth = powers.squares[at, at]
+        trials[key] = _Trial(estimate, np.inf, 0.0)
+        if np.isfinite([estimate.value, fourth]).all():
+            rows = second**2 / fourth if fourth else np.inf
+            trials[key] = _Trial(estimate, np.sqrt(second), rows)
+    return trials
