@@ -71,6 +71,13 @@ def _cases():
     methods = {"default": {}, "clustered alone": {"absorb": None, "memory": 0}}
     yield in_the_state, options | {"methods": methods, "versus": 0}
     yield rollout_during_a_trend(0.02), options | {"versus": 0, "n": 100, "horizon": 40}
+    rollout = rollout_during_a_trend(0.02)
+    yield rollout, {"versus": 0, "methods": {"absorb=None": {"absorb": None}}, "horizon": 40}
+    driven = panel(
+        "a trait that drives the action", 0.7, treated=lambda s: special.expit(s["trait"])
+    )
+    by_stage = {"stationary": False, "reference": "initial", "n": 500, "horizon": 4}
+    yield driven, by_stage | {"versus": 0, "methods": {"by stage": {}}}
     yield (
         panel("an effect that fades", extra=lambda s, a: a * (0.8 - s["day"] / 40)),
         {"reference": "initial"},

@@ -31,9 +31,14 @@ def silenced() -> Iterator[None]:
         _SILENCED.reset(token)
 
 
+def is_silenced() -> bool:
+    """Whether our warnings are being held back."""
+    return _SILENCED.get()
+
+
 def warn(message: str) -> None:
     """Raise an `RLInferWarning` that points at the user's line rather than ours."""
-    if _SILENCED.get():
+    if is_silenced():
         return
     level, frame = 1, inspect.currentframe()
     while frame is not None and frame.f_globals.get("__name__", "").split(".")[0] == "rlinfer":

@@ -9,6 +9,7 @@ from scipy import special
 from rlinfer.arrays import Floats
 from rlinfer.design import Basis, Sample, States, Transitions, add_up
 from rlinfer.design.basis.richer import richer_basis
+from rlinfer.diagnostics.omitted import MAX_BIAS, weights_of
 from rlinfer.estimators.estimand import Estimand
 from rlinfer.estimators.estimate import Estimate, Fit
 from rlinfer.estimators.sandwich import LEAST_UNEXPLAINED, Sandwich
@@ -17,8 +18,6 @@ from rlinfer.finding import Finding
 
 # The chance of a false alarm in one call, shared among its policies.
 BASIS_LEVEL = 0.025
-# A change that is small beside the standard error costs no coverage, however significant.
-_LEAST_CHANGE = 0.5
 # A change that comes with a clearly better fit needs only to be unlikely, not significant.
 _SUGGESTIVE = 0.4
 
@@ -44,7 +43,7 @@ class Evidence:
     def doubts_basis(self, std_error: float, level: float) -> bool:
         """Whether the change matters, and is either significant or comes with a better fit."""
         fits_better = self.gain > np.sqrt(self.gain_variance) and self.basis_p < _SUGGESTIVE
-        matters = abs(self.change) > _LEAST_CHANGE * std_error
+        matters = abs(self.change) > MAX_BIAS * std_error
         return bool(matters and (self.basis_p < level or fits_better))
 
 
@@ -81,10 +80,6 @@ def _of_fits(
     return _compare(plain, rich, part, sandwich, unit)
 
 
-def _weights(estimate: Estimate, chunk: Transitions) -> Floats:
-    return np.asarray(sum(s.scale * s.source.weights(chunk)[:, 0] for s in estimate.summands))
-
-
 def _influences(estimate: Estimate, chunk: Transitions) -> Floats:
     each = [s.scale * s.source.contribution(chunk).influence[:, 0] for s in estimate.summands]
     return np.asarray(np.sum(each, axis=0))
@@ -106,7 +101,7 @@ def _compare(
     def of_rows(chunk: Transitions, key: Estimand) -> Floats:
         both = [each[key].solutions[0][1] for each in (plain, rich)]
         residuals = np.array([solution.residuals(chunk) for solution in both])
-        weights = [_weights(each[key], chunk) for each in (plain, rich)]
+        weights = [weights_of(each[key], chunk) for each in (plain, rich)]
         unexplained = np.maximum([1 - s.leverage(chunk) for s in both], LEAST_UNEXPLAINED)
         change = (weights[1] - weights[0]) * residuals[1]
         if both[0].width > 1:

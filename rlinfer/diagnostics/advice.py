@@ -1,282 +1,147 @@
-"""Remedies: what to type for this very table, leaving out whatever the call does already."""
+"""Choosing the advice for a fit's warnings, among their remedies.
 
-from collections.abc import Callable, Iterator, Sequence
+Where the call can be fitted again, a remedy is advised only if the fit then has fewer warnings. So
+advice cannot lead in a circle, or to a call that is refused. The changes that one fit advises
+never contradict each other, and may be made together.
+"""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-import numpy as np
+from rlinfer.diagnostics.questions import questions_of
+from rlinfer.diagnostics.remedies import Remedies, Remedy
+from rlinfer.finding import Advice, Finding
 
-from rlinfer.design import Cells, Design, Horizon, Input
-from rlinfer.design.basis.sizing import MOST_SMOOTHED
-from rlinfer.design.formula.expression import Expression
-from rlinfer.design.formula.names import quoted
-from rlinfer.design.horizons import Discounted
-from rlinfer.design.table.account import BEFORE_STAGES, without
-from rlinfer.design.table.states import Variable
-from rlinfer.diagnostics.clocks import is_clock
-from rlinfer.diagnostics.health import LEAST_DF
-from rlinfer.diagnostics.obstacles import LEFT_OUT, NO_MEMORY, NOT_THE_SIEVE
-from rlinfer.estimators.importance import IPW
-from rlinfer.estimators.methods import Method
-from rlinfer.estimators.reference import Reference
-from rlinfer.estimators.sandwich import Sandwich
-from rlinfer.estimators.sieve_estimator import SieveEstimator
-from rlinfer.finding import Finding
+# A warning has at most so many pieces of advice.
+MAX_PIECES = 2
 
-NO_REMEDY = "No argument can mend this: it takes more data, or data of another design."
-# Whole numbers may be codes if each value recurs this often.
-_ROWS_FOR_A_CODE = 20
-# First states are alike if their spread is below this share of all the states'.
-_ALIKE = 0.25
+Fault = tuple[str, str | None]
+"""A warning's cause, and the policy that it is about."""
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """What a fit warns of, and the policies for which it has no estimate."""
+
+    faults: frozenset[Fault]
+    missing: frozenset[str]
+
+    def improves_on(self, other: "Verdict") -> bool:
+        return len(self.faults) < len(other.faults) and self.missing <= other.missing
+
+
+Refit = Callable[[Mapping[str, Any]], Verdict | None]
+"""Fits the same call with a change, and gives None if that is refused."""
 
 
 @dataclass(frozen=True)
 class Caller:
-    """The function that the user called: where it keeps the values, and if it takes `horizon`."""
+    """The function that the user called: the arguments of `fit` that it lacks, and its `refit`."""
 
-    values: str
-    has_horizon: bool
-
-
-FIT = Caller("results", has_horizon=True)
-ACTION_SETS = Caller("results.values", has_horizon=False)
+    lacks: frozenset[str] = frozenset()
+    refit: Refit | None = None
 
 
-@dataclass(frozen=True)
-class Adviser:
-    design: Design
-    reference: Reference
-    sieve: SieveEstimator
-    sandwich: Sandwich
-    horizon: Horizon
-    method: Method | None
-    table: Any
-    caller: Caller
+FIT = Caller()
+ACTION_SETS = Caller(frozenset({"horizon", "stationary", "policy"}))
 
-    def __call__(self, finding: Finding) -> Finding:
-        """Return the finding with its remedies, the likeliest first."""
-        remedies: Callable[[Finding], Iterator[str]] | None = {
-            "no support": self._support,
-            "support": self._support,
-            "extrapolation": self._extrapolation,
-            "range": self._range,
-            "thin data": self._thin_data,
-            "no blocks": self._blocks,
-            "unsound blocks": self._blocks,
-            "basis": self._basis,
-            "memory": self._memory,
-            "subjects differ": self._subjects,
-            "trend": self._time,
-            "fading": self._fading,
-            "lost rows": self._lost_rows,
-            "loss by reward": self._loss_by_reward,
-        }.get(finding.cause)
-        if remedies is None:
-            return finding
-        text = "; or ".join(dict.fromkeys(remedies(finding)))
-        return replace(finding, remedy=f"{text[0].upper()}{text[1:]}." if text else NO_REMEDY)
 
-    def _support(self, _: Finding) -> Iterator[str]:
-        if self.design.layout.available is None:
-            yield "if an action was impossible at times, name a column for that as `available`"
-        yield "choose a policy nearer to what was done"
-        if self._variables:
-            yield "use a coarser state"
+def advised(
+    findings: Sequence[Finding], remedies: Remedies, caller: Caller, missing: Iterable[str] = ()
+) -> list[Finding]:
+    """Return the findings with their advice. The `missing` policies have no estimate."""
+    offers = [
+        (_fault(finding), remedy)
+        for finding, remedy in remedies.of(findings)
+        if caller.lacks.isdisjoint(remedy.change)
+    ]
+    faults = frozenset(_fault(finding) for finding in findings if finding.failed)
+    changes = _changes(offers, Verdict(faults, frozenset(missing)), caller.refit)
 
-    def _extrapolation(self, _: Finding) -> Iterator[str]:
-        yield from self._codes()
-        yield from self._nearer_reference()
-        yield "choose a policy nearer to what was done"
-        if (self.horizon.steps or 0) > 1:
-            yield "shorten `horizon`"
-        elif isinstance(self.horizon, Discounted) and self.horizon.gamma > 0.5:
-            yield "lower `gamma`"
+    # A question is put once, in the first note that it bears on.
+    asked: dict[str, tuple[str, Advice | None]] = {}
+    each = []
+    for finding in findings:
+        change = changes.get(_fault(finding)) if finding.failed else None
+        note = finding.cause, change
+        pieces = [] if change is None else [change]
+        for piece in (*finding.advice, *questions_of(finding, remedies.design)):
+            fits = len(pieces) < MAX_PIECES and caller.lacks.isdisjoint(piece.change)
+            if fits and asked.setdefault(piece.condition, note) == note:
+                pieces.append(piece)
+        each.append(replace(finding, advice=tuple(pieces)))
+    return each
 
-    def _range(self, _: Finding) -> Iterator[str]:
-        yield from self._codes()
-        yield from self._nearer_reference()
-        yield from self._smaller_basis()
 
-    def _thin_data(self, finding: Finding) -> Iterator[str]:
-        clusters = len(self.sandwich.clusters or ()) or self.design.sample.census.subjects
-        if self.sandwich.is_clustered and clusters <= LEAST_DF:
-            yield f"collect more than {clusters} clusters, as no argument can make up for too few"
-            return
-        if self.reference.is_initial and (self.design.episodes <= 30 or self._starts_are_alike):
-            yield f"{self._pooled}, which does not rest on a few first states"
-        elif not self.reference.is_initial:
-            yield from self._nearer_reference()
-        yield from self._smaller_basis()
-        yield "collect more subjects, since no argument can make up for too few"
+def _changes(
+    offers: Sequence[tuple[Fault, Remedy]], verdict: Verdict, refit: Refit | None
+) -> dict[Fault, Advice]:
+    """Return the change for each fault that has one."""
+    sure = {fault: remedy for fault, remedy in offers if remedy.standing == "sure"}
+    others = [(fault, remedy) for fault, remedy in offers if fault not in sure]
+    kept = sum(sure.values(), Remedy({}))
+    found = _untried(others, kept) if refit is None else _tried(others, kept, verdict, refit)
+    return found | {fault: remedy.advice() for fault, remedy in sure.items()}
 
-    def _blocks(self, finding: Finding) -> Iterator[str]:
-        if finding.cause == "unsound blocks":
-            if finding.facts["asked"]:
-                yield "leave `blocks` out, so that fewer are tried"
-            yield from self._codes()
-            yield from self._nearer_reference()
-            yield from self._smaller_basis()
-        yield 'name the fixed policies alone, as in policy=["behavior"], until there are more data'
 
-    def _basis(self, _: Finding) -> Iterator[str]:
-        yield from self._codes()
-        formula, basis = self.design.formula, self.sieve.basis(self.design.sample)
-        if self.sieve.penalty:
-            yield "leave `penalty` out"
-        smooth = [item.expression for item in self._variables if item.levels is None]
-        if set(smooth) - set(formula.plain):
-            plain = " + ".join(item.written for item in formula.variables)
-            yield f"write the state as {plain}, and let the sieve size itself"
-        if 0 < len(smooth) <= 3 and not isinstance(basis, Cells):
-            cells = np.prod([len(item.levels) for item in self._variables if item.levels])
-            size = max(map(len, basis.by_action)) / cells
-            df = max(round(1.5 * size ** (1 / len(smooth))), round(size ** (1 / len(smooth))) + 2)
-            yield f"add te({', '.join(item.written for item in smooth)}, df={df}) to the state"
-        elif formula.plain:
-            yield f"pass basis_exponent={min(self.sieve.exponent + 0.12, 0.9):.2f}"
+def _untried(offers: Sequence[tuple[Fault, Remedy]], kept: Remedy) -> dict[Fault, Advice]:
+    """Give each fault its first likely remedy that agrees with those `kept` for the others."""
+    found: dict[Fault, Advice] = {}
+    for fault, remedy in offers:
+        agrees = _holds(kept + remedy, kept)
+        if fault not in found and remedy.standing == "likely" and agrees:
+            found[fault] = remedy.advice()
+            kept += remedy
+    return found
 
-    def _memory(self, finding: Finding) -> Iterator[str]:
-        obstacle = finding.facts["obstacle"]
-        if obstacle == NO_MEMORY:
-            yield "leave `memory` out"
-        elif obstacle == NOT_THE_SIEVE:
-            yield "leave `method` out"
-        else:
-            yield "use a coarser state"
 
-    def _subjects(self, finding: Finding) -> Iterator[str]:
-        if finding.facts["obstacle"] == LEFT_OUT:
-            yield f"add {str(self.design.formula.id)!r} to `absorb`, or leave `absorb` out"
-            return
-        if finding.facts["obstacle"] == NOT_THE_SIEVE:
-            yield "leave `method` out, so that the sieve can absorb them"
-        if terms := [term for term in self._history() if term not in self._written]:
-            yield f"add {' + '.join(terms)} to the state"
-
-    def _history(self) -> Iterator[str]:
-        """Yield the terms of a subject's past that are likeliest to hold what lasts."""
-        formula, space = self.design.formula, self.design.space
-        if space.stages:
-            # With few stages, what an earlier treatment does later looks like a trait.
-            yield f"lag({formula.action.written})"
-        rows = self.design.sample.gather()
-        if not space.stages or rows.reward[rows.stage < space.stages - 1].any():
-            yield f"past_mean({formula.reward.written})"
-        own = (item.expression for item in self._variables if item.levels is None)
-        columns = [x for x in own if x.is_column and x.inputs[0].is_column]
-        unknown = {Input(formula.time), *(space.absent[0] if space.stages else ())}
-        yield from [f"baseline({x.written})" for x in columns if x.inputs[0] not in unknown][:2]
-
-    def _time(self, finding: Finding) -> Iterator[str]:
-        time = self.design.formula.time
-        if finding.facts["obstacle"] == LEFT_OUT:
-            yield "leave `absorb` out" if time is None else f"add {str(time)!r} to `absorb`"
-        elif finding.facts["obstacle"] == NOT_THE_SIEVE:
-            yield "leave `method` out, so that the sieve can absorb them"
-        else:
-            yield from self._time_in_the_state()
-
-    def _fading(self, _: Finding) -> Iterator[str]:
-        if self.sieve.panel.effects.is_rollout:
-            # Late times have few untreated rows, and early ones few treated, to fit a curve to.
-            yield "report it as the mean effect over the study, or fit shorter periods apart"
-        else:
-            yield from self._time_in_the_state()
-
-    def _time_in_the_state(self) -> Iterator[str]:
-        time = self.design.formula.time
-        if time is None or self.design.dates is not None:
-            yield "add a column that counts the days or the decisions, and put it in the state"
-        elif Expression.of_column(time) not in self.design.formula.plain:
-            finite = ", and a finite `horizon` keeps the value within the study"
-            yield (
-                f"add {quoted(time)} to the state, as a plain term; {self._on_sieve('moderation')}"
-                f" can then test the change{finite * self.caller.has_horizon}"
-            )
-
-    def _lost_rows(self, _: Finding) -> Iterator[str]:
-        if self.design.account.fates.get(BEFORE_STAGES) and self.design.layout.terminal is None:
-            yield "if the process ended for those who stop early, mark that with `terminal`"
-        if self.design.dropped and not self.design.layout.imputes:
-            yield 'pass missing="impute", which keeps the rows that lack only their next state'
-        action = self.design.formula.action.text
-        if self.design.layout.available is None and self.design.account.fates.get(without(action)):
-            yield (
-                f"if `{action}` is blank because no decision was due, name a column that is false "
-                "there as `available`"
-            )
-        for key in self.design.space.inputs:
-            if key.is_column and self.design.account.fates.get(without(key.name)):
-                yield f"if a last value is a fair guess, write carried({quoted(key.column)})"
-        yield (
-            "add the cause of the gaps to the state. No argument can bring back what was lost, but "
-            f"{self._on_sieve('dropout_sensitivity')} shows how much it could matter"
+def _tried(
+    offers: Sequence[tuple[Fault, Remedy]], sure: Remedy, first: Verdict, refit: Refit
+) -> dict[Fault, Advice]:
+    """Give each fault the least change that was seen to clear it and to bring no other."""
+    steps = _improvements(offers, sure, first, refit)
+    if not steps:
+        return {}
+    whole, last = steps[-1]
+    found = {}
+    for fault in first.faults - last.faults:
+        enough = (
+            remedy
+            for remedy, verdict in steps
+            if verdict.faults <= first.faults - {fault} and _holds(whole, remedy)
         )
+        found[fault] = next(enough, whole).advice(is_tried=True)
+    return found
 
-    def _loss_by_reward(self, _: Finding) -> Iterator[str]:
-        yield "if the process ends for good on those rows, name a column for that as `terminal`"
-        yield 'if it goes on unseen, pass missing="impute"'
 
-    def _nearer_reference(self) -> Iterator[str]:
-        if self.reference.is_initial and self._starts_are_alike:
-            yield f"since all the first states are alike, {self._pooled}"
-        elif not self.reference.is_pooled:
-            yield f"if the starting states are far from most of the data, {self._pooled}"
+def _improvements(
+    offers: Sequence[tuple[Fault, Remedy]], sure: Remedy, verdict: Verdict, refit: Refit
+) -> list[tuple[Remedy, Verdict]]:
+    """Add the remedies one by one to those that are `sure`, and keep each that does some good."""
+    steps = []
+    after = refit(sure.change) if offers and sure.change else None
+    if after is not None:
+        steps.append((sure, after))
+        verdict = after
+    kept = sure
+    seen = [kept.change]
+    for fault, remedy in offers:
+        both = kept + remedy
+        if fault not in verdict.faults or both.change in seen or not _holds(both, sure):
+            continue
+        seen.append(both.change)
+        after = refit(both.change)
+        if after is not None and after.improves_on(verdict):
+            steps.append((both, after))
+            kept = both
+            verdict = after
+    return steps
 
-    def _smaller_basis(self) -> Iterator[str]:
-        basis = self.sieve.basis(self.design.sample)
-        if isinstance(basis, Cells):
-            return
-        size = max(map(len, basis.by_action))
-        if size > (2 * len(self._variables) + 2) * (self.design.space.stages or 1):
-            if (
-                not (basis.smoothing or basis.stages)
-                and size * len(basis.by_action) <= MOST_SMOOTHED
-            ):
-                yield 'smooth the basis with penalty="auto"'
-            linear = (
-                f"linear({v.expression.written})"
-                if v.levels is None
-                else f"C({v.expression.written})"
-                for v in self._variables
-            )
-            yield f"use a smaller basis, such as {' + '.join(linear)}"
 
-    def _codes(self) -> Iterator[str]:
-        """Whole numbers that recur may be codes, which a spline takes for amounts."""
-        rows = self.design.sample.gather()
-        for item in self._variables:
-            values = rows.states.values(item)
-            is_amount = item.levels is None and item.expression.is_column
-            is_whole = is_amount and (values % 1 == 0).all()
-            recurs = is_whole and len(np.unique(values)) * _ROWS_FOR_A_CODE <= len(rows)
-            if recurs and not is_clock(rows, item):
-                yield f"if `{item.name}` holds codes, write C({item.expression.written})"
+def _holds(whole: Remedy, part: Remedy) -> bool:
+    return part.change.items() <= whole.change.items()
 
-    def _on_sieve(self, analysis: str) -> str:
-        """Name an analysis that needs the value at each state, which no other method gives."""
-        return f"{self.caller.values}.{analysis}" + ", with `method` left out," * bool(self.method)
 
-    @property
-    def _pooled(self) -> str:
-        """IPW and AIPW refuse any reference but the first states."""
-        return self._without_method * isinstance(self.method, IPW) + 'pass reference="pooled"'
-
-    @property
-    def _without_method(self) -> str:
-        return "leave `method` out and " * bool(self.method)
-
-    @property
-    def _variables(self) -> Sequence[Variable]:
-        return [self.design.space.variables[item] for item in self.design.formula.variables]
-
-    @property
-    def _written(self) -> set[str]:
-        return {item.written for item in self.design.formula.variables}
-
-    @property
-    def _starts_are_alike(self) -> bool:
-        rows = self.design.sample.gather()
-        values = [rows.states.values(item)[rows.current] for item in self._variables]
-        first = rows.position == rows.position.min()
-        return any(column[first].std() < _ALIKE * column.std() for column in values)
+def _fault(finding: Finding) -> Fault:
+    return finding.cause, finding.policy

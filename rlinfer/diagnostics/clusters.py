@@ -4,10 +4,11 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
-from rlinfer.arrays import Floats, Ints
+from rlinfer.arrays import Ints
 from rlinfer.design import Sample, Transitions
 from rlinfer.diagnostics.health import Health
-from rlinfer.estimators.estimate import Estimate, contributions
+from rlinfer.diagnostics.omitted import weights_of
+from rlinfer.estimators.estimate import Estimate
 from rlinfer.estimators.sandwich import Sandwich
 from rlinfer.estimators.weight_checks import LEAST_WEIGHTED_DF
 from rlinfer.finding import Finding
@@ -38,7 +39,7 @@ def cluster_findings(
             # A method judges its weights before the call's clusters are known.
             yield Finding("thin data", name, health.effective_n, facts={"df": health.df})
         elif has_lone_action:
-            sizes = np.concatenate([_sizes(estimate, chunk) for chunk in rows.chunks()])
+            sizes = np.abs(np.concatenate([weights_of(estimate, c) for c in rows.chunks()]))
             squares = np.square(np.bincount(cluster, sizes))
             if squares.max() > _MOST_IN_ONE * squares.sum():
                 unit = "subject" if sandwich.clusters is None else f"`{sandwich.clusters.name}`"
@@ -50,12 +51,3 @@ def _has_lone_action(rows: Transitions, cluster: Ints) -> bool:
     totals = np.bincount(rows.action)
     pairs, counts = np.unique(cluster.astype(int) * len(totals) + rows.action, return_counts=True)
     return bool((2 * counts > totals[pairs % len(totals)]).any())
-
-
-def _sizes(estimate: Estimate, chunk: Transitions) -> Floats:
-    """Return |w| for each row."""
-    weight = np.zeros(len(chunk))
-    own = [summand for summand in estimate.summands if not summand.is_control]
-    for summand, rows, found in contributions(own, chunk):
-        weight[rows] += summand.scale * found.weight[:, 0]
-    return np.abs(weight)

@@ -12,9 +12,10 @@ from rlinfer.design import Basis, Cells, Design, Sample, States
 from rlinfer.design.formula.roles import ORDER_OF_PARTS
 from rlinfer.design.table.account import NO_DECISION
 from rlinfer.design.table.repeats import Repeats, is_measured_once
+from rlinfer.diagnostics.formula_edits import with_reward
 from rlinfer.errors import counted
 from rlinfer.estimators.reference import Reference
-from rlinfer.finding import Finding
+from rlinfer.finding import Advice, Finding
 from rlinfer.policies import Policy
 
 # Losing fewer than this share of the transitions seldom moves a value by a standard error.
@@ -34,6 +35,10 @@ _MACHINE_CODES = [
 ]
 # A design with no more actions than this may give each subject every one, as a crossover does.
 _MAX_CROSSOVER = 6
+_OUTLIERS = (
+    Advice("make them missing", condition="those are codes such as 999"),
+    Advice("transform the variable", condition="they are real"),
+)
 
 
 def data_findings(design: Design, basis: Basis | Cells, reference: Reference) -> Iterator[Finding]:
@@ -118,8 +123,11 @@ def _blank_reward_findings(design: Design) -> Iterator[Finding]:
     has_one_value = census.lowest_reward == census.highest_reward != 0
     if has_one_value and blank > MOST_LOST * len(design.sample):
         written = reward.written if reward.is_column else f"({reward.written})"
-        facts = {"reward": reward.text, "written": written, "rows": counted(blank, "row")}
-        yield Finding("blank reward", None, census.highest_reward, facts=facts)
+        filled = f"{written}.fillna(0)"
+        change = {"formula": with_reward(design.formula, filled)}
+        advice = Advice(f"write the reward as {filled}", change, "a blank means 0")
+        facts = {"reward": reward.text, "rows": counted(blank, "row")}
+        yield Finding("blank reward", None, census.highest_reward, facts=facts, advice=(advice,))
 
 
 def _repeated_reward_findings(design: Design) -> Iterator[Finding]:
@@ -183,4 +191,4 @@ def fence_findings(basis: Basis, counts: object, where: str) -> Iterator[Finding
         if count:
             (low, high), states = scale.fences, counted(int(count), "state")
             facts = {"variable": scale.variable.name, "states": states, "where": where}
-            yield Finding("outliers", facts=facts | {"low": low, "high": high})
+            yield Finding("outliers", facts=facts | {"low": low, "high": high}, advice=_OUTLIERS)

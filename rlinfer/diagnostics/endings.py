@@ -15,9 +15,11 @@ import pandas as pd
 from rlinfer.arrays import Bools
 from rlinfer.design import Design, Horizon, Partition, Sample, Transitions
 from rlinfer.design.formula.expression import Expression
+from rlinfer.design.horizons import Average
 from rlinfer.design.table.coding import MOST_DISCRETE_VALUES, distinct
+from rlinfer.design.table.layout import Layout
 from rlinfer.errors import RLInferError, counted, shown
-from rlinfer.finding import Finding
+from rlinfer.finding import Advice, Finding
 
 # The level is strict because every value of every column is tested.
 _LEVEL = 1e-6
@@ -54,17 +56,25 @@ def ending_findings(design: Design, horizon: Horizon, table: Any) -> Iterator[Fi
                 "column": item.text,
                 "values": " or ".join(map(shown, values)),
                 "subjects": counted(int(column[exits.last].isin(values).sum()), "subject"),
-                "terminal": _condition(item, values, set(distinct(column)[1]) <= {0, 1}),
-                "others": _other_endings(design.layout.terminal),
             }
-            yield Finding("forgotten ending", facts=facts)
+            terminal = _condition(item, values, set(distinct(column)[1]) <= {0, 1})
+            advice = tuple(_advice(terminal, design.layout, horizon))
+            yield Finding("forgotten ending", facts=facts, advice=advice)
             return
 
 
-def _other_endings(terminal: Any) -> str:
-    if terminal is None:
-        return ""
-    return f" If `{terminal}` marks another ending, and not censoring, join the two with `or`."
+def _advice(terminal: str, layout: Layout, horizon: Horizon) -> Iterator[Advice]:
+    condition = "the process ends for good there, and not only the follow-up"
+    change: dict[str, Any] = {"terminal": terminal}
+    is_average = isinstance(horizon, Average)
+    if is_average:
+        # A process that ends has no long run, but it has a total.
+        change |= {"horizon": None, "gamma": 1}
+    arguments = ", ".join(f"{name}={value!r}" for name, value in change.items())
+    yield Advice(f"pass {arguments}", change, condition, changes_question=is_average)
+    if layout.terminal is not None:
+        condition = f"`{layout.terminal}` marks another ending, and not censoring"
+        yield Advice("join the two with `or`", condition=condition)
 
 
 def _with_dropped_rows(design: Design) -> Transitions:

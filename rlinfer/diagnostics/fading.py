@@ -9,8 +9,8 @@ from scipy import special
 from rlinfer.arrays import Floats
 from rlinfer.design import States, Transitions
 from rlinfer.diagnostics.notes import p_text
+from rlinfer.diagnostics.omitted import OmittedBias
 from rlinfer.estimators.estimate import Contribution, Estimate, Summand
-from rlinfer.estimators.sandwich import Sandwich
 from rlinfer.estimators.sieve import Solution
 from rlinfer.estimators.variance import Joint
 from rlinfer.finding import Finding
@@ -18,7 +18,7 @@ from rlinfer.finding import Finding
 _LEVEL = 0.005
 
 
-def fading_findings(estimates: Mapping[str, Estimate], sandwich: Sandwich) -> Iterator[Finding]:
+def fading_findings(estimates: Mapping[str, Estimate], bias: OmittedBias) -> Iterator[Finding]:
     """Test the residuals of the first stated policy against the action's product with time.
 
     The score has the fit's own kind of standard error, so dependent rows raise no false alarm.
@@ -28,15 +28,17 @@ def fading_findings(estimates: Mapping[str, Estimate], sandwich: Sandwich) -> It
     if fit is None or fit.sample.space.stages:
         return
     part = fit.sample.gathered()
-    source = _Score.of(fit.estimate.solutions[0][1], part.gather(len(part)))
+    rows = part.gather(len(part))
+    source = _Score.of(fit.estimate.solutions[0][1], rows)
     score = part.total(lambda chunk: source.contribution(chunk).influence.sum())
-    covariance = Joint.of([Estimate(score, (Summand(source),))], part, sandwich).covariance
+    covariance = Joint.of([Estimate(score, (Summand(source),))], part, bias.sandwich).covariance
     std_error = np.sqrt(covariance.matrix[0, 0])
     if std_error > 0:
         df = covariance.degrees_of_freedom(np.ones(1))
         p = 2 * special.stdtr(df, -abs(score) / std_error)
         if p < _LEVEL:
-            yield Finding("fading", facts={"p": p_text(p)})
+            failed = bias.matters(source.omitted(rows, score, bias.future))
+            yield Finding("fading", facts={"p": p_text(p)}, failed=failed)
 
 
 @dataclass(frozen=True)
@@ -57,6 +59,13 @@ class _Score:
         columns = _columns(rows, action, start, length)
         slopes = np.linalg.lstsq(columns[:, 1:], columns[:, 0], rcond=None)[0]
         return cls(solution, action, start, length, np.append(1, -slopes))
+
+    def omitted(self, rows: Transitions, score: float, future: Floats) -> Floats:
+        """Return how far each row's effect is from that at the mean time of the `future`."""
+        columns = _columns(rows, self.action, self.start, self.length)
+        slope = score / np.sum(rows.weight * np.square(columns @ self.coefficients))
+        _, taken, time, _ = columns.T
+        return np.asarray(slope * (taken - taken.mean()) * (time - future @ time))
 
     def contribution(self, chunk: Transitions) -> Contribution:
         z = _columns(chunk, self.action, self.start, self.length) @ self.coefficients

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from rlinfer.diagnostics.lookahead import may_never_end
+from rlinfer.diagnostics.omitted import NOISE
 from rlinfer.estimators.covariance import ROUNDING
 from rlinfer.estimators.estimand import Estimand
 from rlinfer.estimators.variance import Joint
@@ -15,12 +16,16 @@ from rlinfer.finding import Finding
 FULL_SUPPORT, LEAST_SUPPORT = 0.995, 0.9
 # An average of the data has an index of 1, and healthy fits stay below 1.2.
 MOST_EXTRAPOLATION = 2.0
-# With fewer observations than these, t is no guide to a skewed estimate.
-LEAST_EFFECTIVE_SIZE, LEAST_DF = 30, 10
-# With few clusters t is still a good guide, if about half of them share the variance.
-_LEAST_CLUSTER_DF = 4
+# With fewer observations than this, t is no guide to a skewed estimate.
+LEAST_EFFECTIVE_SIZE = 15
+# Few degrees of freedom lengthen a value's interval, which then covers. They are no guide to how
+# fewer clusters than this differ.
+LEAST_CLUSTERS = 5
+# A subgroup or a single state has no effective size, and is judged by a share of these.
+LEAST_DF = 10
 # A block of SAVE is one of several, so it is given up only well past the point of a warning.
 _HOPELESS_EXTRAPOLATION, _HOPELESS_SIZE = 4.0, 8
+_HOPELESS_EXCESS = 3.0
 
 
 @dataclass(frozen=True)
@@ -33,16 +38,14 @@ class Health:
     df: float
     allowed: tuple[float, float]
     judges_itself: bool = False
-    least_df: float = LEAST_DF
+    clusters: float = np.inf
 
     @classmethod
     def of(cls, joint: Joint, estimand: Estimand, column: int = 0) -> "Health":
         """Read off the estimate that is at `column` of some joint ones."""
         estimate, covariance = joint.estimates[column], joint.covariance
         absolute, squared, extrapolation = joint.weights[:, column]
-        least_df = float(LEAST_DF)
-        if not covariance.rows.second.any():
-            least_df = float(np.clip((covariance.count - 1) / 2, _LEAST_CLUSTER_DF, LEAST_DF))
+        is_clustered = not covariance.rows.second.any()
         return cls(
             estimate.value,
             float(np.sqrt(covariance.matrix[column, column])),
@@ -52,7 +55,7 @@ class Health:
             covariance.degrees_of_freedom(np.eye(len(joint.estimates))[column]),
             estimand.horizon.allowed(joint.sample.census),
             estimate.effective_n is not None,
-            least_df,
+            covariance.count if is_clustered else np.inf,
         )
 
     @property
@@ -63,11 +66,14 @@ class Health:
     def has_variation(self) -> bool:
         return self.std_error > ROUNDING * self._size
 
-    @property
-    def excess(self) -> float:
-        """How far the value lies outside what the rewards allow, beyond rounding."""
+    def is_impossible(self, std_errors: float) -> bool:
+        """Whether the value lies further outside what the rewards allow than its noise explains.
+
+        A true value near a bound is often estimated just past it.
+        """
         low, high = self.allowed
-        return max(low - self.value, self.value - high) - 1e-9 * self._size
+        excess = max(low - self.value, self.value - high) - 1e-9 * self._size
+        return not excess <= min(std_errors * self.std_error, high - low)
 
     @property
     def _size(self) -> float:
@@ -83,14 +89,13 @@ class Health:
         if self.support < FULL_SUPPORT:
             yield Finding("support", name, self.support)
         if self.extrapolation > MOST_EXTRAPOLATION:
-            yield Finding(
-                "extrapolation", name, self.extrapolation, "", {"most": MOST_EXTRAPOLATION}
-            )
+            facts = {"most": MOST_EXTRAPOLATION}
+            yield Finding("extrapolation", name, self.extrapolation, facts=facts)
         if not self.has_variation:
             yield Finding("no variation", name)
-        elif self.effective_n < LEAST_EFFECTIVE_SIZE or self.df < self.least_df:
+        elif self.effective_n < LEAST_EFFECTIVE_SIZE or self.clusters < LEAST_CLUSTERS:
             yield Finding("thin data", name, self.effective_n, facts={"df": self.df})
-        if not self.excess <= 0:
+        if self.is_impossible(NOISE):
             low, high = self.allowed
             yield Finding("range", name, self.value, facts={"low": low, "high": high})
 
@@ -102,8 +107,7 @@ def flaw_of(block: Joint, estimand: Estimand) -> str | None:
         return "may never end"
     if not health.is_supported:
         return f"has data for only {max(health.support, 0):.0%} of what the policy does"
-    # A true value near a bound is often estimated just past it, which is only noise.
-    if not health.excess <= min(3 * health.std_error, np.ptp(health.allowed)):
+    if health.is_impossible(_HOPELESS_EXCESS):
         return f"gives {health.value:.4g}, which the rewards do not allow"
     if not health.extrapolation <= _HOPELESS_EXTRAPOLATION:
         return f"must extrapolate far (index {health.extrapolation:.1f})"

@@ -16,6 +16,7 @@ from rlinfer.arrays import Floats
 from rlinfer.design import Basis, Cells, Horizon, Sample, Transitions
 from rlinfer.design.table.groupings import running_sums
 from rlinfer.diagnostics.scores import Scores, residuals_of, rows_to_test
+from rlinfer.estimators.panel.model import Panel
 from rlinfer.estimators.panel.terms import Contrasts, Lines
 from rlinfer.estimators.panel.trace import lagged, traced
 from rlinfer.estimators.sieve import Solution
@@ -64,15 +65,8 @@ class Refutation:
         A trait or a trend too faint to find still biases a value if the actions follow it. So the
         actions are tested too, unless the table `is_randomised` on the state alone.
         """
-        tested = rows_to_test(sample, horizon)
-        # Rows remember the fits that were made on them. On a copy, these are freed with it.
-        rows = tested.gather(len(tested)).take(np.arange(len(tested)))
-        # The claims are about the process, and a few heavy subjects would rule the tests.
-        part = Sample.of(replace(rows, weight=1.0))
-        basis = sieve.basis(sample)
-        if isinstance(basis, Cells) and len(part) < len(sample):
-            basis = Cells.of(basis.variables, part) or basis
-        p_values = _of_outcomes(part, sieve, basis, sample.census.spread)
+        part, basis = _tested(sample, sieve, horizon)
+        p_values = _of_outcomes(_outcome_tests(part, sieve, basis, sample.census.spread))
         if len(sample.space.actions) > 1 and not is_randomised:
             p_values |= _of_actions(part, sieve, basis)
         return cls(p_values)
@@ -100,6 +94,18 @@ class Refutation:
         return min(3 * self.p("subjects"), 3 * self.p("memory"), 3 * self.p("delays"), 1.0)
 
 
+def omitted_parts(sample: Sample, sieve: SieveEstimator, horizon: Horizon) -> dict[Claim, Floats]:
+    """Return what "subjects" and "time" add to each gathered row, beyond the paper's model."""
+    sieve = replace(sieve, panel=Panel())
+    unit = sample.census.spread
+    part, basis = _tested(sample, sieve, horizon)
+    tests = _outcome_tests(part, sieve, basis, unit)
+    return {
+        "subjects": unit * tests.fitted("residual", "level"),
+        "time": unit * tests.fitted("line", "curve"),
+    }
+
+
 def time_ranks(rows: Transitions) -> Floats:
     """Return each transition's place in time, from −1 to 1."""
     moment = pd.factorize(rows.when, sort=True)[0]
@@ -107,9 +113,23 @@ def time_ranks(rows: Transitions) -> Floats:
     return np.asarray((2 * np.cumsum(counts) - counts)[moment] / len(rows) - 1)
 
 
-def _of_outcomes(
+def _tested(
+    sample: Sample, sieve: SieveEstimator, horizon: Horizon
+) -> tuple[Sample, Basis | Cells]:
+    tested = rows_to_test(sample, horizon)
+    # Rows remember the fits that were made on them. On a copy, these are freed with it.
+    rows = tested.gather(len(tested)).take(np.arange(len(tested)))
+    # The claims are about the process, and a few heavy subjects would rule the tests.
+    part = Sample.of(replace(rows, weight=1.0))
+    basis = sieve.basis(sample)
+    if isinstance(basis, Cells) and len(part) < len(sample):
+        basis = Cells.of(basis.variables, part) or basis
+    return part, basis
+
+
+def _outcome_tests(
     part: Sample, sieve: SieveEstimator, basis: Basis | Cells, unit: float
-) -> dict[Claim, float]:
+) -> "_Tests":
     rows = part.gather(len(part))
     solution = _solved(part, sieve, Customary.of(part), basis)
     e = residuals_of(solution, rows, unit)
@@ -125,7 +145,7 @@ def _of_outcomes(
         each_delay.append(lagged(each_delay[-1], follows))
     commonest = rows.action == part.census.actions.argmax()
     contrast = commonest - commonest.mean()
-    tests = _Tests(
+    return _Tests(
         solution,
         rows,
         e,
@@ -139,6 +159,9 @@ def _of_outcomes(
         traced_actions=lagged(traced(actions, _DECAY * follows), follows).T,
         each_delay=np.hstack(each_delay).T,
     )
+
+
+def _of_outcomes(tests: "_Tests") -> dict[Claim, float]:
     return {
         "subjects": _either(tests.upper_p("residual"), tests.p("residual", "level")),
         "time": tests.time_p(),
@@ -176,7 +199,13 @@ class _Tests:
         self.rows = rows
         self.e = e
         self.names = np.repeat(list(groups), [len(terms) for terms in groups.values()])
-        self.scores = Scores.of(solution, rows, e, np.vstack(list(groups.values())))
+        self.terms = np.vstack(list(groups.values()))
+        self.scores = Scores.of(solution, rows, e, self.terms)
+
+    def fitted(self, *names: str) -> Floats:
+        """Return what these terms would add to each row, if the fit included them."""
+        chosen = np.isin(self.names, names)
+        return np.asarray(self.scores.slopes(chosen, self.e) @ self.terms[chosen])
 
     def p(self, *names: str) -> float:
         return self.scores.p_value(np.isin(self.names, names))

@@ -76,6 +76,13 @@ class Scores:
         """Test one term against a positive coefficient alone."""
         return self.p_value(chosen) / 2 if self.total[chosen].sum() > 0 else 1.0
 
+    def slopes(self, chosen: Bools, e: Floats) -> Floats:
+        """Return the coefficients that the `chosen` terms would have if the fit included them."""
+        scale = 1 / np.sqrt(np.where(self.raw[chosen] > 0, self.raw[chosen], np.inf))
+        scaled = self.pooled[np.ix_(chosen, chosen)] * np.outer(scale, scale)
+        inverse = np.linalg.pinv(scaled, _HELD, hermitian=True)
+        return np.asarray(np.mean(np.square(e)) * scale * (inverse @ (scale * self.total[chosen])))
+
     def _chi_square(self, covariance: Floats, chosen: Bools) -> tuple[float, int]:
         raw = self.raw[chosen]
         scale = 1 / np.sqrt(np.where(raw > 0, raw, np.inf))

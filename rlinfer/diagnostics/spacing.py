@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from rlinfer.design import Design, Horizon
-from rlinfer.finding import Finding
+from rlinfer.finding import Advice, Finding
 
 # The longest tenth of the steps may be this many times the shortest, as visits that wander are.
 _MAX_RATIO = 2.0
@@ -37,4 +37,9 @@ def spacing_findings(design: Design, horizon: Horizon) -> Iterator[Finding]:
         # With no ending, a total over so many decisions may well be what is wanted.
         can_end = design.layout.terminal is not None
         facts = {"time": design.formula.time}
-        yield Finding("unequal rows", None, long / short, facts=facts, failed=can_end)
+        advice = Advice(
+            'pass step="irregular"', {"step": "irregular"}, "you mean to count decisions"
+        )
+        yield Finding(
+            "unequal rows", None, long / short, facts=facts, failed=can_end, advice=(advice,)
+        )

@@ -1,17 +1,18 @@
 """What a table shows against the paper's model that its fit could not allow for."""
 
 from collections.abc import Iterator, Mapping
+from functools import cache, partial
 
 import numpy as np
 
 from rlinfer.arrays import Floats
 from rlinfer.design import Design, Horizon, Sample, Transitions
-from rlinfer.design.table.groupings import run_firsts, run_lengths, run_starts
+from rlinfer.design.table.groupings import run_lengths, run_starts
 from rlinfer.diagnostics.clocks import state_tells_time
 from rlinfer.diagnostics.notes import p_text
-from rlinfer.diagnostics.refutation import Refutation
-from rlinfer.estimators.panel.model import Panel
-from rlinfer.estimators.sandwich import Sandwich
+from rlinfer.diagnostics.omitted import OmittedBias
+from rlinfer.diagnostics.refutation import Refutation, omitted_parts
+from rlinfer.estimators.sieve_estimator import SieveEstimator
 from rlinfer.finding import Finding
 
 # Longer trajectories than these can tell a trait from a carry-over.
@@ -41,36 +42,39 @@ def beyond_follow_up(sample: Sample, horizon: Horizon) -> float:
 
 def unmended_findings(
     design: Design,
-    horizon: Horizon,
+    sieve: SieveEstimator,
     refutation: Refutation,
-    panel: Panel,
-    sandwich: Sandwich,
     obstacles: Mapping[str, str],
+    bias: OmittedBias,
 ) -> Iterator[Finding]:
     """`obstacles` says why the fit does not allow for "subjects", "time" or "memory"."""
     sample = design.sample
     if _is_too_short(design):
-        share = beyond_follow_up(sample, horizon)
+        share = beyond_follow_up(sample, bias.horizon)
         if share > _LITTLE_BEYOND:
             yield Finding("short follow-up", None, share)
+
+    omitted = cache(partial(omitted_parts, sample, sieve, bias.horizon))
     differ = refutation.p("subjects") < _CLEAR
-    memory_p = min(refutation.p("memory"), refutation.p("delays"))
-    remembers = memory_p < _CLEAR
     if differ and "subjects" in obstacles and sample.census.subjects > 1:
-        # A trait biases an action's effect if it drives the action, or where the model takes over
-        # from the rewards that were seen.
+        # A trait that drives the action is credited to it, so the residuals show too little of it.
         drives = refutation.refutes("actions by subject") and _actions_change(sample)
-        failed = drives or _beyond_the_trace(sample, horizon, panel.decay) > _LITTLE_BEYOND
+        failed = drives or bias.matters(omitted()["subjects"])
         cause = "subjects differ" if failed else "subjects differ, harmless"
         yield Finding(cause, facts={"obstacle": obstacles["subjects"]}, failed=failed)
+    if refutation.p("time") < _CLEAR and "time" in obstacles and not state_tells_time(sample):
+        failed = bias.matters(omitted()["time"])
+        cause = "trend" if failed else "trend, harmless"
+        yield Finding(cause, facts={"obstacle": obstacles["time"]}, failed=failed)
+
+    memory_p = min(refutation.p("memory"), refutation.p("delays"))
+    remembers = memory_p < _CLEAR
     # A trait looks like a memory too, but shows more clearly in its own test.
     if remembers and memory_p < refutation.p("subjects") and "memory" in obstacles:
         facts = {"obstacle": obstacles["memory"], "p": p_text(memory_p)}
         yield Finding("memory", facts=facts)
-    if refutation.p("time") < _CLEAR and "time" in obstacles and not state_tells_time(sample):
-        yield Finding("trend", facts={"obstacle": obstacles["time"]})
     is_dependent = differ or remembers or refutation.p("responses") < _CLEAR
-    if is_dependent and not sandwich.is_clustered:
+    if is_dependent and not bias.sandwich.is_clustered:
         yield Finding("not clustered")
 
 
@@ -80,17 +84,6 @@ def _is_too_short(design: Design) -> bool:
         return False
     subject = design.sample.gather().subject
     return bool(np.mean(run_lengths(subject) <= _TOO_FEW_ROWS) > 1 - _LITTLE_BEYOND)
-
-
-def _beyond_the_trace(sample: Sample, horizon: Horizon, decay: float) -> float:
-    """Return about the share of a row's future that is not credited to it directly."""
-    rows = sample.gather()
-    runs = np.cumsum(~rows.follows, dtype=int)
-    last = run_firsts(runs) + run_lengths(runs) - 1
-    reach = np.inf if decay >= horizon.gamma else 1 / (1 - decay)
-    seen = np.minimum(1.0 + last - np.arange(len(rows)), reach)
-    is_cut_off = rows.continues[last] | (seen == reach)
-    return float(np.mean(horizon.beyond(seen, horizon.usual_discount(sample)) * is_cut_off))
 
 
 def _actions_change(sample: Sample) -> bool:

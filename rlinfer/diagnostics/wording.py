@@ -8,12 +8,21 @@ from rlinfer.diagnostics.weighting_wording import WEIGHTING
 
 @dataclass(frozen=True)
 class Wording:
-    """`sentence` is filled in from a finding, and `detail` follows each policy's name in it."""
+    """`sentence` is filled in from a finding, and `detail` follows each policy's name in it.
+
+    The finding's advice stands for ``{remedy}``. `needed` says what it takes if no argument helps.
+    """
 
     check: str
     sentence: str
     detail: str = ""
+    needed: str = "it takes more data, or data of another design"
 
+
+_NEARER = "it takes more data, or a policy nearer to what was done"
+_LONGER = "it takes longer trajectories"
+# A warning that only asks how the table is meant needs nothing if the answer is no.
+_NOTHING = ""
 
 WORDING = {
     **{cause: Wording(*words) for cause, words in (WEIGHTING | LEARNING).items()},
@@ -28,7 +37,8 @@ WORDING = {
     "outside the state": Wording(
         "policy",
         "The policy {policies} reads {columns}, which the state does not hold. Its value is right "
-        "only if that says nothing of what follows, given the state. Add it to the formula.",
+        "only if that says nothing of what follows, given the state. {remedy}",
+        needed="the state cannot hold that, so the policy must do without it",
     ),
     "left out": Wording(
         "policy",
@@ -49,8 +59,8 @@ WORDING = {
     "matrix beyond the basis": Wording(
         "policy",
         "The probabilities of {policies} predict the reward beyond what the state does, so the "
-        "value is biased. Add whatever they were computed from to the state, as plain terms; or, "
-        "with logged propensities, pass method=rl.AIPW(propensity=...).",
+        "value is biased. {remedy}",
+        needed="it takes a record of what they were computed from",
     ),
     "smooth behavior": Wording(
         "behavior",
@@ -67,21 +77,22 @@ WORDING = {
     "never ends": Wording(
         "horizon",
         "With gamma=1 there is no total for {policies}: as far as the data show, the process may "
-        "then never end. Give a `horizon` or a `gamma` below 1, or name only policies that end.",
+        "then never end, so a value needs a `horizon` or a `gamma` below 1. {remedy}",
+        needed=_NOTHING,
     ),
     "far end": Wording(
         "horizon",
         "Horizon: the process is expected to last far longer under {policies} than the longest "
-        "trajectory of {longest:,} steps, so most of the total lies beyond the data. Pass "
-        "horizon={longest}.",
+        "trajectory of {longest:,} steps, so most of the total lies beyond the data. {remedy}",
         " ({statistic:,.0f} steps)",
+        _LONGER,
     ),
     "slow to forget": Wording(
         "horizon",
         "Horizon: under {policies} the process takes too long to forget its start for these data "
-        "to show its long run. Pass horizon={longest}; or, if a state variable hardly changes, "
-        "hold it still with baseline().",
+        "to show its long run. {remedy}",
         " (about {statistic:,.0f} steps)",
+        _LONGER,
     ),
     # The weights.
     "no support": Wording(
@@ -89,46 +100,52 @@ WORDING = {
         "Support: there is no estimate for {policies}, since the data cover under {least:.0%} of "
         "the states and actions to come. {remedy}",
         " (support {statistic:.3f})",
+        _NEARER,
     ),
     "support": Wording(
         "support",
         "Support: some states and actions to come have no data under {policies}. The actions "
         "observed there stand in for them, which biases the value. {remedy}",
         " (support {statistic:.3f})",
+        _NEARER,
     ),
     "extrapolation": Wording(
         "extrapolation",
         "Extrapolation: the index is above {most:g} for {policies}, so the value rests on the "
         "shape of the basis where there are few data. {remedy}",
         " ({statistic:.1f})",
+        _NEARER,
     ),
     "clock in the state": Wording(
         "extrapolation",
         "Extrapolation: `{variable}` only {verb}, and about {statistic:.0%} of the future that "
-        "counts lies beyond its last value in the data. Take it out of the state, give a `horizon` "
-        "that ends within the data, lower `gamma`, or mark the end of the study as `terminal`.",
+        "counts lies beyond its last value in the data. {remedy}",
+        needed=_LONGER,
     ),
     "thin data": Wording(
         "thin data",
         "Thin data: few observations carry {policies}, and the interval may be too short. {remedy}",
         " (effective size {statistic:,.0f}, {df:,.0f} degrees of freedom)",
+        "it takes more subjects, or more clusters of them",
     ),
     "one cluster": Wording(
         "thin data",
         "Thin data: the value of {policies} rests mostly on a single {unit}, since hardly any "
         "other took its actions. Clustering cannot measure how one differs from the rest, so the "
-        "interval is too short. No argument can mend that: it takes the same actions in several.",
+        "interval is too short. {remedy}",
+        needed="it takes the same actions in several",
     ),
     "no variation": Wording(
         "thin data",
-        "Thin data: the residuals of {policies} do not vary at all, so the interval has no "
-        "length. No argument can mend that: unless the process is deterministic, collect more "
-        "data.",
+        "Thin data: the residuals of {policies} do not vary at all, so the data cannot show how "
+        "uncertain the value is. {remedy}",
+        needed="unless the process is deterministic, it takes more data",
     ),
     "range": Wording(
         "range",
-        "Range: the rewards allow values from {low:.4g} to {high:.4g}, which excludes {policies}. "
-        "Either the reference is far from the data, or the equation is nearly singular. {remedy}",
+        "Range: the rewards allow values from {low:.4g} to {high:.4g}, and the fit of "
+        "{policies} lies outside them by more than its noise. Either the reference is far from the "
+        "data, or the equation is nearly singular. {remedy}",
         " ({statistic:.4g})",
     ),
     "unsupported states": Wording(
@@ -158,6 +175,7 @@ WORDING = {
         "Basis: more knots and products move the value of {policies}, so the basis is too coarse "
         "and the interval may miss. {remedy}",
         " (by {statistic:+.3g})",
+        "it takes more data to settle the shape",
     ),
     "unstable": Wording(
         "basis",
@@ -191,17 +209,19 @@ WORDING = {
         "markov",
         "Markov check: subjects differ in lasting ways that the state does not hold, which can "
         "bias every value. Their effects were not absorbed, since {obstacle}. {remedy}",
+        needed="it takes a record of how they differ",
     ),
     "subjects differ, harmless": Wording(
         "markov",
         "Subjects differ in lasting ways. Their effects were not absorbed, since {obstacle}; but "
-        "nothing shows that they drove the actions, and the values rest on rewards that were seen.",
+        "nothing shows that they drove the actions, and each value balances them.",
     ),
     "short follow-up": Wording(
         "markov",
         "Short follow-up: subjects have one or two transitions, too few to tell a lasting trait "
         "from an action's carry-over. Yet {statistic:.0%} of each value comes after them, and "
-        "rests on the model alone. Pass gamma=0, or a `horizon` that ends within the follow-up.",
+        "rests on the model alone. {remedy}",
+        needed=_LONGER,
     ),
     "memory": Wording(
         "markov",
@@ -212,23 +232,30 @@ WORDING = {
     "not clustered": Wording(
         "markov",
         "Markov check: a subject's rows are dependent, and these standard errors take them to be "
-        "independent, so the intervals may be too short. Leave `cov_type` out.",
+        "independent, so the intervals may be too short. {remedy}",
     ),
     "trend": Wording(
         "time",
         "Change over time: the process has a trend that the state does not hold, which can bias "
         "every value. The effects of time were not absorbed, since {obstacle}. {remedy}",
+        needed="fit shorter periods apart",
+    ),
+    "trend, harmless": Wording(
+        "time",
+        "The process has a trend. Its effects were not absorbed, since {obstacle}; but each value "
+        "weighs the times about as its own future does, so the trend adds little bias.",
     ),
     "fading": Wording(
         "time",
         "Change over time: the action's effect grows or fades ({p}), so the values blend the "
         "effects of all times. {remedy}",
+        needed="report them as means over the study, or fit shorter periods apart",
     ),
     "no switches": Wording(
         "support",
         "Support: subjects in the data switched actions {statistic} times, yet would do so often "
-        "under {policies}. The data cannot show what a switch does, and no argument can mend "
-        "that: compare the constant policies instead.",
+        "under {policies}. The data cannot show what a switch does. {remedy}",
+        needed="compare the constant policies instead",
     ),
     # The table.
     "reading": Wording("{check}", "{text}"),
@@ -237,18 +264,20 @@ WORDING = {
         "Lost rows: {rows} ({statistic:.1%}) had a missing value or a gap. Dropping them is valid "
         "only if, given the state and action, being observed is unrelated to the reward and the "
         "next state. {remedy}",
+        needed="what was lost cannot be brought back, but the sieve's analysis of sensitivity to "
+        "dropout shows how much it could matter",
     ),
     "unusable endings": Wording(
         "endings",
         "Endings: {statistic:,} of the {marked} where `{column}` is true lack a state, an action "
-        "or a reward, so those endings were lost. Mark the row whose action and reward are the "
-        "last, not the state that follows it.",
+        "or a reward, so those endings were lost. {remedy}",
+        needed="mark the row whose action and reward are the last, not the state that follows it",
     ),
     "trailed endings": Wording(
         "endings",
         "Endings: a row with no action follows {statistic:,} of the {marked} where `{column}` is "
-        "true, and was taken as the first state of a new episode. If it is the state in which the "
-        "process ended, remove it.",
+        "true, and was taken as the first state of a new episode. {remedy}",
+        needed=_NOTHING,
     ),
     "loss by reward": Wording(
         "lost rows",
@@ -259,34 +288,33 @@ WORDING = {
     "forgotten ending": Wording(
         "endings",
         "Endings: `{column}` is {values} on the last row of {subjects}, and on no row that another "
-        "follows. They were taken as censored, and given the future of those who stayed. If the "
-        "process ends for good there, pass terminal={terminal!r}, which must not also be true "
-        "where only the follow-up ends.{others}",
+        "follows. They were taken as censored, and given the future of those who stayed. {remedy}",
+        needed=_NOTHING,
     ),
     "repeated endings": Wording(
         "endings",
         "Endings: `{column}` stays true after an ending in {statistic:,} rows, and each was taken "
-        "as a new episode that ends at once. If `terminal` was carried forward, remove each "
-        "subject's rows after its first ending.",
+        "as a new episode that ends at once. {remedy}",
+        needed=_NOTHING,
     ),
     "unrewarded last rows": Wording(
         "endings",
         "Endings: {statistic:,} subjects leave after a row with an action and no reward, which is "
-        "dropped, while the {marked} where `{column}` is true are kept. If an ending in that last "
-        "step would have been recorded, this overstates the endings: give those rows the reward "
-        "that they earned. If it would not, make their action missing too.",
+        "dropped, while the {marked} where `{column}` is true are kept. That can overstate the "
+        "endings. {remedy}",
+        needed=_NOTHING,
     ),
     "blank reward": Wording(
         "blanks",
         "Blanks: the reward `{reward}` is {statistic:g} wherever it is known, and missing in "
-        "{rows} with a state and an action, which were left out. If a blank means 0, write the "
-        "reward as {written}.fillna(0).",
+        "{rows} with a state and an action, which were left out. {remedy}",
+        needed=_NOTHING,
     ),
     "repeated reward": Wording(
         "reward",
         "The reward `{reward}` is the same on all of a subject's rows, and was taken as earned at "
-        "every step. If it is one final outcome, leave it blank on all but the subject's last row, "
-        "and pass stationary=False.",
+        "every step. {remedy}",
+        needed=_NOTHING,
     ),
     "no decision": Wording(
         "blanks",
@@ -297,25 +325,26 @@ WORDING = {
     "order of the formula": Wording(
         "actions",
         "`{action}` was read as the action, with {statistic} labels, but it is laid out as a "
-        "panel's subjects or times are. {order}",
+        "panel's subjects or times are. {order} {remedy}",
+        needed=_NOTHING,
     ),
     "unequal rows": Wording(
         "clock",
         "The rows are of unequal length in `{time}`, some {statistic:.2g} times as long as others, "
         "yet each counts as one step. So the value is over a number of rows and not a span of "
-        "time, and a policy that brings more visits covers less time. Cut the follow-up into equal "
-        'periods, with one row for each; or pass step="irregular" if you mean to count decisions.',
+        "time, and a policy that brings more visits covers less time. {remedy}",
+        needed="cut the follow-up into equal periods, with one row for each",
     ),
     "coded value": Wording(
         "outliers",
         "Outliers: the {role} `{name}` takes the value {statistic:.10g}, far from all its "
-        "others. If that is a code for a missing value, make it missing; if it is real, rescale "
-        "the {role}.",
+        "others. {remedy}",
+        needed=_NOTHING,
     ),
     "outliers": Wording(
         "outliers",
         "Outliers: `{variable}` lies far outside its bulk in {states} of {where}, and was held "
-        "between {low:.4g} and {high:.4g}. If those are codes such as 999, make them missing; if "
-        "they are real, transform the variable.",
+        "between {low:.4g} and {high:.4g}. {remedy}",
+        needed=_NOTHING,
     ),
 }

@@ -1,12 +1,11 @@
 """All that is found wrong with one fit, or worth a remark, each with its advice."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, replace
 
 from rlinfer.design import Design
 from rlinfer.diagnostics.adequacy import Evidence, basis_findings
-from rlinfer.diagnostics.advice import Adviser
+from rlinfer.diagnostics.advice import advised
 from rlinfer.diagnostics.clocks import clock_findings
 from rlinfer.diagnostics.clusters import cluster_findings
 from rlinfer.diagnostics.data import data_findings, switching_findings
@@ -16,6 +15,8 @@ from rlinfer.diagnostics.health import Health
 from rlinfer.diagnostics.lookahead import default_findings, direction_findings, lookahead_findings
 from rlinfer.diagnostics.losses import loss_findings
 from rlinfer.diagnostics.notes import text_of
+from rlinfer.diagnostics.omitted import OmittedBias
+from rlinfer.diagnostics.remedies import Remedies
 from rlinfer.diagnostics.spacing import spacing_findings
 from rlinfer.diagnostics.unmended import unmended_findings
 from rlinfer.errors import RLInferError
@@ -28,7 +29,7 @@ from rlinfer.model.facts import Scope
 from rlinfer.model.options import Options
 from rlinfer.model.request import Request
 from rlinfer.model.selection.specification import Specification
-from rlinfer.policies import Behavior
+from rlinfer.policies import Behavior, Policy
 
 
 @dataclass(frozen=True)
@@ -57,27 +58,36 @@ class Checks:
             *self._of_table(estimates, healths, evidence),
             *self._of_call(estimates),
         ]
-        return list(map(self._adviser, found))
+        missing = set(estimates) - {name for name, item in healths.items() if item.is_supported}
+        # A refit tells of the formula's reward alone.
+        caller = self.scope.caller if self.is_main else replace(self.scope.caller, refit=None)
+        return advised(found, self._remedies, caller, missing)
 
     def refusal(self, findings: Iterable[Finding]) -> RLInferError:
         """Return the error for a fit that has no estimate at all."""
-        return RLInferError(text_of(*map(self._adviser, findings)))
+        found = list(findings)
+        missing = self.estimands
+        return RLInferError(text_of(*advised(found, self._remedies, self.scope.caller, missing)))
 
     @property
     def _reference(self) -> Reference:
         return next(iter(self.estimands.values())).reference
 
-    @cached_property
-    def _adviser(self) -> Adviser:
-        return Adviser(
-            self.design,
-            self._reference,
-            self.specification.sieve,
-            self.specification.sandwich,
-            self.options.horizon,
-            self.options.method,
-            self.scope.table,
-            self.scope.caller,
+    @property
+    def _remedies(self) -> Remedies:
+        options = self.options
+        return Remedies(
+            design=self.design,
+            policies=self.request.policies,
+            reference=self._reference,
+            has_given_states=not isinstance(options.reference, str | Policy),
+            horizon=options.horizon,
+            is_default=options.is_default_horizon,
+            sieve=self.specification.sieve,
+            sandwich=self.specification.sandwich,
+            method=options.method,
+            absorb=options.absorb,
+            obstacles=self.specification.obstacles,
         )
 
     def _assumption(self) -> Finding:
@@ -114,15 +124,14 @@ class Checks:
         horizon = self.options.horizon
         sieve = self.specification.sieve
         sandwich = self.specification.sandwich
+        supported = {
+            name: estimates[name] for name, health in healths.items() if health.is_supported
+        }
+        bias = OmittedBias(supported, design.sample, horizon, self._reference, sandwich)
         yield from unmended_findings(
-            design,
-            horizon,
-            self.specification.refutation,
-            sieve.panel,
-            sandwich,
-            self.specification.obstacles,
+            design, sieve, self.specification.refutation, self.specification.obstacles, bias
         )
-        yield from fading_findings({name: estimates[name] for name in evidence}, sandwich)
+        yield from fading_findings({name: estimates[name] for name in evidence}, bias)
         yield from ending_findings(design, horizon, self.scope.table)
         yield from spacing_findings(design, horizon)
         least_error = min(health.std_error for health in healths.values())

@@ -1,7 +1,7 @@
 """Everything about a fit that holds no subject's rows, and so can be stored."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 
 import pandas as pd
 
@@ -33,3 +33,11 @@ class Record:
     horizon: str
     outcomes: Mapping[str, "Record"] = field(default_factory=dict)
     rules: Mapping[str, LearnedPolicy | None] = field(default_factory=dict)
+
+    def notes_table(self) -> pd.DataFrame:
+        """Return a row for each note, with its advice as plain data."""
+        rows = [
+            (note.check, note.text, note.failed, note.change, list(map(asdict, note.advice)))
+            for note in self.notes
+        ]
+        return pd.DataFrame(rows, columns=["check", "text", "failed", "change", "advice"])

@@ -1,7 +1,5 @@
 import math
 import pickle
-import re
-from operator import attrgetter
 
 import numpy as np
 import pandas as pd
@@ -338,19 +336,15 @@ def test_every_table_of_intervals_names_the_same_level(results):
     assert {tuple(table.columns[3:5]) for table in tables} == {("[5e-06", "0.999995]")}
 
 
-def test_the_methods_that_the_notes_advise_run_as_written():
+def test_the_changes_that_the_notes_advise_are_accepted():
+    """`fit` would advise a horizon with the clock, and `fit_action_sets` takes none."""
     table = rl.environments.scenario("B").simulate(n=90, horizon=40, seed=0)
-    table["reward"] += table["action"] * (table["t"] - 20) / 8
-    table["x2"] = table["x2"].mask(np.random.default_rng(0).random(len(table)) < 0.15)
     table["good"] = (table["x1"] > 0).astype(int)
-    with pytest.warns(rl.RLInferWarning) as caught:
-        results = fit_action_sets(table, "reward ~ x1 + x2 | action | id | t", target="good")
-    calls = {
-        "values.dropout_sensitivity": {"shift": [1]},
-        "values.moderation": {"moderators": "x1"},
-    }
-    for texts in (results.summary().notes, [str(warning.message) for warning in caught]):
-        assert set(re.findall(r"results\.([\w.]*\w)", " ".join(texts))) == set(calls)
-        assert "`horizon`" not in " ".join(texts)
-    for path, options in calls.items():
-        assert attrgetter(path)(results)("pruned", "behavior", **options).summary().tables
+    call = {"formula": "reward ~ x1 + linear(t) | action | id | t", "gamma": 0.95, "target": "good"}
+    with pytest.warns(rl.RLInferWarning):
+        results = fit_action_sets(table, **call)
+    (change,) = (note.change for note in results._notes if note.cause == "clock in the state")
+    assert change == {"gamma": 0.5}
+    with rl.errors.silenced():
+        again = fit_action_sets(table, **call | change)
+    assert "only rises" not in " ".join(again.notes.text)

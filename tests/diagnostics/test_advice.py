@@ -1,4 +1,4 @@
-"""Each warning is tripped; then its advice is typed as given, and must end in a right answer."""
+"""Each warning is tripped; then its advice is followed as given, and must end in a right answer."""
 
 import re
 
@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy.signal import lfilter
+from scipy.special import expit
 from sklearn.linear_model import LinearRegression
 
 import rlinfer as rl
@@ -23,7 +24,7 @@ def healthy(n=100, horizon=40, seed=0, **options):
 
 def fit(table, state="s", **options):
     options = {"policy": [0, 1], "checks": True} | options
-    return quiet_fit(table, f"reward ~ {state} | action | id | t", **options)
+    return quiet_fit(table, **{"formula": f"reward ~ {state} | action | id | t"} | options)
 
 
 def said(results, pattern):
@@ -34,8 +35,19 @@ def said(results, pattern):
     return found[0].groups()[0] if found[0].groups() else None
 
 
-def typed(argument):
-    return eval(f"dict({argument})")
+def advised(results, pattern, condition=""):
+    """Return the change that the warning which matches `pattern` advises, under a `condition`."""
+    notes = results._record.notes_table().query("failed")
+    (advice,) = notes.advice[notes.text.str.contains(pattern)]
+    (change,) = (piece["change"] for piece in advice if re.fullmatch(condition, piece["condition"]))
+    return change
+
+
+def followed(table, pattern, state="s", condition="", **options):
+    """Fit, and fit again as the warning that matches `pattern` advises."""
+    change = advised(fit(table, state, **options), pattern, condition)
+    assert change
+    return fit(table, state, **options | change)
 
 
 def assert_right(results, truth=GAIN, most_error=0.25):
@@ -49,20 +61,31 @@ def assert_right(results, truth=GAIN, most_error=0.25):
 
 
 def test_subjects_that_the_call_does_not_absorb():
-    table = healthy(trait=1.0)
-    column = said(
-        fit(table, absorb=None, cov_type="cluster", gamma=0.95), r"Add '(\w+)' to `absorb`"
-    )
-    assert_right(fit(table, absorb=column))
+    table = healthy(400, trait=1.0)
+    options = {"absorb": None, "cov_type": "cluster", "memory": 0, "gamma": 0.9}
+    gain = -3 + 0.054 / (0.1 * 0.55)
+    assert fit(table, **options).compare("always 1", "always 0").conf_low > gain
+    assert_right(followed(table, "subjects differ", **options), gain)
+
+
+def test_absorbing_the_subjects_keeps_the_columns_that_the_call_names():
+    table = healthy(trait=1.0).assign(weekday=lambda d: d.t % 7)
+    results = fit(table, absorb="weekday", memory=0, gamma=0.9)
+    assert advised(results, "subjects differ") == {"absorb": ["weekday", "id", "t"]}
 
 
 def test_subjects_that_cannot_be_absorbed():
-    table = healthy(1_000, 6, trait=0.7).dropna().assign(end=lambda d: d.index % 50 == 0)
-    options = {"terminal": "end", "gamma": 0.9}
-    terms = said(fit(table, **options), r"endings select the rows that are seen\. Add (.*) to the")
-    assert terms == "past_mean(reward) + baseline(s)"
-    again = fit(table, f"s + {terms} + t", **options)
-    assert "Add past_mean" not in " ".join(again.notes.text)
+    """The trait drives the action, which the subject's past partly shows."""
+    table = healthy(1_000, 6, trait=0.7, treated=lambda state: expit(state["trait"])).dropna()
+    table["end"] = table.index % 50 == 0
+    options = {"terminal": "end", "checks": False}
+    first = fit(table, **options)
+    change = advised(first, "endings select the rows that are seen")
+    assert change == {"formula": "reward ~ s + past_mean(reward) + baseline(s) | action | id | t"}
+    again = fit(table, **options | change)
+    assert "past_mean" not in " ".join(again.notes.text)
+    before, after = (each.compare("always 1", "always 0").estimate for each in (first, again))
+    assert abs(after - GAIN) < abs(before - GAIN)
 
 
 def test_a_trait_that_can_bias_nothing_is_a_note():
@@ -73,63 +96,57 @@ def test_a_trait_that_can_bias_nothing_is_a_note():
 
 
 def test_two_rows_for_each_subject():
+    """Over two steps, treating costs 0.3 twice and raises the second state by 0.3."""
     table = healthy(4_000, 2, trait=1.0).dropna()
-    assert_right(fit(table, **typed(said(fit(table), r"Short follow-up.*Pass (gamma=0)"))), -0.3)
+    said(fit(table), "Short follow-up.*pass horizon=2, which asks another question")
+    assert_right(followed(table, "Short follow-up"), -0.6 + 0.06)
 
 
 def test_errors_that_the_call_does_not_cluster():
-    table = healthy(trait=1.0)
-    said(fit(table, cov_type="HC2"), "rows are dependent.*Leave `cov_type` out")
-    assert_right(fit(table))
+    assert_right(followed(healthy(trait=1.0), "rows are dependent", cov_type="HC2"))
 
 
 def test_a_trend_that_the_call_does_not_absorb():
     table = healthy(extra=lambda s, a: 0.03 * s["day"])
-    assert_right(
-        fit(table, absorb=said(fit(table, absorb=None), r"trend.*Add '(\w+)' to `absorb`"))
-    )
+    assert_right(followed(table, "has a trend", absorb=None))
 
 
 def test_a_trend_beside_endings():
     table = healthy(300, 40, extra=lambda s, a: 0.03 * s["day"]).dropna()
     table["end"] = table.t == 39
-    column = said(fit(table, terminal="end"), r"trend.*endings.*Add (\w+) to the state")
-    assert_right(fit(table, f"s + {column}", terminal="end"))
+    assert_right(followed(table, "trend.*endings.*add t to the state", terminal="end"))
 
 
 def test_an_effect_that_fades():
     table = healthy(300, extra=lambda s, a: a * (1 - s["day"] / 20))
-    column = said(fit(table), r"grows or fades.*Add (\w+) to the state")
-    assert_right(fit(table, f"s + {column}"), GAIN + 2 - 2 / 20)
+    assert_right(followed(table, "grows or fades.*add t to the state"), GAIN + 2 - 2 / 20)
 
 
 @pytest.mark.parametrize(("steps", "more"), [(1, 0.8), (2, 0.4)])
 def test_a_memory_that_the_call_does_not_allow_for(steps, more):
     table = healthy(200)
     table["reward"] += 0.8 * table.groupby("id").action.shift(steps).fillna(0)
-    said(fit(table, memory=0), "residuals depend on earlier steps.*Leave `memory` out")
-    assert_right(fit(table), GAIN + more)
+    assert_right(followed(table, "residuals depend on earlier steps", memory=0), GAIN + more)
 
 
 def test_the_time_is_not_advised_as_a_state_in_a_rollout():
     table = healthy(300)
     table["action"] = table.action * 0 + (table.t >= table.id % 60)
     table["reward"] += 0.05 * table.action * table.t
-    said(fit(table, gamma=0), "grows or fades.*Report it as the mean effect")
+    results = fit(table, gamma=0, reference="pooled")
+    said(results, "grows or fades.*No argument can help: report them as means")
 
 
 def test_a_coarse_basis():
     table = healthy(extra=lambda s, a: a * s["s"] ** 2)
     options = {"reference": {"s": 0.0}, "gamma": 0}
-    state = said(fit(table, "linear(s)", **options), r"Basis.*Write the state as (.*?), and")
-    assert_right(fit(table, state, **options), -0.3)
+    assert_right(followed(table, "Basis.*write the state as s", "linear(s)", **options), -0.3)
 
 
 def test_an_automatic_basis_that_is_too_coarse():
     table = healthy(200, extra=lambda s, a: a * np.cos(4 * s["s"]))
     options = {"reference": {"s": 0.0}, "gamma": 0, "basis_exponent": 0.25}
-    term = said(fit(table, **options), r"Basis.*Add (te\(.*?\)) to the state")
-    assert_right(fit(table, f"s + {term}", **options), 0.7)
+    assert_right(followed(table, "Basis", **options), 0.7)
 
 
 def test_codes_taken_for_amounts():
@@ -138,8 +155,7 @@ def test_codes_taken_for_amounts():
     worth = rng.normal(size=40)
     table["reward"] = worth[table.cell] * table.action + rng.normal(size=len(table))
     options = {"reference": {"cell": 7}, "gamma": 0}
-    term = said(fit(table, "cell", **options), r"holds codes, write (C\(\w+\))")
-    assert_right(fit(table, term, **options), worth[7])
+    assert_right(followed(table, "Basis", "cell", ".*`cell` are codes", **options), worth[7])
 
 
 def test_first_states_that_are_all_alike():
@@ -147,22 +163,18 @@ def test_first_states_that_are_all_alike():
     table.loc[table.t == 0, "s"] = 0.0
     table["far"] = np.where(table.t == 0, 3.0, np.random.default_rng(0).normal(size=len(table)))
     table = table.assign(action=table.action.mask(table.t == 0, 0))
-    argument = said(fit(table, "s + far"), r"(?:Extrapolation|Thin).*alike, pass (reference=\S+\")")
-    assert_right(fit(table, "s + far", **typed(argument)))
+    assert_right(followed(table, 'Extrapolation.*reference="pooled"', "s + far"))
 
 
-def test_too_few_first_states():
+def test_few_first_states_are_no_fault_but_few_rows_are():
     table = healthy(4, 600)
-    assert_right(fit(table, **typed(said(fit(table), r"Thin data.*Pass (reference=\S+\")"))))
-    pooled = fit(table.head(40), reference="pooled", absorb=None)
-    assert "pooled" not in " ".join(pooled.notes.text)
-    said(pooled, "no argument can make up")
+    assert_right(fit(table))
+    said(fit(table.head(20), "1", gamma=0, reference="pooled"), "Thin data.*No argument can help")
 
 
 def test_a_value_out_of_range():
     table = healthy()
-    argument = said(fit(table, "linear(s)", reference={"s": 500}), r"Range.*pass (reference=\S+\")")
-    assert_right(fit(table, "linear(s)", **typed(argument)))
+    assert_right(followed(table, "Range", "linear(s)", reference={"s": 500}))
 
 
 @pytest.mark.parametrize("share", [0.03, 0.3])
@@ -179,28 +191,25 @@ def test_a_forgotten_terminal():
         survival().simulate(3_000, 8, seed=0).rename(columns={"terminal": "died", "marker": "s"})
     )
     table["reward"] = -table.reward
-    argument = said(fit(table, policy=1), r"on the last row.*pass (terminal='.*'),")
-    assert_right(fit(table, policy=1, **typed(argument)), -survival().value(1, GAMMA))
+    results = followed(table, "on the last row", condition="the process ends.*", policy=1)
+    assert_right(results, -survival().value(1, GAMMA))
 
 
 def test_leaving_after_a_bad_reward():
     table = discouraged().simulate(500, 15, seed=0)
-    argument = said(fit(table, policy=1, missing="drop"), r'lower than.*pass (missing="impute")')
-    assert_right(fit(table, policy=1, **typed(argument)), 0.4 * 0.5 - 0.4)
+    assert_right(followed(table, "lower than", policy=1, missing="drop"), 0.4 * 0.5 - 0.4)
 
 
 def test_lost_rows():
     table = healthy().loc[lambda d: d.index % 10 != 5]
-    argument = said(fit(table, missing="drop"), r'Lost rows.*Pass (missing="impute")')
-    assert_right(fit(table, **typed(argument)))
+    assert_right(followed(table, "Lost rows", missing="drop"))
     table = healthy().assign(reward=lambda d: d.reward.mask(d.index % 10 == 5))
-    said(fit(table), "No argument can bring back")
+    said(fit(table), "No argument can help: what was lost")
 
 
 def test_a_state_that_is_often_missing():
     table = healthy().assign(weight=lambda d: (d.id % 7 * 1.5).mask((d.t % 5 == 3) & (d.t > 0)))
-    term = said(fit(table, "s + weight"), r"Lost rows.*write (carried\(\w+\))")
-    assert_right(fit(table, f"s + {term}"))
+    assert_right(followed(table, "Lost rows", "s + weight", ".*`weight` is a fair guess"))
 
 
 def events(seed=0):
@@ -231,7 +240,7 @@ def test_survivors_whose_last_row_has_no_reward():
 
 def test_endings_marked_on_the_final_state():
     table = healthy()
-    said(fit(table.assign(end=table.t == 40), terminal="end"), "Mark the row whose action")
+    said(fit(table.assign(end=table.t == 40), terminal="end"), "mark the row whose action")
     marked = table.assign(end=table.t == 39)
     said(fit(marked, terminal="end"), "remove it")
     assert_right(fit(marked[marked.t < 40], terminal="end"))
@@ -259,22 +268,26 @@ def test_one_stray_state_is_a_note_unless_it_is_a_code(value, failed):
 
 def test_a_clock_that_runs_out():
     table = healthy()
-    said(fit(table, "s + linear(t)", gamma=0.95), "only rises.*Take it out of the state")
-    assert_right(fit(table, gamma=0.95), -6 + 0.057 / (0.05 * 0.525), 1)
+    results = followed(table, "only rises.*horizon=40", "s + linear(t)", gamma=0.95)
+    steps = np.arange(40)
+    assert_right(results, 0.95**steps @ (-0.3 + 0.12 * (1 - 0.5**steps)), 1)
 
 
 def test_a_policy_that_reads_beyond_the_state():
     table = healthy()
-    said(fit(table, "1", policy="s > -9"), "Add it to the formula")
-    assert_right(fit(table, policy="s > -9"), VALUE)
+    assert_right(followed(table, "Add s to the state", "1", policy="s > -9"), VALUE)
+
+
+def test_a_column_that_the_state_would_refuse_is_not_advised():
+    said(fit(healthy(), policy="id > 50"), "reads 'id'.*No argument can help")
 
 
 def test_a_policy_on_its_own_training_data():
     table = healthy().round(2)
     learned = rl.ValueModel(table, "reward ~ s | action | id | t").learn()
     for same in (table[table.t > 0], table.assign(id=-table.id)):
-        argument = said(fit(same, policy=learned), r'same data.*Use (policy="optimal")')
-    assert_right(fit(table, **typed(argument)), 0)
+        change = advised(fit(same, policy=learned), "same data")
+    assert_right(fit(table, **change), 0)
 
 
 def test_a_learner_that_stops_early():
@@ -285,11 +298,11 @@ def test_a_learner_that_stops_early():
 
 def test_blocks_that_are_too_many():
     table = healthy(40, 20)
-    said(fit(table, policy=["behavior", rl.Optimal(blocks=(1, 8))]), "Leave `blocks` out")
+    said(fit(table, policy=["behavior", rl.Optimal(blocks=(1, 8))]), "leave `blocks` out")
     assert_right(fit(table, policy="optimal"), 0)
     said(
         fit(table.head(150), policy=["behavior", "optimal"], reference="pooled"),
-        "until there are more data",
+        "no estimate for `optimal`.*No argument can help",
     )
 
 
@@ -301,7 +314,7 @@ def test_a_clock_that_may_hide_gaps():
 
 def test_what_has_no_remedy_says_so():
     table = healthy().assign(action=lambda d: d.id % 2)
-    said(fit(table, policy="s > 0"), "switched.*no argument can mend")
+    said(fit(table, policy="s > 0"), "switched.*No argument can help")
     said(fit(healthy().assign(reward=1.0)), "do not vary at all.*No argument")
 
 
@@ -331,12 +344,15 @@ def test_the_estimand_line_says_where_a_lag_moves_the_start():
 @pytest.mark.parametrize("regressor", [None, LinearRegression()])
 def test_a_method_that_cannot_absorb(regressor):
     table, method = healthy(trait=1.0), rl.DRL(regressor=regressor, folds=2)
-    said(fit(table, method=method, gamma=0.8), "subjects differ.*Leave `method` out")
+    assert advised(fit(table, method=method, gamma=0.8), "subjects differ") == {"method": "sieve"}
     assert_right(fit(table))
 
 
 def test_too_few_clusters():
-    said(fit(healthy().assign(site=lambda d: d.id % 4), cluster="site"), "more than 4 clusters")
+    said(
+        fit(healthy().assign(site=lambda d: d.id % 4), cluster="site"),
+        "No argument can help.*clusters",
+    )
 
 
 def test_a_flag_for_every_last_row_is_not_taken_for_the_ending():
@@ -344,7 +360,7 @@ def test_a_flag_for_every_last_row_is_not_taken_for_the_ending():
     follow_up = 2 + table.id % 5
     table.insert(0, "last", table.terminal | (table.t == follow_up))
     table = table[table.t <= follow_up].drop(columns="terminal")
-    assert said(fit(table, policy=1), r"on the last row.*pass (.*), which") == "terminal='reward'"
+    assert said(fit(table, policy=1), r"on the last row.*pass (.*)\.") == "terminal='reward'"
 
 
 def test_a_trait_that_looks_like_a_memory_is_absorbed():
@@ -374,33 +390,25 @@ def test_lost_rows_that_are_like_no_others_say_nothing_of_the_reward(state, leve
 @pytest.mark.parametrize("horizon", [{"terminal": "end"}, {"discount_per": 2}])
 def test_the_sieve_is_not_advised_where_it_cannot_absorb_either(horizon):
     table = healthy(horizon=20, trait=1.0).assign(end=lambda d: (d.t == 19) & (d.id % 2 == 0))
-    on_sieve, weighted = (
-        fit(table, gamma=0.95, method=method, **horizon)
-        .notes.query("check == 'markov'")
-        .text.item()
-        for method in ("sieve", rl.DRL(folds=2))
-    )
-    assert weighted == on_sieve
-    assert "were not absorbed" in weighted
+    results = fit(table, gamma=0.95, method=rl.DRL(folds=2), **horizon)
+    assert list(advised(results, "subjects differ")) == ["formula"]
 
 
 def test_advice_that_a_method_would_refuse_says_to_leave_it_out():
-    table = healthy(n=40, horizon=30)
-    table.loc[table.t == 0, "s"] = 0.0
-    table.loc[(table.id == 1) & (table.t == 0), "reward"] = 200.0
-    results = fit(table, policy=["behavior", 1], method="ipw")
-    argument = said(results, r"carry `behavior`.*Leave `method` out and pass (\S+),")
-    assert "Thin" not in " ".join(fit(table.query("id > 1"), **typed(argument)).notes.text)
-    table = healthy(horizon=20).assign(s=lambda d: d.s.mask(d.index % 10 == 3))
-    said(fit(table, method="drl"), "dropout_sensitivity, with `method` left out, shows")
-    said(fit(table), "dropout_sensitivity shows")
+    table = healthy(10).assign(first=lambda d: d.t == 0)
+    options = {"policy": ["behavior", 1], "method": "ipw", "gamma": 0}
+    results = fit(table, "first", **options)
+    assert advised(results, "carry `behavior`") == {"reference": "pooled", "method": "sieve"}
 
 
 @pytest.mark.parametrize("method", ["drl", "ipw", "aipw"])
 def test_too_few_clusters_for_a_weighting_method(method):
     table = healthy(horizon=12).assign(site=lambda d: d.id % 3)
     options = {"policy": 1, "gamma": 0.3, "method": method, "checks": False}
-    said(fit(table, cluster="site", **options), "2 degrees of freedom.*more than 3 clusters")
+    said(
+        fit(table, cluster="site", **options),
+        "2 degrees of freedom.*No argument can help.*clusters",
+    )
     assert not fit(table, **options).notes.failed.any()
 
 

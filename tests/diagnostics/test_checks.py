@@ -1,7 +1,9 @@
 """Each check is tripped by its fault, and quiet once its remedy is applied."""
 
 import numpy as np
+import pandas as pd
 import pytest
+from scipy import stats
 
 import rlinfer as rl
 from tests.shared import FORMULA, QUADRANT, failed_checks, quiet_fit
@@ -37,15 +39,40 @@ def test_extrapolation(scenario_b):
 
 def test_thin_data(study):
     assert "thin data" in failed_checks(study[(study.id < 4) & (study.t < 12)], FORMULA, policy=1)
-    for events in (2, 0):
-        rare = study.assign(reward=1.0 * study.index.isin(study.index[study.action == 1][:events]))
-        assert "thin data" in failed_checks(rare, FORMULA, policy=1, reference="pooled")
+    none = study.assign(reward=0.0)
+    assert "thin data" in failed_checks(none, FORMULA, policy=1, reference="pooled")
+
+
+@pytest.mark.parametrize("events", [2, 3, 6])
+def test_few_events_lengthen_the_interval_and_need_no_warning(study, events):
+    """It reaches about as high as Garwood's exact limit for a count."""
+    treated = study.index[study.action == 1]
+    rare = study.assign(reward=1.0 * study.index.isin(treated[::150][:events]))
+    results = quiet_fit(rare.dropna(), "reward ~ 1 | action", policy=1)
+    assert not results.notes.query("check == 'thin data'").failed.any()
+    exact = stats.chi2.ppf(0.975, 2 * events + 2) / 2 / len(treated)
+    assert results.conf_int().iloc[0, 1] > 0.9 * exact
 
 
 def test_range(study):
     formula = "reward ~ linear(x1) | action | id | t"
     assert "range" in failed_checks(study, formula, policy=1, reference={"x1": 50})
     assert "range" not in failed_checks(study, formula, policy=1, reference={"x1": 50}, ridge=100)
+
+
+def test_a_value_just_past_a_bound_is_only_noise():
+    """The risk is x. Where the fitted line passes 0, its standard error is about 0.03."""
+    rng = np.random.default_rng(0)
+    x = rng.uniform(0, 1, 400)
+    table = pd.DataFrame({"x": x, "a": 1, "y": 1 * (rng.random(400) < x)})
+    slope, intercept = np.polyfit(table.x, table.y, 1)
+
+    def checks(fitted):
+        reference = {"x": (fitted - intercept) / slope}
+        return failed_checks(table, "y ~ linear(x) | a", policy=1, reference=reference)
+
+    assert "range" not in checks(-0.02)
+    assert "range" in checks(-0.3)
 
 
 def test_lost_rows(study):

@@ -1,7 +1,5 @@
 """An ending that was not named is noticed, and subjects who merely leave are not taken for one."""
 
-import re
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -29,8 +27,8 @@ def fit(table, reward="r", **options):
 
 
 def advised(results):
-    found = re.search(r"pass terminal=(.*), which", " ".join(results.notes.query("failed").text))
-    return found and eval(found[1])
+    notes = results._record.notes_table().query("failed and check == 'endings'")
+    return next((advice[0]["change"]["terminal"] for advice in notes.advice), None)
 
 
 @pytest.mark.parametrize("options", [{}, {"missing": "drop"}, {"stationary": False}])

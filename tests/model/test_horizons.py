@@ -80,7 +80,7 @@ class TestByStage:
 
     def test_those_who_stop_early_are_counted_and_the_advice_works(self, smart):
         table = smart[(smart.id % 4 > 0) | (smart.week == 0)]
-        with pytest.warns(rl.RLInferWarning, match='300 transitions.*`terminal`.*missing="impute"'):
+        with pytest.warns(rl.RLInferWarning, match='300 transitions.*missing="impute".*`terminal`'):
             rl.fit(table, STAGED, stationary=False, policy=PLAN, missing="drop")
         assert not failed_checks(table, STAGED, stationary=False, policy=PLAN, missing="impute")
 

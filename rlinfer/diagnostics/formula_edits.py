@@ -1,0 +1,39 @@
+"""The user's formula with another state or reward, as text."""
+
+import re
+from collections.abc import Iterable
+
+from rlinfer.design import Formula
+from rlinfer.design.formula.expression import Expression
+from rlinfer.design.formula.names import is_called, split_outside_brackets, substitute
+from rlinfer.design.formula.roles import formula_parts
+
+
+def with_state(formula: Formula, terms: Iterable[str]) -> str:
+    """Return the formula with these terms as its whole state."""
+    reward, _, *rest = formula_parts(formula.text)
+    return " | ".join([f"{reward} ~ {' + '.join(terms) or 1}", *rest])
+
+
+def with_reward(formula: Formula, reward: str) -> str:
+    """Return the formula with this reward."""
+    return f"{reward} ~ {' | '.join(formula_parts(formula.text)[1:])}"
+
+
+def adding(formula: Formula, terms: Iterable[str]) -> str:
+    """Return the formula with these terms added to its state."""
+    state = formula_parts(formula.text)[1]
+    return with_state(formula, terms if state == "1" else [state, *terms])
+
+
+def wrapping(formula: Formula, function: str, columns: Iterable[Expression]) -> str:
+    """Return the formula with a function around each mention of these columns in its state."""
+    names = {item.written for item in columns}
+
+    def wrapped(token: re.Match[str]) -> str:
+        return f"{function}({token[0]})" if token[0] in names and not is_called(token) else token[0]
+
+    state = formula_parts(formula.text)[1]
+    if "." in (term.strip() for term in split_outside_brackets(state, "+")) and not formula.terms:
+        state = " + ".join(item.written for item in formula.plain)
+    return with_state(formula, [substitute(state, wrapped)])
