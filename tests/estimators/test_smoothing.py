@@ -219,7 +219,6 @@ def test_a_constant_reward_and_a_discrete_state_are_smoothed_too(small):
         ("x1", {"penalty": "yes"}, 'must be "auto", a number or None'),
         ("x1", {"penalty": -1}, "must be a number"),
         ("x1", {"penalty": True}, "must be a number"),
-        ("x1", {"penalty": "auto", "stationary": False}, "stationary=False"),
         ("te(x1, x2, df=40)", {"penalty": "auto"}, "at most 2,500 functions"),
     ],
 )

@@ -21,6 +21,7 @@ _ROWS_FOR_A_BAND = 5
 # A last band that stands for all later periods holds at least this share of the rows.
 _OPEN_SHARE = 0.2
 
+# With no levels of its own, it opens no gap where an action was not taken in some period.
 _PERIOD = Variable(
     Expression("_input0", (PERIOD,), "period", "period"), Coding("period", "int"), ()
 )

@@ -191,7 +191,7 @@ class Linker(Timeline):
     def _periods(self, complete: Bools) -> Floats:
         """Count the steps since the episode's first `complete` state, across any gaps."""
         steps = np.cumsum(self.steps())
-        episode = np.cumsum(~self.same_episode)
+        episode = np.cumsum(~self.same_episode, dtype=int)
         is_first = np.zeros(len(steps), dtype=bool)
         is_first[np.flatnonzero(complete)[run_starts(episode[complete])]] = True
         return np.asarray(steps - steps[self.latest(is_first)])
