@@ -15,7 +15,7 @@ from rlinfer.environments import Environment
 
 REPLICATIONS = 200
 FIXED = ["behavior", 0, 1]
-SHOW = ["replications", "coverage", "alarm_rate", "silent_miss_rate"]
+SHOW = ["replications", "coverage", "alarm_rate", "alarms"]
 
 
 def skewed():

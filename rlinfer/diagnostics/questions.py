@@ -50,7 +50,7 @@ def questions_of(finding: Finding, design: Design) -> Iterator[Advice]:
     layout = design.layout
     for condition, text in _WHATEVER_THE_CALL.get(finding.cause, {}).items():
         yield Advice(text, condition=condition)
-    if finding.cause in ("support", "no support") and layout.available is None:
+    if finding.cause in ("support", "no support", "positivity") and layout.available is None:
         condition = "an action was impossible at times"
         yield Advice("name a column for that as `available`", condition=condition)
     elif finding.cause == "basis":

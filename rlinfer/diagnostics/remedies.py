@@ -96,7 +96,7 @@ class Remedies:
         warnings = [finding for finding in findings if finding.failed]
         # Straight lines would hide, and not mend, a stated policy's want of data.
         lacks_data = any(
-            finding.cause in ("extrapolation", "support", "no support")
+            finding.cause in ("extrapolation", "positivity", "support", "no support")
             and self.policies[str(finding.policy)].is_stated
             for finding in warnings
         )
@@ -122,6 +122,7 @@ class Remedies:
             "range": thin_data,
             "unsound blocks": thin_data,
             "extrapolation": self._nearer_question,
+            "positivity": self._nearer_question,
             "support": self._nearer_question,
             "no support": self._nearer_question,
         }

@@ -116,6 +116,12 @@ WORDING = {
         " ({statistic:.1f})",
         _NEARER,
     ),
+    "positivity": Wording(
+        "support",
+        "Support: in part of the state hardly anyone took the actions of {policies}, so the "
+        "value rests on smoothed curves from elsewhere. {remedy}",
+        needed=_NEARER,
+    ),
     "clock in the state": Wording(
         "extrapolation",
         "Extrapolation: `{variable}` only {verb}, and about {statistic:.0%} of the future that "

@@ -16,6 +16,7 @@ from rlinfer.diagnostics.lookahead import default_findings, direction_findings, 
 from rlinfer.diagnostics.losses import loss_findings
 from rlinfer.diagnostics.notes import text_of
 from rlinfer.diagnostics.omitted import OmittedBias
+from rlinfer.diagnostics.positivity import positivity_findings
 from rlinfer.diagnostics.remedies import Remedies
 from rlinfer.diagnostics.spacing import spacing_findings
 from rlinfer.diagnostics.unmended import unmended_findings
@@ -109,6 +110,9 @@ class Checks:
             yield from (
                 f for f in health.findings(name) if self.is_main or f.cause != "no variation"
             )
+        yield from positivity_findings(
+            estimates, healths, self.design.sample, self.specification.sieve
+        )
         sandwich = self.specification.sandwich
         yield from cluster_findings(estimates, healths, self.design.sample, sandwich)
         std_errors = {name: health.std_error for name, health in healths.items()}

@@ -6,6 +6,7 @@ import pytest
 from scipy import stats
 
 import rlinfer as rl
+from benchmarks.panel_processes import panel
 from tests.shared import FORMULA, QUADRANT, failed_checks, quiet_fit
 
 
@@ -35,6 +36,22 @@ def test_extrapolation(scenario_b):
     table = scenario_b.simulate(n=60, horizon=40, policy="x1 > 0", seed=0)
     assert "extrapolation" in failed_checks(table, FORMULA, policy=[1, "x1 > 0"])
     assert "extrapolation" not in failed_checks(table, FORMULA, policy="x1 > 0")
+
+
+def test_smoothing_does_not_hide_a_protocol():
+    """Hardly anyone with s below 0 was treated, and there the effect is unlike that elsewhere."""
+    env = panel(
+        "",
+        extra=lambda state, a: a * state["s"] ** 2,
+        treated=lambda state: 0.001 + 0.998 * (state["s"] > 0),
+    )
+    options = {"policy": ["behavior", 1], "gamma": 0, "reference": "pooled"}
+    causes = []
+    for seed in range(12):
+        results = quiet_fit(env.simulate(40, 50, seed=seed), env.formula, **options)
+        causes.append({note.cause for note in results._record.notes if note.failed})
+    assert {"positivity"} in causes
+    assert all(causes)
 
 
 def test_thin_data(study):

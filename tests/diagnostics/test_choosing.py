@@ -70,7 +70,7 @@ def test_a_lag_that_is_there_already_is_not_advised():
 
 def test_straight_lines_are_not_advised_to_hide_a_protocol():
     """Nobody with s below 0 was treated, and a line through the rest would look well supported."""
-    table = healthy(treated=lambda state: 0.002 + 0.996 * (state["s"] > 0))
+    table = healthy(treated=lambda state: 0.0005 + 0.999 * (state["s"] > 0))
     notes = fit(table, gamma=0, reference="pooled")._record.notes_table().query("failed")
     assert len(notes)
     assert "linear(" not in " ".join(notes.text)
