@@ -31,7 +31,8 @@ def rivals(study):
     for env in (A, B):
         known = {0: 0.5, 1: 0.5} if env is A else env.behavior
         double = {"DRL": rl.DRL(propensity=known, folds=2)}
-        weighted = {"AIPW": rl.AIPW(propensity=known, folds=2), "IPW": rl.IPW(propensity=known)}
+        plain = {"propensity": known, "normalize": False}
+        weighted = {"AIPW": rl.AIPW(folds=2, **plain), "IPW": rl.IPW(**plain)}
         for n in (25, 50, 100):
             sizes = {"n": n, "horizon": [30, 50, 70]}
             yield study(env, POLICY, 1_000, methods=double, reference=NORMAL, **sizes)
@@ -44,8 +45,8 @@ def cliff(study):
     methods = {
         "sieve": "sieve",
         "DRL": rl.DRL(propensity=C.behavior, folds=3),
-        "AIPW": rl.AIPW(propensity=C.behavior, folds=2),
-        "IPW": rl.IPW(propensity=C.behavior),
+        "AIPW": rl.AIPW(propensity=C.behavior, normalize=False, folds=2),
+        "IPW": rl.IPW(propensity=C.behavior, normalize=False),
     }
     for gamma in (0.3, 0.7):
         options = {"n": 500, "horizon": 100, "gamma": gamma, "methods": methods}

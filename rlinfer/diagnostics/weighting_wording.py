@@ -14,16 +14,16 @@ WEIGHTING: dict[str, tuple[str, ...]] = {
     # The propensities.
     "no overlap": (
         "support",
-        "Support: there is no estimate for {policies}. It takes the action {action} in states "
-        "where that has a propensity of 0 or was never taken, so no weight can stand for it. "
-        + _IMPOSSIBLE,
+        "Support: there is no estimate for {policies}. It takes the action {action} where that has "
+        "a propensity of 0 or was never taken, in the state or after the action before, so no "
+        "weight can stand for it. " + _IMPOSSIBLE,
         " ({statistic:.0%} of its future is lost)",
     ),
     "overlap": (
         "support",
-        "Support: {policies} takes the action {action} in states where that has a propensity of 0 "
-        "or was never taken. No weight can stand for it there, which biases the value. "
-        + _IMPOSSIBLE,
+        "Support: {policies} takes the action {action} where that has a propensity of 0 or was "
+        "never taken, in the state or after the action before. No weight can stand for it there, "
+        "which can bias the value. " + _IMPOSSIBLE,
         " ({statistic:.1%} of its future is lost)",
     ),
     "wrong propensities": (
@@ -44,13 +44,22 @@ WEIGHTING: dict[str, tuple[str, ...]] = {
     "behavior with memory": (
         "propensities",
         "Propensities: the behavior depends on the action before, and the propensities do not. "
-        "Their product is then the wrong weight for {policies}. Give the true ones as "
-        '`propensity`, or use method="drl", which needs no product of ratios.',
+        "Their product is then the wrong weight for {policies}. {remedy}",
         " (after some action its ratios average {statistic:.2f}, not 1)",
+    ),
+    "settled actions": (
+        "propensities",
+        "The given propensities allow a change of action where none ever came, as when an arm is "
+        "assigned once. On those {statistic:,.0f} rows the action was taken as certain.",
+    ),
+    "no weights": (
+        "weights",
+        "There is no estimate for {policies}: no trajectory keeps to it for long enough. Use "
+        'method="sieve", which needs no product of ratios. ' + _BEYOND,
     ),
     "truncation": (
         "truncation",
-        "IPW stops at the end of each trajectory, so it leaves out the later rewards of "
+        "IPW stops where nobody is followed any further, so it has no data on the later rewards of "
         "{policies}. They are counted by {remedy}.",
         " (a share of {statistic:.2g} of its future, worth about {lost:.2g} in size)",
     ),

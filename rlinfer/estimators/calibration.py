@@ -51,9 +51,13 @@ def refuse_impossible(values: Floats, rows: Transitions) -> None:
 
 
 def refuse_too_small(values: Floats, rows: Transitions) -> None:
-    """If they are right, 1/b for one action (and 0 for the others) has a mean of at most 1."""
+    """If they are right, 1/b for one action (and 0 for the others) has a mean of at most 1.
+
+    That mean is over all the decisions, since the action may decide which have a reward.
+    """
+    unrewarded = getattr(rows, "unrewarded", None) or ()
     for action, label in enumerate(rows.states.space.actions.labels):
-        inverse = (rows.action == action) / values
+        inverse = np.pad((rows.action == action) / values, (0, len(unrewarded)))
         if inverse.mean() > 1.02 + 5 * inverse.std() / np.sqrt(len(rows)):
             raise RLInferError(
                 f"The propensities contradict the data: the action {shown(label)} was taken about "

@@ -43,16 +43,25 @@ class Fold:
 
 
 class CrossFit:
-    """Each row's `residuals` e and `baseline` V₀(X), from a critic that has not seen the row."""
+    """Each row's `residuals` e and `baseline` V₀(X), from a critic that has not seen the row.
+
+    `chances` holds each seen next state's chance of being seen, if that is modelled.
+    """
 
     def __init__(
-        self, call: Call, sample: Sample, steps: Steps, regressor: Any, folds: list[Bools]
+        self,
+        call: Call,
+        sample: Sample,
+        steps: Steps,
+        regressor: Any,
+        folds: list[Bools],
+        chances: Floats | float = 1.0,
     ) -> None:
         self.call, self.sample, self.steps, self.regressor = call, sample, steps, regressor
         self.estimand, self.rows = steps.estimand, sample.gather(len(sample))
         self.residuals, self.baseline = np.zeros((len(sample), len(steps))), np.zeros(len(sample))
         self.successors = Successors.of(
-            self.rows, lambda: SieveCritic.of(self.on_sieve).solution.equation.features
+            self.rows, lambda: SieveCritic.of(self.on_sieve).solution.equation.features, chances
         )
         self.folds = list(map(self._held_out, folds, self._critics(folds)))
 
@@ -82,6 +91,15 @@ class CrossFit:
             if fold.later is not None:
                 influence += self.successors.influence(w * fold.held[:, None], fold.later)
         return influence
+
+    def surprises(self, w: Floats) -> Floats:
+        """Return the part of each row's w·e that is weighted by one over its `chances`."""
+        found = np.zeros(len(w))
+        for fold in self.folds:
+            if fold.later is not None:
+                assert isinstance(self.successors, Imputed)
+                found += fold.held * (w * self.successors.surprises(fold.later)).sum(axis=1)
+        return found
 
     def critics_error(self, w: Floats, first: FirstStep) -> tuple[Floats, Floats]:
         """Return the influences and weights with which the sieve critics' own errors remain.

@@ -19,7 +19,7 @@ from rlinfer.estimators.first_step import FirstStep
 from rlinfer.estimators.marginal_ratios import MarginalRatios
 from rlinfer.estimators.methods import Call
 from rlinfer.estimators.overlap import Overlap
-from rlinfer.estimators.propensities import checked, estimated
+from rlinfer.estimators.propensities import behavior_of
 from rlinfer.estimators.steps import Countdown, Steps
 from rlinfer.estimators.weight_checks import Precision
 from rlinfer.estimators.weighting import Weighting, weighted_sum
@@ -71,9 +71,7 @@ class DRL(Weighting):
         self, call: Call, sample: Sample, rows: Transitions, estimands: Sequence[Estimand]
     ) -> list[Estimate]:
         given = self._propensity(call.reader)
-        behavior = cache(
-            lambda: checked(given, rows) if given else estimated(call.sieve.basis(sample), rows)
-        )
+        behavior = cache(lambda: behavior_of(given, rows, call.sieve.formula))
         folds = row_folds(rows, self.folds, call.seed)
 
         def one(estimand: Estimand) -> Estimate:
@@ -120,14 +118,16 @@ class DRL(Weighting):
         influence = terms + fit.imputing(w)
         mean_value = reference.total(lambda states: fit.values(states).sum()) / reference.size
         stretch = 0.0
-        if first.has_rows and reference.sampled:
-            # Rows and first states count as independent, so what they share goes to the latter.
+        if first.has_rows:
+            # A row's own state is valued by its fold's critic, whose error its residual offsets.
             mean_critic = fit.values(rows.here)
             influence += first.shares * (fit.baseline - mean_critic)
-            spread = first.shares * (mean_critic - mean_value)
-            if np.ptp(mean_critic[first.shares > 0]) > 1e-9 * np.abs(mean_critic).max():
+            varies = np.ptp(mean_critic[first.shares > 0]) > 1e-9 * np.abs(mean_critic).max()
+            if reference.sampled and varies:
+                # Rows and first states count as independent, so what they share goes to the latter.
+                spread = first.shares * (mean_critic - mean_value)
                 stretch = influence @ spread / (spread @ spread)
-            influence -= stretch * spread
+                influence -= stretch * spread
         influence -= first.shares * influence.sum()
         if self.regressor is None and not ratio.is_exact:
             left, added = fit.critics_error(w, first)

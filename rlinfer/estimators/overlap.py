@@ -10,14 +10,11 @@ from rlinfer.arrays import Floats, Ints
 from rlinfer.design import Transitions
 from rlinfer.errors import shown
 from rlinfer.estimators.critics import by_chunk
-from rlinfer.estimators.episodes import Episodes
-from rlinfer.estimators.propensities import Chances, stage_of, usual_shares
+from rlinfer.estimators.propensities import OVERDUE, Chances, stage_and, usual_shares
 from rlinfer.estimators.steps import Steps
 from rlinfer.finding import Finding
 from rlinfer.policies import Policy
 
-# An action that was due so often in a group of states and never came, does not come there.
-_OVERDUE = 12
 # π/b must fall short of its mean of 1 by this many standard errors, and by this much besides.
 _SIGNIFICANT, _MATERIAL = 5.0, 0.02
 _BINS = 10
@@ -42,7 +39,10 @@ class Overlap:
     is_estimated: bool
 
     @classmethod
-    def of(cls, steps: Steps, rows: Transitions, behavior: Chances) -> "Overlap":
+    def of(
+        cls, steps: Steps, rows: Transitions, behavior: Chances, recorded: Floats | float = 1.0
+    ) -> "Overlap":
+        """`recorded` is each row's chance of having had its reward recorded, given its action."""
         groupings = list(_groupings(rows))
         never = _never_taken(rows, behavior, groupings)
         ratios, lacking, by_action = {}, {}, np.zeros(never.shape[1])
@@ -52,7 +52,8 @@ class Overlap:
             lacking[rule] = (shares * never).sum(axis=1)
             by_action += (shares * never).sum(axis=0)
         worst = shown(rows.states.space.actions.labels[int(by_action.argmax())])
-        short = (m for rule in ratios for m in _shortfalls(ratios[rule] + lacking[rule], groupings))
+        wholes = (ratios[rule] / recorded + lacking[rule] for rule in ratios)
+        short = (mean for whole in wholes for mean in _shortfalls(whole, groupings))
         return cls(steps, ratios, lacking, worst, min(short, default=None), behavior.is_estimated)
 
     @property
@@ -89,14 +90,13 @@ class Overlap:
             yield Finding(cause, self.name, self.mean_ratio)
 
 
-def memory_findings(name: str, episodes: Episodes, ratio: Floats) -> Iterator[Finding]:
+def memory_findings(
+    name: str, rows: Transitions, previous: Ints, ratio: Floats, remedy: str
+) -> Iterator[Finding]:
     """A product of ratios needs each propensity given the whole past. Then π/b has a mean of 1
-    after any action, too."""
-    rows = episodes.rows
-    earlier = episodes.before(1.0 + rows.action, 0).astype(int)
-    groups = stage_of(rows) * (len(rows.states.space.actions) + 1) + earlier
-    if found := list(_shortfalls(ratio, [groups])):
-        yield Finding("behavior with memory", name, min(found))
+    after any `previous` action, too."""
+    if found := list(_shortfalls(ratio, [stage_and(previous, rows)])):
+        yield Finding("behavior with memory", name, min(found), remedy)
 
 
 def chances_of(rule: Policy, rows: Transitions) -> Floats:
@@ -131,7 +131,7 @@ def _never_taken(rows: Transitions, behavior: Chances, groupings: list[Ints]) ->
     for groups in groupings:
         for action in range(taken.shape[1]):
             due, came = (np.bincount(groups, each[:, action]) for each in (expected, taken))
-            never[:, action] |= ((came == 0) & (due >= _OVERDUE))[groups]
+            never[:, action] |= ((came == 0) & (due >= OVERDUE))[groups]
     return np.asarray(never, dtype=float)
 
 

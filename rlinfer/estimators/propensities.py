@@ -1,50 +1,60 @@
 """The behavior's probability of each action that was taken: logged, stated or estimated."""
 
 from collections.abc import Callable, Hashable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from numbers import Real
 from typing import Any
 
 import numpy as np
-from scipy import special
 
 from rlinfer.arguments import number_in
 from rlinfer.arrays import Bools, Floats, Ints
-from rlinfer.design import Basis, Cells, Input, States, Transitions
-from rlinfer.design.basis.span import Span
+from rlinfer.design import Formula, Input, States, Transitions
 from rlinfer.errors import RLInferError, counted, shown
 from rlinfer.estimators.calibration import refuse_impossible, refuse_misreading, refuse_too_small
+from rlinfer.estimators.choices import ChoiceModel, Choices
 from rlinfer.extras import require
 from rlinfer.learners.regressions import ModelInputs, seeded_clone
 from rlinfer.policies import Policy, Reader
 
-_LEAST_ESTIMATE, _FOLDS = 1e-3, 5
+# A classifier's least probability for an action that was taken, and the folds that it is fitted in.
+_MIN_CLASSIFIED = 1e-3
+_FOLDS = 5
+# An action that was due so often in a group of rows and never came, does not come there.
+OVERDUE = 12
 
 
 @dataclass(frozen=True)
 class Chances:
-    """For each transition, the probability of the action `taken`, and `of_all` if it is known."""
+    """For each transition, the probability of the action `taken`, and `of_all` if it is known.
+
+    `model` is there if they come from the logistic model. `settled` counts the rows on which the
+    probabilities that were given are replaced by 1.
+    """
 
     taken: Floats
     of_all: Floats | None = None
     is_estimated: bool = False
+    model: ChoiceModel | None = None
+    settled: int = 0
 
     @classmethod
     def among(cls, shares: Floats, rows: Transitions, is_estimated: bool = False) -> "Chances":
-        taken = shares[np.arange(len(rows)), rows.action]
-        return cls(
-            np.maximum(taken, _LEAST_ESTIMATE) if is_estimated else taken, shares, is_estimated
-        )
+        return cls(shares[np.arange(len(rows)), rows.action], shares, is_estimated)
 
 
 @dataclass(frozen=True)
 class Propensity:
-    """`of` gives the transitions' probabilities, from `columns` and a policy's `inputs`."""
+    """`of` gives the transitions' probabilities, from `columns` and a policy's `inputs`.
 
-    of: Callable[[Transitions], Chances]
+    Without it they are estimated, by the `classifier`.
+    """
+
+    of: Callable[[Transitions], Chances] | None
     inputs: tuple[Input, ...] = ()
     columns: tuple[Hashable, ...] = ()
+    classifier: Any = None
 
 
 def read_propensity(written: Any, reader: Reader) -> Propensity | None:
@@ -57,7 +67,7 @@ def read_propensity(written: Any, reader: Reader) -> Propensity | None:
     if isinstance(written, Mapping):
         return _by_action(written, reader)
     if hasattr(written, "predict_proba"):
-        return Propensity(partial(_classified, written))
+        return Propensity(None, classifier=written)
     if np.isscalar(written) or hasattr(written, "__len__"):
         raise RLInferError(
             f"`propensity` cannot be {shown(written)}. Name a column of the probability of the "
@@ -67,15 +77,38 @@ def read_propensity(written: Any, reader: Reader) -> Propensity | None:
     return Propensity(partial(_of_policy, policy), policy.named_inputs)
 
 
-def checked(propensity: Propensity, rows: Transitions) -> Chances:
-    """Return the probabilities, refusing impossible ones and any that the actions contradict."""
+def behavior_of(
+    propensity: Propensity | None, rows: Transitions, formula: Formula, previous: Ints | None = None
+) -> Chances:
+    """Return the behavior's probabilities, refusing any given ones that the actions contradict.
+
+    Parameters
+    ----------
+    propensity : Propensity or None
+        By default they are estimated by a logistic model.
+    rows : Transitions
+    formula : Formula
+    previous : ndarray, optional
+        A code for each row's previous action, with one of its own for first rows. A product of
+        ratios needs each probability given that action, and not only given the state.
+    """
+    if propensity is None:
+        model = _logistic(rows, formula, previous)
+        return replace(Chances.among(model.probabilities(), rows, is_estimated=True), model=model)
+    if propensity.of is None:
+        if previous is not None and _logistic(rows, formula, previous).has_memory:
+            # A few changes of action are too few to classify, and keep their plain shares.
+            return _classified(propensity.classifier, rows, stage_and(previous, rows), _FOLDS)
+        return _classified(propensity.classifier, rows, stage_of(rows), 1)
     chances = propensity.of(rows)
+    is_settled = _is_settled(chances, rows, previous)
+    chances = _with_certainty(chances, rows, is_settled)
     if len(propensity.columns) == 1:
         key = Input(propensity.columns[0])
-        refuse_misreading(chances.taken, key.name, _logged(key, rows), rows)
+        column = np.where(is_settled, np.nan, _logged(key, rows))
+        refuse_misreading(chances.taken, key.name, column, rows)
     refuse_impossible(chances.taken, rows)
-    if not chances.is_estimated:
-        refuse_too_small(chances.taken, rows)
+    refuse_too_small(chances.taken, rows)
     return chances
 
 
@@ -93,41 +126,51 @@ def possible_actions(rows: Transitions) -> Bools:
     return possible if available is None else possible & available[rows.current]
 
 
-def estimated(basis: Basis | Cells, rows: Transitions) -> Chances:
-    """Fit the behavior: its shares in each cell, or a multinomial logit on the sieve."""
-    from scipy.optimize import minimize
-
-    actions = len(rows.states.space.actions)
-    if isinstance(basis, Cells):
-        cells = basis.cells(rows.states)[rows.current]
-        counts = np.bincount(cells * actions + rows.action, minlength=basis.size * actions)
-        shares = counts.reshape(-1, actions)[cells] / np.bincount(cells)[cells, None]
-        return Chances(shares[np.arange(len(rows)), rows.action], shares, is_estimated=True)
-    features = basis.pooled.columns(rows.states).take(rows.current, axis=1)
-    inputs = features.T @ Span.of(features @ features.T).basis * np.sqrt(len(rows))
-    available = rows.states.available()
-    possible = (usual_shares(rows) > 0) & (True if available is None else available[rows.current])
-    barred = np.where(possible, 0.0, -np.inf)
-    taken = np.arange(len(rows)), rows.action
-
-    def log_shares(theta: Floats) -> Any:
-        return special.log_softmax(inputs @ theta.reshape(-1, actions) + barred, axis=1)
-
-    def loss(theta: Floats) -> tuple[float, Floats]:
-        """The penalty of one observation's worth keeps the fit finite under separation."""
-        logs = log_shares(theta)
-        errors = np.exp(logs)
-        errors[taken] -= 1
-        value, slope = theta @ theta / 2 - logs[taken].sum(), theta + (inputs.T @ errors).ravel()
-        return value / len(rows), slope / len(rows)
-
-    found = minimize(loss, np.zeros(inputs.shape[1] * actions), jac=True, method="L-BFGS-B")
-    return Chances.among(np.exp(log_shares(found.x)), rows, is_estimated=True)
-
-
 def stage_of(rows: Transitions) -> Ints:
     """A table that was not read by stage is all one stage."""
     return rows.stage.astype(int) if rows.states.space.stages else np.zeros(len(rows), dtype=int)
+
+
+def stage_and(codes: Ints, rows: Transitions) -> Ints:
+    """Number the pairs of a stage and a code."""
+    return np.asarray(stage_of(rows) * (codes.max() + 1) + codes)
+
+
+def _logistic(rows: Transitions, formula: Formula, previous: Ints | None) -> ChoiceModel:
+    choices = Choices(
+        rows.here,
+        outcome=rows.action,
+        possible=possible_actions(rows),
+        period=stage_of(rows),
+        last_action=np.zeros(len(rows), dtype=int) if previous is None else previous,
+        covariates=np.zeros((len(rows), 0)),
+    )
+    return ChoiceModel.fit(choices, formula)
+
+
+def _is_settled(chances: Chances, rows: Transitions, previous: Ints | None) -> Bools:
+    """Mark the rows whose action the previous one settled, though the propensities deny it.
+
+    Those of an arm that is assigned once are often repeated on each of the subject's rows.
+    """
+    is_settled = np.zeros(len(rows), dtype=bool)
+    if previous is None:
+        return is_settled
+    has_choice = possible_actions(rows).sum(axis=1) > 1
+    departures = np.nan_to_num(1 - chances.taken, nan=1.0) * has_choice
+    for groups in (previous, stage_and(previous, rows)):
+        came = np.zeros((groups.max() + 1, len(rows.states.space.actions)), dtype=bool)
+        came[groups[has_choice], rows.action[has_choice]] = True
+        is_constant = (came.sum(axis=1) == 1) & (np.bincount(groups, departures) >= OVERDUE)
+        is_settled |= is_constant[groups]
+    return np.asarray(is_settled & (departures > 0))
+
+
+def _with_certainty(chances: Chances, rows: Transitions, is_certain: Bools) -> Chances:
+    of_all = chances.of_all
+    if of_all is not None:
+        of_all = np.where(is_certain[:, None], np.eye(of_all.shape[1])[rows.action], of_all)
+    return Chances(np.where(is_certain, 1.0, chances.taken), of_all, settled=int(is_certain.sum()))
 
 
 def _numbers(key: Input, states: States) -> Floats:
@@ -190,10 +233,11 @@ def _by_action(written: Mapping[Any, Any], reader: Reader) -> Propensity:
     return Propensity(of, columns=tuple(s.column for s in sources.values() if isinstance(s, Input)))
 
 
-def _classified(classifier: Any, rows: Transitions) -> Chances:
-    """Fit a classifier to each stage, and predict each row from folds that do not hold it.
+def _classified(classifier: Any, rows: Transitions, groups: Ints, least: int) -> Chances:
+    """Fit a classifier to each group, and predict each row from folds that do not hold it.
 
     It sees only the rows that had a choice, and an action that was not available gets no share.
+    A group needs at `least` so many rows that depart from its commonest action.
     """
     selection = require("sklearn.model_selection", "ml", "A classifier of the behavior")
 
@@ -212,19 +256,20 @@ def _classified(classifier: Any, rows: Transitions) -> Chances:
                 "`propensity` out, or name a column of probabilities."
             ) from error
 
-    shares, stage = np.zeros((len(rows), len(rows.states.space.actions))), stage_of(rows)
-    inputs, available = ModelInputs(rows.states), rows.states.available()
+    shares = np.zeros((len(rows), len(rows.states.space.actions)))
+    inputs = ModelInputs(rows.states)
+    available = rows.states.available()
     has_choice = available is None or available[rows.current].sum(axis=1) > 1
-    for own in (np.flatnonzero((stage == each) & has_choice) for each in np.unique(stage)):
+    for group in np.unique(groups):
+        own = np.flatnonzero((groups == group) & has_choice)
         taken, counts = np.unique(rows.action[own], return_counts=True)
         found = counts / max(len(own), 1)
-        if len(taken) > 1 and len(own) >= _FOLDS:
+        if len(own) >= _FOLDS and len(own) - counts.max() >= least:
             found = inputs.offer(partial(predicted, own), rows.current[own])
-        shares[np.ix_(own, taken)] = found
-    # A tree's probability of exactly 0 is a guess, and does not make the action impossible.
-    shares = np.maximum(shares, _LEAST_ESTIMATE)
+        # A tree's probability of exactly 0 is a guess, and does not make the action impossible.
+        shares[np.ix_(own, taken)] = np.maximum(found, _MIN_CLASSIFIED)
     if available is not None:
-        shares *= available[rows.current]
+        shares = np.where(np.reshape(has_choice, (-1, 1)), shares, 1.0) * available[rows.current]
         shares /= shares.sum(axis=1, keepdims=True)
     return Chances.among(shares, rows, is_estimated=True)
 

@@ -18,9 +18,12 @@ class Successors:
         self.rows, self.g, self.seen = rows, rows.discount[:, None], 1.0 * rows.has_next[:, None]
 
     @staticmethod
-    def of(rows: Transitions, features: Callable[[], Features]) -> "Successors":
+    def of(
+        rows: Transitions, features: Callable[[], Features], chances: Floats | float = 1.0
+    ) -> "Successors":
+        """`chances` holds each seen next state's chance of being seen, if that is modelled."""
         imputes = np.any(rows.unseen * rows.discount)
-        return Imputed(rows, features()) if imputes else Successors(rows)
+        return Imputed(rows, features(), chances) if imputes else Successors(rows)
 
     def ahead(self, values: Floats) -> Floats:
         """Return g·V(X′) for each row, given V at all the rows' states."""
@@ -40,11 +43,15 @@ class Imputed(Successors):
     and were seen.
 
     It is the sieve's imputation, for a V of any kind. Where no such row covers ξ, it is their mean.
+    A seen row's surprise, its own g·V(X′) less the regression's, is weighted by one over its chance
+    of being seen. That makes up for the surprises of the unseen, should the regression be wrong.
     """
 
-    def __init__(self, rows: Transitions, features: Features) -> None:
+    def __init__(self, rows: Transitions, features: Features, chances: Floats | float) -> None:
         super().__init__(rows)
-        self.features, self.unseen, seen = features, np.reshape(rows.unseen, (-1, 1)), self.seen
+        self.inverse_chances = np.reshape(np.logical_not(rows.unseen) / chances, (-1, 1))
+        self.features = features
+        seen = self.seen
         self.shares = seen[:, 0] / max(seen.sum(), 1.0)
         gram = add_up(features.gram(*pair) for pair in pieces(rows, seen[:, 0]))
         self.inverse = gram.pseudo_inverse
@@ -56,10 +63,15 @@ class Imputed(Successors):
 
     def ahead(self, values: Floats) -> Floats:
         plain = super().ahead(values)
-        return np.where(self.unseen, self._fitted(plain), plain)
+        return np.asarray(plain + (self.inverse_chances - 1) * (plain - self._fitted(plain)))
+
+    def surprises(self, values: Floats) -> Floats:
+        """Return the part of `ahead` that is weighted by one over the chance of being seen."""
+        plain = super().ahead(values)
+        return np.asarray(self.seen * self.inverse_chances * (plain - self._fitted(plain)))
 
     def onward(self, w: Floats) -> Floats:
-        return super().onward(w + self._pull(w))
+        return super().onward(w * self.inverse_chances + self._pull(w))
 
     def influence(self, w: Floats, values: Floats) -> Floats:
         plain = super().ahead(values)
@@ -70,8 +82,8 @@ class Imputed(Successors):
         return np.asarray(mean + self._smoothed(self.seen * (targets - mean)))
 
     def _pull(self, w: Floats) -> Floats:
-        """Return the weights on the seen rows' targets that give Σ w·fitted over the unseen."""
-        lacking = w * self.unseen
+        """Return the weights on the seen rows' targets that give the fitted part of Σ w·ahead."""
+        lacking = w * (1 - self.inverse_chances)
         pull = self.seen * self._smoothed(lacking)
         return np.asarray(pull + np.outer(self.shares, (lacking - pull).sum(axis=0)))
 

@@ -96,7 +96,12 @@ def _at_starts(estimates: Sequence[Estimate], mass: float, part: Partition) -> F
         np.column_stack([states.weights * estimate.deviations(states) for estimate in estimates])
         for states in part.start_states.chunks()
     ]
-    return np.asarray(np.vstack([np.zeros((0, len(estimates))), *chunks]) / mass)
+    influences = np.vstack([np.zeros((0, len(estimates))), *chunks]) / mass
+    for column, estimate in enumerate(estimates):
+        for summand in estimate.summands:
+            # A subject who was censored at once has no row to carry its influence.
+            influences[:, column] += summand.scale * getattr(summand.source, "of_starts", 0.0)
+    return np.asarray(influences)
 
 
 @dataclass(frozen=True)

@@ -8,9 +8,9 @@ import numpy as np
 from rlinfer.arrays import Floats
 from rlinfer.design import Sample
 from rlinfer.estimators.covariance import ROUNDING
-from rlinfer.estimators.episodes import Importance
 from rlinfer.estimators.estimand import Estimand
 from rlinfer.estimators.estimate import Estimate
+from rlinfer.estimators.importance_weights import Importance
 from rlinfer.estimators.sandwich import HC2, Clustered
 from rlinfer.estimators.variance import Joint
 from rlinfer.finding import Finding
@@ -93,23 +93,25 @@ def of_ipw(precision: Precision, weights: Importance, advice: Advice) -> Iterato
         yield _died(precision, weights, advice, "dead weights")
         return
     horizon = weights.episodes.steps.length(rows.discount.mean())
-    # What the weights fail to reach is counted as 0, and is worth about this much for each unit.
-    worth = max(abs(rows.reward.mean()) * horizon, abs(weights.normalized @ rows.reward))
+    if normalized:
+        # What the weights fail to reach is counted as 0, and is worth about this for each unit.
+        worth = max(abs(rows.reward.mean()) * horizon, abs(weights.normalized @ rows.reward))
+        at_stake = np.abs(rows.reward).mean() * horizon
+    else:
+        # It is counted as the rest is, and may differ from that by about this.
+        worth = at_stake = np.abs(rows.reward - rows.reward.mean()).mean() * horizon
     unreached = weights.unreached(1)
-    if unreached * worth > error * (1 if normalized else 1 / 2) and unreached > 1 - _FULL_SUPPORT:
+    if unreached * worth > error and unreached > 1 - _FULL_SUPPORT:
         yield _died(precision, weights, advice, "dead weights")
         return
-    lost = weights.truncation * np.abs(rows.reward).mean() * horizon
+    lost = weights.truncation * at_stake
     cut = precision.found("truncation", weights.truncation, advice.augmented, lost=lost)
-    # Those who are censored may have more at stake than the average subject.
-    if lost > error / (4 if np.any(rows.unseen) else 2):
+    if lost > error / 2:
         yield cut
         return
     if weights.truncation > 0:
         yield replace(cut, failed=False)
-    # Normalizing helps only where it would not itself be cut short.
-    helps = normalized and unreached < 1 - _FULL_SUPPORT
-    remedy = f"Use {normalized}." if helps else _SIEVE
+    remedy = f"Use {normalized}." if normalized else _SIEVE
     deficit = 1 - masses.mean()
     is_short = deficit > 2 * masses.std() / np.sqrt(len(masses)) and deficit * worth > 1.5 * error
     if normalized and is_short:

@@ -57,25 +57,29 @@ def weighted_sum(
     influence: Floats,
     weight: Floats,
     deviations: Callable[[States], Floats] | None = None,
+    of_starts: Floats | float = 0.0,
 ) -> Estimate:
-    """Return `Estimate.of_rows`, with each row's share of the future under this horizon."""
+    """Return `Estimate.of_rows`, with each row's share of the future under this horizon.
+
+    `of_starts` holds any influence that each first state has apart from its episode's rows.
+    """
     found = Estimate.of_rows(value, rows, influence, weight, deviations)
-    if isinstance(estimand.horizon, Discounted):
-        return found
-    source = _Shared(found.summands[0].source, float(weight.sum()) or 1.0)
+    total = None if isinstance(estimand.horizon, Discounted) else float(weight.sum()) or 1.0
+    source = _Weighted(found.summands[0].source, total, of_starts)
     return replace(found, summands=(Summand(source),))
 
 
 @dataclass(frozen=True)
-class _Shared:
+class _Weighted:
     """Where 1 − g may be zero, a row's share of the future is its share of the `total` weight."""
 
     source: Source
-    total: float
+    total: float | None
+    of_starts: Floats | float
 
     def contribution(self, chunk: Transitions) -> Contribution:
         found = self.source.contribution(chunk)
-        return replace(found, share=found.weight / self.total)
+        return found if self.total is None else replace(found, share=found.weight / self.total)
 
     def deviations(self, starts: States) -> Floats:
         return self.source.deviations(starts)

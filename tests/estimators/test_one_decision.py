@@ -38,11 +38,11 @@ def ratios(log, matrix):
 
 
 def test_ipw_is_the_mean_of_the_weighted_rewards(log, matrix):
-    results = rl.fit(log, LINE, policy=matrix, method=rl.IPW(propensity="p"))
+    results = rl.fit(log, LINE, policy=matrix, method=rl.IPW(propensity="p", normalize=False))
     terms = ratios(log, matrix) * log.y
     assert_equal(results, terms.mean(), terms.sem() ** 2)
     assert "truncation" not in results.notes.check.tolist()
-    results = rl.fit(log, LINE, policy=matrix, method=rl.IPW(propensity="p", normalize=True))
+    results = rl.fit(log, LINE, policy=matrix, method=rl.IPW(propensity="p"))
     assert results.params.item() == pytest.approx(np.average(log.y, weights=ratios(log, matrix)))
 
 
@@ -53,7 +53,8 @@ def test_the_doubly_robust_methods_are_the_textbooks(log, matrix, kind):
         training = log[(fold != k) & (log.a == action)]
         q[fold == k, action] = np.polyval(np.polyfit(training.x, training.y, 1), log.x[fold == k])
     terms = (matrix * q).sum(axis=1) + ratios(log, matrix) * (log.y - q[log.index, log.a])
-    results = rl.fit(log, LINE, policy=matrix, method=kind(propensity="p", folds=3))
+    plain = {"normalize": False} if kind is rl.AIPW else {}
+    results = rl.fit(log, LINE, policy=matrix, method=kind(propensity="p", folds=3, **plain))
     assert results.params.item() == pytest.approx(terms.mean(), abs=1e-9)
     assert results.bse.item() == pytest.approx(terms.sem(), rel=1e-9 if kind is rl.AIPW else 1e-3)
 
@@ -72,17 +73,15 @@ def test_a_row_with_no_state_is_left_out(log, matrix, kind):
     assert_same(results, quiet_fit(log[20:], LINE, **options | {"policy": matrix[20:]}))
 
 
-def test_rows_with_no_reward_are_made_up_for_by_drl_alone(log):
+def test_rows_with_no_reward_are_made_up_for(log):
     """Nine in ten of the rewards are missing where the state is high, which the critic ignores."""
     table = log.assign(high=log.x > 0.9, y=log.y + 5 * (log.x > 0.9))
     truth = 2.6 + 5 * table.high.mean()
     table["y"] = table.y.mask(table.high & (table.index % 10 > 0))
-    for kind in (rl.IPW, rl.AIPW):
-        with pytest.raises(rl.RLInferError, match=r'other people.*"drl"'):
-            rl.fit(table, "y ~ high | a", policy=2, method=kind(propensity="p"))
-    method = rl.DRL(propensity="p", regressor=DummyRegressor())
-    results = quiet_fit(table, "y ~ high | a", policy=2, method=method)
-    assert abs(results.params.item() - truth) < 3 * results.bse.item()
+    flat = {"propensity": "p", "regressor": DummyRegressor()}
+    for method in (rl.IPW(propensity="p"), rl.AIPW(**flat), rl.DRL(**flat)):
+        results = quiet_fit(table, "y ~ high | a", policy=2, method=method)
+        assert abs(results.params.item() - truth) < 3 * results.bse.item()
 
 
 def test_an_arrays_columns_are_the_actions_that_the_note_names(log, matrix):

@@ -41,7 +41,10 @@ def test_drl(study):
 
 @pytest.mark.parametrize(
     ("method", "folds"),
-    [(rl.IPW(propensity="propensity"), None), (rl.AIPW(propensity="propensity", folds=3), 3)],
+    [
+        (rl.IPW(propensity="propensity", normalize=False), None),
+        (rl.AIPW(propensity="propensity", normalize=False, folds=3), 3),
+    ],
 )
 def test_importance_weighting(study, method, folds):
     terms = naive.importance_weighting(study, soft, 0.6, folds)

@@ -18,11 +18,12 @@ def study(scenario_b):
     return scenario_b.simulate(n=200, horizon=12, seed=6, propensity=True)
 
 
-def test_ipw_is_the_mean_of_weighted_returns(study):
+def test_plain_ipw_is_the_mean_of_weighted_returns(study):
     rows = study.dropna()
     ratio = (rows.eval(QUADRANT) == rows.action) / rows.propensity
     returns = (ratio.groupby(rows.id).cumprod() * 0.5**rows.t * rows.reward).groupby(rows.id).sum()
-    results = quiet_fit(study, FORMULA, policy=QUADRANT, method=rl.IPW(propensity="propensity"))
+    method = rl.IPW(propensity="propensity", normalize=False)
+    results = quiet_fit(study, FORMULA, policy=QUADRANT, method=method)
     assert results.params.item() == pytest.approx(returns.mean())
     assert results.bse.item() == pytest.approx(returns.sem())
 
@@ -160,17 +161,20 @@ def acted(table, action):
     return table.assign(action=action, reward=table.s + action + noise)
 
 
-def test_the_normalized_form_is_the_sum_of_each_steps_weighted_mean():
+def test_the_normalized_form_adds_up_weighted_means_over_those_at_risk():
     env = survival()
     table = env.simulate(300, 8, seed=0, propensity=True).assign(reward=lambda d: d.reward + 3)
     rows = table.dropna().assign(ratio=lambda d: d.action / d.propensity)
     ratios, rewards = (rows.pivot(index="id", columns="t", values=c) for c in ("ratio", "reward"))
-    rho, rewards = ratios.fillna(1).cumprod(axis=1).to_numpy(), rewards.fillna(0).to_numpy()
+    rho = ratios.cumprod(axis=1).fillna(0).to_numpy()
+    rewards = rewards.fillna(0).to_numpy()
+    ends = rows.pivot(index="id", columns="t", values="terminal").eq(True).to_numpy()
 
     def by_hand(kept):
-        return np.average(rewards[kept], 0, rho[kept]) @ 0.5 ** np.arange(8)
+        alive = np.cumprod([1, *(1 - np.average(ends[kept], 0, rho[kept]))]) * 0.5 ** np.arange(9)
+        return np.average(rewards[kept], 0, rho[kept]) @ alive[:8] / (1 - alive[8])
 
-    method = rl.IPW(propensity="propensity", normalize=True)
+    method = rl.IPW(propensity="propensity")
     results = quiet_fit(table, env.formula, policy=1, terminal="terminal", method=method)
     assert results.params.item() == pytest.approx(by_hand(slice(None)))
     jackknife = np.std([by_hand(np.arange(300) != i) for i in range(300)]) * np.sqrt(299)
@@ -229,8 +233,16 @@ def test_aipw_carries_its_critics_error_past_the_trajectories(regressor, normali
     )
 
 
-@pytest.mark.parametrize("kind", [rl.DRL, rl.AIPW])
-@pytest.mark.parametrize("regressor", [None, LinearRegression()])
+# AIPW weights what its critic misses on the few who are seen, so only a right one adds no noise.
+CRITICS = [
+    (rl.DRL, None),
+    (rl.DRL, LinearRegression()),
+    (rl.AIPW, None),
+    (rl.AIPW, DecisionTreeRegressor()),
+]
+
+
+@pytest.mark.parametrize(("kind", "regressor"), CRITICS)
 def test_censored_rows_in_value_and_variance(kind, regressor):
     """Most next states are unseen, and they decide the value, so the imputation is its error."""
     rng = np.random.default_rng(0)
@@ -293,8 +305,9 @@ def test_an_action_that_is_never_taken_on_one_side_of_a_slanted_line(study):
     ("method", "n", "horizon", "gamma", "shift", "cause"),
     [
         (rl.IPW(propensity=EVEN), 800, 3, 0.8, 2, "IPW stops"),
-        (rl.IPW(propensity=EVEN), 100, 60, 0.95, 2, "weights die out"),
-        (rl.IPW(propensity=EVEN, normalize=True), 100, 60, 0.95, 0, "weights die out"),
+        (rl.IPW(propensity=EVEN, normalize=False), 800, 3, 0.8, 2, "IPW stops"),
+        (rl.IPW(propensity=EVEN, normalize=False), 100, 60, 0.95, 2, "weights die out"),
+        (rl.IPW(propensity=EVEN), 100, 60, 0.95, 0, "weights die out"),
         (rl.AIPW(propensity=EVEN), 100, 60, 0.95, 0, "weights die out"),
     ],
 )
@@ -310,7 +323,8 @@ def test_uneven_weights_on_large_rewards_are_normalized(treated, cause):
     table = levels(400).query("t < 2")
     table = acted(table, 1 * (table.id < 400 * treated) * (table.t == 0) + (table.t == 1))
     table = table.assign(reward=table.reward.where(table.t == 0) + 1_000)
-    text = warned(table, ONE, cause, policy=1, gamma=0, method=rl.IPW(propensity=EVEN))
+    plain = rl.IPW(propensity=EVEN, normalize=False)
+    text = warned(table, ONE, cause, policy=1, gamma=0, method=plain)
     assert_sound(1_001.43, table, ONE, policy=1, gamma=0, **advised(text))
 
 
@@ -355,6 +369,7 @@ def test_a_classifier_gives_no_chance_to_what_was_not_available(actions):
     # It gives all the actions alike whatever the state, as the behavior does among those available.
     even, last = DummyClassifier(strategy="uniform"), actions - 1
     options = {"policy": rl.rule("free", last, 0), "available": {last: "free"}}
-    results = quiet_fit(table, "reward ~ 1 | action", method=rl.IPW(propensity=even), **options)
+    method = rl.IPW(propensity=even, normalize=False)
+    results = quiet_fit(table, "reward ~ 1 | action", method=method, **options)
     terms = (action == last * free) * (last + free) * table.reward
     assert results.params.item() == pytest.approx(terms.mean())

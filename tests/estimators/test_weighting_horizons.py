@@ -15,7 +15,7 @@ from rlinfer.estimators import cross_fitting
 from rlinfer.finite import FiniteMDP
 from tests import naive_steps as naive
 from tests.estimators.test_twins import SOFT, assert_equal, soft
-from tests.estimators.test_weighting import ONE, advised, assert_sound, warned
+from tests.estimators.test_weighting import CRITICS, ONE, advised, assert_sound, warned
 from tests.naive_methods import LINEAR
 from tests.shared import FORMULA, assert_same, quiet_fit
 
@@ -39,7 +39,10 @@ def test_against_the_twins(study, stationary, gamma):
     def fitted(kind, **more):
         return quiet_fit(study, LINEAR, method=kind(propensity="propensity", **more), **options)
 
-    for results, folds in ((fitted(rl.IPW), None), (fitted(rl.AIPW, folds=3), 3)):
+    for results, folds in (
+        (fitted(rl.IPW, normalize=False), None),
+        (fitted(rl.AIPW, normalize=False, folds=3), 3),
+    ):
         terms = naive.importance_weighting(study, question, folds)
         assert_equal(results, terms.mean(), terms.var(ddof=1) / len(terms))
     assert_equal(fitted(rl.DRL, folds=3), *naive.drl(study, question, 3))
@@ -59,7 +62,8 @@ def test_a_straight_line_as_regressor_gives_the_linear_sieves_value(study, kind,
 
 def test_a_horizon_past_the_trajectories_against_the_twin(study):
     question, options = naive.Question([soft] * 8, 1.0, False), {"policy": SOFT, "horizon": 8}
-    results = quiet_fit(study, LINEAR, method=rl.AIPW(propensity="propensity"), **options)
+    method = rl.AIPW(propensity="propensity", normalize=False)
+    results = quiet_fit(study, LINEAR, method=method, **options)
     terms = naive.importance_weighting(study, question, 5)
     assert_equal(results, terms.mean(), terms.var(ddof=1) / len(terms))
 
@@ -101,7 +105,7 @@ def exact():
     "method",
     [
         rl.IPW(),
-        rl.IPW(propensity=EVEN, normalize=True),
+        rl.IPW(propensity=EVEN, normalize=False),
         rl.AIPW(propensity=EVEN, folds=2),
         rl.DRL(folds=2),
         # With a critic that ignores the state, only exact weights give the exact value.
@@ -185,8 +189,7 @@ def test_drl_counts_the_spread_of_first_states_that_its_critics_missed(scenario_
 
 
 @both_horizons
-@pytest.mark.parametrize("kind", [rl.DRL, rl.AIPW])
-@pytest.mark.parametrize("regressor", [None, LinearRegression()])
+@pytest.mark.parametrize(("kind", "regressor"), CRITICS)
 def test_censored_rows_in_value_and_variance(kind, regressor, stationary):
     """Most next states are unseen, and they decide the value, so the imputation is its error."""
     rng = np.random.default_rng(0)
@@ -263,24 +266,11 @@ def test_those_who_leave_a_trial_are_not_left_out(trial):
     leaves = (trial.x > 0) & (trial.id % 3 > 0)
     table = trial[~(leaves & (trial.stage == 2))]
     options = {"policy": DRUG_THEN_SWITCH, "stationary": False}
-    with pytest.raises(rl.RLInferError, match=r'other people.*missing="impute"'):
-        rl.fit(table, TRIAL, method="aipw", missing="drop", **options)
-    text = warned(table, TRIAL, "IPW stops", method=rl.IPW(propensity="p"), **options)
-    assert_sound(2, table, TRIAL, **options, **advised(text))
-    assert_sound(2, table, TRIAL, method="drl", **options)
-
-
-@both_horizons
-@pytest.mark.parametrize("kind", [rl.IPW, rl.AIPW])
-def test_a_behavior_that_repeats_itself_is_sent_to_drl(kind, stationary):
-    rng, n = np.random.default_rng(0), 1_000
-    first = rng.integers(2, size=n)
-    action = np.column_stack([first, first ^ (rng.random(n) < 0.2), first]).ravel()
-    table = pd.DataFrame({"id": np.arange(3 * n) // 3, "t": np.arange(3 * n) % 3, "action": action})
-    table = table.assign(s=rng.normal(size=3 * n), reward=action + rng.normal(size=3 * n))
-    options = {"policy": 1, "horizon": 2, "stationary": stationary}
-    text = warned(table, ONE, "depends on the action before", method=kind(), **options)
-    assert_sound(2, table, ONE, **options, **advised(text))
+    for kind, missing in product(KINDS, ["impute", "drop"]):
+        method = kind(propensity="p")
+        results = quiet_fit(table, TRIAL, method=method, missing=missing, **options)
+        # Those who stayed are worth 1.6.
+        assert results.params.item() == pytest.approx(2, abs=0.2)
 
 
 def always_drifting_for(steps):
@@ -324,11 +314,8 @@ def test_the_total_until_the_end(kind):
     assert_sound(
         MDP.value(policy, gamma=1), table, formula, policy=MDP.as_policy(policy), **options
     )
-    if kind is rl.IPW:
-        warned(table, formula, "weights die out", policy=1, **options)
-    else:
-        with pytest.raises(rl.RLInferError, match="never end"):
-            rl.fit(table, formula, policy=1, **options)
+    with pytest.raises(rl.RLInferError, match="long enough" if kind is rl.IPW else "never end"):
+        rl.fit(table, formula, policy=1, **options)
 
 
 def test_a_discount_by_elapsed_time():
@@ -338,10 +325,11 @@ def test_a_discount_by_elapsed_time():
     formula, rows = env.formula, table.dropna()
     ratio = (rows.eval(VISITS_POLICY) == rows.action) / rows.propensity
     terms = ratio.groupby(rows.id).cumprod() * 0.4 ** (rows.t / 30) * rows.reward
-    results = quiet_fit(table, formula, method=rl.IPW(propensity="propensity"), **options)
+    plain = rl.IPW(propensity="propensity", normalize=False)
+    results = quiet_fit(table, formula, method=plain, **options)
     assert results.params.item() == pytest.approx(terms.sum() / 200, abs=1e-9)
     truth = env.value(episodes=20_000, **options)
-    for method in ("aipw", "drl"):
+    for method in ("ipw", "aipw", "drl"):
         assert_sound(truth, table, formula, method=method, **options)
 
 

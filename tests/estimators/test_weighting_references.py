@@ -7,6 +7,7 @@ from sklearn.dummy import DummyRegressor
 from sklearn.linear_model import LinearRegression
 
 import rlinfer as rl
+from benchmarks.weighting_cohorts import trial_cases
 from tests.estimators.test_weighting import EVEN
 from tests.estimators.test_weighting_horizons import MDP, SHARES, exact  # noqa: F401
 from tests.shared import assert_same, quiet_fit
@@ -29,18 +30,23 @@ def trial():
 
 
 def textbook(table, picked, action):
-    """Return each picked row's V(X) and (π/b)(Y − Q(X, A)), with lines fitted out of fold."""
+    """Return each picked row's V(X) + (π/b)(Y − Q(X, A)), with lines fitted out of fold.
+
+    The second array holds the mean of the three folds' V(X).
+    """
     fold = (np.random.default_rng(0).permutation(30) % 3)[table.id]
     features = np.column_stack([np.ones(len(table)), table.x, table.free])
-    q = np.zeros((len(table), 2))
+    q = np.zeros((3, len(table), 2))
     for k, a in np.ndindex(3, 2):
         training = (fold != k) & (table.a == a)
-        slopes = np.linalg.lstsq(features[training], table.y[training], rcond=None)[0]
-        q[fold == k, a] = features[fold == k] @ slopes
+        q[k, :, a] = (
+            features @ np.linalg.lstsq(features[training], table.y[training], rcond=None)[0]
+        )
     chosen = action * table.free.to_numpy()
-    values = q[table.index, chosen]
+    values = q[fold, table.index, chosen]
     ratio = (table.a == chosen) / table.p.where(table.a == 1, 1 - table.p)
-    return values[picked], (ratio * (table.y - values))[picked]
+    terms = values + ratio * (table.y - values)
+    return terms[picked], q.mean(axis=0)[table.index, chosen][picked]
 
 
 @pytest.mark.parametrize("regressor", [None, LinearRegression()])
@@ -50,12 +56,13 @@ def test_at_gamma_0_drl_is_aipw_on_the_rows_that_meet_a_condition(
     trial, condition, action, regressor
 ):
     picked = trial.eval("t >= 0" if condition == "pooled" else condition)
-    values, corrections = textbook(trial, picked, action)
+    terms, values = textbook(trial, picked, action)
     method = rl.DRL(propensity={1: "p"}, regressor=regressor, folds=3)
     options = {"gamma": 0, "available": "free", "reference": condition, "cov_type": "HC0"}
     results = quiet_fit(trial, LINE, policy=action, method=method, **options)
-    assert results.params.item() == pytest.approx((values + corrections).mean(), abs=1e-9)
-    assert results.bse.item() == pytest.approx(corrections.sem(ddof=0), abs=1e-9)
+    assert results.params.item() == pytest.approx(terms.mean(), abs=1e-9)
+    # The reference's states are taken as fixed, so their own spread is no error.
+    assert results.bse.item() == pytest.approx((terms - values).sem(ddof=0), abs=1e-9)
 
 
 @pytest.mark.parametrize("horizon", [{"gamma": 0}, {"gamma": 0.3}, {"horizon": 2}])
@@ -76,8 +83,8 @@ def test_a_small_discount_is_near_none(trial):
 def test_a_condition_can_keep_to_where_the_action_has_a_chance(trial):
     options = {"policy": 1, "gamma": 0, "method": KNOWN}
     results = rl.fit(trial, LINE, reference="free", checks=False, **options)
-    values, corrections = textbook(trial, trial.free, 1)
-    assert results.params.item() == pytest.approx((values + corrections).mean(), abs=1e-9)
+    terms, _ = textbook(trial, trial.free, 1)
+    assert results.params.item() == pytest.approx(terms.mean(), abs=1e-9)
 
 
 @pytest.mark.parametrize("condition", ["a == 1", "sent", "y > 2", "lead(x) > 0"])
@@ -104,3 +111,15 @@ def test_exact_frequencies_give_the_exact_value(exact, condition, given):  # noq
         )
         truth = MDP.state_values(SHARES[0], **horizon)[states].mean()
         assert results.params.item() == pytest.approx(truth, abs=1e-9)
+
+
+def test_the_available_rows_of_two_trials(outside_data):
+    """The peers are the weighted and centred regressions of those trials."""
+    options = {"available": "avail", "reference": "avail == 1", "cov_type": "cluster", "gamma": 0}
+    peers = [(0.131, 0.067), (0.157, 0.0622)]
+    for (_, table, formula), (value, error) in zip(trial_cases(), peers, strict=True):
+        method = rl.DRL(propensity={1: 0.6})
+        results = quiet_fit(table, formula, policy={"on": 1, "off": 0}, method=method, **options)
+        effect = results.compare("on", "off")
+        assert effect.estimate == pytest.approx(value, abs=0.015)
+        assert effect.std_error == pytest.approx(error, rel=0.05)
