@@ -89,7 +89,10 @@ class Horizon:
 
     def allowed(self, census: Census) -> tuple[float, float]:
         """Return the lowest and the highest value that these rewards allow."""
-        return census.total_range(self.length(self.gamma if self.per is None else census.discount))
+        if self.per is None:
+            return census.total_range(self.length(self.gamma))
+        # A long wait leaves as little of the later rewards as an ending does.
+        return replace(census, has_terminal=True).total_range(self.length(census.discount))
 
     @property
     def _for_each(self) -> str:
@@ -118,10 +121,6 @@ class Discounted(Horizon):
 
     def usual_discount(self, sample: Sample) -> float:
         return self.gamma if self.per is None else super().usual_discount(sample)
-
-    def allowed(self, census: Census) -> tuple[float, float]:
-        gamma = self.gamma if self.per is None else min(census.discount, 1 - 1e-12)
-        return value_range(census.lowest_reward, census.highest_reward, gamma, census.has_terminal)
 
 
 @dataclass(frozen=True)

@@ -24,14 +24,16 @@ from rlinfer.estimators.save import MOST_BLOCKS, BlockEvaluator, Learned, Revalu
 from rlinfer.estimators.variance import Joint
 from rlinfer.finding import Finding
 from rlinfer.model.checks import Checks
-from rlinfer.model.facts import Scope, blocks_table, diagnostics_table, header
+from rlinfer.model.facts import Scope, blocks_table, diagnostics_table, header, moved_facts
 from rlinfer.model.learning import Learning
 from rlinfer.model.options import Options
 from rlinfer.model.request import Request
 from rlinfer.model.selection.specification import Specification, specify
 from rlinfer.policies import Behavior, Reader
 from rlinfer.results import ValueResults
+from rlinfer.results.bounds import Bounds
 from rlinfer.results.inference import Inference
+from rlinfer.results.ranges import RewardScale
 from rlinfer.results.record import Record
 from rlinfer.results.value_functions import ValueFunctions
 
@@ -82,6 +84,7 @@ class _Analysis:
             description = "these subjects' first states"
             self.reference = replace(self.reference, sampled=False, description=description)
         self.specification = specification
+        self.rewards = RewardScale.of(design)
         self.sieve = specification.sieve
         self.sandwich = specification.sandwich
         self.evaluate = BlockEvaluator(self.sieve, self.sandwich)
@@ -122,7 +125,8 @@ class _Analysis:
             baseline=next(behaviors, None),
             facts=header(
                 design, basis, self.reference, options, self.specification, learned, scope, mended
-            ),
+            )
+            + moved_facts(inference),
             notes=notes_of(findings),
             diagnostics=diagnostics_table(estimates, healths, evidence, self.specification),
             blocks=blocks_table(learned),
@@ -182,4 +186,6 @@ class _Analysis:
                     raise self.checks.refusal(health.findings(name))
                 first += len(each)
         values = np.array([version.value for version in flat])
-        return Inference(tuple(versions), columns, values, joint.covariance), healths
+        allowed = self.rewards.over(self.options.horizon)
+        bounds = Bounds.of_policies(flat, allowed, self.rewards.event, self.sample)
+        return Inference(tuple(versions), columns, values, joint.covariance, bounds), healths

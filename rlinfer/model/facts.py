@@ -22,6 +22,8 @@ from rlinfer.estimators.sieve import Functional
 from rlinfer.model.options import Options
 from rlinfer.model.selection.description import model_facts
 from rlinfer.model.selection.specification import Specification
+from rlinfer.results.inference import Inference
+from rlinfer.results.ranges import RewardScale
 
 _BLOCK_COLUMNS = [
     *("policy", "ordering", "block", "trained_on", "nobs", "subjects", "estimate", "std_error"),
@@ -94,7 +96,21 @@ def header(
         for label, text in item.facts
     ]
     covariance = specification.sandwich.description + specification.why_sandwich
-    return [*facts, ("Covariance", f"{covariance}; t intervals")]
+    kind = "score intervals for events" if RewardScale.of(design).event else "t intervals"
+    return [*facts, ("Covariance", f"{covariance}; {kind}")]
+
+
+def moved_facts(inference: Inference) -> list[tuple[str, str]]:
+    """Say which estimates lay outside what the rewards allow, and what they were."""
+    moved = []
+    for name, columns in zip(inference.names, inference.columns.T, strict=True):
+        raw = np.median(inference.values[columns])
+        reported = np.median(inference.reported[columns])
+        if columns.min() >= 0 and abs(raw - reported) > 1e-9 * inference.sizes[columns].max():
+            moved.append(f"{name} from {raw:.4g} to {reported:.4g}")
+    if not moved:
+        return []
+    return [("Moved", f"{', '.join(moved)}, the nearest that the rewards allow")]
 
 
 def _estimand(design: Design, reference: Reference, horizon: Horizon) -> str:
@@ -144,7 +160,8 @@ def blocks_table(learned: Mapping[str, Learned]) -> pd.DataFrame | None:
             for block, share in zip(ordering.blocks, ordering.shares, strict=True):
                 health, sample = Health.of(block.found, block.estimand), block.found.sample
                 where = name, number, block.number, block.trained_on, len(sample)
-                found = sample.census.subjects, health.value, health.std_error, share
+                value = float(np.clip(health.value, *health.allowed))
+                found = sample.census.subjects, value, health.std_error, share
                 checked = health.support, health.effective_n, health.extrapolation
                 rows.append([*where, *found, *checked])
     return pd.DataFrame(rows, columns=_BLOCK_COLUMNS) if learned else None

@@ -7,12 +7,15 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
+from rlinfer.arrays import Floats
 from rlinfer.errors import RLInferError
 from rlinfer.estimators.estimate import Estimate, Summand
 from rlinfer.reports.plots.canvas import Grid, caption
 from rlinfer.reports.plots.curves import curve_plot
+from rlinfer.results.bounds import Bounds
+from rlinfer.results.inference import INTERVAL
 from rlinfer.results.record import Record
-from rlinfer.results.value_functions import INTERVAL, ValueFunctions
+from rlinfer.results.value_functions import Summands, ValueFunctions, subtracted
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -37,15 +40,47 @@ def running_total(
         each = source.solution.running(sample, steps)
         return [replace(summand, source=solution.functional(source.u)) for solution in each]
 
-    def of_ordering(summands: Sequence[Summand]) -> list[Estimate]:
-        return list(map(Estimate.of_summands, zip(*map(of_summand, summands), strict=True)))
+    def of_ordering(sides: Sequence[Summands]) -> list[list[Summands]]:
+        """Return each step's sides."""
+        by_step = (zip(*map(of_summand, summands), strict=True) for summands in sides)
+        return list(map(list, zip(*by_step, strict=True)))
 
-    orderings = list(map(of_ordering, functions.contrast(name, versus)))
-    inference = functions.jointly(list(map(str, range(steps))), orderings)
+    orderings = list(map(of_ordering, functions.sides(name, versus)))
+    totals = [[Estimate.of_summands(subtracted(sides)) for sides in each] for each in orderings]
+    inference = functions.jointly(list(map(str, range(steps))), totals)
+    inference = replace(inference, bounds=_bounds(functions, orderings))
     table = inference.table(np.eye(steps), alpha, joint)[INTERVAL]
+    direction = functions.rewards.direction
+    if direction and versus is None:
+        behind, ahead = ["conf_low", "conf_high"][::direction]
+        # The limit that is nearer to zero gives way to any later one, which only widens the band.
+        limits = direction * table[behind].to_numpy()
+        table[behind] = direction * np.minimum.accumulate(limits[::-1])[::-1]
+        table[ahead] = _monotone(table[ahead].to_numpy(), direction)
     if not record.inference.knows(name, versus):
         table.loc[:] = np.nan
     return table.set_axis(pd.RangeIndex(1, steps + 1, name="step"))
+
+
+def _bounds(functions: ValueFunctions, orderings: Sequence[Sequence[Sequence[Summands]]]) -> Bounds:
+    """Hold each step's totals in their range, and in order if the rewards have one sign."""
+    rewards = functions.rewards
+    steps = list(range(1, len(orderings[0]) + 1)) * len(orderings)
+    values = [list(map(Estimate.of_summands, sides)) for each in orderings for sides in each]
+    allowed = [rewards.over(replace(functions.horizon, steps=step)) for step in steps]
+    stages = steps if functions.sample.space.stages else None
+    bounds = Bounds.of_differences(values, allowed, rewards.event, functions.sample, stages)
+    if not rewards.direction:
+        return bounds
+    by_ordering = bounds.held.reshape(len(orderings), len(orderings[0]), -1)
+    held = [_monotone(totals, rewards.direction) for totals in by_ordering]
+    return replace(bounds, held=np.ravel(held))
+
+
+def _monotone(totals: Floats, direction: int) -> Floats:
+    """Let no total turn back along the first axis, nor pass the last, which is the fit's own."""
+    rising = direction * totals
+    return np.asarray(direction * np.minimum(np.maximum.accumulate(rising), rising[-1]))
 
 
 def plot_running_totals(

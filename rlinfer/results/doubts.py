@@ -53,6 +53,8 @@ class UnderDoubt(Fitted):
             )
         ]
         inference = functions.jointly(["estimate", "leeway"], orderings)
+        values = [list(map(Estimate.of_summands, sides)) for sides in functions.sides(*names)]
+        inference = functions.bounded(inference, [item for own in values for item in (own, [])])
         inference = inference.without(np.full(2, not self._record.inference.knows(*names)))
         given = cf_y, cf_d, rho, alpha, null, partial(_strengths, functions, names)
         return Sensitivity(inference, self._record, difference(*names), (), *given)

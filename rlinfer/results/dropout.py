@@ -72,12 +72,14 @@ class DropoutSensitivity(Derived):
 
         if not margin(0.0) > 0:
             return 0.0 if np.isfinite(start.estimate) else np.nan
-        if not slope.estimate:
+        possible = self._inference.pivots(self._unit(0))[0]
+        if not slope.estimate or not possible.floor <= self._null <= possible.ceiling:
             return np.inf
         beyond = abs((start.estimate - self._null) / slope.estimate)
         while margin(beyond) > 0:
             beyond *= 2
-        return float(brentq(margin, 0.0, beyond))
+        # A limit stays at a `null` that is a bound, and the first shift to bring it there counts.
+        return float(brentq(lambda shift: margin(shift) or -1.0, 0.0, beyond))
 
     def summary(self) -> Summary:
         """Return the report: the estimate at each shift, and the tipping point in a sentence."""
@@ -161,6 +163,9 @@ def shifted(
     inference = replace(functions, sample=losses.sample).jointly(
         places, list(map(estimates, wholes, slopes))
     )
+    values = [list(map(Estimate.of_summands, sides)) for sides in functions.sides(*names)]
+    no_values: list[list[Estimate]] = [[]] * len(directions)
+    inference = functions.bounded(inference, [item for own in values for item in (own, *no_values)])
     inference = inference.without(np.full(len(places), not record.inference.knows(*names)))
     unit, own = np.eye(len(places)), {label: 3 + at for at, label in enumerate(by_action)}
     contrasts = [unit[0] + (unit[own[x]] if x in own else x * unit[_COMMON]) for x in labels]

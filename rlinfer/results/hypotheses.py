@@ -16,6 +16,7 @@ from rlinfer.errors import RLInferError, listed, shown
 from rlinfer.estimators.covariance import ROUNDING
 from rlinfer.policies import BEHAVIOR
 from rlinfer.results.inference import Inference
+from rlinfer.results.pivots import Pivot
 
 
 class TTest(ContrastResults):  # type: ignore[misc]
@@ -35,19 +36,21 @@ class TTest(ContrastResults):  # type: ignore[misc]
 
 
 def wald_test(inference: Inference, matrix: Floats, nulls: Floats, use_f: bool) -> ContrastResults:
-    """Test all the rows at once, by Hotelling's approximation or else by chi-square."""
+    """Test all the rows at once, by Hotelling's approximation or else by chi-square.
+
+    One hypothesis about events gets its score test, so that it agrees with its interval.
+    """
     tests = []
     df = min(min(map(inference.degrees_of_freedom, matrix)), 1e12)
     rank = int(np.linalg.matrix_rank(matrix))
-    for rows in inference.by_ordering(matrix):
-        covariance = rows @ inference.covariance.matrix @ rows.T
-        scale = np.sqrt(np.square(rows) @ np.diag(inference.covariance.matrix))
-        scale[scale <= ROUNDING * np.abs(rows) @ inference.sizes] = np.inf
-        variances, directions = np.linalg.eigh(covariance / scale / scale[:, None])
-        kept = variances > 1e-11
-        rank = int(kept.sum())
-        gaps = ((rows @ inference.values - nulls) / scale) @ directions[:, kept]
-        tests.append(np.sum(gaps**2 / variances[kept]))
+    pivots = inference.pivots(matrix[0])
+    if len(matrix) == 1 and pivots[0].sums:
+        tests = [pivot.statistic(nulls[0]) ** 2 for pivot in pivots]
+        df = min(float(pivot.test_df) for pivot in pivots)
+    else:
+        for rows in inference.by_ordering(matrix):
+            statistic, rank = _quadratic_form(inference, rows, nulls)
+            tests.append(statistic)
     wald = float(np.median(tests)) if tests and rank else np.nan
     if use_f:
         df_denom = max(df - rank + 1, 1.0)
@@ -61,6 +64,29 @@ def wald_test(inference: Inference, matrix: Floats, nulls: Floats, use_f: bool) 
         p_value = special.chdtrc(rank, wald)
     result.pvalue = np.minimum(p_value * min(len(tests), 2), 1.0)
     return result
+
+
+def _quadratic_form(inference: Inference, rows: Floats, nulls: Floats) -> tuple[float, int]:
+    """Return Wald's statistic for contrasts of the joint estimates, and its rank."""
+    matrix = inference.covariance.matrix
+    if inference.has_events:
+        pivots = map(inference.pivot, np.eye(len(matrix)))
+        matrix = matrix + np.diag([_variance_without_events(pivot) for pivot in pivots])
+    scale = np.sqrt(np.square(rows) @ np.diag(matrix))
+    scale[scale <= ROUNDING * np.abs(rows) @ inference.sizes] = np.inf
+    variances, directions = np.linalg.eigh(rows @ matrix @ rows.T / scale / scale[:, None])
+    kept = variances > 1e-11
+    gaps = ((rows @ inference.reported - nulls) / scale) @ directions[:, kept]
+    return float(np.sum(gaps**2 / variances[kept])), int(kept.sum())
+
+
+def _variance_without_events(pivot: Pivot) -> float:
+    """An estimate with no events is not exact. It gets the variance that its 95% limit implies."""
+    if pivot.std_error > 0:
+        return 0.0
+    z = special.ndtri(0.975)
+    reach = max(abs(pivot.limit(z, side) - pivot.estimate) for side in (-1, 1))
+    return float(reach / z) ** 2
 
 
 def read_hypotheses(hypotheses: Any, inference: Inference) -> tuple[Floats, Floats]:

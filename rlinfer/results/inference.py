@@ -1,7 +1,8 @@
 """Intervals and tests for contrasts of the policies' values."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,9 @@ from rlinfer.arrays import Bools, Floats, Ints
 from rlinfer.errors import RLInferError, nearest
 from rlinfer.estimators.covariance import ROUNDING, Covariance
 from rlinfer.policies import BEHAVIOR
+from rlinfer.results.bounds import Bounds
 from rlinfer.results.joint import is_joint, joint_alpha
+from rlinfer.results.pivots import Pivot
 
 ALTERNATIVES = {
     "two-sided": "two-sided",
@@ -57,61 +60,87 @@ class Comparison(Mapping[str, float]):
 
 
 COMPARED = list(Comparison.__dataclass_fields__)
+INTERVAL = ["estimate", "std_error", "conf_low", "conf_high"]
 
 
-def infer(
-    estimate: Floats,
-    std_error: Floats,
-    df: Floats,
-    alpha: float = 0.05,
-    alternative: str = "two-sided",
-    null: float = 0.0,
+def intervals(
+    pivots: Sequence[Pivot], alpha: float = 0.05, alternative: str = "two-sided"
 ) -> dict[str, Any]:
-    """Return `Comparison`'s fields from t distributions. The first axis runs over orderings.
+    """Return the fields `INTERVAL`, given the pivot in each ordering.
 
-    Several orderings give the median estimate, twice the median p-value, and the medians of
-    the ends of the 1 − α/2 intervals, all of which hold however the orderings are related.
+    Several orderings give the median estimate, and the medians of the ends of the 1 − α/2
+    intervals, which hold however the orderings are related.
     """
     number_in("alpha", alpha, 0, 1)
+    side = _side(alternative)
+    level = alpha / _tails(side) / min(len(pivots), 2)
+    rows = []
+    for pivot in pivots:
+        t = -special.stdtrit(pivot.test_df, level)
+        # The open end of a one-sided interval is NaN where the estimate is.
+        unknown = np.where(np.isnan(pivot.estimate), np.nan, 0.0)
+        low = pivot.floor + unknown if side == "less" else pivot.limit(t, -1)
+        high = pivot.ceiling + unknown if side == "greater" else pivot.limit(t, 1)
+        rows.append([pivot.estimate, pivot.std_error, low, high])
+    return dict(zip(INTERVAL, _median(rows), strict=True))
+
+
+def significance(
+    pivots: Sequence[Pivot], alternative: str = "two-sided", null: float = 0.0
+) -> dict[str, Any]:
+    """Return the `statistic` and the `p_value`: over several orderings, twice the median one."""
     number_in("margin", null, -np.inf, np.inf)
-    side = ALTERNATIVES[one_of("alternative", alternative, ALTERNATIVES)]
-    price = 2 if len(estimate) > 1 else 1
-    tails = 2 if side == "two-sided" else 1
-    df = np.minimum(df, 1e12)
-    with np.errstate(divide="ignore", invalid="ignore"):
-        statistic = (estimate - null) / std_error
-    extreme = {"two-sided": np.abs(statistic), "greater": statistic, "less": -statistic}[side]
-    reach = -special.stdtrit(df, alpha / tails / price) * std_error
-    fields = {
-        "estimate": estimate,
-        "std_error": std_error,
-        "statistic": statistic,
-        "p_value": np.minimum(price * tails * special.stdtr(df, -extreme), 1.0),
-        "conf_low": estimate - (np.inf if side == "less" else reach),
-        "conf_high": estimate + (np.inf if side == "greater" else reach),
-    }
-    return {
-        name: values[0] if price == 1 else np.median(values, 0) for name, values in fields.items()
-    }
+    side = _side(alternative)
+    rows = []
+    for pivot in pivots:
+        statistic = pivot.statistic(null)
+        extreme = {"two-sided": np.abs(statistic), "greater": statistic, "less": -statistic}[side]
+        p_value = min(len(pivots), 2) * _tails(side) * special.stdtr(pivot.test_df, -extreme)
+        rows.append([statistic, np.minimum(p_value, 1.0)])
+    return dict(zip(["statistic", "p_value"], _median(rows), strict=True))
+
+
+def infer(estimate: Floats, std_error: Floats, df: Floats, alpha: float = 0.05) -> dict[str, Any]:
+    """Return `Comparison`'s fields for estimates with no bounds. The first axis is the ordering."""
+    pivots = [Pivot(*moments) for moments in zip(estimate, std_error, df, strict=True)]
+    fields = intervals(pivots, alpha) | significance(pivots)
+    return {name: fields[name] for name in COMPARED}
 
 
 def comparison(
-    moments: Any, alpha: float = 0.05, alternative: str = "two-sided", null: float = 0.0
+    orderings: Sequence[Any], alpha: float = 0.05, alternative: str = "two-sided", null: float = 0.0
 ) -> Comparison:
-    """Infer one contrast from its estimate, standard error and df in each ordering."""
-    estimate, std_error, df = np.array(moments).T
-    fields = infer(estimate, std_error, df, alpha, alternative, null)
+    """Infer one contrast from its pivot in each ordering, or its estimate, error and df."""
+    pivots = [item if isinstance(item, Pivot) else Pivot(*np.array(item)) for item in orderings]
+    fields = intervals(pivots, alpha, alternative) | significance(pivots, alternative, null)
     return Comparison(**{name: float(value) for name, value in fields.items()})
+
+
+def _side(alternative: str) -> str:
+    return ALTERNATIVES[one_of("alternative", alternative, ALTERNATIVES)]
+
+
+def _tails(side: str) -> int:
+    return 2 if side == "two-sided" else 1
+
+
+def _median(rows: Sequence[Sequence[Any]]) -> Any:
+    return rows[0] if len(rows) == 1 else np.median(rows, axis=0)
 
 
 @dataclass(frozen=True)
 class Inference:
-    """Joint estimates. `columns[r, p]` is policy p's among them in ordering r, or -1 for none."""
+    """Joint estimates. `columns[r, p]` is policy p's among them in ordering r, or -1 for none.
+
+    `values` are as the estimators gave them. With `bounds`, they are reported within what is
+    possible.
+    """
 
     names: tuple[str, ...]
     columns: Ints
     values: Floats
     covariance: Covariance
+    bounds: Bounds | None = None
 
     def index(self, name: str) -> int:
         """Return a policy's position. Either spelling of "behavior" finds it."""
@@ -148,21 +177,50 @@ class Inference:
         alternative: str = "two-sided",
         null: float = 0.0,
     ) -> Comparison:
-        found = [self.moments(row[0]) for row in self.by_ordering(contrast[None])]
-        return comparison(found or [(np.nan,) * 3], alpha, alternative, null)
+        return comparison(self.pivots(contrast), alpha, alternative, null)
+
+    def pivots(self, contrast: Floats) -> list[Pivot]:
+        """Return the pivot of a contrast of policies in each ordering, or one of NaN."""
+        found = [self.pivot(rows[0]) for rows in self.by_ordering(contrast[None])]
+        return found or [Pivot(*np.full(3, np.nan))]
+
+    def pivot(self, contrast: Floats) -> Pivot:
+        """Return the pivot of a contrast of `values`."""
+        pivot = Pivot(*np.array(self.moments(contrast)))
+        return pivot if self.bounds is None else self.bounds.applied(pivot, contrast)
 
     def table(
         self, contrasts: Floats, alpha: float, joint: bool = False, null: float = 0.0
     ) -> pd.DataFrame:
         """Test each row of `contrasts`. If `joint`, the intervals hold together."""
-        known = (
-            [row for row in contrasts if self.test(row).std_error > 0] if is_joint(joint) else []
-        )
-        if len(known) > 1:
-            each, matrix = self.by_ordering(np.array(known)), self.covariance.matrix
-            alpha = min(joint_alpha(rows @ matrix @ rows.T, alpha, len(each)) for rows in each)
-        rows = [vars(self.test(row, alpha, null=null)) for row in contrasts]
+        each = [self.pivots(row) for row in contrasts]
+        if is_joint(joint) and len(each) > 1:
+            alpha = self._joint_alpha(contrasts, each, alpha)
+        rows = [vars(comparison(pivots, alpha, null=null)) for pivots in each]
         return pd.DataFrame(rows, columns=COMPARED, dtype=float)
+
+    def _joint_alpha(
+        self, contrasts: Floats, each: Sequence[Sequence[Pivot]], alpha: float
+    ) -> float:
+        errors = np.array([np.median([pivot.std_error for pivot in pivots]) for pivots in each])
+        is_score = np.array([pivots[0].is_score for pivots in each])
+        without_events = int(np.sum((errors == 0) & is_score))
+        orderings = self.by_ordering(contrasts[errors > 0])
+        covariances = (rows @ self.covariance.matrix @ rows.T for rows in orderings)
+        return min(
+            joint_alpha(covariance, alpha, len(orderings), without_events)
+            for covariance in covariances
+        )
+
+    @property
+    def has_events(self) -> bool:
+        """Whether the reward records events, so that the tests are score tests."""
+        return self.bounds is not None and self.bounds.event > 0
+
+    @cached_property
+    def reported(self) -> Floats:
+        """The `values`, within what is possible."""
+        return self.values if self.bounds is None else self.bounds.reported(self.values)
 
     def without(self, dropped: Bools) -> "Inference":
         """Return it with no estimate for some of the names."""
@@ -190,12 +248,13 @@ class Inference:
     @property
     def sizes(self) -> Floats:
         """The size of the numbers behind each value, which its rounding error is a share of."""
-        return np.asarray(np.maximum(np.abs(self.values), self.covariance.unit))
+        return np.asarray(np.maximum(np.abs(self.reported), self.covariance.unit))
 
     def moments(self, contrast: Floats) -> tuple[float, float, float]:
         """Return the estimate, standard error and degrees of freedom of a contrast of `values`."""
         matrix = self.covariance.matrix
-        estimate, variance = contrast @ self.values, contrast @ matrix @ contrast
+        estimate = contrast @ self.reported
+        variance = contrast @ matrix @ contrast
         size = np.abs(contrast) @ self.sizes
         # Two policies that act alike, or any two if the reward is constant, differ by rounding
         # alone, which must not look significant.

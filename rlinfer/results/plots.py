@@ -70,8 +70,11 @@ def plot_blocks(
         f"block {row.block}" + f", weight {row.weight:.2f}" * (not several)
         for row in blocks.itertuples()
     ]
+    possible = record.inference.pivots(record.inference.weights(str(policy)))[0]
     table = blocks.assign(
-        term=labels, conf_low=blocks["estimate"] - reach, conf_high=blocks["estimate"] + reach
+        term=labels,
+        conf_low=(blocks["estimate"] - reach).clip(lower=possible.floor),
+        conf_high=(blocks["estimate"] + reach).clip(upper=possible.ceiling),
     )
     last = pd.DataFrame([combined | {"term": "combined", "ordering": "median"}])
     ax = forest_plot(

@@ -29,10 +29,14 @@ MOST_COLUMNS = 60
 
 @dataclass(frozen=True)
 class Regressors:
-    """Named functions of the states. `at` gives a column for each."""
+    """Named functions of the states. `at` gives a column for each.
+
+    If they `are_groups`, each coefficient is itself a value or a difference of two.
+    """
 
     names: Sequence[Any]
     at: Callable[[States], Floats]
+    are_groups: bool = False
 
 
 @dataclass(frozen=True)
@@ -69,6 +73,9 @@ def project(functions: ValueFunctions, a: str, b: str | None, x: Regressors) -> 
         return list(map(Estimate.of_summands, zip(*each, strict=True)))
 
     inference = functions.jointly(list(map(str, x.names)), list(map(estimates, orderings)))
+    if x.are_groups:
+        sides = (zip(*map(estimates, each), strict=True) for each in functions.sides(a, b))
+        inference = functions.bounded(inference, [group for each in sides for group in each])
     return Projection(inference, sizes, support)
 
 
@@ -91,7 +98,7 @@ def groups_by(functions: ValueFunctions, by: Any) -> Regressors:
             f"`{item.text}` is {shown(levels[0])} in all the reference's states, so {group} has no "
             f"states. {_wider(functions.reference)}"
         )
-    return Regressors(levels, lambda states: _indicators(values(states), levels))
+    return Regressors(levels, lambda states: _indicators(values(states), levels), are_groups=True)
 
 
 def terms_in(functions: ValueFunctions, formula: Any) -> Regressors:

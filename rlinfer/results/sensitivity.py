@@ -157,7 +157,10 @@ class Sensitivity(Derived):
 
         if not margin(0.0) > 0:
             return 0.0 if np.isfinite(sign) else np.nan
-        return 1.0 if margin(most) > 0 else float(brentq(margin, 0.0, most))
+        if margin(most) > 0:
+            return 1.0
+        # A bound stays at a `null` that ends the range, and the least strength to reach it counts.
+        return float(brentq(lambda strength: margin(strength) or -1.0, 0.0, most))
 
     def _sentence(self) -> str:
         what, null = self._what, f"{self.null:g}"

@@ -38,7 +38,9 @@ def estimates(record: Record, alpha: float, versus: str | None = None) -> dict[s
 
 def rounded(found: Collection[Comparison]) -> list[list[Number]]:
     """Round each estimate, standard error and pair of ends to suit the standard errors."""
-    places = decimals_by_row([row.estimate for row in found], [row.std_error for row in found])
+    # An estimate with no events has an interval but no standard error.
+    errors = [row.std_error or (row.conf_high - row.conf_low) / 4 for row in found]
+    places = decimals_by_row([row.estimate for row in found], errors)
     return [
         [fixed(x, decimals) for x in (row.estimate, row.std_error, row.conf_low, row.conf_high)]
         for row, decimals in zip(found, places, strict=True)

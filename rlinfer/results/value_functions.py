@@ -10,7 +10,7 @@ import pandas as pd
 from scipy import sparse
 
 from rlinfer.arguments import number_in
-from rlinfer.arrays import Ints
+from rlinfer.arrays import Floats, Ints
 from rlinfer.design import Basis, Cells, Design, Horizon, Sample, States
 from rlinfer.design.formula.names import Names
 from rlinfer.design.horizons import Average
@@ -22,7 +22,13 @@ from rlinfer.errors import RLInferError, counted
 from rlinfer.estimators.equation import Loadings
 from rlinfer.estimators.estimand import Estimand
 from rlinfer.estimators.estimate import Estimate, Summand
-from rlinfer.estimators.pointwise import Pointwise, covariance_of, on_cells, pointwise
+from rlinfer.estimators.pointwise import (
+    Loader,
+    covariance_of,
+    on_cells,
+    pointwise,
+    pointwise_event_weights,
+)
 from rlinfer.estimators.reference import Reference
 from rlinfer.estimators.save import BlockEvaluator, Learned
 from rlinfer.estimators.sieve import Functional, Solution
@@ -30,10 +36,12 @@ from rlinfer.estimators.variance import Joint
 from rlinfer.finding import Finding
 from rlinfer.learners import LearnedPolicy
 from rlinfer.policies import Behavior, Policy
-from rlinfer.results.inference import Comparison, Inference, comparison, infer
+from rlinfer.results.bounds import Bounds, bounded_at_states, bounded_difference
+from rlinfer.results.inference import INTERVAL, Comparison, Inference, comparison, infer, intervals
 from rlinfer.results.joint import is_joint, joint_alpha
+from rlinfer.results.pivots import Pivot
+from rlinfer.results.ranges import Range, RewardScale
 
-INTERVAL = ["estimate", "std_error", "conf_low", "conf_high"]
 # A joint band needs the covariance of every pair of states.
 MOST_JOINT_STATES = 2_500
 Summands = Sequence[Summand]
@@ -45,6 +53,14 @@ class Intervals:
 
     alpha: float
     joint: bool = False
+
+
+@dataclass(frozen=True)
+class _AtStates:
+    """One ordering's estimates at some states, and the `support` of each."""
+
+    pivot: Pivot
+    support: Floats
 
 
 @dataclass(frozen=True)
@@ -66,6 +82,7 @@ class ValueFunctions:
     columns: Names
     times: Coding | None
     minimize: bool
+    rewards: RewardScale
 
     @classmethod
     def of(
@@ -94,7 +111,7 @@ class ValueFunctions:
         policies = {name: item.policy for name, item in learned.items()}
         first = {name: estimate.summands for name, estimate in estimates.items()}
         given = design.sample, basis, evaluate, estimands, summands, policies, first, blocks
-        return cls(*given, columns, design.dates, minimize)
+        return cls(*given, columns, design.dates, minimize, RewardScale.of(design))
 
     @property
     def horizon(self) -> Horizon:
@@ -105,18 +122,22 @@ class ValueFunctions:
         return next(iter(self.estimands.values())).reference
 
     @property
+    def allowed(self) -> Range:
+        return self.rewards.over(self.horizon)
+
+    @property
     def predictable(self) -> list[str]:
         """The policies that have a value function."""
         return [name for name, found in self.summands.items() if not isinstance(found, str)]
 
+    def sides(self, name: str, versus: str | None) -> list[list[Summands]]:
+        """Return the summands of a value, and those of any `versus`, once for each ordering."""
+        each = [self._orderings(item) for item in (name, versus) if item is not None]
+        return [[own[r % len(own)] for own in each] for r in range(max(map(len, each)))]
+
     def contrast(self, name: str, versus: str | None) -> list[Summands]:
         """Return the summands of a value, less that of `versus`, once for each ordering."""
-        own = self._orderings(name)
-        others = [[]] if versus is None else self._orderings(versus)
-        return [
-            [*own[r % len(own)], *(replace(s, scale=-s.scale) for s in others[r % len(others)])]
-            for r in range(max(len(own), len(others)))
-        ]
+        return list(map(subtracted, self.sides(name, versus)))
 
     def pieces(self, name: str, versus: str | None) -> list[list[tuple[Summand, Estimand]]]:
         """Return the same with one summand for each policy and block, and what that estimates.
@@ -146,6 +167,12 @@ class ValueFunctions:
         columns, values = np.arange(len(flat)).reshape(len(orderings), -1), [e.value for e in flat]
         return Inference(tuple(names), columns, np.array(values), joint.covariance)
 
+    def bounded(self, inference: Inference, values: Sequence[Sequence[Estimate]]) -> Inference:
+        """Bound joint estimates, given each as one value, as two to subtract, or as none."""
+        allowed = [self.allowed] * len(values)
+        bounds = Bounds.of_differences(values, allowed, self.rewards.event, self.sample)
+        return replace(inference, bounds=bounds)
+
     def policies(self, *names: str | None) -> list[Policy]:
         """Return the policies whose value functions were fitted under these names."""
         found = (self.summands[name] for name in names if name is not None)
@@ -165,7 +192,7 @@ class ValueFunctions:
 
         Each estimate is the mean over a `run` of so many of the states.
         """
-        orderings = self.contrast(name, versus)
+        orderings = self.sides(name, versus)
         index, states = self._read(newdata, self.policies(name, versus), argument)
         found, alpha = self._at_states(orderings, states, level, run=run)
         frame = _intervals(found, alpha, index[::run])
@@ -183,7 +210,7 @@ class ValueFunctions:
         actions, available = self.sample.space.actions, states.available()
         frames = []
         for action, label in enumerate(actions.labels):
-            (found,), alpha = self._at_states([summands], states, level, action)
+            (found,), alpha = self._at_states([[summands]], states, level, action)
             if available is not None:
                 found = replace(found, support=found.support * available[:, action])
             frames.append(_intervals([found], alpha, index))
@@ -226,9 +253,8 @@ class ValueFunctions:
             estimate, added = self.evaluate.difference(self.sample, blocks, other, floor)
             joint = Joint.of([estimate], self.sample, self.evaluate.sandwich, [other.reference])
             std_error = np.sqrt(joint.covariance.matrix[0, 0] + added)
-            rows.append(
-                [estimate.value, std_error, joint.covariance.degrees_of_freedom(np.ones(1))]
-            )
+            df = joint.covariance.degrees_of_freedom(np.ones(1))
+            rows.append(bounded_difference(Pivot(estimate.value, std_error, df), self.allowed))
         return comparison(rows, alpha, alternative, margin)
 
     def _orderings(self, name: str) -> Sequence[Summands]:
@@ -260,15 +286,15 @@ class ValueFunctions:
 
     def _at_states(
         self,
-        orderings: Sequence[Summands],
+        orderings: Sequence[Sequence[Summands]],
         states: States,
         level: Intervals,
         action: int | None = None,
         run: int = 1,
-    ) -> tuple[list[Pointwise], float]:
-        """Return each ordering's estimates, and the α at which to take each interval."""
+    ) -> tuple[list[_AtStates], float]:
+        """Return the estimates from each ordering's `sides`, and the α for each interval."""
         position: Ints | slice = slice(None)
-        if len(states) and run == 1 and (level.joint or on_cells(orderings[0])):
+        if len(states) and run == 1 and (level.joint or on_cells(subtracted(orderings[0]))):
             columns = np.column_stack([np.zeros(len(states)), *states.columns.values()])
             columns = np.nan_to_num(columns)
             _, first, position = np.unique(columns, axis=0, return_index=True, return_inverse=True)
@@ -287,15 +313,32 @@ class ValueFunctions:
                 f"Joint intervals are for at most {MOST_JOINT_STATES:,} different states, and "
                 f"there are {count:,}. Give a grid of states."
             )
-        for summands in orderings if level.joint and count else ():
+        for sides in orderings if level.joint and count else ():
+            summands = subtracted(sides)
             loadings = [load(item.source.solution, np.arange(count)).full for item in summands]
             covariance = covariance_of(summands, self.sample, sandwich, loadings)
-            alpha = min(alpha, joint_alpha(covariance, level.alpha, len(orderings)))
-        found = (pointwise(summands, self.sample, sandwich, count, load) for summands in orderings)
-        return [Pointwise(*(x[position] for x in vars(each).values())) for each in found], alpha
+            without_events = int(np.sum(np.diag(covariance) <= 0)) if self.rewards.event else 0
+            alpha = min(alpha, joint_alpha(covariance, level.alpha, len(orderings), without_events))
+        return [self._bounded_at(sides, count, load, position) for sides in orderings], alpha
 
-    def _findings(self, found: Pointwise, states: States, where: str) -> Iterator[Finding]:
-        thin = (found.df < LEAST_DF / 4) & (found.support >= LEAST_SUPPORT)
+    def _bounded_at(
+        self, sides: Sequence[Summands], count: int, load: Loader, position: Ints | slice
+    ) -> _AtStates:
+        """Estimate at `count` different states, and return the results at each `position`."""
+        found = pointwise(subtracted(sides), self.sample, self.evaluate.sandwich, count, load)
+        pivot = Pivot(found.estimate[position], found.std_error[position], found.df[position])
+        raw = [pivot.estimate]
+        if len(sides) == 2:
+            first, second = np.split(found.terms[position], [len(sides[0])], axis=1)
+            raw = [first.sum(axis=1), -second.sum(axis=1)]
+        weights = None
+        if self.rewards.event:
+            weights = pointwise_event_weights(sides, self.sample, count, load)[position]
+        pivot = bounded_at_states(pivot, raw, self.allowed, self.rewards.event, weights)
+        return _AtStates(pivot, found.support[position])
+
+    def _findings(self, found: _AtStates, states: States, where: str) -> Iterator[Finding]:
+        thin = (found.pivot.df < LEAST_DF / 4) & (found.support >= LEAST_SUPPORT)
         for cause, at in (
             ("unsupported states", found.support < FULL_SUPPORT),
             ("thin states", thin),
@@ -307,13 +350,19 @@ class ValueFunctions:
             yield from fence_findings(self.basis, beyond_fences(self.basis, states), where)
 
 
+def subtracted(sides: Sequence[Summands]) -> Summands:
+    """Return the summands of the first value, less those of any second."""
+    first, *others = sides
+    return [*first, *(replace(item, scale=-item.scale) for each in others for item in each)]
+
+
 def _policy(summand: Summand) -> Policy:
     policy: Policy = summand.source.solution.equation.features.policy
     return policy
 
 
-def _intervals(found: Sequence[Pointwise], alpha: float, index: pd.Index) -> pd.DataFrame:
-    estimate, std_error, df, support = np.stack([list(vars(f).values()) for f in found], axis=1)
-    frame = pd.DataFrame(infer(estimate, std_error, df, alpha), columns=INTERVAL)
-    frame.loc[~(support.min(axis=0) >= LEAST_SUPPORT)] = np.nan
+def _intervals(found: Sequence[_AtStates], alpha: float, index: pd.Index) -> pd.DataFrame:
+    frame = pd.DataFrame(intervals([each.pivot for each in found], alpha), columns=INTERVAL)
+    support = np.min([each.support for each in found], axis=0)
+    frame.loc[~(support >= LEAST_SUPPORT)] = np.nan
     return frame.set_axis(index)

@@ -112,11 +112,11 @@ class ValueResults(ByState, OfLearnedPolicies, UnderDoubt, Parameters):
     ) -> Comparison:
         """Estimate the value of `a` less that of `b`, and test whether it equals `margin`.
 
-        `alternative` is "two-sided", "greater" or "less"; a one-sided interval has an infinite
-        end. For non-inferiority of `a`, give "greater" and a negative margin.
+        `alternative` is "two-sided", "greater" or "less"; a one-sided interval runs on as far as
+        is possible. For non-inferiority of `a`, give "greater" and a negative margin.
 
-        With ``scale="ratio"`` it is the value of `a` over that of `b`. The interval and the test
-        are then on the log scale, and the test is against 1 unless `margin` gives another ratio.
+        With ``scale="ratio"`` it is the value of `a` over that of `b`, and the test is against 1
+        unless `margin` gives another ratio.
         """
         inference = self._record.inference
         if one_of("scale", scale, ("difference", "ratio")) == "ratio":
@@ -181,7 +181,8 @@ class ValueResults(ByState, OfLearnedPolicies, UnderDoubt, Parameters):
         """Estimate the total of the first 1, 2, … rewards of a finite horizon, with intervals.
 
         With an event as the reward, it is the risk curve. With `versus`, it is the difference
-        from that policy's. If `joint`, the band holds at all the steps together.
+        from that policy's. If `joint`, the band holds at all the steps together. If no reward is
+        negative, neither a policy's curve nor its limits ever fall.
         """
         names = self._chosen(policy), self._optional(versus)
         return curves.running_total(self._live("A curve"), self._record, *names, alpha, joint)

@@ -46,7 +46,8 @@ class TestBounds:
         count, total, squares = np.moveaxis(sums.sum(axis=2, keepdims=True) - sums, 1, 0)
         residual = (squares - total**2 / count).sum(axis=0)
         left_out = total[0] / count[0] + np.sqrt(0.2 * residual / count[0]) * [[-1], [1]]
-        rows = pd.DataFrame({"y": y, "a": 1 * treated})
+        # The shift keeps the lower bound clear of zero, where that of a positive reward stops.
+        rows = pd.DataFrame({"y": y + 10, "a": 1 * treated})
         found = rl.fit(rows, "y ~ 1 | a", policy=1).sensitivity("always 1", **STRONG)
         reach = np.array([found.lower - found.conf_low, found.conf_high - found.upper])
         errors = np.sqrt(n) * left_out.std(axis=1)

@@ -45,6 +45,7 @@ class Census:
 
     `onward_rewards` spans 0 and the rewards of the rows that did not end. `discount` is the
     highest of any row, and `longest` the highest number of a row within its subject, from 1.
+    The rewards may all be whole numbers, and they may have at most two values.
     """
 
     actions: Ints
@@ -56,7 +57,8 @@ class Census:
     onward_rewards: tuple[float, float]
     discount: float
     longest: int
-    is_binary: bool
+    is_whole: bool
+    is_two_valued: bool
 
     @property
     def unit(self) -> float:
@@ -67,6 +69,11 @@ class Census:
     def spread(self) -> float:
         """The range of the rewards, or else their size."""
         return (self.highest_reward - self.lowest_reward) or self.unit
+
+    @property
+    def is_binary(self) -> bool:
+        """Whether every reward is 0 or 1."""
+        return self.is_whole and self.lowest_reward >= 0 and self.highest_reward <= 1
 
     @property
     def is_of_events(self) -> bool:
@@ -85,21 +92,27 @@ class Census:
     @classmethod
     def of(cls, part: Transitions) -> "Census":
         onward = part.reward if part.continues.all() else part.reward[part.continues]
+        lowest = float(part.reward.min(initial=np.inf))
+        highest = float(part.reward.max(initial=-np.inf))
         return cls(
             np.bincount(part.action, minlength=len(part.states.space.actions)),
             int(np.count_nonzero(np.diff(part.subject))) + (len(part) > 0),
-            float(part.reward.min(initial=np.inf)),
-            float(part.reward.max(initial=-np.inf)),
+            lowest,
+            highest,
             not part.continues.all(),
             int(np.count_nonzero(part.unseen)),
             (float(onward.min(initial=0)), float(onward.max(initial=0))),
             float(np.max(part.gamma, initial=0)),
             int(part.position.max(initial=0)) + 1,
-            bool(((part.reward == 0) | (part.reward == 1)).all()),
+            bool((part.reward == np.rint(part.reward)).all()),
+            bool(((part.reward == lowest) | (part.reward == highest)).all()),
         )
 
     @classmethod
     def merge(cls, parts: Sequence["Census"]) -> "Census":
+        ends = {end for part in parts for end in (part.lowest_reward, part.highest_reward)}
+        # A part with no rows has infinite ends.
+        ends -= {np.inf, -np.inf}
         return cls(
             add_up(part.actions for part in parts),
             sum(part.subjects for part in parts),
@@ -110,7 +123,8 @@ class Census:
             (min(p.onward_rewards[0] for p in parts), max(p.onward_rewards[1] for p in parts)),
             max(part.discount for part in parts),
             max(part.longest for part in parts),
-            all(part.is_binary for part in parts),
+            all(part.is_whole for part in parts),
+            all(part.is_two_valued for part in parts) and len(ends) <= 2,
         )
 
 
