@@ -156,7 +156,7 @@ def cohorts(study):
     """Six periods. An impossible result leaves its range, falls, or has no length."""
     for case, (n, log_odds, options) in COHORTS.items():
         rows = []
-        for seed in range(study.replications or 300):
+        for seed in range(study.replications or 400):
             table = cohort(np.random.default_rng(seed), n, log_odds)
             fitted = _fit(table, "y ~ s | a | id | t", terminal="y", **options)
             for kind, results in versions(fitted).items():

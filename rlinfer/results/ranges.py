@@ -59,16 +59,15 @@ class RewardScale:
 
     @classmethod
     def of(cls, design: Design) -> "RewardScale":
+        return cls.of_census(design.sample.census, can_end=design.layout.terminal is not None)
+
+    @classmethod
+    def of_census(cls, census: Census, can_end: bool = False) -> "RewardScale":
         """A reward records events if it has two values, or if it is a count."""
-        census = design.sample.census
         if census.is_binary:
             # An event or an ending is possible though none was seen.
-            can_end = census.has_terminal or design.layout.terminal is not None
+            can_end = can_end or census.has_terminal
             census = replace(census, lowest_reward=0.0, highest_reward=1.0, has_terminal=can_end)
-        formula = design.formula
-        if set(formula.reward.inputs) <= set(formula.action.inputs):
-            # The number of prompts under "never" is not left to chance.
-            return cls(census, 0.0)
         if census.is_two_valued:
             return cls(census, census.highest_reward - census.lowest_reward)
         return cls(census, float(census.is_whole and census.lowest_reward == 0))

@@ -117,11 +117,14 @@ class TestWithNoState:
         expected = 0.05 * np.array(ends(whole))
         np.testing.assert_allclose(ends(small), expected, atol=0.1 * np.ptp(expected))
 
-    def test_policies_that_act_alike_and_a_count_of_actions_are_certain(self):
-        options = {"policy": {"0": 0, "1": 1, "same": lambda states: 1}, "outcomes": {"sent": "a"}}
-        results = fit_arms(arms(3, 200, 0, 150), **options)
+    def test_policies_that_act_alike_cannot_differ(self):
+        results = fit_arms(arms(3, 200, 0, 150), policy={"1": 1, "same": lambda states: 1})
         assert ends(results.compare("1", "same")) == (0, 0)
-        np.testing.assert_allclose(results.outcome("sent").conf_int()[:2], [[0, 0], [1, 1]])
+
+    def test_a_further_outcome_has_its_own_range(self):
+        table = arms(3, 200, 0, 150).assign(level=np.linspace(-5, 5, 350))
+        results = quiet_fit(table, "level ~ 1 | a", policy=[0, 1], outcomes={"harm": "y"})
+        assert_same(results.outcome("harm"), fit_arms(table, cov_type="HC2"))
 
     def test_intervals_with_no_events_hold_together_at_sidaks_level(self):
         limit = proportion_confint(0, 100, 1 - 0.95**0.5, method="wilson")[1]
