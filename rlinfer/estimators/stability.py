@@ -20,19 +20,25 @@ from rlinfer.estimators.variance import Joint
 # Multiples of the penalty that is learned from the data.
 STRENGTHS = (1.0, 8.0, 64.0)
 _MOST_INFLATION = 2.0
-# A standard error that more rows than this share is not inflated, and no other fit is made.
+# No other fit is made unless a few rows carry the standard error, or it is many times that of a
+# mean of the rewards.
 _FEW_ROWS = 20
+_MANY_TIMES = 10
 
 Fitter = Callable[[Sequence[Estimand], Basis], Mapping[Estimand, Estimate]]
 
 
 @dataclass(frozen=True)
 class _Trial:
-    """An estimate, its standard error up to a factor, and how many rows in effect carry that."""
+    """An estimate, its standard error, and how many rows in effect carry that."""
 
     estimate: Estimate
     error: float
     rows: float
+
+    def is_doubtful(self, estimand: Estimand, sample: Sample) -> bool:
+        spread = sample.gather().reward.std() * estimand.horizon.worth(sample)
+        return self.rows < _FEW_ROWS or self.error > _MANY_TIMES * spread / np.sqrt(len(sample))
 
 
 def steadied(
@@ -55,7 +61,7 @@ def steadied(
         The transitions. If they are many, the standard errors are compared on a part of them.
     """
     trials = _tried(first, sample)
-    doubtful = [key for key, trial in trials.items() if trial.rows < _FEW_ROWS]
+    doubtful = [key for key, trial in trials.items() if trial.is_doubtful(key, sample)]
     bases = heavier() if doubtful else []
     if not bases:
         return {}
@@ -74,7 +80,9 @@ def steadied(
 
 def _tried(estimates: Mapping[Estimand, Estimate], sample: Sample) -> dict[Estimand, _Trial]:
     """An estimate that has overflowed has an infinite error, carried by no rows."""
-    powers = Joint.of(list(estimates.values()), sample.gathered(), HC2()).covariance.rows
+    part = sample.gathered()
+    covariance = Joint.of(list(estimates.values()), part, HC2()).covariance
+    powers = covariance.rows.times(len(sample) / len(part))
     trials = {}
     for at, (key, estimate) in enumerate(estimates.items()):
         second = powers.second[at, at]
@@ -82,5 +90,5 @@ def _tried(estimates: Mapping[Estimand, Estimate], sample: Sample) -> dict[Estim
         trials[key] = _Trial(estimate, np.inf, 0.0)
         if np.isfinite([estimate.value, fourth]).all():
             rows = second**2 / fourth if fourth else np.inf
-            trials[key] = _Trial(estimate, np.sqrt(second), rows)
+            trials[key] = _Trial(estimate, covariance.unit * np.sqrt(second), rows)
     return trials

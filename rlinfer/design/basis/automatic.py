@@ -15,6 +15,8 @@ from rlinfer.design.basis.products import Product, all_products, size_of
 from rlinfer.design.basis.profile import Profile
 
 MOST_DF = 16
+# With fewer functions than this, a spline in one variable is a poor likeness even of a parabola.
+_USUAL_DF = 5
 ROWS_FOR_A_FUNCTION = 12
 _ROWS_FOR_A_SLOPE = 10
 
@@ -75,7 +77,7 @@ class Planner:
             if len(marginals) == 1:
                 shape = "natural spline"
             # Three functions are too few for a variable's own effect, which is most of Q.
-            finer = [*self._main_effects(5), *interactions]
+            finer = [*self._main_effects(_USUAL_DF), *interactions]
             if df == 3 and len(marginals) > 2 and size_of(finer) <= self.capacity:
                 return Choice(finer, f"{shape}, with finer main effects")
             return Choice([*self._main_effects(df), *interactions], shape)
@@ -85,21 +87,21 @@ class Planner:
         def fits(main: int, pairs: Sequence[Product], most: float) -> bool:
             return size_of([*self._main_effects(main), *pairs]) <= most
 
-        has_curves = fits(3, [], self.capacity)
+        main = next((df for df in range(_USUAL_DF, 2, -1) if fits(df, [], self.capacity)), 2)
+        lacks_curves = bool(self._continuous) and main < _USUAL_DF
         # Smaller products come first, and equals together, so the variables' order is immaterial.
         # If the variables alone fill the capacity, one pair is enough to show that some lack.
-        tried = islice(self._pairs(2), None if has_curves else 1)
+        tried = islice(self._pairs(2), None if fits(2, [], self.capacity) else 1)
         wanted = sorted(tried, key=lambda pair: size_of([pair]))
         pairs: list[Product] = []
         for _, equals in groupby(wanted, key=lambda pair: size_of([pair])):
             more = [*pairs, *equals]
-            if not fits(3, more, self.capacity):
+            if not fits(main, more, self.capacity):
                 break
             pairs = more
-        main = next((df for df in (4, 3) if fits(df, pairs, self.capacity)), 2)
         most = min(self.budget, self.capacity)
         lacks_pairs = len(pairs) < len(wanted)
-        for df in range(5, self.finest + 1) if self._continuous else ():
+        for df in range(_USUAL_DF, self.finest + 1) if self._continuous else ():
             if not fits(df, pairs, most):
                 break
             main = df
@@ -108,8 +110,7 @@ class Planner:
         effects = "additive splines" if main > 2 else "linear terms"
         products = f" and {'some ' * lacks_pairs}pairwise products" if pairs else ""
         description = (effects if self._continuous else "main effects") + products
-        falls_short = lacks_pairs or (bool(self._continuous) and not has_curves)
-        return Choice([*self._main_effects(main), *pairs], description, falls_short)
+        return Choice([*self._main_effects(main), *pairs], description, lacks_pairs or lacks_curves)
 
     def _main_effects(self, df: int) -> list[Product]:
         effects: list[Marginal] = [profile.curve(df) for profile in self._continuous]

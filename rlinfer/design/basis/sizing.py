@@ -27,7 +27,7 @@ from rlinfer.errors import counted
 
 EXPONENT = 3 / 7
 _LARGEST_BUDGET = 150
-_LARGEST_CAPACITY = 350
+_LARGEST_CAPACITY = 380
 _LARGEST_BY_STAGE = 800
 # A smoothed system is dense across the actions, so these count the functions of all of them.
 _SMOOTHED_CAPACITY, MOST_SMOOTHED = 1_000, 2_500
