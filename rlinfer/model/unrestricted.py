@@ -17,7 +17,9 @@ from rlinfer.estimators.variance import Joint
 from rlinfer.learners import DoubleFQI
 from rlinfer.learners.portrait import Valued
 from rlinfer.learners.rules.improvement import disagreement, with_a_choice
+from rlinfer.results.bounds import Bounds
 from rlinfer.results.inference import Inference
+from rlinfer.results.ranges import RewardScale
 
 _NAMES = ("the rule", "unrestricted")
 
@@ -54,7 +56,9 @@ class BesideUnrestricted:
                 columns[:, position] = first + np.arange(len(columns)) % count
             first += count
         columns = np.unique(columns, axis=0)
-        inference = Inference(_NAMES, columns, np.array([v.value for v in flat]), joint.covariance)
+        rewards = RewardScale.of_census(sample.census)
+        bounds = Bounds.of_policies(flat, rewards.over(key.horizon), rewards.event, sample)
+        inference = Inference(_NAMES, columns, bounds.raw, joint.covariance, bounds)
         for name, contrast in zip([*_NAMES, "difference"], [(1, 0), (0, 1), (1, -1)], strict=True):
             found = inference.test(np.array(contrast, dtype=float))
             yield Valued(name, found.estimate, found.std_error, found.conf_low, found.conf_high)

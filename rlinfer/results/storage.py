@@ -18,6 +18,7 @@ from rlinfer.errors import RLInferError
 from rlinfer.estimators.covariance import Covariance, Powers
 from rlinfer.files.atomic import Destination, located, write_atomically
 from rlinfer.learners.rules.stored import restored_policy, stored_policy
+from rlinfer.results.bounds import Bounds
 from rlinfer.results.inference import Inference
 from rlinfer.results.record import Record
 
@@ -82,6 +83,7 @@ def _document(record: Record) -> dict[str, Any]:
         "columns": inference.columns,
         "values": inference.values,
         "covariance": asdict(inference.covariance),
+        "bounds": inference.bounds and inference.bounds.stored(),
         "facts": record.facts,
         "notes": [asdict(note) for note in record.notes],
         "diagnostics": record.diagnostics.to_dict("list"),
@@ -114,8 +116,12 @@ def _record(document: Mapping[str, Any]) -> Record:
     blocks = document["blocks"]
     if blocks is not None:
         blocks = pd.DataFrame({key: _column(key, cells) for key, cells in blocks.items()})
+    # Results that were saved without bounds show what they showed then.
+    bounds = document.get("bounds") and Bounds.restored(document["bounds"], len(values))
     return Record(
-        inference=Inference(names, columns, values, Covariance(rows, units, *scalars)),
+        inference=Inference(
+            names, columns, values, Covariance(rows, units, *scalars), bounds or None
+        ),
         **{name: kind(document[name]) for name, kind in _SCALARS.items()},
         baseline=document["baseline"],
         facts=[(str(label), str(value)) for label, value in document["facts"]],

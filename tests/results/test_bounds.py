@@ -177,6 +177,15 @@ class TestAgreement:
         assert not lengths[0].equals(lengths[1])
         assert np.median(np.abs(lengths[0] / lengths[1] - 1)) < 0.05
 
+    @pytest.mark.parametrize("reference", ["initial", {"s": -4}], ids=str)
+    def test_saving_does_not_matter(self, reference, tmp_path):
+        options = {"policy": [0, 1], "terminal": "y", "horizon": 4, "reference": reference}
+        results = quiet_fit(rare(2), COHORT, outcomes={"square": "s**2"}, **options)
+        results.save(tmp_path / "fit")
+        loaded = rl.load(tmp_path / "fit")
+        assert loaded.summary().as_csv() == results.summary().as_csv()
+        assert_within(loaded.tidy(), 0, 1)
+
     def test_partitions_do_not_matter(self):
         dd = pytest.importorskip("dask.dataframe")
         table = rare(2)
