@@ -1,7 +1,7 @@
 """How often a healthy study is warned: python -m benchmarks.alarms
 
-Each process is simulated, and meets the assumptions. A warning for any policy counts for its whole
-call, and so does a policy with no estimate. Coverage is given for the worst policy of the call.
+Each process is simulated, and the default fit suits it. A warning for any policy counts for its
+whole call, and so does a policy with no estimate. Coverage is that of the call's worst policy.
 """
 
 import numpy as np
@@ -70,6 +70,7 @@ def cohorts(study):
     yield _row(study, shop(), SHOP_POLICY, 100, 25, gamma=0.9)
     yield _row(study, survival(), FIXED, 300, 4, stationary=False)
     yield _row(study, panel("one state"), FIXED, 200, 3, stationary=False)
+    yield _row(study, panel("a hidden trait", 0.7), FIXED, 300, 4, stationary=False)
 
 
 def small(study):

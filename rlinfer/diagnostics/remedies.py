@@ -1,7 +1,7 @@
 """The changes to a call that may mend each finding, leaving out whatever the call does already."""
 
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Literal
 
@@ -191,14 +191,15 @@ class Remedies:
         """Yield the terms of a subject's past that are likeliest to hold what lasts."""
         formula = self.design.formula
         space = self.design.space
+        rows = self.design.sample.gather()
         # With few stages, what an earlier treatment does later looks like a trait.
         lagged = {key.column for key in formula.state_inputs if key.lag > 0}
         is_lagged = lagged >= {key.column for key in formula.action.inputs}
-        if space.stages and not (is_lagged or formula.action.is_combination):
+        changes = np.diff(rows.action)[rows.follows[1:]].any()
+        if space.stages and changes and not (is_lagged or formula.action.is_combination):
             yield f"lag({formula.action.written})"
         if self._has_early_rewards and all(key.lag >= 0 for key in formula.reward.inputs):
             yield f"past_mean({formula.reward.written})"
-        rows = self.design.sample.gather()
         unknown = {Input(formula.time), *(space.absent[0] if space.stages else ())}
         changing = []
         for variable in self._amounts:
@@ -297,8 +298,15 @@ class Remedies:
     def _nearer_question(self, finding: Finding) -> Iterator[Remedy]:
         if finding.cause == "thin data" and self._has_few_clusters:
             return
-        yield from self._pooled()
-        yield from self._nearer_horizons(finding)
+        pooled = list(self._pooled())
+        short = list(self._short_horizon())
+        for remedy in (*pooled, *self._within_follow_up(), *short):
+            yield replace(remedy, standing="doubtful")
+        # Advice that is not tried takes these together, so that two steps exhaust it.
+        likely = [remedy for remedy in (*pooled, *short) if remedy.standing == "likely"]
+        if likely:
+            yield sum(likely, Remedy({}))
+        yield from self._one_step()
 
     def _no_variation(self, _: Finding) -> Iterator[Remedy]:
         """An event that alone ends the process is certain to come, sooner or later."""
@@ -323,13 +331,20 @@ class Remedies:
     def _nearer_horizons(self, _: Finding) -> Iterator[Remedy]:
         """Look no further than the data do; then a few steps ahead; then one."""
         yield from self._within_follow_up()
+        yield from self._short_horizon()
+        yield from self._one_step()
+
+    def _short_horizon(self) -> Iterator[Remedy]:
         if not isinstance(self.horizon, Discounted):
             yield from self._steps(min(_FEW_STEPS, self._follow_up))
+        elif self.horizon.gamma > DEFAULT_GAMMA:
+            yield Remedy({"gamma": DEFAULT_GAMMA}, changes_question=True)
+
+    def _one_step(self) -> Iterator[Remedy]:
+        if not isinstance(self.horizon, Discounted):
             yield from self._steps(1)
-            return
-        for gamma in (DEFAULT_GAMMA, 0):
-            if gamma < self.horizon.gamma:
-                yield Remedy({"gamma": gamma}, changes_question=True)
+        elif self.horizon.gamma > 0:
+            yield Remedy({"gamma": 0}, changes_question=True)
 
     def _within_follow_up(self) -> Iterator[Remedy]:
         horizon = self.horizon

@@ -7,7 +7,7 @@ import numpy as np
 
 from rlinfer.arrays import Floats
 from rlinfer.design import Design, Horizon, Sample, Transitions
-from rlinfer.design.table.groupings import run_lengths, run_starts
+from rlinfer.design.table.groupings import run_firsts, run_lengths, run_starts
 from rlinfer.diagnostics.clocks import state_tells_time
 from rlinfer.diagnostics.notes import p_text
 from rlinfer.diagnostics.omitted import OmittedBias
@@ -59,7 +59,9 @@ def unmended_findings(
     if differ and "subjects" in obstacles and sample.census.subjects > 1:
         # A trait that drives the action is credited to it, so the residuals show too little of it.
         drives = refutation.refutes("actions by subject") and _actions_change(sample)
-        failed = drives or bias.matters(omitted()["subjects"])
+        # Any other can bias only what the model carries on from the rewards that were seen.
+        is_modelled = _beyond_the_trace(sample, bias.horizon, sieve.panel.decay) > _LITTLE_BEYOND
+        failed = drives or (is_modelled and bias.matters(omitted()["subjects"]))
         cause = "subjects differ" if failed else "subjects differ, harmless"
         yield Finding(cause, facts={"obstacle": obstacles["subjects"]}, failed=failed)
     if refutation.p("time") < _CLEAR and "time" in obstacles and not state_tells_time(sample):
@@ -84,6 +86,17 @@ def _is_too_short(design: Design) -> bool:
         return False
     subject = design.sample.gather().subject
     return bool(np.mean(run_lengths(subject) <= _TOO_FEW_ROWS) > 1 - _LITTLE_BEYOND)
+
+
+def _beyond_the_trace(sample: Sample, horizon: Horizon, decay: float) -> float:
+    """Return about the share of a row's future that is not credited to it directly."""
+    rows = sample.gather()
+    runs = np.cumsum(~rows.follows, dtype=int)
+    last = run_firsts(runs) + run_lengths(runs) - 1
+    reach = np.inf if decay >= horizon.gamma else 1 / (1 - decay)
+    seen = np.minimum(1.0 + last - np.arange(len(rows)), reach)
+    is_cut_off = rows.continues[last] | (seen == reach)
+    return float(np.mean(horizon.beyond(seen, horizon.usual_discount(sample)) * is_cut_off))
 
 
 def _actions_change(sample: Sample) -> bool:

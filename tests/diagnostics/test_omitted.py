@@ -23,6 +23,13 @@ def test_the_misfit_of_a_deterministic_process_is_no_trend_and_no_trait(gamma):
     assert not any(causes(results, True) for results in fits)
 
 
+def test_a_trait_in_a_randomised_trial_by_stage_is_no_warning():
+    tables = (panel("", trait=0.7).simulate(500, 4, seed=seed) for seed in range(4))
+    for table in tables:
+        results = quiet_fit(table, FORMULA, policy=[0, 1], stationary=False)
+        assert "subjects differ, harmless" in causes(results, False)
+
+
 def test_a_trend_matters_in_a_rollout_and_not_to_a_coin():
     options = {"policy": [0, 1], "absorb": None, "gamma": 0, "reference": "pooled"}
     rollout = rollout_during_a_trend(0.02).simulate(100, 40, seed=0)
