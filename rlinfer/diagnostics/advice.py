@@ -66,7 +66,8 @@ def advised(
         change = changes.get(_fault(finding)) if finding.failed else None
         note = finding.cause, change
         pieces = [] if change is None else [change]
-        for piece in (*finding.advice, *questions_of(finding, remedies.design)):
+        questions = [*remedies.assuming(finding), *questions_of(finding, remedies.design)]
+        for piece in (*finding.advice, *questions):
             fits = len(pieces) < MAX_PIECES and caller.lacks.isdisjoint(piece.change)
             if fits and asked.setdefault(piece.condition, note) == note:
                 pieces.append(piece)

@@ -179,13 +179,27 @@ class Remedies:
 
     # What the state lacks.
 
+    def assuming(self, finding: Finding) -> Iterator[Advice]:
+        """Yield what would silence a warning whether or not it mends the fault.
+
+        Terms for a subject's past are what the tests for a trait look at. But if a trait drove the
+        first action, no past can stand for it.
+        """
+        is_confounded = finding.cause == "subjects differ" and finding.facts["drives"]
+        if is_confounded and not list(self._absorbing(finding)):
+            for remedy in self._past():
+                condition = "it was a subject's recorded past that drove the actions"
+                yield Advice(remedy.edit, dict(remedy.change), condition)
+
     def _subjects(self, finding: Finding) -> Iterator[Remedy]:
-        if absorbing := list(self._absorbing(finding)):
-            yield from absorbing
-        elif self._state_may_grow:
-            held = {item.written for item in self.design.formula.variables}
-            if terms := [term for term in self._history() if term not in held]:
-                yield self._added(terms)
+        absorbing = list(self._absorbing(finding))
+        yield from absorbing if absorbing or finding.facts["drives"] else self._past()
+
+    def _past(self) -> Iterator[Remedy]:
+        held = {item.written for item in self.design.formula.variables}
+        terms = [term for term in self._history() if term not in held]
+        if terms and self._state_may_grow:
+            yield self._added(terms)
 
     def _history(self) -> Iterator[str]:
         """Yield the terms of a subject's past that are likeliest to hold what lasts."""

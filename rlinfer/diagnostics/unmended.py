@@ -21,6 +21,8 @@ _TOO_FEW_ROWS = 2
 _LITTLE_BEYOND = 0.1
 # A false alarm costs more than a needless panel model does, so a warning takes a clearer finding.
 _CLEAR = 0.002
+# Once a trait is clear, a hint that it drives the actions is enough.
+_HINT = 0.05
 
 
 def beyond_follow_up(sample: Sample, horizon: Horizon) -> float:
@@ -58,12 +60,13 @@ def unmended_findings(
     differ = refutation.p("subjects") < _CLEAR
     if differ and "subjects" in obstacles and sample.census.subjects > 1:
         # A trait that drives the action is credited to it, so the residuals show too little of it.
-        drives = refutation.refutes("actions by subject") and _actions_change(sample)
+        drives = refutation.p("actions by subject") < _HINT and _actions_change(sample)
         # Any other can bias only what the model carries on from the rewards that were seen.
         is_modelled = _beyond_the_trace(sample, bias.horizon, sieve.panel.decay) > _LITTLE_BEYOND
         failed = drives or (is_modelled and bias.matters(omitted()["subjects"]))
         cause = "subjects differ" if failed else "subjects differ, harmless"
-        yield Finding(cause, facts={"obstacle": obstacles["subjects"]}, failed=failed)
+        facts = {"obstacle": obstacles["subjects"], "drives": drives}
+        yield Finding(cause, facts=facts, failed=failed)
     if refutation.p("time") < _CLEAR and "time" in obstacles and not state_tells_time(sample):
         failed = bias.matters(omitted()["time"])
         cause = "trend" if failed else "trend, harmless"

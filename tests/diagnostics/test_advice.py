@@ -75,12 +75,13 @@ def test_absorbing_the_subjects_keeps_the_columns_that_the_call_names():
 
 
 def test_subjects_that_cannot_be_absorbed():
-    """The trait drives the action, which the subject's past partly shows."""
+    """The trait drives the action, which the subject's past shows only in part."""
     table = healthy(1_000, 6, trait=0.7, treated=lambda state: expit(state["trait"])).dropna()
     table["end"] = table.index % 50 == 0
     options = {"terminal": "end", "checks": False}
     first = fit(table, **options)
-    change = advised(first, "endings select the rows that are seen")
+    said(first, "subjects differ.*If it was.*Otherwise no argument can help")
+    change = advised(first, "endings select the rows that are seen", ".*drove the actions")
     assert change == {"formula": "reward ~ s + past_mean(reward) + baseline(s) | action | id | t"}
     again = fit(table, **options | change)
     assert "past_mean" not in " ".join(again.notes.text)

@@ -65,7 +65,7 @@ def test_many_columns_of_whole_numbers_are_one_piece_of_advice():
 def test_a_lag_that_is_there_already_is_not_advised():
     table = healthy(600, 4, trait=1.0, treated=lambda state: 0.2 + 0.6 * (state["trait"] > 0))
     results = fit(table.dropna(), "s + lag(action == 1)", stationary=False, checks=False)
-    assert advised(results, "subjects differ")["formula"].count("lag(") == 1
+    assert advised(results, "subjects differ", ".*drove the actions")["formula"].count("lag(") == 1
 
 
 def test_straight_lines_are_not_advised_to_hide_a_protocol():
