@@ -380,7 +380,8 @@ def fit(
     absorb : "auto", column, list of columns or None
         Additive effects to remove: of the id, the time, or other columns that no action can
         change. "auto" absorbs none under the paper's model, and the id and the time under the
-        panel model. The summary's header says which model was used, and why.
+        panel model. The summary's header says which model was used, and why. With `terminal` and a
+        `horizon`, "auto" gives each period a baseline of its own instead.
     jackknife : bool
         Whether to remove the bias that absorbing the id leaves in short trajectories.
     cluster : column, optional
@@ -404,7 +405,8 @@ def fit(
     penalty : "auto" or float, optional
         Smooth the sieve, sharing strength between the actions. "auto" learns how much from the
         data; a number fixes it, with 1 light and 0 none. By default the automatic sieve is smoothed
-        only where it is unstable, or the rows are too few for it.
+        where it is unstable, where the rows are too few for it, and across the periods of a process
+        with endings and a horizon.
     memory : "auto" or float
         About how many later rewards an action is credited with directly, and not through the
         state. 0 is the paper's one-step estimator. A number m gives the trace the decay m/(1 + m),
