@@ -163,3 +163,54 @@ def save(data, blocks, learn, gamma, reference, weights):
         shares.append(len(fit.by_row) / sigma)
     shares = np.array(shares) / sum(shares)
     return shares @ values, shares**2 @ variances
+
+
+def rotation(data, splits, learn, gamma, reference):
+    """Return the value and variance from two `splits`, each the ids of one half of the subjects."""
+    value, influences = 0.0, defaultdict(list)
+    for half in splits:
+        for is_own in (data.id.isin(half), ~data.id.isin(half)):
+            fit = naive_fit(data[is_own], phi, learn(data[~is_own]), gamma, reference=reference)
+            share = len(fit.by_row) / len(steps_of(data))
+            value += share * fit.value / 2
+            for subject, term, leverage in fit.by_row:
+                influences[subject].append(share * term / np.sqrt(1 - leverage))
+    variance = 0.0
+    for subject, terms in influences.items():
+        first, second = np.reshape(terms, (2, -1))
+        sign = 1 if subject % 2 else -1
+        variance += np.sum(((first + second) / 2 + sign * (first - second) / np.sqrt(2)) ** 2)
+    return value, variance
+
+
+def shrunk_q(features, actions, rewards):
+    """Return two actions' Q at each row, shrunk towards a constant advantage, and the spread."""
+
+    def fit(rows, at):
+        """Return each action's fitted value at one row, and its variance over σ²."""
+        found = []
+        for action in (0, 1):
+            own = rows & (actions == action)
+            solved = np.linalg.solve(features[own].T @ features[own], features[at])
+            found.append((solved @ features[own].T @ rewards[own], solved @ features[at]))
+        return np.transpose(found)
+
+    def shrunk(q, variance, spread):
+        if spread == np.inf:
+            return q
+        level = np.average(q - [0, advantage], weights=1 / (spread + variance))
+        expected = level + np.array([0, advantage])
+        return expected + spread / (spread + variance) * (q - expected)
+
+    index = np.arange(len(actions))
+    whole = np.array([fit(index >= 0, at) for at in index])
+    left_out = [fit(index != at, at) for at in index]
+    q, variance = whole[:, 0], whole[:, 1]
+    advantage = np.average(q[:, 1] - q[:, 0], weights=variance.prod(1) / variance.sum(1) ** 2)
+
+    def loss(spread):
+        return sum((rewards[i] - shrunk(*left_out[i], spread)[actions[i]]) ** 2 for i in index)
+
+    usual = variance[index, actions].mean()
+    spread = min([np.inf, 0, *(usual * 2.0**power for power in range(-4, 11))], key=loss)
+    return np.array([shrunk(*each, spread) for each in whole]), spread

@@ -1,35 +1,63 @@
 """The sieve's view of a policy that a learner is considering."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, reduce
+from operator import add, mul
 
 import numpy as np
 
 from rlinfer.arrays import Floats
-from rlinfer.design import Basis, Cells, Discounted, Horizon, Sample, Transitions
+from rlinfer.design import Basis, Cells, Discounted, Horizon, Sample, States, Transitions
+from rlinfer.design.table.states import CHUNK
 from rlinfer.estimators.equation import BellmanErrors, equations
 from rlinfer.estimators.estimand import Estimand
 from rlinfer.estimators.estimate import Estimate
 from rlinfer.estimators.reference import Reference
+from rlinfer.estimators.sandwich import HC2
 from rlinfer.estimators.sieve_estimator import SieveEstimator
+from rlinfer.estimators.variance import Joint
 from rlinfer.policies import Behavior, Policy
 
 # Every state counts at least this much beside the mean, so that a rule is sensible in them all.
 _LEAST_WEIGHT = 0.05
+# Starting states may truly be alike, so their standard deviation is raised by no more than this.
+_MOST_RAISED = 3.0
 
 
 @dataclass(frozen=True, eq=False)
 class SieveAppraisal:
+    """`draws` is the number of starting states, if they were drawn from a population."""
+
     sieve: SieveEstimator
     basis: Basis | Cells
     horizon: Horizon
     reference: Reference
     policy: Policy
     rows: Transitions
+    draws: float = np.inf
 
     @property
     def values(self) -> Floats:
         return np.array([estimate.value for estimate in self._estimates])
+
+    def std_error(self, contrast: Floats) -> float:
+        estimate = reduce(add, map(mul, self._estimates, contrast.tolist()))
+        of_rows = Joint.of([estimate], self._sample, HC2()).covariance.matrix.item()
+        return float(np.sqrt(of_rows + self._variance_at_starts(estimate) / self.draws))
+
+    def _variance_at_starts(self, estimate: Estimate) -> float:
+        """A few starting states that miss the costly ones look both cheap and certain, so the
+        variance over the observed states is a floor."""
+
+        def squares(states: States) -> float:
+            return float(np.square(states.weights * estimate.deviations(states)).sum())
+
+        reference = self.reference
+        own = reference.total(squares) * reference.size / reference.mass**2
+        if self.rows.states.space.stages or reference.size > CHUNK:
+            return own
+        observed = self.rows.here.take(slice(None, None, len(self.rows) // CHUNK + 1))
+        return float(np.clip(estimate.deviations(observed).var(), own, _MOST_RAISED**2 * own))
 
     @property
     def immediate(self) -> float:

@@ -7,8 +7,9 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
-from rlinfer.arrays import Array, Bools, Ints
+from rlinfer.arrays import Array, Bools, Floats, Ints
 from rlinfer.design import Input, Sample, add_up
+from rlinfer.design.table.pseudonyms import MAX_SUBJECTS, pseudonyms
 from rlinfer.design.table.transitions import Transitions, hash_ids
 from rlinfer.errors import RLInferError, counted
 
@@ -41,12 +42,8 @@ class Cut:
 
 
 def random_order(sample: Sample, seed: int) -> Order:
-    """Shuffle the subjects by their ranks, or by a hash if their ids are too many to gather."""
-    rows = sample.gather()
-    if len(rows) < len(sample):
-        return partial(_hashed, seed)
-    ids = rows.ids[np.unique(rows.subject)]
-    return partial(_ranked, ids, np.random.default_rng(seed).permutation(len(ids)))
+    """Shuffle the subjects by a hash of the seed and of their data."""
+    return partial(_shuffled, pseudonyms(sample), seed)
 
 
 def cuts_to_try(
@@ -70,6 +67,17 @@ def cuts_to_try(
                 yield cut
         if found and enough:
             return
+
+
+def halves(sample: Sample, seed: int, clustered: bool) -> Cut | None:
+    """Cut the subjects at random in two, unless they are too few or too uneven for that."""
+    cut = next(cuts_to_try(sample, [2], random_order(sample, seed), clustered), None)
+    return cut if cut is not None and cut.by == "subject" else None
+
+
+def alternating(sample: Sample, size: float) -> Callable[[Transitions], Floats]:
+    """Return the function that gives every other subject's rows 1 + `size`, else 1 − `size`."""
+    return partial(_alternating, pseudonyms(sample), size)
 
 
 def paper_cut(sample: Sample, subjects: int, times: int, order: Order = np.asarray) -> Cut:
@@ -115,7 +123,8 @@ def column_cut(sample: Sample, key: Input) -> Cut:
 
 def folds_of(rows: Transitions, count: int, seed: int, by_subject: bool = False) -> list[Bools]:
     """Return the rows of each fold for cross-fitting: random subjects, or times if they are few."""
-    present, subject = np.unique(rows.subject, return_inverse=True)
+    names = pseudonyms(Sample.of(rows))(rows.ids)
+    present, subject = np.unique(names[rows.subject], return_inverse=True)
     fold: Ints
     if by_subject or len(present) >= 2 * count:
         fold = np.random.default_rng(seed).permutation(len(present))[subject] % count
@@ -128,15 +137,26 @@ def folds_of(rows: Transitions, count: int, seed: int, by_subject: bool = False)
 
 
 def _by_subject(sample: Sample, count: int, order: Order) -> Cut:
-    rows = sample.gather()
-    keys = order(rows.ids)
+    if sample.census.subjects <= MAX_SUBJECTS:
+        found = sample.parts.collect(partial(_subject_sizes, order))
+    else:
+        found = [_subject_sizes(order, sample.gather())]
+    keys, sizes = map(np.concatenate, zip(*found, strict=True))
     at = np.argsort(keys, kind="stable")
-    edges = _even_edges(keys[at], np.bincount(rows.subject, minlength=len(keys))[at], count)
+    edges = _even_edges(keys[at], sizes[at], count)
     return Cut(partial(_subject_label, edges, order), count, "subject")
 
 
+def _subject_sizes(order: Order, rows: Transitions) -> tuple[Array, Ints]:
+    sizes = np.bincount(rows.subject, minlength=len(rows.ids))
+    return order(rows.ids[sizes > 0]), sizes[sizes > 0]
+
+
 def _by_time(sample: Sample, count: int) -> Cut:
-    sizes = np.bincount(sample.gather().position)
+    longest = sample.census.longest
+    sizes: Ints = add_up(
+        sample.parts.collect(lambda part: np.bincount(part.position, minlength=longest))
+    )
     edges = _even_edges(np.arange(len(sizes)), sizes, count)
     return Cut(partial(_time_label, edges), count, "time")
 
@@ -149,12 +169,14 @@ def _even_edges(keys: Array, sizes: Ints, count: int) -> Array:
     return edges
 
 
-def _ranked(ids: Array, ranks: Ints, some: Array) -> Array:
-    return np.asarray(ranks[np.searchsorted(ids, some).clip(max=len(ids) - 1)])
+def _shuffled(rename: Order, seed: int, ids: Array) -> Array:
+    return np.asarray(pd.util.hash_array(hash_ids(rename(ids)) ^ np.uint64(seed)))
 
 
-def _hashed(seed: int, ids: Array) -> Array:
-    return np.asarray(pd.util.hash_array(hash_ids(ids) ^ np.uint64(seed)))
+def _alternating(rename: Order, size: float, rows: Transitions) -> Floats:
+    first = rows.subject[0]
+    is_odd = rename(rows.ids[first : rows.subject[-1] + 1]) % 2 == 1
+    return np.asarray(np.where(is_odd, 1 + size, 1 - size)[rows.subject - first])
 
 
 def _subject_label(edges: Array, order: Order, rows: Transitions) -> Ints:

@@ -13,6 +13,18 @@ from rlinfer.estimators.estimand import Estimand
 from rlinfer.finding import Finding
 
 Selector = Callable[[Transitions], Bools]
+Emphasis = Callable[[Transitions], Floats]
+
+
+@dataclass(frozen=True, eq=False)
+class Emphasised:
+    """A selector that also gives each of its rows a factor for its influence."""
+
+    select: Selector
+    emphasis: Emphasis
+
+    def __call__(self, rows: Transitions) -> Bools:
+        return self.select(rows)
 
 
 @dataclass(frozen=True)
@@ -48,6 +60,7 @@ class Summand:
 
     `subjects` is set if those are some of the subjects, whose residuals then sum to about zero.
     A control only takes noise out of the others, so its weights say nothing of the data's reach.
+    An `emphasis` multiplies each row's influence, and leaves the value as it is.
     """
 
     source: Any
@@ -55,6 +68,7 @@ class Summand:
     rows: Selector | None = None
     subjects: int | None = None
     is_control: bool = False
+    emphasis: Emphasis | None = None
 
 
 @dataclass(frozen=True)
@@ -135,7 +149,10 @@ class Estimate:
 
     def on(self, rows: Selector | None, subjects: int | None) -> "Estimate":
         """Place an estimate that was made on some of the transitions among all of them."""
-        summands = (replace(item, rows=rows, subjects=subjects) for item in self.summands)
+        emphasis = rows.emphasis if isinstance(rows, Emphasised) else None
+        summands = (
+            replace(item, rows=rows, subjects=subjects, emphasis=emphasis) for item in self.summands
+        )
         return replace(self, summands=tuple(summands))
 
     def __mul__(self, factor: float) -> "Estimate":
@@ -177,7 +194,14 @@ def contributions(
         if summand.rows is None:
             yield summand, slice(None), summand.source.contribution(chunk)
         elif (rows := summand.rows(chunk)).any():
-            yield summand, rows, summand.source.contribution(chunk.where(summand.rows))
+            own = chunk.where(summand.rows)
+            found = summand.source.contribution(own)
+            if summand.emphasis is not None:
+                factor = summand.emphasis(own)[:, None]
+                found = replace(
+                    found, influence=factor * found.influence, shared=factor * found.shared
+                )
+            yield summand, rows, found
 
 
 @dataclass(frozen=True)

@@ -12,11 +12,13 @@ from rlinfer.learners.training import as_learner
 
 @dataclass(frozen=True)
 class Optimal:
-    """The best rule that can be learned, evaluated sequentially (SAVE).
+    """The best rule that can be learned, evaluated on rows that its learner has not seen.
 
-    The transitions are cut into ordered blocks. Each block after the first evaluates the policy
-    that was learned on those before it, and the estimates are combined. The interval is for the
-    weighted value of those policies, which rises to the optimal value.
+    By default the subjects are halved, twice over, and each half evaluates the policy that was
+    learned on the other. Setting any of `blocks`, `weights`, `orderings` and `order` gives the
+    paper's sequential value evaluation (SAVE) instead: each block after the first evaluates the
+    policy that was learned on those before it. So does a table with too few subjects to halve.
+    The interval is for the mean value of the evaluated policies, which rises to the optimal value.
 
     Parameters
     ----------
@@ -27,8 +29,8 @@ class Optimal:
         the row's number within its subject as the time, the state's columns, the action, the
         reward, any terminal column, and ``next_<column>``.
     blocks : int, (int, int) or str, optional
-        A number of blocks; the paper's ``(n_min, T_min)``; or a column that numbers them. By
-        default, the most sound blocks up to four.
+        A number of blocks; the paper's ``(n_min, T_min)``; or a column that numbers them. If
+        SAVE is not told, it takes the most sound blocks up to four.
     weights : {"past", "block"}
         Whether a block's weight comes from the standard deviation on the earlier blocks, or on
         the block itself as in the paper.
@@ -87,6 +89,12 @@ class Optimal:
             object.__setattr__(self, "blocks", sizes)
         elif self.blocks is not None and not isinstance(self.blocks, str):
             object.__setattr__(self, "blocks", whole_number("blocks", self.blocks, 2, 1_000))
+
+    @property
+    def _is_sequential(self) -> bool:
+        """Whether any option of the sequential evaluation was set."""
+        options = self.blocks, self.weights, self.orderings, self.order
+        return options != (None, "past", 1, "random")
 
     @property
     def __name__(self) -> str:

@@ -1,4 +1,9 @@
-"""SAVE: learn on the earlier blocks, evaluate on the next, and combine."""
+"""The value of a learned policy: learn on some blocks, evaluate on another, and combine.
+
+The paper's SAVE goes through the blocks in one order, so the first is never evaluated, and the
+estimate depends much on which that is. By default the order of two halves is rotated instead, for
+two ways of halving the subjects.
+"""
 
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -11,9 +16,18 @@ import numpy as np
 
 from rlinfer.arrays import Floats
 from rlinfer.design import Basis, Cells, Input, Sample
-from rlinfer.estimators.cuts import Cut, Order, column_cut, cuts_to_try, paper_cut, random_order
+from rlinfer.estimators.cuts import (
+    Cut,
+    Order,
+    alternating,
+    column_cut,
+    cuts_to_try,
+    halves,
+    paper_cut,
+    random_order,
+)
 from rlinfer.estimators.estimand import Estimand
-from rlinfer.estimators.estimate import Estimate, Selector
+from rlinfer.estimators.estimate import Emphasised, Estimate, Selector
 from rlinfer.estimators.optimal import Optimal
 from rlinfer.estimators.sandwich import HC2, Sandwich
 from rlinfer.estimators.sieve_estimator import SieveEstimator
@@ -22,8 +36,9 @@ from rlinfer.finding import Finding
 from rlinfer.learners import DoubleFQI, LearnedPolicy, Trainer
 from rlinfer.learners.caution import CautiousFQI
 from rlinfer.learners.rules.classes import RuleClass
+from rlinfer.learners.rules.improvement import ignores_the_state
 from rlinfer.learners.training import Trained
-from rlinfer.policies import Behavior
+from rlinfer.policies import Behavior, Policy
 
 MOST_BLOCKS = 4
 ROWS_FOR_A_BLOCK = 700
@@ -38,6 +53,10 @@ _UNEVEN_SPENDING = 0.25
 # 5%. Rare rewards have fewer, and then all the rows are used.
 _DF_FOR_A_BLOCK, _DF_FOR_A_WEIGHT = 1_000, 100
 _ROWS_FOR_A_WEIGHT, _ROWS_FOR_A_FUNCTION = 7_000, 50
+# Where the best action is in doubt, each half's noise chooses the policy for the other, and their
+# errors go together. Two splits' influences ψ₁ and ψ₂ on a row show that doubt, so the variance is
+# Σ((ψ₁ + ψ₂)/2)² + Σ(ψ₁ − ψ₂)²/2. Factors of 1 ± √2, alternating by subject, give that sum.
+_EMPHASES = math.sqrt(2), -math.sqrt(2)
 
 
 @dataclass(frozen=True)
@@ -51,21 +70,30 @@ class Block:
     trained_on: int
     converged: bool
     found: Joint
-    sigma: float
-    level: Estimate | None
+    sigma: float = math.nan
+    level: Estimate | None = None
 
 
 @dataclass(frozen=True)
 class Ordering:
-    """The sound blocks of one cut. If they have a `level`, each is moved to the whole sample's."""
+    """The sound blocks of one cut.
+
+    The value of a `control` policy, on each block and on the whole sample, is their `level`. It
+    says how far a block is off, and each is moved by that much.
+    """
 
     cut: Cut
     blocks: Sequence[Block]
+    control: Policy | None = None
     level: Estimate | None = None
 
     @property
+    def description(self) -> str:
+        return f"evaluated in turn on {self.cut.count} blocks by {self.cut.by}"
+
+    @property
     def shares(self) -> Floats:
-        """Weights proportional to Nₖ/σₖ; or to Nₖ, if some σₖ is nothing but rounding."""
+        """Weights proportional to Nₖ/σₖ; or to Nₖ, if some σₖ is missing or mere rounding."""
         sizes = np.array([len(block.found.sample) for block in self.blocks], dtype=float)
         sigmas = np.array([block.sigma for block in self.blocks])
         if np.isfinite(sigmas).all() and sigmas.min() > 1e-9 * sigmas.max():
@@ -82,6 +110,21 @@ class Ordering:
         shift = self.level - _weighted_sum(levels, self.shares)
         controls = tuple(replace(summand, is_control=True) for summand in shift.summands)
         return replace(total, value=total.value + shift.value, summands=total.summands + controls)
+
+
+class Rotation(Ordering):
+    """The halves of two splits, each of which evaluates what was learned on the other half."""
+
+    @property
+    def description(self) -> str:
+        return "learned on half of the subjects and evaluated on the rest, in 4 ways"
+
+    @property
+    def estimate(self) -> Estimate:
+        """The checks take their fits to be on separate rows, so they get the first split's."""
+        total = super().estimate
+        count = sum(len(block.found.estimates[0].fits) for block in self.blocks[:2])
+        return replace(total, fits=(len(_EMPHASES) * total).fits[:count])
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -104,9 +147,9 @@ class Learned(Estimate):
     def description(self) -> str:
         if not self.orderings:
             return self.learner
-        cut, repeats = self.orderings[0].cut, len(self.orderings)
+        repeats = len(self.orderings)
         medians = f"; medians over {repeats} orderings" if repeats > 1 else ""
-        return f"{self.learner}, evaluated in turn on {cut.count} blocks by {cut.by}{medians}"
+        return f"{self.learner}, {self.orderings[0].description}{medians}"
 
 
 @dataclass(frozen=True)
@@ -148,11 +191,24 @@ class BlockEvaluator:
         """A block may hold too few subjects for a clustered σ to be a steady weight."""
         return HC2() if self.sandwich.is_clustered else self.sandwich
 
-    def level(self, sample: Sample, estimand: Estimand) -> Estimate | None:
+    @property
+    def usual_control(self) -> Policy | None:
         """Where subjects or times differ, so do blocks. The behavior's value says how much."""
-        if not self.sieve.panel.effects:
-            return None
-        return self.sieve.estimate(sample, [replace(estimand, policy=Behavior())])[0]
+        return Behavior() if self.sieve.panel.effects else None
+
+    def levelled(
+        self, ordering: Ordering, sample: Sample, estimand: Estimand, control: Policy | None
+    ) -> Ordering:
+        """Value the `control` on each block, and on the whole sample."""
+        if control is None:
+            return ordering
+        key = replace(estimand, policy=control)
+
+        def level(rows: Sample) -> Estimate:
+            return self.sieve.estimate(rows, [key])[0]
+
+        blocks = [replace(block, level=level(block.found.sample)) for block in ordering.blocks]
+        return replace(ordering, blocks=blocks, control=control, level=level(sample))
 
     def difference(
         self, sample: Sample, blocks: Mapping[Any, Estimand], other: Estimand, floor: float
@@ -172,7 +228,8 @@ class BlockEvaluator:
             sub(*joint.estimates).on(*at) for joint, at in zip(found, blocks, strict=True)
         ]
         added = float(np.sum(shares**2 * (floored**2 - sigmas**2) / sizes))
-        return _weighted_sum(differences, shares), added
+        # Blocks that cover the same rows again do not make the floor's part smaller.
+        return _weighted_sum(differences, shares), added * max(sizes.sum() / len(sample), 1.0)
 
 
 @dataclass(frozen=True, eq=False)
@@ -189,23 +246,18 @@ class SAVE:
         return [self.learned(sample, estimand) for estimand in estimands]
 
     def learned(self, sample: Sample, estimand: Estimand) -> Learned:
-        name, repeats = estimand.name, self.options.orderings
-        draws = np.random.default_rng(self.trainer.seed).integers(2**63, size=repeats).tolist()
-        orderings: list[Ordering] = []
+        name = estimand.name
         findings = [self._meaning(name)]
-        level = self.evaluate.level(sample, estimand)
-        for seed in draws:
-            order = np.asarray if self.options.order == "ids" else random_order(sample, seed)
-            found = self._first_sound(sample, estimand, order)
-            if isinstance(found, Finding):
-                if (again := self._with_caution(sample, estimand)) is not None:
-                    return again
-                orderings, findings = [], [found]
-                break
-            orderings.append(replace(found, level=level))
-            if not found.cut.by_subjects:
-                break
-        if orderings and (merged := orderings[0].cut.count - 1 - len(orderings[0].blocks)):
+        rotation = None if self.options._is_sequential else self._rotation(sample, estimand)
+        orderings = self._in_sequence(sample, estimand) if rotation is None else [rotation]
+        if isinstance(orderings, Finding):
+            again = self._with_caution(sample, estimand)
+            if again is not None:
+                return again
+            findings = [orderings]
+            orderings = []
+        merged = orderings[0].cut.count - 1 - len(orderings[0].blocks) if orderings else 0
+        if merged > 0:
             findings.append(Finding("merged blocks", name, merged, failed=False))
         final = self.trainer.train(sample)
         if not (final.converged and all(b.converged for each in orderings for b in each.blocks)):
@@ -218,6 +270,54 @@ class SAVE:
             policy=self.trainer.publish(final),
             learner=self.trainer.title,
         )
+
+    def _seeds(self, count: int) -> list[int]:
+        return list(np.random.default_rng(self.trainer.seed).integers(2**63, size=count).tolist())
+
+    def _rotation(self, sample: Sample, estimand: Estimand) -> Ordering | None:
+        """Evaluate every row, unless the subjects cannot be cut into sound halves."""
+        if len(sample) < 2 * LEAST_ROWS_IN_A_BLOCK:
+            return None
+        blocks: list[Block] = []
+        for seed, size in zip(self._seeds(len(_EMPHASES)), _EMPHASES, strict=True):
+            cut = halves(sample, seed, self.evaluate.sandwich.is_clustered)
+            if cut is None:
+                return None
+            rows = [Emphasised(cut.rows(k, k), alternating(sample, size)) for k in range(2)]
+            parts = [sample.where(half) for half in rows]
+            for half, own, other in zip(rows, parts, parts[::-1], strict=True):
+                trained = self.trainer.train(other)
+                fixed = replace(estimand, policy=trained.policy)
+                found = self.evaluate.gauged(own, fixed)
+                if self.flaw(found, estimand):
+                    return None
+                number = len(blocks) + 1
+                subjects = own.census.subjects
+                blocks.append(
+                    Block(number, half, subjects, fixed, len(other), trained.converged, found)
+                )
+            self.tick()
+        assert cut is not None
+        # A policy that ignores the state has found no luck in the rows, so they can all value it.
+        states = sample.gather().here
+        learned = (block.estimand.policy for block in blocks)
+        plain = (policy for policy in learned if ignores_the_state(policy, states))
+        control = next(plain, self.evaluate.usual_control)
+        return self.evaluate.levelled(Rotation(cut, blocks), sample, estimand, control)
+
+    def _in_sequence(self, sample: Sample, estimand: Estimand) -> list[Ordering] | Finding:
+        """Run the paper's SAVE on each ordering, or say why one has no sound blocks."""
+        orderings = []
+        for seed in self._seeds(self.options.orderings):
+            order = np.asarray if self.options.order == "ids" else random_order(sample, seed)
+            found = self._first_sound(sample, estimand, order)
+            if isinstance(found, Finding):
+                return found
+            control = self.evaluate.usual_control
+            orderings.append(self.evaluate.levelled(found, sample, estimand, control))
+            if not found.cut.by_subjects:
+                break
+        return orderings
 
     def _with_caution(self, sample: Sample, estimand: Estimand) -> Learned | None:
         """On a thin table, the default learner may go where the next block has no rows."""
@@ -287,10 +387,7 @@ class SAVE:
             past = self.evaluate.past_sigma(trained, fixed)
             sigma = float(np.clip(past, sigma / _MOST_MISJUDGED, sigma * _MOST_MISJUDGED))
         subjects = own.census.subjects if cut.by == "subject" else None
-        level = self.evaluate.level(own, estimand)
-        return Block(
-            last + 1, rows, subjects, fixed, len(earlier), trained.converged, found, sigma, level
-        )
+        return Block(last + 1, rows, subjects, fixed, len(earlier), trained.converged, found, sigma)
 
 
 @dataclass(frozen=True, eq=False)
@@ -306,14 +403,12 @@ class Revaluation:
     def _estimate(self, sample: Sample, estimand: Estimand) -> Learned:
         def revalued(block: Block) -> Block:
             own, fixed = sample.where(block.rows), replace(estimand, policy=block.estimand.policy)
-            found, level = self.evaluate.gauged(own, fixed), self.evaluate.level(own, estimand)
-            return replace(block, estimand=fixed, found=found, level=level)
+            return replace(block, estimand=fixed, found=self.evaluate.gauged(own, fixed))
 
-        level = self.evaluate.level(sample, estimand)
-        orderings = [
-            Ordering(each.cut, list(map(revalued, each.blocks)), level)
-            for each in self.learned.orderings
-        ]
+        orderings = []
+        for each in self.learned.orderings:
+            moved = replace(each, blocks=list(map(revalued, each.blocks)))
+            orderings.append(self.evaluate.levelled(moved, sample, estimand, each.control))
         if not orderings:
             return self.learned
         # The comparison with the unrestricted optimum was of the reward.
@@ -330,7 +425,8 @@ def _is_steady(found: Joint, least: float) -> bool:
 def _spending_findings(final: Trained, estimand: Estimand) -> Iterator[Finding]:
     """A discount from the first states puts the budget on the first few decisions."""
     if final.priced and estimand.reference.is_initial and 0 < estimand.horizon.gamma < 1:
-        spent, observed = final.priced.spent, final.observed_cost
+        spent = final.priced.cost
+        observed = final.observed_cost
         if not math.isclose(spent, observed, rel_tol=_UNEVEN_SPENDING, abs_tol=1e-9):
             yield Finding("uneven spending", estimand.name, observed, failed=False)
 

@@ -13,6 +13,9 @@ class Appraisal(Protocol):
     def values(self) -> Floats:
         """The policy's value for the reward, and then for each further outcome."""
 
+    def std_error(self, contrast: Floats) -> float:
+        """Return that of a contrast of the `values`, as they would be in new subjects."""
+
     @property
     def immediate(self) -> float:
         """Its mean reward for one decision in the rows' own states."""

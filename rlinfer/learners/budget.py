@@ -24,6 +24,8 @@ _MOST_HALVINGS = 12
 _CLOSE, _UNSPENT = 0.01, 0.02
 _UNSPENT_IF_ALIKE = 0.05
 _ROUNDING = 1e-7
+# The true cost may pass the budget by this share, but no more, to so many standard errors.
+_TOLERANCE, _STANDARD_ERRORS = 0.1, 2.33
 
 
 @dataclass(frozen=True)
@@ -36,26 +38,37 @@ class Budget:
 
     def describe(self, found: "Priced") -> str:
         """Say how a policy keeps to the budget, or refuse it if it does not."""
-        if not found.is_affordable:
+        if not found.is_affordable and found.cost > self.most:
             raise RLInferError(
                 f"No policy that was learned keeps `{self.cost}` within the budget of "
-                f"{self.most:g} for each decision: the cheapest costs {found.spent:.4g}. Raise "
+                f"{self.most:g} for each decision: the cheapest costs {found.cost:.4g}. Raise "
                 "`budget`, or use a learner that can choose a cheaper action."
             )
         limit = f"at most {self.most:g} of {self.cost} for each decision"
+        cost = round(found.cost, 12)
         if not found.price:
-            return f"{limit}; price 0, since the best policy costs {round(found.spent, 12):.3g}"
+            return f"{limit}; price 0, since the best policy costs {cost:.3g}"
+        if found.reserve:
+            limit += f", aiming at {cost:.3g} since the cost is uncertain"
         return f"{limit}; price {found.price:.3g} of the reward for one more"
 
 
 @dataclass(frozen=True)
 class Priced:
-    """The `policy` that was learned at a `price`, and its estimated cost for each decision."""
+    """The `policy` that was learned at a `price`, and what it `spent` for each decision.
+
+    That is its estimated cost, plus a `reserve` if the estimate is too rough to keep to the budget.
+    """
 
     policy: Policy
     price: float
     spent: float
     is_affordable: bool
+    reserve: float
+
+    @property
+    def cost(self) -> float:
+        return self.spent - self.reserve
 
 
 @dataclass(frozen=True, eq=False)
@@ -111,7 +124,8 @@ class PriceSearch:
         chance = brentq(lambda p: mixed(p).spent - self.budget, 0, 1, xtol=1e-9, rtol=1e-4)
         digits = 2 - math.floor(math.log10(chance))
         # The root is known only to within its tolerance, which may leave it a hair too high.
-        return replace(mixed(math.floor(chance * 10**digits) / 10**digits), is_affordable=True)
+        short = math.floor(chance * 10**digits + 1e-6) / 10**digits
+        return replace(mixed(short), is_affordable=True)
 
     def _at(self, price: float) -> Priced:
         # Each decision brings its own allowance, which matters where a policy can end the process.
@@ -119,10 +133,15 @@ class PriceSearch:
         return self._priced(self.learn(replace(self.rows, reward=reward)), price)
 
     def _priced(self, policy: Policy, price: float) -> Priced:
-        spent = float(np.divide(*self.appraise(policy, self._accounts).values))
+        found = self.appraise(policy, self._accounts)
+        total, length = found.values
+        spent = float(total / length)
+        error = found.std_error(np.array([1.0, -spent]) / length)
         # An estimate below the lowest cost of all is an error of the sieve's, and no saving.
         spent = max(spent, 2 * float(self.costs.min()) - spent)
-        return Priced(policy, price, spent, spent <= self.budget + self._rounding)
+        reserve = max(_STANDARD_ERRORS * error - _TOLERANCE * abs(self.budget), 0.0)
+        spent += reserve
+        return Priced(policy, price, spent, spent <= self.budget + self._rounding, reserve)
 
     def _spends_all(self, found: Priced) -> bool:
         return self.budget - found.spent <= max(_UNSPENT * abs(self.budget), self._rounding)

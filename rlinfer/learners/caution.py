@@ -49,11 +49,11 @@ class _CautiousSweeps(CellSweeps):
 
         Where a state mostly leads to itself, the error is made again at each visit.
         """
-        rows, other, cell = np.bincount(self._pair), self._valued_by, self._current
+        rows, other, cell = np.bincount(self.pair), self._valued_by, self._current
         is_alone = other == np.arange(len(rows))
         variances = np.where(is_alone, 1 / rows, (1 / rows + 1 / rows[other]) / 4)
         stays = np.bincount(cell, self.rows.discount * (cell == self.following))
         leaving = np.empty(len(rows))
-        leaving[self._pair] = 1 - stays[cell] / np.bincount(cell)[cell]
+        leaving[self.pair] = 1 - stays[cell] / np.bincount(cell)[cell]
         beyond = (np.sqrt(variances) - _ENOUGH_ROWS**-0.5).clip(min=0)
         return np.asarray(beyond / np.maximum(leaving, 1 / _MOST_VISITS))

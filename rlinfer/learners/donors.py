@@ -3,7 +3,9 @@
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
+from rlinfer.arrays import Array
 from rlinfer.design import Transitions
 
 # In standard deviations of a state variable: a level must match, and chance breaks the ties.
@@ -20,8 +22,12 @@ def with_donors(rows: Transitions, seed: int) -> Transitions:
     from scipy.spatial import KDTree
 
     here, variables = rows.here, rows.states.space.variables.values()
-    columns = [(rows.reward, _REWARD), (rows.action, _LEVEL)]
-    columns += [(here.values(item), 1.0 if item.levels is None else _LEVEL) for item in variables]
+    columns = [(rows.reward, _REWARD), (_by_first_use(rows.action), _LEVEL)]
+    for variable in variables:
+        values = here.values(variable)
+        if variable.coding.kind == "labels":
+            values = _by_first_use(values)
+        columns.append((values, 1.0 if variable.levels is None else _LEVEL))
     columns.append((np.random.default_rng(seed).random(len(rows)), _CHANCE))
     points = np.column_stack([scale * x / (x.std() or 1.0) for x, scale in columns])
     following, seen = rows.following.copy(), np.flatnonzero(rows.has_next)
@@ -32,3 +38,8 @@ def with_donors(rows: Transitions, seed: int) -> Transitions:
     index = np.arange(len(rows))
     fields: dict[str, Any] = rows.by_row() | {"unseen": False}
     return Transitions(states, 2 * index, 2 * index + rows.continues, rows.ids, **fields)
+
+
+def _by_first_use(codes: Array) -> Array:
+    """Recode labels, so that which of them are neighbours does not depend on their spelling."""
+    return np.asarray(pd.factorize(codes)[0])

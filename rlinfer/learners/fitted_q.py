@@ -1,22 +1,25 @@
 """Fitted Q-iteration, single and double."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, ClassVar
 
 import numpy as np
+import pandas as pd
 
 from rlinfer.arguments import number_in, whole_number
 from rlinfer.arrays import Ints
 from rlinfer.design.basis import Basis, Cells
 from rlinfer.design.horizons import Average, Horizon
 from rlinfer.design.table.transitions import Transitions
+from rlinfer.errors import RLInferError, shown
 from rlinfer.learners.induction import INDUCTIONS
 from rlinfer.learners.iteration import backwards, settled
 from rlinfer.learners.linear_sweeps import LinearSweeps, linear_sweeps
 from rlinfer.learners.policy_iteration import fixed_point
 from rlinfer.learners.q_function import Greedy, QFunction
 from rlinfer.learners.regressions import UserRegression, check_regressor
+from rlinfer.learners.shrinkage import shrinker
 from rlinfer.learners.sweeps import Sweeps, UserSweeps
 from rlinfer.policies import OPTIMAL, Policy
 
@@ -91,22 +94,46 @@ class FQI:
 class DoubleFQI(FQI):
     """Double FQI: two estimates, on random halves. One picks the maximiser, the other values it.
 
-    That removes the optimism of a maximum over noisy estimates. The arguments are `FQI`'s.
+    That removes the optimism of a maximum over noisy estimates.
+
+    Parameters
+    ----------
+    regressor, max_iter, tolerance
+        As in `FQI`.
+    shrink : bool
+        Whether to shrink each action's advantage towards a constant, as far as cross-validation
+        says, so that variables that do not matter cannot sway the policy. A `regressor` is left to
+        regularise itself.
 
     Examples
     --------
     >>> DoubleFQI(max_iter=50)
-    DoubleFQI(regressor=None, max_iter=50, tolerance=0.0001)
+    DoubleFQI(regressor=None, max_iter=50, tolerance=0.0001, shrink=True)
     """
 
+    shrink: bool = field(default=True, kw_only=True)
     title: ClassVar[str] = "double fitted Q-iteration"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.shrink not in (True, False):
+            raise RLInferError(f"`shrink` must be True or False, not {shown(self.shrink)}.")
+
+    def _sweeps(
+        self, rows: Transitions, basis: Basis | Cells, folds: list[Ints], seed: int
+    ) -> Sweeps:
+        sweeps = super()._sweeps(rows, basis, folds, seed)
+        if self.shrink and isinstance(sweeps, LinearSweeps):
+            sweeps.refit = shrinker(basis, rows)
+        return sweeps
 
     def _folds(self, rows: Transitions, gamma: float, seed: int) -> list[Ints]:
         if gamma == 0 or len(rows) < 4:
             return super()._folds(rows, gamma, seed)
         # Dealing each action's rows in turn gives both halves the same share of every action.
         stage = rows.stage.astype(np.intp) if rows.states.space.stages else 0
-        groups = (stage * len(rows.states.space.actions) + rows.action).astype(np.uint16)
+        # The groups take turns in the order in which they first occur, whatever their names.
+        groups = pd.factorize(stage * len(rows.states.space.actions) + rows.action)[0]
         shuffled = np.argsort(np.random.default_rng(seed).random(len(rows)))
         is_second = np.zeros(len(rows), dtype=bool)
         is_second[shuffled[np.argsort(groups[shuffled], kind="stable")[1::2]]] = True

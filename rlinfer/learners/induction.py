@@ -10,7 +10,7 @@ from rlinfer.arrays import Floats
 from rlinfer.design.horizons import Average, Finite, Horizon, Staged
 from rlinfer.design.table.states import States
 from rlinfer.design.table.transitions import Transitions
-from rlinfer.learners.q_function import Greedy, QFunction, best_actions
+from rlinfer.learners.q_function import Greedy, QFunction
 from rlinfer.learners.regressions import CellRegression
 from rlinfer.learners.sweeps import MOST_STEPS
 from rlinfer.policies import OPTIMAL, Policy
@@ -44,7 +44,7 @@ def _finite(backwards: Backwards, rows: Transitions, horizon: Horizon, _: int | 
     unit, usual = float(rows.reward.std()), float(rows.discount.mean())
     for q_function in islice(backwards(0.0), steps):
         q_values = q_function.merits(states)
-        best = best_actions(q_values, states.available(), q_function.resolution)
+        best = q_function.chosen(q_values, states.available())
         loss = np.nan_to_num(_of(q_values, best) - _of(q_values, chosen)).mean()
         is_table = isinstance(q_function.regression, CellRegression)
         is_same = (best == chosen).all() if is_table else loss <= _NEGLIGIBLE * unit

@@ -9,14 +9,15 @@ import numpy as np
 import pandas as pd
 
 from rlinfer.arguments import whole_number
-from rlinfer.arrays import Array, Floats
+from rlinfer.arrays import Floats
 from rlinfer.design.formula.rewriting import Input
 from rlinfer.design.table.actions import Actions
-from rlinfer.design.table.sample import Sample
+from rlinfer.design.table.frames import as_frame
 from rlinfer.design.table.states import States, StateSpace
-from rlinfer.design.table.transitions import Transitions, hash_ids
 from rlinfer.errors import RLInferError, counted
+from rlinfer.learners.fingerprint import Fingerprint
 from rlinfer.learners.induction import GreedySchedule
+from rlinfer.learners.new_labels import with_known_labels
 from rlinfer.learners.portrait import Portrait
 from rlinfer.learners.q_function import Greedy
 from rlinfer.policies import Policy, Reader
@@ -25,58 +26,6 @@ from rlinfer.reports import Summary
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
-
-_REMEMBERED_ROWS = 2_000
-
-
-@dataclass(frozen=True)
-class Fingerprint:
-    """Hashes of where some training rows stood (id and time), and of what happened on them."""
-
-    places: Array
-    events: Array
-    telling: Array
-
-    @classmethod
-    def of(cls, rows: Transitions) -> "Fingerprint":
-        places = _places(rows)
-        kept = np.argsort(places)[:_REMEMBERED_ROWS]
-        # If no run of three events recurs, each identifies its row even under another id.
-        runs = _runs(rows)[kept]
-        is_telling = len(np.unique(runs)) == len(runs) >= 100
-        return cls(places[kept], _events(rows)[kept], runs if is_telling else runs[:0])
-
-    def occurs_in(self, sample: Sample) -> bool:
-        """Whether `sample` repeats the training rows, beyond what chance would give."""
-
-        def matches(chunk: Transitions) -> Array:
-            places, events = _places(chunk), _events(chunk)
-            at = np.searchsorted(self.places, places).clip(max=len(self.places) - 1)
-            same_place = self.places[at] == places
-            same_event = same_place & (self.events[at] == events)
-            return np.array(
-                [same_place.sum(), same_event.sum(), np.isin(_runs(chunk), self.telling).sum()]
-            )
-
-        if not len(self.places):
-            return False
-        placed, repeated, recognised = sample.total(matches)
-        return bool((placed >= 20 and repeated >= 0.995 * placed) or recognised >= 50)
-
-
-def _places(rows: Transitions) -> Array:
-    return np.asarray(hash_ids(rows.ids)[rows.subject] + pd.util.hash_array(rows.when + 0.5) // 3)
-
-
-def _runs(rows: Transitions) -> Array:
-    """Hash each event with the two rows before it."""
-    events = _events(rows)
-    return np.asarray(events + 3 * np.roll(events, 1) + 7 * np.roll(events, 2))
-
-
-def _events(rows: Transitions) -> Array:
-    events: Array = pd.util.hash_array(rows.reward) + rows.action.astype(np.uint64)
-    return events
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -157,11 +106,11 @@ class LearnedPolicy:
         """Return each action's probability in each state.
 
         A level that the training data never had is an error, unless `allow_unseen`; the rule then
-        takes the first available action, as it does when it is evaluated on other data. A readable
-        rule treats it as none of the levels that it names.
+        takes the commonest available action of its training data. A readable rule treats it as
+        none of the levels that it names.
         """
         at = self._index(stage)
-        index, coded = self._space.read_complete(states, "states", (), not allow_unseen, at)
+        index, coded = self._read(states, at, allow_unseen)
         shares = self._stacked(self._policy.at(at).probabilities, coded)
         return pd.DataFrame(shares, index, list(self._space.actions.labels))
 
@@ -176,7 +125,7 @@ class LearnedPolicy:
                 "This policy came from your own learner, a class of rules or a budget, so it has "
                 "no Q-function. Evaluate it on other data, and use results.q_values."
             )
-        index, coded = self._space.read_complete(states, "states", stage=at)
+        index, coded = self._read(states, at)
         q_function = policy.q_function if isinstance(policy, Greedy) else policy.q_functions[at]
         q_values = self._sign * self._stacked(q_function, coded)
         return pd.DataFrame(q_values, index, list(self._space.actions.labels))
@@ -202,6 +151,11 @@ class LearnedPolicy:
 
     def _portrayed(self, **changes: Any) -> Self:
         return replace(self, _portrait=replace(self._portrait, **changes))
+
+    def _read(self, states: Any, stage: int, allow_unseen: bool = False) -> tuple[pd.Index, States]:
+        blamed = None if allow_unseen else "The policy"
+        frame = with_known_labels(as_frame(states, "states"), self._space, blamed)
+        return self._space.read_complete(frame, "states", (), not allow_unseen, stage)
 
     def _index(self, stage: int) -> int:
         return whole_number("stage", stage, 1, self.stages) - 1
@@ -232,10 +186,15 @@ class Transferred(Policy):
         return self.columns
 
     def propose(self, states: States) -> Floats:
-        at_home = self.home.read(states.frame(self.columns), "data", strict=False, stage=self.stage)
+        source = f"The policy `{self.name}`"
+        frame = with_known_labels(states.frame(self.columns), self.home, source)
+        try:
+            at_home = self.home.read(frame, "data", stage=self.stage)
+        except RLInferError as error:
+            raise RLInferError(f"{source} was learned on other states. {error}") from error
         shares = self.policy.probabilities(at_home)
         proposed = np.zeros((len(states), len(self.actions)))
         for label, column in zip(self.home.actions.labels, shares.T, strict=True):
             if column.any():
-                proposed[:, self.actions.code(label, f"The policy `{self.name}`")] = column
+                proposed[:, self.actions.code(label, source)] = column
         return proposed

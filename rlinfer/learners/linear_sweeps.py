@@ -6,7 +6,7 @@ stay as they are, a sweep takes θ to b + Jθ, and J is a matrix of moments.
 
 import math
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import accumulate, pairwise
@@ -22,6 +22,7 @@ from rlinfer.design.basis.packing import Columns, scattered
 from rlinfer.design.basis.span import Span
 from rlinfer.design.table.states import PROBE_ROWS
 from rlinfer.design.table.transitions import Transitions
+from rlinfer.learners.q_function import QFunction, by_frequency
 from rlinfer.learners.regressions import CellRegression, SieveRegression
 from rlinfer.learners.sweeps import Sweeps, crosswise
 
@@ -34,10 +35,14 @@ _SMALL, _MOST_FACTORISED = 400, 5_000
 
 
 class LinearSweeps(Sweeps):
-    """`mean` @ θ is the mean of Q over the rows, and `shares` @ θ² is its mean square."""
+    """`mean` @ θ is the mean of Q over the rows, and `shares` @ θ² is its mean square.
+
+    A `refit` makes the Q-function that is handed out from the folds' own, and each row's target.
+    """
 
     mean: Floats
     shares: Floats | float
+    refit: Callable[[QFunction, Floats], QFunction] | None = None
     _mixed: Any = 0.0
 
     @abstractmethod
@@ -56,6 +61,14 @@ class LinearSweeps(Sweeps):
         held = values.clip(*self.bounds)
         choices[np.abs(held - values) > 1e-9 * self.unit] = HELD
         return held, choices
+
+    def q_function(self, ahead: Floats, fitted: Any, converged: bool) -> QFunction:
+        plain = super().q_function(ahead, fitted, converged)
+        if self.refit is None:
+            return plain
+        targets = np.empty(len(self.rows))
+        targets[np.concatenate(self.folds)] = np.concatenate(self.targets(ahead))
+        return self.refit(plain, targets)
 
     def size_of(self, theta: Floats) -> float:
         """Return the root mean square of Q over the rows."""
@@ -110,6 +123,7 @@ class _Group:
     fold: int
     sieve: Sieve
     span: Span
+    at: Ints
     following: Ints
     onward: Columns
     b: Floats
@@ -125,7 +139,7 @@ class _Group:
         span = _NearSpan.if_needed(Span.of(gram), features)
         b, ones = span.basis.T @ (weighted @ rows.reward[at]), span.basis.T @ gram[0]
         weighted *= rows.discount[at]
-        return cls(fold, sieve, span, rows.following[at], weighted, b, ones)
+        return cls(fold, sieve, span, at, rows.following[at], weighted, b, ones)
 
     def fitted(self, ahead: Floats) -> Floats:
         return np.asarray(self.b + (self.onward @ ahead.take(self.following)) @ self.span.basis)
@@ -155,6 +169,21 @@ class SieveSweeps(LinearSweeps):
 
     def fitted(self, ahead: Floats) -> Floats:
         return np.concatenate([group.fitted(ahead[group.fold]) for group in self._groups])
+
+    @property
+    def spans(self) -> tuple[Span, ...]:
+        """The span of each fold's rows of each action."""
+        return tuple(group.span for group in self._groups)
+
+    def regressed(self, targets: Floats) -> Floats:
+        """Return θ for any targets, one for each row."""
+        rows = self.rows
+        weighted = rows.weight * targets
+        found = []
+        for group in self._groups:
+            totals = np.bincount(rows.current[group.at], weighted[group.at], len(rows.states))
+            found.append((self._features[group.sieve] @ totals) @ group.span.basis)
+        return np.concatenate(found)
 
     def greedy(self, fitted: Floats) -> tuple[Floats, Ints]:
         """A choice is the number of a group."""
@@ -244,7 +273,11 @@ class WideSweeps(SieveSweeps):
 
 
 class CellSweeps(LinearSweeps):
-    """θ is Q itself, for each fold, cell and action that occurred together, in that order."""
+    """θ is Q itself, for each fold, cell and action that occurred together, in that order.
+
+    The commonest action comes first. `pair` is each row's position in θ, and `pair_state` and
+    `pair_action` say what each position is for.
+    """
 
     def __init__(self, table: Cells, rows: Transitions, folds: Sequence[Ints]) -> None:
         super().__init__(rows, folds)
@@ -255,9 +288,12 @@ class CellSweeps(LinearSweeps):
         self.states, self.following = rows.states.take(first), position[rows.following]
         self._current = position[rows.current]
         shape = len(folds), len(met), len(rows.states.space.actions)
-        keys = np.ravel_multi_index((fold, self._current, rows.action), shape)
+        preference = by_frequency(self.census.actions)
+        rank = np.argsort(preference)[rows.action]
+        keys = np.ravel_multi_index((fold, self._current, rank), shape)
         keys, pair = np.unique(keys, return_inverse=True)
-        self._pair, weight = pair, rows.weight * np.ones(len(rows))
+        self.pair = pair
+        weight = rows.weight * np.ones(len(rows))
         counts = np.bincount(pair, weight)
         self.mean = self.shares = counts / counts.sum()
         weight = weight / counts[pair]
@@ -268,9 +304,11 @@ class CellSweeps(LinearSweeps):
         )
         self._step.eliminate_zeros()
 
-        fold, state, action = np.unravel_index(keys, shape)
+        fold, state, rank = np.unravel_index(keys, shape)
+        self.pair_state = state
+        self.pair_action = action = preference[rank]
         self.regression = CellRegression.of(table, fold, met[state], action, shape[2])
-        twins = np.ravel_multi_index((len(folds) - 1 - fold, state, action), shape)
+        twins = np.ravel_multi_index((len(folds) - 1 - fold, state, rank), shape)
         at = np.searchsorted(keys, twins).clip(max=len(keys) - 1)
         self._valued_by = np.where(keys[at] == twins, at, np.arange(len(keys)))
         available = self.states.available()

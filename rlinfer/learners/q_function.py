@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from rlinfer.arrays import Bools, Floats, Ints
 from rlinfer.design.formula.rewriting import Input
@@ -20,6 +21,7 @@ _MOST_WRITTEN_OUT = 100_000
 class QFunction:
     """The mean of some fitted `models`, plus an `offset`. Differences below `resolution` are ties.
 
+    Ties, and states without data, go to the earliest action in `preference`.
     `margins` are models of what to take off an action's Q before choosing, for want of data.
     """
 
@@ -27,6 +29,7 @@ class QFunction:
     models: Sequence[Any]
     converged: bool
     resolution: float
+    preference: Ints | None = None
     margins: Sequence[Any] = ()
     offset: float = 0.0
 
@@ -44,7 +47,13 @@ class QFunction:
         is_large = len(states) * len(states.space.actions) > _MOST_WRITTEN_OUT
         if isinstance(self.regression, CellRegression) and available is None and is_large:
             return self._best_by_cell[self.regression.table.cells(states)]
-        return best_actions(self.merits(states), available, self.resolution)
+        return self.chosen(self.merits(states), available)
+
+    def chosen(self, merits: Floats, available: Bools | None) -> Ints:
+        """Return the action to choose, given each state's `merits`."""
+        order = self._order(merits.shape[1])
+        allowed = None if available is None else available[:, order]
+        return np.asarray(order[best_actions(merits[:, order], allowed, self.resolution)])
 
     @cached_property
     def _best_by_cell(self) -> Ints:
@@ -54,10 +63,16 @@ class QFunction:
         merits = regression.by_pair(self.models)
         merits -= regression.by_pair(self.margins) if self.margins else 0.0
         is_best = merits >= merits.groupby(level=0).transform("max") - self.resolution
-        first = merits[is_best].groupby(level=0).head(1).index
+        tied = merits[is_best].index
+        order = self._order(regression.places[0].shape[1])
+        ranks = pd.Series(np.argsort(order)[tied.get_level_values(1)])
+        first = ranks.groupby(tied.get_level_values(0)).min()
         best = np.zeros(regression.table.size + 1, dtype=np.intp)
-        best[first.get_level_values(0)] = first.get_level_values(1)
-        return best
+        best[first.index] = first
+        return np.asarray(order[best])
+
+    def _order(self, actions: int) -> Ints:
+        return np.arange(actions) if self.preference is None else self.preference
 
     def _mean(self, models: Sequence[Any], states: States) -> Floats:
         predict = self.regression.predictor(states)
@@ -68,6 +83,11 @@ class QFunction:
         with np.errstate(invalid="ignore"):
             mean: Floats = np.where(known, each, 0.0).sum(axis=0) / known.sum(axis=0)
         return mean.T
+
+
+def by_frequency(counts: Ints) -> Ints:
+    """Return the actions from the commonest down, which is an order that their names leave be."""
+    return np.argsort(-counts, kind="stable")
 
 
 def best_actions(q_values: Floats, available: Bools | None, resolution: float) -> Ints:

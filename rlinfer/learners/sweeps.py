@@ -15,7 +15,7 @@ from rlinfer.arrays import Bools, Floats, Ints
 from rlinfer.design.horizons import value_range
 from rlinfer.design.table.sample import Census
 from rlinfer.design.table.transitions import Transitions
-from rlinfer.learners.q_function import QFunction, best_actions
+from rlinfer.learners.q_function import QFunction, best_actions, by_frequency
 from rlinfer.learners.regressions import Regression, UserRegression
 
 MOST_STEPS = 3_000
@@ -55,7 +55,9 @@ class Sweeps(ABC):
 
     def q_function(self, ahead: Floats, fitted: Any, converged: bool) -> QFunction:
         """Return the Q that was `fitted` to `ahead`."""
-        return QFunction(self.regression, self.models(fitted), bool(converged), 1e-9 * self.unit)
+        models = self.models(fitted)
+        preference = by_frequency(self.census.actions)
+        return QFunction(self.regression, models, bool(converged), 1e-9 * self.unit, preference)
 
     def constant(self, value: float) -> Floats:
         return np.full((len(self.folds), len(self.states)), value)

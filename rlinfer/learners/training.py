@@ -12,16 +12,18 @@ from rlinfer.arrays import Floats
 from rlinfer.design.basis import Basis, Cells, build_basis
 from rlinfer.design.horizons import Horizon
 from rlinfer.design.table.build import Design
+from rlinfer.design.table.pseudonyms import gather_anonymously
 from rlinfer.design.table.sample import Sample
 from rlinfer.design.table.transitions import Transitions
 from rlinfer.errors import RLInferError, counted, listed, shown
 from rlinfer.learners.appraisal import Appraisal
 from rlinfer.learners.budget import Budget, Priced, PriceSearch
 from rlinfer.learners.donors import with_donors
+from rlinfer.learners.fingerprint import MOST_ROWS, Fingerprint
 from rlinfer.learners.fitted_q import FQI, DoubleFQI
 from rlinfer.learners.gradient import GGQ
 from rlinfer.learners.induction import INDUCTIONS
-from rlinfer.learners.learned import Fingerprint, LearnedPolicy
+from rlinfer.learners.learned import LearnedPolicy
 from rlinfer.learners.portrait import Portrait
 from rlinfer.learners.q_function import Greedy, QFunction
 from rlinfer.learners.rules.classes import RuleClass
@@ -32,7 +34,6 @@ from rlinfer.policies.kinds import refuse_wrong_length
 
 LEARNERS: dict[str, type[FQI | GGQ]] = {"double_fqi": DoubleFQI, "fqi": FQI, "ggq": GGQ}
 NOT_CONVERGED = "Raise its `max_iter`, lower `gamma` or use a smaller basis."
-MOST_ROWS = 150_000
 # Choosing well needs less detail than valuing well, and a smaller basis has less regret.
 _EXPONENT = 1 / 3
 
@@ -108,10 +109,12 @@ def as_learner(learner: Any) -> Any:
 class Trained:
     """A policy, with the transitions and the basis that it was learned on.
 
+    Those are the rows of `source`, or some of them, and perhaps under pseudonyms.
     Under a budget it is `priced`, and has an `observed_cost` in the states of those transitions.
     """
 
     policy: Policy
+    source: Sample
     sample: Sample
     basis: Basis | Cells
     priced: Priced | None = None
@@ -156,18 +159,26 @@ class Trainer:
 
     def train(self, sample: Sample) -> Trained:
         """Learn from `sample` alone: knots, levels and the basis's size as well as Q."""
-        sample = self.horizon.discounting(Sample.of(sample.gather(MOST_ROWS)))
+        source = sample
+        sample = self.horizon.discounting(Sample.of(self._gather(source)))
         rows, basis = sample.gather(MOST_ROWS), build_basis(self.design.formula, sample, _EXPONENT)
         net = with_donors(
             replace(rows, reward=self.sign * self.net_rewards(rows, basis)), self.seed
         )
         learn, appraise = partial(self._policy, basis), partial(self.appraise, basis)
         if self.budget is None:
-            return Trained(learn(net), sample, basis)
+            return Trained(learn(net), source, sample, basis)
         costs = replace(rows, reward=rows.rewards[:, 1 + self.budget.column])
         search = PriceSearch(self.budget.most, self.net_rewards(costs, basis), net, learn, appraise)
         found = search.best()
-        return Trained(found.policy, sample, basis, found, search.observed_cost(found.policy))
+        observed_cost = search.observed_cost(found.policy)
+        return Trained(found.policy, source, sample, basis, found, observed_cost)
+
+    def _gather(self, sample: Sample) -> Transitions:
+        """Our own learners see the subjects under pseudonyms, so that names move no draw."""
+        if isinstance(self.learner, FQI | GGQ | RuleClass):
+            return gather_anonymously(sample, MOST_ROWS)
+        return sample.gather(MOST_ROWS)
 
     def _policy(self, basis: Basis | Cells, rows: Transitions) -> Policy:
         if isinstance(self.learner, RuleClass):
@@ -197,7 +208,8 @@ class Trainer:
             facts = [("Budget", self.budget.describe(trained.priced))]
             portrait = replace(portrait, facts=facts, price=trained.priced.price)
         space = narrowed(self.design.space, policy)
-        return LearnedPolicy(policy, space, Fingerprint.of(rows), description, portrait, self.sign)
+        fingerprint = Fingerprint.of(trained.source.gather(MOST_ROWS))
+        return LearnedPolicy(policy, space, fingerprint, description, portrait, self.sign)
 
     def _read(self, written: Any, rows: Transitions) -> Policy:
         policy = self.reader.read(f"learned by {self.title.strip('`')}", written)

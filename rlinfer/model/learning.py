@@ -1,8 +1,9 @@
 """From the options of a learned policy to its learner and its estimator."""
 
+import math
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 from rlinfer.arrays import Floats
@@ -41,13 +42,18 @@ class Learning:
     def trainer(self, optimal: Optimal, reference: Reference | None = None) -> Trainer:
         """A learner that weighs states, or keeps to a budget, does so from the `reference`."""
         options = self.options
-        starts = cache(lambda: _in_memory(reference or read_reference("initial", self.design, [])))
+        start = reference or read_reference("initial", self.design, [])
+        starts = cache(partial(_in_memory, start))
+        draws = start.size if start.sampled or start.is_pooled else math.inf
         sieve = SieveEstimator(self.design.formula, ridge=options.ridge)
 
         def appraise(basis: Basis | Cells, policy: Policy, rows: Transitions) -> SieveAppraisal:
-            return SieveAppraisal(sieve, basis, options.horizon, starts(), policy, rows)
+            return SieveAppraisal(sieve, basis, options.horizon, starts(), policy, rows, draws)
 
-        given = self.design, self.reader, options.horizon, options.seed, self._net_rewards
+        net: Callable[[Transitions, Basis | Cells], Floats] = self._net_of_the_past
+        if not optimal._is_sequential:
+            net = partial(net_rewards, self.specification.sieve, options.horizon)
+        given = self.design, self.reader, options.horizon, options.seed, net
         budget = self._budget(optimal)
         return Trainer(as_learner(optimal.learner), *given, appraise, options.minimize, budget)
 
@@ -58,7 +64,7 @@ class Learning:
         save = SAVE(optimal, self.trainer(optimal, reference), evaluate, flaw_of, tick)
         return BesideUnrestricted(save) if isinstance(optimal.learner, RuleClass) else save
 
-    def _net_rewards(self, rows: Transitions, basis: Basis | Cells) -> Floats:
+    def _net_of_the_past(self, rows: Transitions, basis: Basis | Cells) -> Floats:
         """A learner's own rows must refute the paper's model too, so later ones have no say."""
         sieve = self.specification.sieve
         options = self.options

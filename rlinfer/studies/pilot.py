@@ -13,7 +13,6 @@ from rlinfer.errors import RLInferError, listed, shown
 from rlinfer.estimators.estimate import Estimate
 from rlinfer.estimators.panel.effects import LEAST_FOR_JACKKNIFE
 from rlinfer.estimators.sandwich import HC2, Clustered
-from rlinfer.estimators.save import MOST_BLOCKS, ROWS_FOR_A_BLOCK
 from rlinfer.estimators.variance import Joint
 from rlinfer.results import ValueResults
 from rlinfer.results.inference import comparison
@@ -182,28 +181,7 @@ class Pilot:
 
     def _scaled(self, doubt: Any, share: Any, n: int, length: float) -> Any:
         by_length = 1 - share + share * self.length / length
-        # A learned policy is not evaluated on the first block, which is less of a larger study.
-        evaluated = [1 - 1 / _blocks(rows) for rows in (self.record.nobs, n * length)]
-        by_blocks = 1 + self._share_of_blocks * (evaluated[0] / evaluated[1] - 1)
-        return self.found.std_error * np.sqrt(doubt * by_length * by_blocks * self.subjects / n)
-
-    @cached_property
-    def _share_of_blocks(self) -> float:
-        """The share of the variance that comes from blocks whose number grows with the study.
-
-        Where subjects differ, the blocks' own standard errors do not tell, and it is left at 0.
-        """
-        blocks = self.record.blocks
-        if blocks is None or self.record.cov_type == "cluster" or self.needs_clustering:
-            return 0.0
-        own = blocks[blocks["policy"].isin(self.names) & (blocks["ordering"] == 1)]
-        own = own[own.groupby("policy")["block"].transform("max") == _blocks(self.record.nobs)]
-        parts = own["weight"] * own["std_error"] / self.found.std_error
-        return min(float(parts @ parts), 1.0)
-
-
-def _blocks(transitions: float) -> int:
-    return min(max(int(transitions // ROWS_FOR_A_BLOCK), 2), MOST_BLOCKS)
+        return self.found.std_error * np.sqrt(doubt * by_length * self.subjects / n)
 
 
 def _true_to_estimated(df: float) -> Floats:

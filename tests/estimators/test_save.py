@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 
 import rlinfer as rl
+from tests.naive_methods import rotation
 from tests.shared import FORMULA, PAPERS, assert_same, failed_checks, quiet_fit
 
 PROBES = pd.DataFrame(np.random.default_rng(0).normal(size=(300, 2)), columns=["x1", "x2"])
@@ -105,7 +106,7 @@ def test_few_subjects_are_cut_by_time_and_ragged_ones_evenly(scenario_b):
     few = quiet_fit(scenario_b.simulate(3, 500, seed=0), FORMULA, policy="optimal")
     assert few.blocks.subjects.tolist() == [3]
     long = scenario_b.simulate(60, 100, seed=0)
-    ragged = quiet_fit(long[long.t <= 1.6 * long.id], FORMULA, policy="optimal")
+    ragged = quiet_fit(long[long.t <= 1.6 * long.id], FORMULA, policy=rl.Optimal(weights="block"))
     assert len(ragged.blocks) == 3
     assert ragged.blocks.nobs.max() < 1.25 * ragged.blocks.nobs.min()
 
@@ -201,3 +202,55 @@ def test_large_blocks_are_weighed_as_on_all_their_rows(scenario_b, monkeypatch, 
     quick = blocks()
     monkeypatch.setattr("rlinfer.estimators.save._is_steady", lambda *_: False)
     pd.testing.assert_frame_equal(quick, blocks(), rtol=1e-9 if rare else 0.05)
+
+
+def test_the_rotation_against_its_twin(study, monkeypatch):
+    monkeypatch.setattr("rlinfer.design.table.pseudonyms._by_data", lambda sample: np.asarray)
+    seen = []
+
+    def learner(table):
+        seen.append(table.id.unique())
+        return f"x1 > {table.reward.mean()}"
+
+    def learn(other):
+        threshold = other.reward.mean()
+        return lambda row: np.eye(2)[int(row["x1"] > threshold)]
+
+    options = {"gamma": 0.6, "reference": PROBES, **PAPERS}
+    results = quiet_fit(study, LINEAR, policy=rl.Optimal(learner), **options)
+    assert [len(ids) for ids in seen] == [20, 20, 20, 20, 40]
+    assert set(seen[0]).isdisjoint(seen[1])
+    value, variance = rotation(study, [seen[0], seen[2]], learn, 0.6, PROBES)
+    assert results.params.item() == pytest.approx(value, abs=1e-9)
+    assert results.bse.item() ** 2 == pytest.approx(variance, abs=1e-9)
+    assert results.blocks.nobs.sum() == 2 * results.nobs
+
+
+def test_a_steady_rule_is_valued_as_precisely_as_a_fixed_one(study):
+    policies = {"learned": rl.Optimal(lambda table: "x1 > 0"), "fixed": "x1 > 0"}
+    options = {"policy": policies, "reference": PROBES, **PAPERS}
+    each = [quiet_fit(study, LINEAR, seed=seed, **options) for seed in range(5)]
+    error = each[0].bse["fixed"]
+    for results in each:
+        assert results.bse["learned"] == pytest.approx(error, rel=0.05)
+        assert results.params["learned"] == pytest.approx(results.params["fixed"], abs=0.2 * error)
+
+
+def test_a_learner_that_memorises_its_rows_gains_nothing():
+    """Evaluated on the rows that it learned from, it would gain about 0.35."""
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame({"x": rng.integers(60, size=1_800), "a": rng.integers(2, size=1_800)})
+    table["y"] = rng.normal(0, 2.4, 1_800)
+    results = quiet_fit(table, "y ~ C(x) | a", policy=[rl.Optimal("fqi"), "behavior"])
+    assert len(results.blocks) == 4
+    gain = results.compare("optimal", "behavior")
+    assert gain.conf_low < 0 < gain.conf_high < 0.3
+
+
+@pytest.mark.parametrize(
+    "options", [{"blocks": 2}, {"weights": "block"}, {"order": "ids"}, {"orderings": 2}]
+)
+def test_any_option_of_the_papers_evaluation_selects_it(study, options):
+    results = quiet_fit(study, LINEAR, policy=rl.Optimal(**options))
+    assert "evaluated in turn" in dict(results.summary().facts)["Learner"]
+    assert results.blocks.block.min() == 2

@@ -170,3 +170,17 @@ def test_a_budget_that_cannot_be_kept_is_an_error(data, options, message):
 def test_a_study_does_not_take_the_free_optimum_for_a_budgets(scenario_b):
     with pytest.raises(rl.RLInferError, match="Give it in `truth`"):
         rl.coverage_study(scenario_b, rl.Optimal(cost="action", budget=0.1), n=30, horizon=30)
+
+
+def test_a_small_table_keeps_a_reserve_so_that_the_true_cost_holds():
+    spent = []
+    for seed in range(12):
+        rng = np.random.default_rng(seed)
+        x, action = rng.normal(size=150), rng.integers(2, size=150)
+        table = pd.DataFrame({"x": x, "a": action, "y": action * (x + 2)})
+        rule = rl.ValueModel(table, "y ~ linear(x) | a").learn(cost="a", budget=0.2)
+        assert "since the cost is uncertain" in dict(rule.summary().facts)["Budget"]
+        spent.append(rule.probabilities({"x": norm.ppf(np.arange(0.0005, 1, 0.001))})[1].mean())
+    # Aiming at 0.2 itself, the share would have a standard deviation of 0.033.
+    assert max(spent) <= 1.1 * 0.2
+    assert np.mean(spent) > 0.7 * 0.2

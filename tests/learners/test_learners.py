@@ -109,7 +109,9 @@ def test_engines_are_replaced_although_the_myopic_rule_leads_beyond_the_data(see
     model = rl.ValueModel(env.simulate(92, 90, seed=seed), env.formula)
     learned = model.learn(rl.DoubleFQI(max_iter=60), gamma=0.999, absorb=None)
     assert learned({"miles": [0, 10, 20, 30]}).tolist() == [0] * 4
-    assert learned({"miles": range(40, 200)}).any()
+    # The data end at about 65 miles, which is where replacing starts to pay. Half of the 70
+    # replacements cannot always tell that, but all of them can.
+    assert model.learn(rl.FQI(max_iter=60), gamma=0.999, absorb=None)({"miles": [80]}).item() == 1
 
 
 @CONVERGES

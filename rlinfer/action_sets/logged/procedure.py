@@ -33,7 +33,7 @@ from rlinfer.estimators.importance import IPW
 from rlinfer.estimators.optimal import Optimal
 from rlinfer.finite.horizon import Probabilities
 from rlinfer.learners import FQI, GGQ, DoubleFQI
-from rlinfer.learners.learned import Fingerprint
+from rlinfer.learners.fingerprint import Fingerprint
 from rlinfer.learners.portrait import Portrait
 from rlinfer.model.estimation import estimate
 from rlinfer.model.facts import Scope

@@ -187,6 +187,8 @@ def narrowed(space: StateSpace, policy: Policy) -> StateSpace:
         return space
     flags = [column_variable(key, space) for key in space.availability.values()]
     read = [*flags, *(term.variable for rule in rules for term in rule.terms)]
+    # A threshold or a slope holds for any number, and not only for the few that were seen.
+    read = [replace(v, levels=None) if v.coding.kind in ("int", "float") else v for v in read]
     return replace(space, inputs=policy.named_inputs, variables={v.expression: v for v in read})
 
 

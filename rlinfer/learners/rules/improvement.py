@@ -22,6 +22,7 @@ _SETTLED = 0.01
 def best_rule(rules: RuleClass, rows: Transitions, appraise: Appraiser) -> Policy:
     """Evaluate a rule, fit the class to its Q-function where it goes, and repeat. Keep the best."""
     is_discrete = all(variable.levels for variable in rows.states.space.variables.values())
+    # The ids are pseudonyms here, so their hashes follow from the data.
     searched = np.sort(np.argsort(rows.hashes())[: None if is_discrete else MOST_STATES])
     states = rows.states.take(rows.current[searched])
     best: Policy = Customary.of(Sample.of(rows))
@@ -49,6 +50,16 @@ def disagreement(one: Policy, other: Policy, states: States) -> Floats:
     pairs = dict.fromkeys((one.at(step), other.at(step)) for step in steps) or [(one, other)]
     moves = [np.abs(a.probabilities(states) - b.probabilities(states)).sum(1) for a, b in pairs]
     return np.asarray(np.max(moves, axis=0) / 2)
+
+
+def ignores_the_state(policy: Policy, states: States) -> bool:
+    """Whether a policy acts alike in all of these states that have a choice."""
+    states = states.take(with_a_choice(states))
+    for rule in policy.rules_on(states.space):
+        first = rule.probabilities(states.take(slice(1)))
+        if not all((rule.probabilities(chunk) == first).all() for chunk in states.chunks()):
+            return False
+    return True
 
 
 def with_a_choice(states: States) -> Ints:

@@ -1,6 +1,6 @@
 """A readable rule as plain data, and back. What is read back never evaluates any text."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from typing import Any
 
@@ -12,9 +12,11 @@ from rlinfer.design.formula.rewriting import Input
 from rlinfer.design.table.actions import Actions
 from rlinfer.design.table.coding import Coding
 from rlinfer.design.table.states import StateSpace, Variable
-from rlinfer.learners.learned import Fingerprint, LearnedPolicy
+from rlinfer.learners.fingerprint import Digest, Fingerprint
+from rlinfer.learners.learned import LearnedPolicy
 from rlinfer.learners.portrait import Portrait, mixed_parts
 from rlinfer.learners.rules.forms import Readable, ScoreRule, TreeRule
+from rlinfer.learners.rules.stored_labels import restored_label, stored_label
 from rlinfer.learners.rules.terms import Term, column_variable, plain_label
 from rlinfer.learners.rules.tree_search import Split
 from rlinfer.policies import OPTIMAL, Policy
@@ -41,7 +43,7 @@ def stored_policy(learned: LearnedPolicy) -> dict[str, Any]:
 
     return {
         "action": space.actions.name,
-        "labels": list(map(plain_label, space.actions.labels)),
+        **_plain_labels(space.actions.labels),
         "variables": list(map(_plain_variable, variables)),
         "availability": [[action, variables.index(flag)] for action, flag in flags.items()],
         "absent": [
@@ -51,17 +53,15 @@ def stored_policy(learned: LearnedPolicy) -> dict[str, Any]:
         "rule": plain(learned._policy),
         "description": learned.description,
         "portrait": asdict(learned._portrait),
+        "digest": asdict(learned._fingerprint.digest),
     }
 
 
 def restored_policy(stored: Mapping[str, Any]) -> LearnedPolicy:
-    """Return the rule on a space of its own, in which each variable is a column.
-
-    A file holds nothing of the rows, so the rule cannot recognise its training data.
-    """
+    """Return the rule on a space of its own, in which each variable is a column."""
     variables = list(map(_variable, stored["variables"]))
     keys = [variable.expression.inputs[0] for variable in variables]
-    actions = Actions(str(stored["action"]), tuple(map(plain_label, stored["labels"])))
+    actions = Actions(str(stored["action"]), _labels(stored))
     codes = range(len(actions))
     space = StateSpace(
         {key: variable.coding for key, variable in zip(keys, variables, strict=True)},
@@ -85,7 +85,20 @@ def restored_policy(stored: Mapping[str, Any]) -> LearnedPolicy:
         return TreeRule(space, terms, _tree(plain["tree"], range(len(terms)), codes), preference)
 
     described = str(stored["description"]), Portrait.restored(stored["portrait"])
-    return LearnedPolicy(rule(stored["rule"]), space, Fingerprint(*np.zeros((3, 0))), *described)
+    fingerprint = Fingerprint.from_digest(Digest.restored(stored.get("digest", {})))
+    return LearnedPolicy(rule(stored["rule"]), space, fingerprint, *described)
+
+
+def _plain_labels(labels: Sequence[Any]) -> dict[str, Any]:
+    """The spelt `labels` are for earlier releases, which know nothing of the `typed_labels`."""
+    return {
+        "labels": list(map(plain_label, labels)),
+        "typed_labels": list(map(stored_label, labels)),
+    }
+
+
+def _labels(plain: Mapping[str, Any]) -> tuple[Any, ...]:
+    return tuple(map(restored_label, plain.get("typed_labels", plain["labels"])))
 
 
 def _plain_variable(variable: Variable) -> dict[str, Any]:
@@ -93,16 +106,16 @@ def _plain_variable(variable: Variable) -> dict[str, Any]:
     key = variable.expression.inputs[0]
     if not variable.expression.is_column or isinstance(key.column, History):
         key = Input(variable.name)
-    labels = list(map(plain_label, variable.coding.labels))
+    labels = _plain_labels(variable.coding.labels)
     kind = variable.coding.kind
-    return {"column": plain_label(key.column), "lag": key.lag, "kind": kind, "labels": labels}
+    return {"column": plain_label(key.column), "lag": key.lag, "kind": kind, **labels}
 
 
 def _variable(plain: Mapping[str, Any]) -> Variable:
     key = Input(plain_label(plain["column"]), int(plain["lag"]))
     if plain["kind"] not in ("float", "int", "bool", "labels"):
         raise ValueError("its rule reads a variable of an unknown kind")
-    coding = Coding(key.name, plain["kind"], tuple(map(plain_label, plain["labels"])))
+    coding = Coding(key.name, plain["kind"], _labels(plain))
     levels = tuple(map(float, range(len(coding.labels)))) or None
     return Variable(Expression("_input0", (key,), str(key.name), str(key.name)), coding, levels)
 

@@ -72,7 +72,7 @@ class Term:
         if not self.codes:
             return text
         labels = list(map(plain_label, self._labels))
-        text += "" if labels == self._labels else ".astype(str)"
+        text += "" if labels == self._labels else ".map(str)"
         return f"({text} in {labels!r})" if labels[1:] else f"({text} == {labels[0]!r})"
 
     @property
