@@ -26,7 +26,7 @@ def _naive(table):
 
 def non_regular(study):
     """Scenario D, where every policy is optimal, beside evaluation on the training data."""
-    methods = {"SAVE": "sieve", "naive": _naive}
+    methods = {"default": "sieve", "naive": _naive}
     yield study(
         D, "optimal", 500, n=50, horizon=60, versus="behavior", reference=NORMAL, methods=methods
     )
@@ -53,7 +53,8 @@ def on_policy(study):
 def regret(_):
     """The optimal value less each learner's in B: the mean over 8 tables, and its error."""
     trees = ExtraTreesRegressor(20, min_samples_leaf=20)
-    learners = {"FQI": "fqi", "double FQI": "double_fqi", "GGQ": "ggq", "FQI, trees": rl.FQI(trees)}
+    learners = {"FQI": "fqi", "double FQI": "double_fqi", "not shrunk": rl.DoubleFQI(shrink=False)}
+    learners |= {"GGQ": "ggq", "FQI, trees": rl.FQI(trees)}
     best = B.value("optimal")
     for n in (10, 40, 160):
         models = [rl.ValueModel(B.simulate(n, 50, seed=seed), B.formula) for seed in range(8)]

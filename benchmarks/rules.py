@@ -137,14 +137,13 @@ def _covering(env, best, seed):
 
 
 def weighted(results, name, measure):
-    """Return what SAVE's interval is for: a `measure` of each block's policy, with its weight."""
+    """Return what the interval is for: a `measure` of each block's policy, with its weight."""
     space = results._functions.sample.space
 
     def as_function(policy):
         return lambda states: policy.probabilities(space.read(pd.DataFrame(states), "states"))
 
-    # Where effects are absorbed, a policy has several terms, and the behavior is a control.
-    blocks = dict.fromkeys(p for p in results._functions.policies(name) if p.is_stated)
+    blocks = results._functions.block_policies[name][0].values()
     measures = [measure(as_function(policy)) for policy in blocks]
     return results.blocks.query("policy == @name").weight.to_numpy() @ np.array(measures)
 
@@ -153,7 +152,7 @@ def budget(study):
     """A budget of 0.3 on 20 random MDPs: true cost over the budget, and share of the best gain."""
     learners = {"FQI": "fqi", "double FQI": "double_fqi", "GGQ": "ggq"}
     learners |= {"tree": rl.Tree(depth=3), "linear": rl.LinearRule()}
-    for n in (100, 1_000):
+    for n in (30, 100, 1_000):
         found = {name: [] for name in learners}
         for seed in range(study.replications or 20):
             mdp, moves, rewards = random_mdp(seed)
@@ -170,7 +169,7 @@ def budget_continuous(study):
     """The same for a budget of 0.1 on 20 tables of the kink, whose best policy treats 0.26."""
     env, learners = process("kink"), {"double FQI": "double_fqi", "tree": rl.Tree()}
     free, best = optimum("kink"), optimum("kink", 0.1)
-    for n in (160, 640):
+    for n in (40, 160, 640):
         tables = (env.simulate(n, 25, seed=seed) for seed in range(study.replications or 20))
         models = [rl.ValueModel(table, env.formula) for table in tables]
         for name, learner in learners.items():
@@ -179,9 +178,26 @@ def budget_continuous(study):
             yield [_spending(name, 25 * n, [(c / 0.1, (free - r) / best) for r, c in found])]
 
 
+def budget_one_decision(study):
+    """The same for a budget of 0.2 on 100 tables of single decisions, whose gain is x + 1."""
+    grid = norm.ppf((np.arange(2_000) + 0.5) / 2_000)
+    best = (grid[-400:] + 1).sum()
+    for n in (200, 1_000, 5_000):
+        found = []
+        for seed in range(study.replications or 100):
+            rng = np.random.default_rng(seed)
+            table = pd.DataFrame({"x": rng.normal(size=n), "a": rng.integers(2, size=n)})
+            table["y"] = table.a * (table.x + 1) + rng.normal(size=n)
+            rule = rl.ValueModel(table, "y ~ x | a").learn(cost="a", budget=0.2)
+            share = rule.probabilities({"x": grid})[1]
+            found.append((share.mean() / 0.2, share @ (grid + 1) / best))
+        yield [_spending("double FQI", n, found)]
+
+
 def _spending(learner, size, pairs):
     costs, gains = np.transpose(pairs)
     cost = {"cost": costs.mean(), "lowest": costs.min(), "highest": costs.max()}
+    cost["over 1.1"] = int((costs > 1.1).sum())
     gain = {"gain": gains.mean(), "lowest gain": gains.min()}
     return {"learner": learner, "N": size, **cost, **gain}
 
@@ -211,4 +227,5 @@ def _covering_within_budget(seed):
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore", rl.RLInferWarning)
-    main(__doc__, [search, speed, regret, coverage, budget, budget_continuous, budget_coverage])
+    budgets = [budget, budget_continuous, budget_one_decision, budget_coverage]
+    main(__doc__, [search, speed, regret, coverage, *budgets])

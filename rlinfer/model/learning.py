@@ -50,10 +50,7 @@ class Learning:
         def appraise(basis: Basis | Cells, policy: Policy, rows: Transitions) -> SieveAppraisal:
             return SieveAppraisal(sieve, basis, options.horizon, starts(), policy, rows, draws)
 
-        net: Callable[[Transitions, Basis | Cells], Floats] = self._net_of_the_past
-        if not optimal._is_sequential:
-            net = partial(net_rewards, self.specification.sieve, options.horizon)
-        given = self.design, self.reader, options.horizon, options.seed, net
+        given = self.design, self.reader, options.horizon, options.seed, self._net_rewards
         budget = self._budget(optimal)
         return Trainer(as_learner(optimal.learner), *given, appraise, options.minimize, budget)
 
@@ -61,10 +58,15 @@ class Learning:
         self, optimal: Optimal, reference: Reference, tick: Callable[[], Any]
     ) -> Estimator:
         evaluate = BlockEvaluator(self.specification.sieve, self.specification.sandwich)
-        save = SAVE(optimal, self.trainer(optimal, reference), evaluate, flaw_of, tick)
+        trainer = self.trainer(optimal, reference)
+        if not optimal._is_sequential:
+            # No half comes before the other, so both are learned from under the table's model.
+            net = partial(net_rewards, self.specification.sieve, self.options.horizon)
+            trainer = replace(trainer, net_rewards=net)
+        save = SAVE(optimal, trainer, evaluate, flaw_of, tick)
         return BesideUnrestricted(save) if isinstance(optimal.learner, RuleClass) else save
 
-    def _net_of_the_past(self, rows: Transitions, basis: Basis | Cells) -> Floats:
+    def _net_rewards(self, rows: Transitions, basis: Basis | Cells) -> Floats:
         """A learner's own rows must refute the paper's model too, so later ones have no say."""
         sieve = self.specification.sieve
         options = self.options

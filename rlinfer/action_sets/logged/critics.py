@@ -13,7 +13,7 @@ from rlinfer.design.table.actions import Actions
 from rlinfer.design.table.sample import Sample
 from rlinfer.design.table.states import States
 from rlinfer.errors import RLInferError, counted, listed, shown
-from rlinfer.learners import FQI, GGQ, LearnedPolicy, QFunction, Trainer
+from rlinfer.learners import FQI, GGQ, DoubleFQI, LearnedPolicy, QFunction, Trainer
 from rlinfer.learners.q_function import Greedy
 from rlinfer.learners.training import LEARNERS, as_learner
 from rlinfer.policies.kinds import frame_for_model
@@ -55,8 +55,11 @@ def learner_of(critic: Any) -> FQI | GGQ | None:
     """Return the learner that the `critic` argument names, or None if it is already fitted."""
     is_regressor = hasattr(critic, "fit") and hasattr(critic, "predict")
     is_named = isinstance(critic, str) and critic in LEARNERS
-    if critic is None or is_named or is_regressor or isinstance(critic, FQI | GGQ):
-        learner = as_learner("double_fqi" if critic is None else critic)
+    if critic is None or (is_named and critic == "double_fqi"):
+        # A set rests on the margins between the actions, which shrinking would tie across states.
+        return DoubleFQI(shrink=False)
+    if is_named or is_regressor or isinstance(critic, FQI | GGQ):
+        learner = as_learner(critic)
         assert isinstance(learner, FQI | GGQ)
         return learner
     if isinstance(critic, type) or not (callable(critic) or hasattr(critic, "q_values")):
