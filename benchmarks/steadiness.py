@@ -80,7 +80,7 @@ def noise(study):
 
 
 def no_advantage(study):
-    """1,000 single decisions whose actions are all alike: how often the intervals miss the truth."""
+    """1,000 single decisions whose actions are all alike: how often the intervals miss."""
     for actions, variables in ((2, 1), (2, 6), (8, 1)):
         misses = []
         for seed in range(study.replications or 400):

@@ -50,7 +50,7 @@ class Readings:
 
     def totals(self, numbers: Floats) -> Floats:
         """Return, for each reading, the sum of `numbers` over those of its state."""
-        return np.bincount(self.state, numbers)[self.state]
+        return np.asarray(np.bincount(self.state, numbers)[self.state], dtype=float)
 
 
 @dataclass(frozen=True)
@@ -147,8 +147,8 @@ class _CrossValidation:
 
     @cached_property
     def _weights(self) -> Floats:
-        rows = np.bincount(self.own, self.weight, len(self._shares))
-        return self._shares * self.readings.totals(rows)
+        rows = np.bincount(self.own, self.weight, len(self._shares)).astype(float)
+        return np.asarray(self._shares * self.readings.totals(rows))
 
     @cached_property
     def _inverse(self) -> Floats:

@@ -159,7 +159,7 @@ def _summarise(
 
 def _hash_details(rows: Transitions) -> Array:
     """Hash all that is known of each row, as it stands."""
-    details = [rows.when, rows.continues, *rows.rewards.T]
+    details: list[Array] = [rows.when, rows.continues, *rows.rewards.T]
     for values in rows.states.columns.values():
         details += [values[rows.current], values[rows.following]]
     hashes = np.zeros(len(rows), dtype=np.uint64)
