@@ -72,7 +72,11 @@ def _cases():
     yield in_the_state, options | {"methods": methods, "versus": 0}
     yield rollout_during_a_trend(0.02), options | {"versus": 0, "n": 100, "horizon": 40}
     rollout = rollout_during_a_trend(0.02)
-    yield rollout, {"versus": 0, "methods": {"absorb=None": {"absorb": None}}, "horizon": 40}
+    yield (
+        rollout,
+        options
+        | {"versus": 0, "methods": {"absorb=None": {"absorb": None}}, "n": 100, "horizon": 40},
+    )
     driven = panel(
         "a trait that drives the action", 0.7, treated=lambda s: special.expit(s["trait"])
     )

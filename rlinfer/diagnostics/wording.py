@@ -143,8 +143,8 @@ WORDING = {
     ),
     "no variation": Wording(
         "thin data",
-        "Thin data: the residuals of {policies} do not vary at all, so the data cannot show how "
-        "uncertain the value is. {remedy}",
+        "Thin data: the residuals of {policies} do not vary at all, so the standard error of 0 "
+        "does not show how uncertain the value is. {remedy}",
         needed="unless the process is deterministic, it takes more data",
     ),
     "range": Wording(
