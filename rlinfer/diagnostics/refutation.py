@@ -106,6 +106,15 @@ def omitted_parts(sample: Sample, sieve: SieveEstimator, horizon: Horizon) -> di
     }
 
 
+def confounding_p(
+    sample: Sample, sieve: SieveEstimator, horizon: Horizon, omitted: Floats
+) -> float:
+    """Test whether an `omitted` part of the rewards predicts the action, beyond the state."""
+    sieve = replace(sieve, panel=Panel())
+    part, basis = _tested(sample, sieve, horizon)
+    return _action_tests(part, sieve, basis, omitted=[omitted]).p("omitted")
+
+
 def time_ranks(rows: Transitions) -> Floats:
     """Return each transition's place in time, from −1 to 1."""
     moment = pd.factorize(rows.when, sort=True)[0]
@@ -173,14 +182,20 @@ def _of_outcomes(tests: "_Tests") -> dict[Claim, float]:
 
 
 def _of_actions(part: Sample, sieve: SieveEstimator, basis: Basis | Cells) -> dict[Claim, float]:
+    tests = _action_tests(part, sieve, basis)
+    return {"actions by subject": tests.upper_p("residual"), "actions by time": tests.time_p()}
+
+
+def _action_tests(
+    part: Sample, sieve: SieveEstimator, basis: Basis | Cells, **groups: list[Floats]
+) -> "_Tests":
     """Regress the commonest action on the state, and test what is left in the same way."""
     rows = part.gather(len(part))
     taken = 1.0 * (rows.action == part.census.actions.argmax())
     rows = replace(rows, reward=taken, outcomes=None, gamma=0.0)
     solution = _solved(Sample.of(rows), sieve, Behavior(), basis)
     e = residuals_of(solution, rows, 1.0)
-    tests = _Tests(solution, rows, e, residual=[_running_mean(rows, e, _PRIOR_VALUES)])
-    return {"actions by subject": tests.upper_p("residual"), "actions by time": tests.time_p()}
+    return _Tests(solution, rows, e, residual=[_running_mean(rows, e, _PRIOR_VALUES)], **groups)
 
 
 def _solved(part: Sample, sieve: SieveEstimator, policy: Policy, basis: Basis | Cells) -> Solution:

@@ -11,7 +11,7 @@ from rlinfer.design.table.groupings import run_firsts, run_lengths, run_starts
 from rlinfer.diagnostics.clocks import state_tells_time
 from rlinfer.diagnostics.notes import p_text
 from rlinfer.diagnostics.omitted import OmittedBias
-from rlinfer.diagnostics.refutation import Refutation, omitted_parts
+from rlinfer.diagnostics.refutation import Refutation, confounding_p, omitted_parts
 from rlinfer.estimators.sieve_estimator import SieveEstimator
 from rlinfer.finding import Finding
 
@@ -60,7 +60,9 @@ def unmended_findings(
     differ = refutation.p("subjects") < _CLEAR
     if differ and "subjects" in obstacles and sample.census.subjects > 1:
         # A trait that drives the action is credited to it, so the residuals show too little of it.
-        drives = refutation.p("actions by subject") < _HINT and _actions_change(sample)
+        confounding = confounding_p(sample, sieve, bias.horizon, omitted()["subjects"])
+        drives_p = 2 * min(refutation.p("actions by subject"), confounding)
+        drives = drives_p < _HINT and _actions_change(sample)
         # Any other can bias only what the model carries on from the rewards that were seen.
         is_modelled = _beyond_the_trace(sample, bias.horizon, sieve.panel.decay) > _LITTLE_BEYOND
         failed = drives or (is_modelled and bias.matters(omitted()["subjects"]))

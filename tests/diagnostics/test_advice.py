@@ -76,7 +76,7 @@ def test_absorbing_the_subjects_keeps_the_columns_that_the_call_names():
 
 def test_subjects_that_cannot_be_absorbed():
     """The trait drives the action, which the subject's past shows only in part."""
-    table = healthy(1_000, 6, trait=0.7, treated=lambda state: expit(3 * state["trait"])).dropna()
+    table = healthy(1_000, 6, trait=0.7, treated=lambda state: expit(state["trait"])).dropna()
     table["end"] = table.index % 50 == 0
     options = {"terminal": "end", "checks": False}
     first = fit(table, **options)

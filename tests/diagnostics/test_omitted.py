@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from scipy.special import expit
 
 import rlinfer as rl
 from benchmarks.panel_processes import balancing, panel, rollout_during_a_trend
@@ -28,6 +29,16 @@ def test_a_trait_in_a_randomised_trial_by_stage_is_no_warning():
     for table in tables:
         results = quiet_fit(table, FORMULA, policy=[0, 1], stationary=False)
         assert "subjects differ, harmless" in causes(results, False)
+
+
+@pytest.mark.parametrize("state", ["s", "s + lag(action)"])
+def test_a_trait_that_drives_the_action_by_stage_is_a_warning(state):
+    env = panel("", trait=0.7, treated=lambda state: expit(state["trait"]))
+    for seed in range(3):
+        table = env.simulate(1_000, 4, seed=seed)
+        formula = f"reward ~ {state} | action | id | t"
+        results = quiet_fit(table, formula, policy=[0, 1], stationary=False)
+        assert "subjects differ" in causes(results, True)
 
 
 def test_a_trend_matters_in_a_rollout_and_not_to_a_coin():
