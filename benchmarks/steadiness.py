@@ -3,7 +3,6 @@
 The parts `seeds` and `names` need the public data sets.
 """
 
-import time
 import warnings
 
 import numpy as np
@@ -21,28 +20,23 @@ ADVANTAGES = {
 }
 
 
-def _optimum(model, policy="optimal", seed=0):
-    results = model.fit([policy, "behavior"], seed=seed, checks=False)
+def _optimum(model, seed=0):
+    results = model.fit(["optimal", "behavior"], seed=seed, checks=False)
     gain = results.compare("optimal", "behavior")
     return results.params["optimal"], results.bse["optimal"], gain.estimate, gain.std_error
 
 
 def seeds(study):
     """Over 20 seeds, in mean standard errors: the standard deviation and range of the estimate."""
-    evaluations = {"default": "optimal", "sequential": rl.Optimal(blocks=4)}
     for trial in (heartsteps, opioid_trial):
         table, formula, layout = next(trial())
         model = rl.ValueModel(table, formula, **layout)
-        for evaluation, policy in evaluations.items():
-            start = time.process_time()
-            runs = np.array([_optimum(model, policy, s) for s in range(study.replications or 20)])
-            seconds = (time.process_time() - start) / len(runs)
-            for name, (estimates, errors) in (("value", runs.T[:2]), ("gain", runs.T[2:])):
-                row = {"table": trial.__name__, "evaluation": evaluation, "of": name}
-                row |= {"mean": estimates.mean(), "std err": errors.mean()}
-                row["sd"] = estimates.std(ddof=1) / errors.mean()
-                row["range"] = np.ptp(estimates) / errors.mean()
-                yield [row | {"seconds": seconds}]
+        runs = np.array([_optimum(model, seed) for seed in range(study.replications or 20)])
+        for name, (estimates, errors) in (("value", runs.T[:2]), ("gain", runs.T[2:])):
+            row = {"table": trial.__name__, "of": name}
+            row |= {"mean": estimates.mean(), "std err": errors.mean()}
+            row["sd"] = estimates.std(ddof=1) / errors.mean()
+            yield [row | {"range": np.ptp(estimates) / errors.mean()}]
 
 
 def names(_):

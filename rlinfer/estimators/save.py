@@ -36,7 +36,7 @@ from rlinfer.finding import Finding
 from rlinfer.learners import DoubleFQI, LearnedPolicy, Trainer
 from rlinfer.learners.caution import CautiousFQI
 from rlinfer.learners.rules.classes import RuleClass
-from rlinfer.learners.rules.improvement import ignores_the_state
+from rlinfer.learners.rules.improvement import any_are_opposed, ignores_the_state
 from rlinfer.learners.training import Trained
 from rlinfer.policies import Behavior, Policy
 
@@ -57,6 +57,9 @@ _ROWS_FOR_A_WEIGHT, _ROWS_FOR_A_FUNCTION = 7_000, 50
 # errors go together. Two splits' influences ψ₁ and ψ₂ on a row show that doubt, so the variance is
 # Σ((ψ₁ + ψ₂)/2)² + Σ(ψ₁ − ψ₂)²/2. Factors of 1 ± √2, alternating by subject, give that sum.
 _EMPHASES = math.sqrt(2), -math.sqrt(2)
+# A rare half learns the opposite of the others, and its complement then shows just as rare a
+# loss. Splits that differ by so many standard errors are put to a third, as a median would do.
+_CONTRADICTION = 2.5
 
 
 @dataclass(frozen=True)
@@ -114,6 +117,15 @@ class Ordering:
 
 class Rotation(Ordering):
     """The halves of two splits, each of which evaluates what was learned on the other half."""
+
+    @classmethod
+    def of(cls, splits: Sequence[Ordering], sample: Sample) -> "Rotation":
+        blocks: list[Block] = []
+        for split, size in zip(splits, _EMPHASES, strict=True):
+            for block in split.blocks:
+                rows = Emphasised(block.rows, alternating(sample, size))
+                blocks.append(replace(block, number=len(blocks) + 1, rows=rows))
+        return cls(splits[0].cut, blocks, splits[0].control, splits[0].level)
 
     @property
     def description(self) -> str:
@@ -276,34 +288,58 @@ class SAVE:
 
     def _rotation(self, sample: Sample, estimand: Estimand) -> Ordering | None:
         """Evaluate every row, unless the subjects cannot be cut into sound halves."""
-        if len(sample) < 2 * LEAST_ROWS_IN_A_BLOCK:
-            return None
-        blocks: list[Block] = []
-        for seed, size in zip(self._seeds(len(_EMPHASES)), _EMPHASES, strict=True):
-            cut = halves(sample, seed, self.evaluate.sandwich.is_clustered)
-            if cut is None:
-                return None
-            rows = [Emphasised(cut.rows(k, k), alternating(sample, size)) for k in range(2)]
-            parts = [sample.where(half) for half in rows]
-            for half, own, other in zip(rows, parts, parts[::-1], strict=True):
-                trained = self.trainer.train(other)
-                fixed = replace(estimand, policy=trained.policy)
-                found = self.evaluate.gauged(own, fixed)
-                if self.flaw(found, estimand):
-                    return None
-                number = len(blocks) + 1
-                subjects = own.census.subjects
-                blocks.append(
-                    Block(number, half, subjects, fixed, len(other), trained.converged, found)
-                )
+        *seeds, spare_seed = self._seeds(3)
+        splits = []
+        for seed in seeds:
+            split = self._split(sample, estimand, seed)
             self.tick()
-        assert cut is not None
+            if split is None:
+                return None
+            splits.append(split)
         # A policy that ignores the state has found no luck in the rows, so they can all value it.
         states = sample.gather().here
-        learned = (block.estimand.policy for block in blocks)
+        learned = [block.estimand.policy for split in splits for block in split.blocks]
         plain = (policy for policy in learned if ignores_the_state(policy, states))
         control = next(plain, self.evaluate.usual_control)
-        return self.evaluate.levelled(Rotation(cut, blocks), sample, estimand, control)
+        both = replace(splits[0], blocks=[*splits[0].blocks, *splits[1].blocks])
+        both = self.evaluate.levelled(both, sample, estimand, control)
+        splits = [replace(both, blocks=both.blocks[:2]), replace(both, blocks=both.blocks[2:])]
+        if any_are_opposed(learned, states) and self._contradict(sample, *splits):
+            third = self._split(sample, estimand, spare_seed)
+            if third is not None:
+                third = self.evaluate.levelled(third, sample, estimand, control)
+                value = third.estimate.value
+                splits = [min(splits, key=lambda each: abs(each.estimate.value - value)), third]
+        return Rotation.of(splits, sample)
+
+    def _split(self, sample: Sample, estimand: Estimand, seed: int) -> Ordering | None:
+        """Evaluate on each half of the subjects what was learned on the other."""
+        if len(sample) < 2 * LEAST_ROWS_IN_A_BLOCK:
+            return None
+        cut = halves(sample, seed, self.evaluate.sandwich.is_clustered)
+        if cut is None:
+            return None
+        rows = [cut.rows(half, half) for half in range(2)]
+        parts = [sample.where(half) for half in rows]
+        blocks: list[Block] = []
+        for half, own, other in zip(rows, parts, parts[::-1], strict=True):
+            trained = self.trainer.train(other)
+            fixed = replace(estimand, policy=trained.policy)
+            found = self.evaluate.gauged(own, fixed)
+            if self.flaw(found, estimand):
+                return None
+            number = len(blocks) + 1
+            subjects = own.census.subjects
+            blocks.append(
+                Block(number, half, subjects, fixed, len(other), trained.converged, found)
+            )
+        return Ordering(cut, blocks)
+
+    def _contradict(self, sample: Sample, first: Ordering, second: Ordering) -> bool:
+        """Whether two splits' values differ by much more than the error of that difference."""
+        difference = first.estimate - second.estimate
+        variance = Joint.of([difference], sample, self.evaluate.sandwich).covariance.matrix.item()
+        return bool(abs(difference.value) > _CONTRADICTION * np.sqrt(variance))
 
     def _in_sequence(self, sample: Sample, estimand: Estimand) -> list[Ordering] | Finding:
         """Run the paper's SAVE on each ordering, or say why one has no sound blocks."""

@@ -2,10 +2,12 @@
 
 Among many basis functions, one real trend is a small part of all that is fitted, and shrinking them
 alike would take most of it away. So each variable is first tested alone, in Robinson's regression
-of the centred target on the centred action times that variable.
+of the centred target on the centred action times that variable. A trend that only just passes
+is mostly luck, so it is shrunk as in Breiman's nonnegative garrote.
 """
 
 from dataclasses import dataclass
+from itertools import compress
 
 import numpy as np
 from scipy import special
@@ -87,20 +89,27 @@ class TrendSearch:
     def trends(self, centred: Floats) -> Trends:
         """Find the trends in the rows' targets less their states' means."""
         residuals = self._net(self._root * centred)
-        chosen = tuple(each for each in self._moderators if self._moderates(each, residuals))
+        shares = np.array([self._share_kept(each, residuals) for each in self._moderators])
+        chosen = tuple(compress(self._moderators, shares))
         if not chosen:
             return Trends()
-        products = np.hstack([self._products(moderator) for moderator in chosen])
-        slopes = np.linalg.lstsq(products, residuals, rcond=1e-9)[0]
+        products = [self._products(moderator) for moderator in chosen]
+        slopes = np.linalg.lstsq(np.hstack(products), residuals, rcond=1e-9)[0]
+        slopes *= np.repeat(shares[shares > 0], [columns.shape[1] for columns in products])
         slopes = slopes.reshape(-1, self._constant.shape[1])
         return Trends(chosen, np.pad(slopes, ((0, 0), (1, 0))))
 
-    def _moderates(self, moderator: Moderator, residuals: Floats) -> bool:
-        """Run the score test that is robust to unequal variances, with Bonferroni's correction."""
+    def _share_kept(self, moderator: Moderator, residuals: Floats) -> float:
+        """Return the garrote's share of a trend: none at the critical value, and all far past it.
+
+        The test is the score test that is robust to unequal variances, with Bonferroni's level.
+        """
         scores = self._products(moderator) * residuals[:, None]
         total = scores.sum(axis=0)
         solution, _, df, _ = np.linalg.lstsq(scores.T @ scores, total, rcond=1e-9)
-        return bool(df and special.chdtrc(df, total @ solution) < _LEVEL / len(self._moderators))
+        statistic = float(total @ solution)
+        critical = float(special.chdtri(max(df, 1), _LEVEL / len(self._moderators)))
+        return 1 - critical / max(statistic, critical)
 
     def _products(self, moderator: Moderator) -> Floats:
         columns = moderator.columns(self._states)

@@ -254,3 +254,12 @@ def test_any_option_of_the_papers_evaluation_selects_it(study, options):
     results = quiet_fit(study, LINEAR, policy=rl.Optimal(**options))
     assert "evaluated in turn" in dict(results.summary().facts)["Learner"]
     assert results.blocks.block.min() == 2
+
+
+def test_a_split_that_learned_the_opposite_is_outvoted(study):
+    answers = iter(["x1 > 0", "x1 <= 0", *["x1 > 0"] * 5])
+    policies = {"learned": rl.Optimal(lambda table: next(answers)), "fixed": "x1 > 0"}
+    results = quiet_fit(study, LINEAR, policy=policies, reference=PROBES, **PAPERS)
+    assert next(answers, None) is None
+    assert results.blocks.block.tolist() == [1, 2, 3, 4]
+    assert abs(results.params.diff().iloc[1]) < 0.2 * results.bse["fixed"]

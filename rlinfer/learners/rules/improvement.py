@@ -1,5 +1,8 @@
 """Policy iteration within a class of rules."""
 
+from collections.abc import Sequence
+from itertools import combinations
+
 import numpy as np
 
 from rlinfer.arrays import Floats, Ints
@@ -60,6 +63,12 @@ def ignores_the_state(policy: Policy, states: States) -> bool:
         if not all((rule.probabilities(chunk) == first).all() for chunk in states.chunks()):
             return False
     return True
+
+
+def any_are_opposed(policies: Sequence[Policy], states: States) -> bool:
+    """Whether two of the policies differ in most of the states that have a choice."""
+    probe = states.take(with_a_choice(states)).probe()
+    return any(disagreement(*pair, probe).mean() > 0.5 for pair in combinations(policies, 2))
 
 
 def with_a_choice(states: States) -> Ints:
