@@ -85,7 +85,7 @@ def healthy(study):
         known = EVEN if env is A else env.behavior
         methods = {name: name.lower() for name in ("DRL", "IPW", "AIPW")}
         methods |= {f"{name}, true": getattr(rl, name)(propensity=known) for name in list(methods)}
-        methods["IPW, true, plain"] = rl.IPW(propensity=known, normalize=False)
+        methods["IPW, true, normalized"] = rl.IPW(propensity=known, normalize=True)
         yield study(
             env, {"quadrant": QUADRANT}, REPLICATIONS, SHOWN, n=25, methods=methods, checks=True
         )
@@ -103,7 +103,7 @@ def dying(study):
     env, rule = cart_pole(), {"balance": "x3 + 0.3 * x4 > 0"}
     methods = {
         "IPW": rl.IPW(propensity=EVEN),
-        "plain": rl.IPW(propensity=EVEN, normalize=False),
+        "normalized": rl.IPW(propensity=EVEN, normalize=True),
     }
     truth = env.value(rule["balance"], 0.99, episodes=2_000)
     options = {"n": 100, "horizon": 200, "gamma": 0.99, "truth": truth}

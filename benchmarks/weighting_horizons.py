@@ -41,11 +41,14 @@ def _over(study, steps, **options):
     )
     env, opening = coaching(), {"opening": rl.sequence([1] + [COACHING_POLICY] * (steps - 1))}
     methods = {kind.__name__: kind() for kind in KINDS}
+    methods["IPW, true, normalized"] = rl.IPW(propensity=env.behavior, normalize=True)
     methods["DRL, a straight line"] = rl.DRL(regressor=LinearRegression(), folds=2)
     yield study(env, opening, REPLICATIONS, SHOWN, n=400, methods=methods, **options)
     env, rule = ward(censoring=True), {"fluids": WARD_POLICY}
     methods = with_true_propensities(env)
     yield study(env, rule, REPLICATIONS, SHOWN, n=800, methods=methods, **options)
+    methods = {"IPW, true": methods["IPW, true"]}
+    yield study(ward(), rule, REPLICATIONS, SHOWN, n=800, methods=methods, **options)
 
 
 def steps(study):

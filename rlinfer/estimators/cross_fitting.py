@@ -172,7 +172,9 @@ def row_folds(rows: Transitions, count: int, seed: int) -> list[Bools]:
     """
     if len(np.unique(rows.subject)) < 2 * count:
         run = np.clip(len(rows) // (_LEAST_RUNS * count), 1, _LONGEST_RUN)
-        rows = replace(rows, subject=np.arange(len(rows)) // run)
+        places = np.column_stack([rows.subject, rows.position // run])
+        runs = np.unique(places, axis=0, return_inverse=True)[1].ravel()
+        rows = replace(rows, subject=runs, ids=np.arange(runs.max() + 1))
     return folds_of(rows, count, seed, by_subject=True)
 
 

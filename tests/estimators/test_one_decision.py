@@ -8,6 +8,7 @@ from sklearn.dummy import DummyRegressor
 
 import rlinfer as rl
 from tests.estimators.test_twins import assert_equal
+from tests.estimators.test_weighting import known_folds  # noqa: F401
 from tests.shared import assert_same, quiet_fit
 
 ROWS, LINE = 1_500, "y ~ linear(x) | a"
@@ -47,6 +48,7 @@ def test_ipw_is_the_mean_of_the_weighted_rewards(log, matrix):
 
 
 @pytest.mark.parametrize("kind", [rl.AIPW, rl.DRL])
+@pytest.mark.usefixtures("known_folds")
 def test_the_doubly_robust_methods_are_the_textbooks(log, matrix, kind):
     fold, q = np.random.default_rng(0).permutation(ROWS) % 3, np.zeros((ROWS, 3))
     for k, action in np.ndindex(3, 3):

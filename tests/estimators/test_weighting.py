@@ -13,6 +13,12 @@ from tests.naive_methods import LINEAR
 from tests.shared import FORMULA, QUADRANT, assert_same, failed_checks, quiet_fit
 
 
+@pytest.fixture
+def known_folds(monkeypatch):
+    """Draw the folds in the order of the ids, so that a test can repeat them."""
+    monkeypatch.setattr("rlinfer.design.table.pseudonyms._by_data", lambda sample: np.asarray)
+
+
 @pytest.fixture(scope="module")
 def study(scenario_b):
     return scenario_b.simulate(n=200, horizon=12, seed=6, propensity=True)
@@ -183,6 +189,7 @@ def test_the_normalized_form_adds_up_weighted_means_over_those_at_risk():
 
 @pytest.mark.parametrize("regressor", [None, LinearRegression()])
 @pytest.mark.parametrize("reference", ["pooled", "initial"])
+@pytest.mark.usefixtures("known_folds")
 def test_at_gamma_0_drl_is_the_textbook_estimator(study, regressor, reference):
     rows = study.dropna().reset_index(drop=True)
     rows = rows.assign(id=rows.index, t=0, terminal=True)

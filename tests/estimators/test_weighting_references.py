@@ -8,10 +8,11 @@ from sklearn.linear_model import LinearRegression
 
 import rlinfer as rl
 from benchmarks.weighting_cohorts import trial_cases
-from tests.estimators.test_weighting import EVEN
+from tests.estimators.test_weighting import EVEN, known_folds  # noqa: F401
 from tests.estimators.test_weighting_horizons import MDP, SHARES, exact  # noqa: F401
 from tests.shared import assert_same, quiet_fit
 
+pytestmark = pytest.mark.usefixtures("known_folds")
 LINE = "y ~ linear(x) | a | id | t"
 KNOWN = rl.DRL(propensity={1: "p"}, folds=3)
 
