@@ -84,8 +84,9 @@ def healthy(study):
     for env in (A, B):
         known = EVEN if env is A else env.behavior
         methods = {name: name.lower() for name in ("DRL", "IPW", "AIPW")}
-        methods |= {f"{name}, true": getattr(rl, name)(propensity=known) for name in list(methods)}
-        methods["IPW, true, normalized"] = rl.IPW(propensity=known, normalize=True)
+        methods["DRL, true"] = rl.DRL(propensity=known)
+        methods["IPW, true, plain"] = rl.IPW(propensity=known, normalize=False)
+        methods["AIPW, true, plain"] = rl.AIPW(propensity=known, normalize=False)
         yield study(
             env, {"quadrant": QUADRANT}, REPLICATIONS, SHOWN, n=25, methods=methods, checks=True
         )
@@ -93,7 +94,7 @@ def healthy(study):
 
 def horizon(study):
     """Five decisions each, at gamma = 0.99."""
-    methods = {"AIPW": "aipw", "IPW": rl.IPW(propensity=EVEN)}
+    methods = {"AIPW": "aipw", "IPW, plain": rl.IPW(propensity=EVEN, normalize=False)}
     options = {"n": 600, "horizon": 5, "gamma": 0.99, "truth": always_drifting(0.99)}
     yield study(drifting(), 1, REPLICATIONS, SHOWN, methods=methods, checks=True, **options)
 
@@ -102,8 +103,8 @@ def dying(study):
     """A rule that balances CartPole, from random play, at gamma = 0.99."""
     env, rule = cart_pole(), {"balance": "x3 + 0.3 * x4 > 0"}
     methods = {
+        "IPW, plain": rl.IPW(propensity=EVEN, normalize=False),
         "IPW": rl.IPW(propensity=EVEN),
-        "normalized": rl.IPW(propensity=EVEN, normalize=True),
     }
     truth = env.value(rule["balance"], 0.99, episodes=2_000)
     options = {"n": 100, "horizon": 200, "gamma": 0.99, "truth": truth}
@@ -137,9 +138,9 @@ def censored(study):
 
     methods = {
         "DRL": fitted(rl.DRL(**known)),
-        "AIPW": fitted(rl.AIPW(**known)),
+        "AIPW, plain": fitted(rl.AIPW(normalize=False, **known)),
         "DRL, a straight line": fitted(rl.DRL(regressor=line, **known)),
-        "AIPW, a straight line": fitted(rl.AIPW(regressor=line, **known)),
+        "AIPW, plain, a straight line": fitted(rl.AIPW(regressor=line, normalize=False, **known)),
     }
     yield study(env, 1, REPLICATIONS, SHOWN, n=600, horizon=4, gamma=0.8, methods=methods)
 

@@ -20,8 +20,18 @@ SHOWN = ["failed", "coverage", "length", "bias", "alarm_rate", "silent_miss_rate
 KINDS = (rl.IPW, rl.AIPW, rl.DRL)
 
 
+def plain(kind, propensity):
+    """Return a method whose weights are not normalized."""
+    options = {} if kind is rl.DRL else {"normalize": False}
+    return kind(propensity=propensity, **options)
+
+
 def with_true_propensities(env):
-    return {f"{kind.__name__}, true": kind(propensity=env.behavior) for kind in KINDS}
+    return {f"{kind.__name__}, true": plain(kind, env.behavior) for kind in KINDS}
+
+
+def _opening(steps):
+    return {"opening": rl.sequence([1] + [COACHING_POLICY] * (steps - 1))}
 
 
 def _over(study, steps, **options):
@@ -39,14 +49,15 @@ def _over(study, steps, **options):
         versus="behavior",
         **options,
     )
-    env, opening = coaching(), {"opening": rl.sequence([1] + [COACHING_POLICY] * (steps - 1))}
-    methods = {kind.__name__: kind() for kind in KINDS}
-    methods["IPW, true, normalized"] = rl.IPW(propensity=env.behavior, normalize=True)
-    methods["DRL, a straight line"] = rl.DRL(regressor=LinearRegression(), folds=2)
-    yield study(env, opening, REPLICATIONS, SHOWN, n=400, methods=methods, **options)
+    methods = {
+        "DRL": rl.DRL(),
+        "DRL, a straight line": rl.DRL(regressor=LinearRegression(), folds=2),
+    }
+    yield study(coaching(), _opening(steps), REPLICATIONS, SHOWN, n=400, methods=methods, **options)
     env, rule = ward(censoring=True), {"fluids": WARD_POLICY}
     methods = with_true_propensities(env)
-    yield study(env, rule, REPLICATIONS, SHOWN, n=800, methods=methods, **options)
+    double = {"DRL, true": methods["DRL, true"]}
+    yield study(env, rule, REPLICATIONS, SHOWN, n=800, methods=double, **options)
     methods = {"IPW, true": methods["IPW, true"]}
     yield study(ward(), rule, REPLICATIONS, SHOWN, n=800, methods=methods, **options)
 
@@ -59,6 +70,15 @@ def steps(study):
 def stages(study):
     """The total of three rewards, by stage."""
     yield from _over(study, 3, stationary=False)
+
+
+def defaults(study):
+    """IPW and AIPW with default arguments, over four steps and over three stages."""
+    for count, stationary in ((4, True), (3, False)):
+        options = {"horizon": count, "value_horizon": count, "stationary": stationary}
+        options["methods"] = {"IPW": "ipw", "AIPW": "aipw"}
+        yield study(coaching(), _opening(count), 100, SHOWN, n=400, **options)
+        yield study(ward(censoring=True), {"fluids": WARD_POLICY}, 100, SHOWN, n=800, **options)
 
 
 def one_decision(study):
@@ -76,7 +96,7 @@ def _logged(env, rule, kind):
         rows = table.dropna()
         chances = np.asarray(env.behavior(rows))[np.arange(len(rows)), rows.action.astype(int)]
         treated = 0.1 + 0.8 * rows.eval(rule).to_numpy()
-        matrix, method = np.column_stack([1 - treated, treated]), kind(propensity="p")
+        matrix, method = np.column_stack([1 - treated, treated]), plain(kind, "p")
         return rl.fit(rows.assign(p=chances), formula, policy=matrix, method=method, checks=False)
 
     return fitted
@@ -97,4 +117,4 @@ def elapsed(study):
 
 
 if __name__ == "__main__":
-    main(__doc__, [steps, stages, one_decision, until_the_end, elapsed])
+    main(__doc__, [steps, stages, defaults, one_decision, until_the_end, elapsed])
