@@ -112,7 +112,7 @@ class Portrait:
     def notes(self) -> list[str]:
         blocks = (
             "The branches were learned on all the data. The values are those of the rules that "
-            "were learned on earlier blocks, and evaluated on later ones."
+            "were learned on a part of the data, and evaluated on another."
         )
         return [*self.remarks, *[blocks] * bool(self.values)]
 
