@@ -40,14 +40,15 @@ class SieveAppraisal:
     def values(self) -> Floats:
         return np.array([estimate.value for estimate in self._estimates])
 
-    def std_error(self, contrast: Floats) -> float:
+    def std_errors(self, contrast: Floats) -> tuple[float, float]:
         estimate = reduce(add, map(mul, self._estimates, contrast.tolist()))
         of_rows = Joint.of([estimate], self._sample, HC2()).covariance.matrix.item()
-        return float(np.sqrt(of_rows + self._variance_at_starts(estimate) / self.draws))
+        own, raised = np.sqrt(of_rows + np.array(self._variances_at_starts(estimate)) / self.draws)
+        return float(own), float(raised)
 
-    def _variance_at_starts(self, estimate: Estimate) -> float:
+    def _variances_at_starts(self, estimate: Estimate) -> tuple[float, float]:
         """A few starting states that miss the costly ones look both cheap and certain, so the
-        variance over the observed states is a floor."""
+        second variance has that over the observed states as a floor."""
 
         def squares(states: States) -> float:
             return float(np.square(states.weights * estimate.deviations(states)).sum())
@@ -55,9 +56,10 @@ class SieveAppraisal:
         reference = self.reference
         own = reference.total(squares) * reference.size / reference.mass**2
         if self.rows.states.space.stages or reference.size > CHUNK:
-            return own
+            return own, own
         observed = self.rows.here.take(slice(None, None, len(self.rows) // CHUNK + 1))
-        return float(np.clip(estimate.deviations(observed).var(), own, _MOST_RAISED**2 * own))
+        spread = estimate.deviations(observed).var()
+        return own, float(np.clip(spread, own, _MOST_RAISED**2 * own))
 
     @property
     def immediate(self) -> float:

@@ -13,8 +13,9 @@ class Appraisal(Protocol):
     def values(self) -> Floats:
         """The policy's value for the reward, and then for each further outcome."""
 
-    def std_error(self, contrast: Floats) -> float:
-        """Return that of a contrast of the `values`, as they would be in new subjects."""
+    def std_errors(self, contrast: Floats) -> tuple[float, float]:
+        """Return the standard error of a contrast of the `values`, as it would be in new subjects;
+        and the same if the starting states vary as much as all the observed states do."""
 
     @property
     def immediate(self) -> float:

@@ -136,24 +136,24 @@ class PriceSearch:
         found = self.appraise(policy, self._accounts)
         total, length = found.values
         spent = float(total / length)
-        error = found.std_error(np.array([1.0, -spent]) / length)
+        errors = found.std_errors(np.array([1.0, -spent]) / length)
         # An estimate below the lowest cost of all is an error of the sieve's, and no saving.
         spent = max(spent, 2 * float(self.costs.min()) - spent)
-        reserve = self._reserve(spent, error)
+        reserve = self._reserve(spent, *errors)
         spent += reserve
         return Priced(policy, price, spent, spent <= self.budget + self._rounding, reserve)
 
-    def _reserve(self, cost: float, error: float) -> float:
+    def _reserve(self, cost: float, error: float, raised_error: float) -> float:
         """Return how far the cost's upper confidence limit passes it, beyond the tolerance.
 
         A cost that is seldom met has a variance in proportion to its size, as a count has, so the
-        limit is that of the score interval.
+        limit is that of the score interval; or Wald's with the `raised_error`, if that is higher.
         """
         size = cost - float(self.costs.min())
         if not size > self._rounding:
             return 0.0
         half = (_STANDARD_ERRORS * error) ** 2 / size / 2
-        reach = half + math.sqrt(half**2 + 2 * half * size)
+        reach = max(half + math.sqrt(half**2 + 2 * half * size), _STANDARD_ERRORS * raised_error)
         return max(reach - _TOLERANCE * abs(self.budget), 0.0)
 
     def _spends_all(self, found: Priced) -> bool:
