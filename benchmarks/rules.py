@@ -179,12 +179,12 @@ def budget_continuous(study):
 
 
 def budget_one_decision(study):
-    """The same for a budget of 0.2 on 100 tables of single decisions, whose gain is x + 1."""
+    """The same for a budget of 0.2 on 20 tables of single decisions, whose gain is x + 1."""
     grid = norm.ppf((np.arange(2_000) + 0.5) / 2_000)
     best = (grid[-400:] + 1).sum()
     for n in (200, 1_000, 5_000):
         found = []
-        for seed in range(study.replications or 100):
+        for seed in range(study.replications or 20):
             rng = np.random.default_rng(seed)
             table = pd.DataFrame({"x": rng.normal(size=n), "a": rng.integers(2, size=n)})
             table["y"] = table.a * (table.x + 1) + rng.normal(size=n)
