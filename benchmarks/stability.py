@@ -27,16 +27,17 @@ def _replicated(study, replications, one):
 
 
 def _measures(found, truth):
-    """`found` has an estimate, its standard error and its limits in each row."""
+    """Each row has an estimate, its standard error and its limits. No estimate is a miss."""
     estimate, std_error, low, high = found.T
     return {
         "replications": len(found),
+        "no estimate": int(np.isnan(estimate).sum()),
         "truth": truth,
         "coverage": np.mean((low <= truth) & (truth <= high)),
-        "median error": np.median(np.abs(estimate - truth)),
-        "largest error": np.max(np.abs(estimate - truth)),
-        "median SE": np.median(std_error),
-        "largest SE": np.max(std_error),
+        "median error": np.nanmedian(np.abs(estimate - truth)),
+        "largest error": np.nanmax(np.abs(estimate - truth)),
+        "median SE": np.nanmedian(std_error),
+        "largest SE": np.nanmax(std_error),
     }
 
 

@@ -171,13 +171,13 @@ class UntilEnd(Horizon):
 
 @dataclass(frozen=True)
 class Finite(Horizon):
-    """The first `steps` rewards, with the same dynamics at every step."""
+    """The first `steps` rewards, from one fit to the rows of every step."""
 
     _noun: ClassVar[str] = "decision"
 
     @property
     def description(self) -> str:
-        return f"{self._count}, with the same dynamics at each; {self._discount}"
+        return f"{self._count}; {self._discount}"
 
     @property
     def label(self) -> str:

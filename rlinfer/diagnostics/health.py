@@ -9,11 +9,14 @@ from rlinfer.diagnostics.lookahead import may_never_end
 from rlinfer.diagnostics.omitted import NOISE
 from rlinfer.estimators.covariance import ROUNDING
 from rlinfer.estimators.estimand import Estimand
+from rlinfer.estimators.stability import FULL_SUPPORT
 from rlinfer.estimators.variance import Joint
 from rlinfer.finding import Finding
 
-# Below the first the stand-ins' bias can show; below the second the value is mostly theirs.
-FULL_SUPPORT, LEAST_SUPPORT = 0.995, 0.9
+# Below this the value is mostly that of the actions which stand in for those without data.
+LEAST_SUPPORT = 0.9
+# A smoothed fit may bridge the first share of its decisions quietly, and the second with a warning.
+_FEW_UNSEEN, _MOST_UNSEEN = 0.15, 0.25
 # An average of the data has an index of 1, and healthy fits stay below 1.2.
 MOST_EXTRAPOLATION = 2.0
 # With fewer observations than this, t is no guide to a skewed estimate.
@@ -30,6 +33,12 @@ _HOPELESS_EXCESS = 3.0
 
 @dataclass(frozen=True)
 class Health:
+    """`unseen` is the share of a smoothed fit's decisions that have no data nearby.
+
+    A fit `is_automatic` if its basis and penalty were left to the data. One that the user
+    chose keeps its number, however poor.
+    """
+
     value: float
     std_error: float
     support: float
@@ -39,6 +48,8 @@ class Health:
     allowed: tuple[float, float]
     judges_itself: bool = False
     clusters: float = np.inf
+    unseen: float = 0.0
+    is_automatic: bool = False
 
     @classmethod
     def of(cls, joint: Joint, estimand: Estimand, column: int = 0) -> "Health":
@@ -61,6 +72,17 @@ class Health:
     @property
     def is_supported(self) -> bool:
         return self.support >= LEAST_SUPPORT or self.judges_itself
+
+    @property
+    def is_uninformative(self) -> bool:
+        """Whether the standard error exceeds the whole range of the possible values."""
+        low, high = self.allowed
+        return self.is_automatic and self.has_variation and self.std_error > high - low
+
+    @property
+    def has_estimate(self) -> bool:
+        lacks_data = self.is_automatic and self.unseen > _MOST_UNSEEN
+        return self.is_supported and not (self.is_uninformative or lacks_data)
 
     @property
     def has_variation(self) -> bool:
@@ -86,11 +108,19 @@ class Health:
         if not self.is_supported:
             yield Finding("no support", name, max(self.support, 0), facts={"least": LEAST_SUPPORT})
             return
+        if self.is_uninformative:
+            low, high = self.allowed
+            yield Finding("uninformative", name, facts={"low": low, "high": high})
+            return
         if self.support < FULL_SUPPORT:
             yield Finding("support", name, self.support)
+        if self.unseen > _FEW_UNSEEN:
+            yield Finding("positivity" if self.has_estimate else "no positivity", name, self.unseen)
         if self.extrapolation > MOST_EXTRAPOLATION:
             facts = {"most": MOST_EXTRAPOLATION}
             yield Finding("extrapolation", name, self.extrapolation, facts=facts)
+        if not self.has_estimate:
+            return
         if not self.has_variation:
             yield Finding("no variation", name)
         elif self.effective_n < LEAST_EFFECTIVE_SIZE or self.clusters < LEAST_CLUSTERS:

@@ -2,45 +2,58 @@
 
 Where a protocol chose the actions, a policy that departs from it has no data in part of the state.
 A penalty carries a value in from the other side of the protocol, and the fit's support and weights
-can then look like those of a healthy one. So support is also judged with no penalty.
+can then look like those of a healthy one. So the states to come are also judged with no penalty.
 """
 
-from collections.abc import Iterator, Mapping
-from dataclasses import replace
+import numpy as np
 
-from rlinfer.design import Discounted, Sample
-from rlinfer.diagnostics.health import MOST_EXTRAPOLATION, Health
+from rlinfer.arrays import Floats
+from rlinfer.design import Basis, Cells, States, Transitions
 from rlinfer.estimators.estimate import Estimate
-from rlinfer.estimators.panel.model import Panel
-from rlinfer.estimators.sandwich import Sandwich
+from rlinfer.estimators.save import Learned
 from rlinfer.estimators.sieve_estimator import SieveEstimator
-from rlinfer.estimators.variance import Joint
-from rlinfer.finding import Finding
+from rlinfer.estimators.spline_features import SplineFeatures
 
-# A spline that barely reaches an action's data gives it support, and an index in the thousands.
-# Where the action has a few rows throughout, one step's index is seldom above 20.
-_MAX_PLAIN_INDEX = 100.0
+# An action has no data in a state if its plain fit there is less precise than so many rows.
+_LEAST_ROWS = 0.5
 
 
-def positivity_findings(
-    estimates: Mapping[str, Estimate],
-    healths: Mapping[str, Health],
-    sample: Sample,
-    sieve: SieveEstimator,
-) -> Iterator[Finding]:
-    """Refit the first reward with no penalty, for each stated policy that needed one."""
-    for name, health in healths.items():
-        estimate = estimates[name]
-        was_steadied = any(finding.cause == "unstable" for finding in estimate.findings)
-        is_quiet = health.is_supported and health.extrapolation <= MOST_EXTRAPOLATION
-        if not (was_steadied and is_quiet) or sample.space.stages:
-            continue
-        estimand = replace(estimate.fits[0].estimand, horizon=Discounted(0))
-        if not estimand.policy.is_stated or estimand.policy.stages is not None:
-            continue
-        part = estimand.horizon.discounting(sample.gathered())
-        plain = replace(sieve, panel=Panel())
-        found = plain.on_basis(part, [estimand], sieve.plain_basis(sample))[estimand]
-        first = Health.of(Joint.of([found], part, Sandwich()), estimand)
-        if not first.is_supported or first.extrapolation > _MAX_PLAIN_INDEX:
-            yield Finding("positivity", name)
+def unseen_share(estimate: Estimate, sieve: SieveEstimator) -> float:
+    """Return the share of a smoothed policy's decisions for which there are no data nearby.
+
+    The states to come are the reference, and the rows' next states under the fit's own weights.
+    """
+    if isinstance(estimate, Learned) or not estimate.fits:
+        return 0.0
+    fit = estimate.fits[0]
+    estimand = fit.estimand
+    if isinstance(fit.basis, Cells) or not fit.basis.smoothing or not estimand.policy.is_stated:
+        return 0.0
+    rows = fit.sample.gathered()
+    plain = sieve.plain_basis(fit.sample)
+    if isinstance(plain, Cells):
+        plain = Basis.from_cells(plain, len(rows.space.actions))
+    features = SplineFeatures(plain, estimand.policy)
+    scale = len(fit.sample) / len(rows)
+    spans = rows.total(lambda chunk: features.gram(chunk, scale)).spans
+    rules = estimand.policy.rules_on(rows.space)
+
+    def lacking(states: States) -> Floats:
+        each = zip(spans, plain.by_action, strict=True)
+        known = np.column_stack([span.rows_at(own.columns(states)) for span, own in each])
+        chances = np.mean([rule.probabilities(states) for rule in rules], axis=0)
+        return np.asarray((chances * (known < _LEAST_ROWS)).sum(axis=1))
+
+    functional = fit.estimate.summands[0].source
+    functional = functional.under(functional.solution.pooled)
+
+    def of_next_states(chunk: Transitions) -> Floats:
+        visits = scale * functional.weights(chunk)[:, 0] * chunk.discount * chunk.has_next
+        return np.array([visits @ lacking(chunk.states)[chunk.following], visits.sum()])
+
+    later, visits = rows.total(of_next_states)
+    if estimand.horizon.steps == 1:
+        later = visits = 0.0
+    reference = estimand.reference
+    first = reference.total(lambda states: lacking(states).sum()) / reference.size
+    return float((first + later) / (1 + max(visits, 0)))

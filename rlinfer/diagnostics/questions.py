@@ -50,7 +50,8 @@ def questions_of(finding: Finding, design: Design) -> Iterator[Advice]:
     layout = design.layout
     for condition, text in _WHATEVER_THE_CALL.get(finding.cause, {}).items():
         yield Advice(text, condition=condition)
-    if finding.cause in ("support", "no support", "positivity") and layout.available is None:
+    lacks_data = finding.cause in ("support", "no support", "positivity", "no positivity")
+    if lacks_data and layout.available is None:
         condition = "an action was impossible at times"
         yield Advice("name a column for that as `available`", condition=condition)
     elif finding.cause == "basis":

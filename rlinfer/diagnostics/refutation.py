@@ -15,6 +15,7 @@ from scipy import special
 from rlinfer.arrays import Floats
 from rlinfer.design import Basis, Cells, Horizon, Sample, Transitions
 from rlinfer.design.table.groupings import running_sums
+from rlinfer.diagnostics.clocks import state_tells_time
 from rlinfer.diagnostics.scores import Scores, residuals_of, rows_to_test
 from rlinfer.estimators.panel.model import Panel
 from rlinfer.estimators.panel.terms import Contrasts, Lines
@@ -233,7 +234,12 @@ class _Tests:
         return _either(self.p("line"), _either(self.p("line", "curve"), self._shocks_p()))
 
     def _shocks_p(self) -> float:
-        """Test whether the residuals of one time move together, as on a holiday."""
+        """Test whether the residuals of one time move together, as on a holiday.
+
+        With a clock in the state they do so anyway, through the noise in the fitted curve.
+        """
+        if state_tells_time(Sample.of(self.rows)):
+            return 1.0
         moment = pd.factorize(self.rows.when)[0]
         counts = np.bincount(moment)
         sums = np.bincount(moment, self.e)

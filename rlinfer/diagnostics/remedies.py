@@ -37,6 +37,7 @@ _MAX_EXPONENT = 0.9
 # More terms than this are described, and not written out.
 _MAX_WRITTEN = 4
 _MAX_IN_A_PRODUCT = 3
+_WANT_OF_DATA = ("extrapolation", "positivity", "no positivity", "support", "no support")
 
 
 @dataclass(frozen=True)
@@ -96,8 +97,7 @@ class Remedies:
         warnings = [finding for finding in findings if finding.failed]
         # Straight lines would hide, and not mend, a stated policy's want of data.
         lacks_data = any(
-            finding.cause in ("extrapolation", "positivity", "support", "no support")
-            and self.policies[str(finding.policy)].is_stated
+            finding.cause in _WANT_OF_DATA and self.policies[str(finding.policy)].is_stated
             for finding in warnings
         )
         thin_data = self._nearer_question if lacks_data else self._thin_data
@@ -122,7 +122,9 @@ class Remedies:
             "range": thin_data,
             "unsound blocks": thin_data,
             "extrapolation": self._nearer_question,
+            "uninformative": self._nearer_question,
             "positivity": self._nearer_question,
+            "no positivity": self._nearer_question,
             "support": self._nearer_question,
             "no support": self._nearer_question,
         }

@@ -120,7 +120,21 @@ WORDING = {
         "support",
         "Support: in part of the state hardly anyone took the actions of {policies}, so the "
         "value rests on smoothed curves from elsewhere. {remedy}",
-        needed=_NEARER,
+        " ({statistic:.0%} of its decisions)",
+        _NEARER,
+    ),
+    "no positivity": Wording(
+        "support",
+        "Support: there is no estimate for {policies}, since in much of the state hardly anyone "
+        "took its actions. {remedy}",
+        " ({statistic:.0%} of its decisions)",
+        _NEARER,
+    ),
+    "uninformative": Wording(
+        "range",
+        "Range: there is no estimate for {policies}. The rewards allow values from {low:.4g} to "
+        "{high:.4g}, and the standard error would be larger than that whole range. {remedy}",
+        needed="it takes more subjects, or a longer follow-up",
     ),
     "clock in the state": Wording(
         "extrapolation",
@@ -185,8 +199,7 @@ WORDING = {
     ),
     "unstable": Wording(
         "basis",
-        "A few extreme states made the equation of {policies} nearly singular, so its basis is "
-        "another: {basis}.",
+        "The plain sieve was unstable for {policies}, so its basis is another: {basis}.",
     ),
     "shared means": Wording(
         "basis",
@@ -196,9 +209,9 @@ WORDING = {
     ),
     "missing products": Wording(
         "basis",
-        "The data are too few for every pairwise product of the state variables, so the basis "
-        'assumes that the missing ones do not matter. With many variables, method="drl" and a '
-        "tree-based regressor assume less.",
+        "The basis has no room for a curve in every state variable and a product of every pair, "
+        'so it assumes that the missing ones do not matter. With many variables, method="drl" and '
+        "a tree-based regressor assume less.",
     ),
     "boundary": Wording(
         "basis",

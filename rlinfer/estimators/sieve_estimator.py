@@ -66,15 +66,13 @@ class SieveEstimator:
     ) -> list[Estimate]:
         """Estimate on the sample's own basis, or on the one given, with the penalty it needs."""
         basis = self.basis(sample) if basis is None else basis
-        if not self._may_change(basis):
-            found = self.on_basis(sample, estimands, basis)
-            return [found[key] for key in estimands]
-        assert isinstance(basis, Basis)
-        # A fit may overflow before it is replaced.
+        replaced = {}
+        # A fit that overflows is replaced here, or else left without an estimate.
         with np.errstate(over="ignore", invalid="ignore"):
             found = self.on_basis(sample, estimands, basis)
-            heavier = partial(self._heavier, basis, sample)
-            replaced = steadied(found, heavier, partial(self.on_basis, sample), sample)
+            if isinstance(basis, Basis) and self._may_change(basis):
+                heavier = partial(self._heavier, basis, sample)
+                replaced = steadied(found, heavier, partial(self.on_basis, sample), sample)
         for key, estimate in replaced.items():
             facts = {"basis": describe(estimate.fits[0].basis)}
             remark = Finding("unstable", key.name, facts=facts, failed=False)
@@ -131,10 +129,8 @@ class SieveEstimator:
             plain = Basis.from_cells(plain, len(sample.space.actions))
         return with_baselines(plain, sample, baselines)
 
-    def _may_change(self, basis: Basis | Cells) -> bool:
+    def _may_change(self, basis: Basis) -> bool:
         """Whether the call has left the penalty to the data. A written basis gets none."""
-        if isinstance(basis, Cells):
-            return False
         if basis.smoothing is not None:
             return basis.smoothing.is_learned
         return basis.formula is not None and self.penalty is None

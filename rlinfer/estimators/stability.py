@@ -24,6 +24,8 @@ _MOST_INFLATION = 2.0
 # mean of the rewards.
 _FEW_ROWS = 20
 _MANY_TIMES = 10
+# Below this, the bias of the actions that stand in for one without data can show.
+FULL_SUPPORT = 0.995
 
 Fitter = Callable[[Sequence[Estimand], Basis], Mapping[Estimand, Estimate]]
 
@@ -79,7 +81,7 @@ def steadied(
 
 
 def _tried(estimates: Mapping[Estimand, Estimate], sample: Sample) -> dict[Estimand, _Trial]:
-    """An estimate that has overflowed has an infinite error, carried by no rows."""
+    """One that has overflowed, or needs stand-ins for an action, counts as having no precision."""
     part = sample.gathered()
     covariance = Joint.of(list(estimates.values()), part, HC2()).covariance
     powers = covariance.rows.times(len(sample) / len(part))
@@ -88,7 +90,7 @@ def _tried(estimates: Mapping[Estimand, Estimate], sample: Sample) -> dict[Estim
         second = powers.second[at, at]
         fourth = powers.squares[at, at]
         trials[key] = _Trial(estimate, np.inf, 0.0)
-        if np.isfinite([estimate.value, fourth]).all():
+        if np.isfinite([estimate.value, fourth]).all() and estimate.support >= FULL_SUPPORT:
             rows = second**2 / fourth if fourth else np.inf
             trials[key] = _Trial(estimate, covariance.unit * np.sqrt(second), rows)
     return trials

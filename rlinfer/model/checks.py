@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 
 from rlinfer.design import Design
+from rlinfer.design.horizons import UntilEnd
 from rlinfer.diagnostics.adequacy import Evidence, basis_findings
 from rlinfer.diagnostics.advice import advised
 from rlinfer.diagnostics.clocks import clock_findings
@@ -16,7 +17,6 @@ from rlinfer.diagnostics.lookahead import default_findings, direction_findings, 
 from rlinfer.diagnostics.losses import loss_findings
 from rlinfer.diagnostics.notes import text_of
 from rlinfer.diagnostics.omitted import OmittedBias
-from rlinfer.diagnostics.positivity import positivity_findings
 from rlinfer.diagnostics.remedies import Remedies
 from rlinfer.diagnostics.spacing import spacing_findings
 from rlinfer.diagnostics.unmended import unmended_findings
@@ -31,6 +31,7 @@ from rlinfer.model.options import Options
 from rlinfer.model.request import Request
 from rlinfer.model.selection.specification import Specification
 from rlinfer.policies import Behavior, Policy
+from rlinfer.results.ranges import RewardScale
 
 
 @dataclass(frozen=True)
@@ -59,7 +60,9 @@ class Checks:
             *self._of_table(estimates, healths, evidence),
             *self._of_call(estimates),
         ]
-        missing = set(estimates) - {name for name, item in healths.items() if item.is_supported}
+        if not self._needs_variation:
+            found = [finding for finding in found if finding.cause != "no variation"]
+        missing = set(estimates) - {name for name, item in healths.items() if item.has_estimate}
         # A refit tells of the formula's reward alone.
         caller = self.scope.caller if self.is_main else replace(self.scope.caller, refit=None)
         return advised(found, self._remedies, caller, missing)
@@ -69,6 +72,15 @@ class Checks:
         found = list(findings)
         missing = self.estimands
         return RLInferError(text_of(*advised(found, self._remedies, self.scope.caller, missing)))
+
+    @property
+    def _needs_variation(self) -> bool:
+        """An event that never came under one policy has a score interval, unless it alone ends
+        the process. A further outcome, such as the number of prompts, may be certain."""
+        census = self.design.sample.census
+        varies = census.lowest_reward < census.highest_reward
+        has_score = varies and RewardScale.of(self.design).event > 0
+        return self.is_main and (isinstance(self.options.horizon, UntilEnd) or not has_score)
 
     @property
     def _reference(self) -> Reference:
@@ -96,7 +108,8 @@ class Checks:
         if panel.decay:
             effects = " and the fixed effects hold" if panel.effects else " holds"
             return Finding("panel assumption", facts={"effects": effects}, failed=False)
-        times = "" if self.design.space.stages else " and times"
+        changes = self.design.space.stages or self.specification.sieve.baselines
+        times = "" if changes else " and times"
         return Finding("assumption", facts={"times": times}, failed=False)
 
     def _of_estimates(
@@ -106,15 +119,10 @@ class Checks:
         evidence: Mapping[str, Evidence],
     ) -> Iterator[Finding]:
         for name, health in healths.items():
-            # An outcome such as the number of prompts is certain under a constant policy.
-            yield from (
-                f for f in health.findings(name) if self.is_main or f.cause != "no variation"
-            )
-        yield from positivity_findings(
-            estimates, healths, self.design.sample, self.specification.sieve
-        )
+            yield from health.findings(name)
         sandwich = self.specification.sandwich
-        yield from cluster_findings(estimates, healths, self.design.sample, sandwich)
+        reported = {name: health for name, health in healths.items() if health.has_estimate}
+        yield from cluster_findings(estimates, reported, self.design.sample, sandwich)
         std_errors = {name: health.std_error for name, health in healths.items()}
         yield from basis_findings(evidence, std_errors)
 
@@ -129,7 +137,7 @@ class Checks:
         sieve = self.specification.sieve
         sandwich = self.specification.sandwich
         supported = {
-            name: estimates[name] for name, health in healths.items() if health.is_supported
+            name: estimates[name] for name, health in healths.items() if health.has_estimate
         }
         bias = OmittedBias(supported, design.sample, horizon, self._reference, sandwich)
         yield from unmended_findings(

@@ -10,10 +10,9 @@ from rlinfer.design import Design
 from rlinfer.diagnostics.adequacy import gather_evidence
 from rlinfer.diagnostics.boundary import WithBoundaries
 from rlinfer.diagnostics.health import Health
-from rlinfer.diagnostics.lookahead import (
-    may_never_end,
-)
+from rlinfer.diagnostics.lookahead import may_never_end
 from rlinfer.diagnostics.notes import notes_of, text_of
+from rlinfer.diagnostics.positivity import unseen_share
 from rlinfer.errors import RLInferError
 from rlinfer.estimators.estimand import Estimand
 from rlinfer.estimators.estimate import Estimate, Estimator
@@ -36,6 +35,9 @@ from rlinfer.results.inference import Inference
 from rlinfer.results.ranges import RewardScale
 from rlinfer.results.record import Record
 from rlinfer.results.value_functions import ValueFunctions
+
+# A value of so many times the largest reward is nothing but a diverging recursion.
+_DIVERGED = 1e20
 
 
 def estimate(
@@ -103,7 +105,7 @@ class _Analysis:
         self.tick()
         inference, healths = self._jointly(estimates)
         self.tick()
-        sound = {n: estimates[n] for n, h in healths.items() if h.is_supported and h.has_variation}
+        sound = {n: estimates[n] for n, h in healths.items() if h.has_estimate and h.has_variation}
         checked = sound if options.checks else {}
         evidence = gather_evidence(checked, self.sample, self.sieve, self.sandwich)
         self.tick()
@@ -165,7 +167,16 @@ class _Analysis:
         found |= {
             k: Estimate(np.nan, findings=(f,)) for k, f in zip(endless, findings, strict=True)
         }
-        return {name: found[estimand] for name, estimand in self.estimands.items()}
+        return {name: self._within_reason(found[key], key) for name, key in self.estimands.items()}
+
+    def _within_reason(self, estimate: Estimate, estimand: Estimand) -> Estimate:
+        """Take out a fit that has diverged, before its influences overflow everyone's variance."""
+        census = self.sample.census
+        if not estimate.summands or abs(estimate.value) < _DIVERGED * census.unit:
+            return estimate
+        low, high = estimand.horizon.allowed(census)
+        finding = Finding("uninformative", estimand.name, facts={"low": low, "high": high})
+        return Estimate(np.nan, findings=(finding,))
 
     def _jointly(self, estimates: Mapping[str, Estimate]) -> tuple[Inference, dict[str, Health]]:
         """Make the pass for the influences, and judge each policy by its first ordering."""
@@ -179,13 +190,23 @@ class _Analysis:
         columns, healths, first = np.full((orderings, len(versions)), -1), {}, 0
         for position, (name, each) in enumerate(versions.items()):
             if each:
-                healths[name] = health = Health.of(joint, self.estimands[name], first)
-                if health.is_supported:
+                healths[name] = health = self._health(name, estimates[name], joint, first)
+                if health.has_estimate:
                     columns[:, position] = first + np.arange(orderings) % len(each)
-                elif len(versions) == 1:
+                elif len(versions) == 1 and not health.is_supported:
                     raise self.checks.refusal(health.findings(name))
                 first += len(each)
         values = np.array([version.value for version in flat])
         allowed = self.rewards.over(self.options.horizon)
         bounds = Bounds.of_policies(flat, allowed, self.rewards.event, self.sample)
         return Inference(tuple(versions), columns, values, joint.covariance, bounds), healths
+
+    def _health(self, name: str, estimate: Estimate, joint: Joint, column: int) -> Health:
+        formula = self.design.formula
+        is_written = bool(formula.terms) and not formula.plain
+        is_left = self.options.penalty is None and not is_written
+        return replace(
+            Health.of(joint, self.estimands[name], column),
+            unseen=unseen_share(estimate, self.sieve),
+            is_automatic=is_left and bool(estimate.fits),
+        )

@@ -50,7 +50,7 @@ def test_smoothing_does_not_hide_a_protocol():
     for seed in range(12):
         results = quiet_fit(env.simulate(40, 50, seed=seed), env.formula, **options)
         causes.append({note.cause for note in results._record.notes if note.failed})
-    assert {"positivity"} in causes
+    assert {"no positivity"} in causes
     assert all(causes)
 
 

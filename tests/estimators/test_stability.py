@@ -3,6 +3,7 @@ from functools import partial
 import numpy as np
 import pytest
 
+import rlinfer as rl
 from benchmarks import stability_tables as tables
 from benchmarks.stability_tables import FORMULA, total
 from rlinfer.estimators import stability
@@ -57,8 +58,7 @@ def test_a_fit_that_overflows_is_replaced_in_silence():
 
 
 def test_a_steady_fit_is_the_plain_one_even_when_it_is_checked(monkeypatch):
-    from benchmarks.harness import B
-
+    B = rl.environments.scenario("B")
     monkeypatch.setattr(stability, "_FEW_ROWS", np.inf)
     fit = partial(quiet_fit, B.simulate(50, 30, seed=0), B.formula, policy=QUADRANT)
     assert fit().params.item() == fit(penalty=0).params.item()
@@ -97,3 +97,53 @@ def test_every_variable_of_a_wide_state_has_a_curve(width):
     results = quiet_fit(table, f"r ~ {' + '.join(names)} | a", policy=1, reference=state)
     # A line would give the mean square, 1.
     assert results.params.item() == pytest.approx(0, abs=0.15)
+
+
+def test_a_clock_in_the_state_is_not_taken_for_shocks():
+    fit = partial(quiet_fit, formula="r ~ s + t | a | id | t", policy=1, horizon=12)
+    fits = [fit(tables.four_doses(np.random.default_rng(seed))) for seed in range(8)]
+    assert sum("one_step" in results.diagnostics for results in fits) <= 1
+
+
+def test_a_spline_that_just_outruns_an_actions_rows_costs_no_estimate():
+    table = tables.three_stages(np.random.default_rng(11))
+    fit = partial(quiet_fit, table, WITH_LAG, policy=["behavior", 0], stationary=False)
+    assert np.isnan(fit(penalty=0).params["always 0"])
+    assert fit().params["always 0"] == pytest.approx(linear_g_formula(table, 0), abs=0.3)
+
+
+def test_smoothing_gives_no_value_against_a_protocol_at_a_later_stage():
+    rng = np.random.default_rng(0)
+    first, second, noise = rng.normal(size=(3, 800))
+    stages = [
+        {"s": first, "a": rng.integers(0, 2, 800), "r": np.nan},
+        {"s": second, "a": (second < -0.3) * 1, "r": second + noise},
+    ]
+    policies = {"always": 1, "protocol": rl.sequence([1, "s < -0.3"])}
+    results = quiet_fit(tables.stacked(stages), FORMULA, policy=policies, stationary=False)
+    assert results.params.isna().tolist() == [True, False]
+
+
+def test_baselines_give_no_value_against_a_protocol():
+    table = tables.cohort(np.random.default_rng(0)).assign(a=lambda rows: (rows.s > 0) * 1)
+    results = quiet_fit(table, FORMULA, policy=[1, "s > 0"], terminal="r", horizon=6)
+    assert results.params.isna().tolist() == [True, False]
+    assert "hardly anyone" in " ".join(results.notes.query("failed").text)
+
+
+def test_a_long_run_that_does_not_exist_has_no_estimate(tmp_path):
+    """The clock never settles."""
+    table = tables.four_doses(np.random.default_rng(0), n=60)
+    results = quiet_fit(table, "r ~ s + t | a | id | t", policy=1, horizon="average")
+    assert np.isnan(results.params.item())
+    assert "whole range" in str(results.summary())
+    results.save(tmp_path / "fit")
+    assert np.isnan(rl.load(tmp_path / "fit").params.item())
+
+
+def test_a_written_basis_that_diverges_spoils_no_other_policy():
+    table = tables.four_doses(np.random.default_rng(0))
+    formula = "r ~ te(s, df=16) | a | id | t"
+    results = quiet_fit(table, formula, policy=["behavior", 3], horizon=300)
+    assert results.params.isna().tolist() == [False, True]
+    assert results.params["behavior"] == pytest.approx(1.5 * 300, rel=0.1)
