@@ -10,5 +10,3 @@ def _subjects_keep_their_names(request, monkeypatch):
     """Draw folds and halves in the order of the ids."""
     if request.module.__name__.endswith(KNOWN_FOLDS):
         monkeypatch.setattr("rlinfer.design.table.pseudonyms._by_data", lambda sample: np.asarray)
-        # Their learners are the paper's. `tests/learners/test_shrinkage.py` has the other twin.
-        monkeypatch.setattr("rlinfer.learners.fitted_q.shrinker", lambda basis, rows: None)

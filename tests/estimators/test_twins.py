@@ -1,5 +1,7 @@
 """Every estimator and learner beside the sieve, against its row-by-row twin."""
 
+from functools import partial
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -52,7 +54,7 @@ def test_importance_weighting(study, method, folds):
     assert_equal(results, terms.mean(), terms.var(ddof=1) / len(terms))
 
 
-@pytest.mark.parametrize("learner", [rl.FQI, rl.DoubleFQI])
+@pytest.mark.parametrize("learner", [rl.FQI, partial(rl.DoubleFQI, shrink=False)])
 def test_fitted_q_iteration(study, learner):
     steps = naive.steps_of(study)
     halves = [steps] if learner is rl.FQI else naive.random_halves(steps)
@@ -61,7 +63,7 @@ def test_fitted_q_iteration(study, learner):
     np.testing.assert_allclose(coefficients(learned), naive.fitted_q(halves, 0.6, 4), atol=1e-9)
 
 
-@pytest.mark.parametrize("learner", [rl.FQI, rl.DoubleFQI])
+@pytest.mark.parametrize("learner", [rl.FQI, partial(rl.DoubleFQI, shrink=False)])
 def test_policy_iteration_ends_where_the_sweeps_do(study, learner):
     steps = naive.steps_of(study)
     halves = [steps] if learner is rl.FQI else naive.random_halves(steps)
