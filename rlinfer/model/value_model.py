@@ -3,6 +3,7 @@
 import inspect
 from collections.abc import Hashable, Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import pandas as pd
@@ -25,6 +26,7 @@ from rlinfer.model.facts import Scope
 from rlinfer.model.learning import Learning, costs_of
 from rlinfer.model.load import Load, explaining_memory
 from rlinfer.model.options import Options, horizon_for, read_outcomes, reading
+from rlinfer.model.refitting import caller_of
 from rlinfer.model.request import read_request
 from rlinfer.model.selection.specification import Specification, refuse_final_outcome, specify
 from rlinfer.model.waiting import waiting
@@ -117,6 +119,7 @@ class ValueModel:
         memory: float | str = "auto",
     ) -> ValueResults:
         """Estimate the values of policies. The arguments are those of `rlinfer.fit`."""
+        call = {name: value for name, value in locals().items() if name != "self"}
         options = Options.read(
             self._names(),
             self.formula,
@@ -147,7 +150,9 @@ class ValueModel:
         options = replace(options, reference=read_condition(options.reference, reader))
         inputs = [*request.inputs, *getattr(options.reference, "named_inputs", ())]
         reserved = [*request.reserved, *table.columns[len(self._table.columns) :]]
-        request, scope = replace(request, outcomes=tuple(further)), Scope(table=self._table)
+        request = replace(request, outcomes=tuple(further))
+        caller = caller_of(partial(self._fit_with, call), design, request, options)
+        scope = Scope(table=self._table, caller=caller)
         with waiting(options.progress, "Fitting", steps_of(request)) as tick:
             design, options, specification = self._prepared(
                 design, options, inputs, reserved, further, table, Load.of(options, request)
@@ -219,6 +224,19 @@ class ValueModel:
         used = self._design.caller_names
         context = {k: v for k, v in self._context.items() if k in used and not inspect.ismodule(v)}
         return vars(self) | {"_context": context}
+
+    def _fit_with(self, call: Mapping[str, Any], change: Mapping[str, Any]) -> ValueResults:
+        """Make a call again with a change, which may be to the formula or to `missing`."""
+        arguments = {**call, **change}
+        model = object.__new__(type(self))
+        vars(model).update(vars(self))
+        model.formula = arguments.pop("formula", self.formula)
+        model._layout = replace(
+            self._layout, missing=arguments.pop("missing", self._layout.missing)
+        )
+        if model.formula != self.formula:
+            model._design = model._build(model._read_as)
+        return model.fit(**arguments)
 
     def _kept(self, table: Any) -> Any:
         """Copy the table, as a later fit may read more of it. pandas 3 copies only on a write."""

@@ -125,7 +125,7 @@ def _record(document: Mapping[str, Any]) -> Record:
         **{name: kind(document[name]) for name, kind in _SCALARS.items()},
         baseline=document["baseline"],
         facts=[(str(label), str(value)) for label, value in document["facts"]],
-        notes=list(map(_note, document["notes"])),
+        notes=list(map(Note.restored, document["notes"])),
         diagnostics=pd.DataFrame(diagnostics, pd.Index(names, name="policy")),
         blocks=blocks,
         # Files of the first release have none of these.
@@ -135,11 +135,6 @@ def _record(document: Mapping[str, Any]) -> Record:
             str(n): own and restored_policy(own) for n, own in document.get("rules", {}).items()
         },
     )
-
-
-def _note(stored: Mapping[str, Any]) -> Note:
-    policies = tuple(map(str, stored.get("policies", ())))
-    return Note(str(stored["check"]), str(stored["text"]), bool(stored["failed"]), policies)
 
 
 def _numbers(cells: Any, shape: int | tuple[int, int]) -> Floats:

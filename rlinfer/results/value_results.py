@@ -92,8 +92,13 @@ class ValueResults(ByState, OfLearnedPolicies, UnderDoubt, Parameters):
 
     @property
     def notes(self) -> pd.DataFrame:
-        """The summary's notes: the `check`, its `text`, and whether it `failed`."""
-        return pd.DataFrame(map(vars, self._record.notes), columns=["check", "text", "failed"])
+        """The summary's notes: the `check`, its `text`, whether it `failed`, and its advice.
+
+        `change` holds the arguments of `fit` that mend a warning with nothing more from you, as in
+        ``rl.fit(data, **{**call, **change})``. It is empty if there are none. `advice` lists each
+        piece of the text's advice, with any `condition` that only you can confirm.
+        """
+        return self._record.notes_table()
 
     def cov_params(self) -> pd.DataFrame:
         """Return the values' covariance matrix."""
