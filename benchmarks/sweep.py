@@ -99,7 +99,7 @@ def real_designs():
 def one_fit(design, seed):
     """Return what went wrong in a fit, and the standard errors that it gave."""
     table = design.draw(np.random.default_rng(seed))
-    with warnings.catch_warnings(record=True) as heard:
+    with warnings.catch_warnings(record=True) as heard, rl.errors.silenced():
         warnings.simplefilter("always")
         try:
             results = rl.fit(table, **design.call, progress=False)

@@ -33,10 +33,10 @@ def unseen_share(estimate: Estimate, sieve: SieveEstimator) -> float:
     plain = sieve.plain_basis(fit.sample)
     if isinstance(plain, Cells):
         plain = Basis.from_cells(plain, len(rows.space.actions))
-    features = SplineFeatures(plain, estimand.policy)
+    rules = estimand.policy.rules_on(rows.space)
+    features = SplineFeatures(plain, rules[0])
     scale = len(fit.sample) / len(rows)
     spans = rows.total(lambda chunk: features.gram(chunk, scale)).spans
-    rules = estimand.policy.rules_on(rows.space)
 
     def lacking(states: States) -> Floats:
         each = zip(spans, plain.by_action, strict=True)
