@@ -57,19 +57,16 @@ class Scores:
 
         return add_up(map(of_chunk, rows.chunks(), each_z, each_e))
 
-    def p_value(self, chosen: Bools, given: Bools | None = None) -> float:
-        """Test the `chosen` terms, beside those `given`.
+    def p_value(self, chosen: Bools) -> float:
+        """Test the `chosen` terms.
 
         It is the larger of two p-values, since with rare rewards the robust covariance can be far
         too small.
         """
-        given = np.zeros_like(chosen) if given is None else given
         p_values = []
         for covariance in (self.robust, self.pooled):
-            statistic, df = self._chi_square(covariance, chosen | given)
-            known, known_df = self._chi_square(covariance, given)
-            gain = max(statistic - known, 0)
-            p_values.append(special.chdtrc(df - known_df, gain) if df > known_df else 1.0)
+            statistic, df = self._chi_square(covariance, chosen)
+            p_values.append(special.chdtrc(df, statistic) if df else 1.0)
         return float(max(p_values))
 
     def upper_p_value(self, chosen: Bools) -> float:

@@ -215,7 +215,7 @@ WORDING = {
     ),
     "boundary": Wording(
         "basis",
-        "The data jump or bend where the rule switches, so its boundary was added to the basis of "
+        "The data jump where the rule switches, so its boundary was added to the basis of "
         "{policies}.",
         " (which moved by {statistic:+.3g})",
     ),

@@ -14,7 +14,6 @@ import numpy as np
 from rlinfer.arrays import Bools, Floats
 from rlinfer.design import States, Transitions
 from rlinfer.design.basis.span import Span
-from rlinfer.design.table.sample import Census
 from rlinfer.estimators.estimand import Estimand
 from rlinfer.learners.donors import with_donors
 from rlinfer.learners.q_function import QFunction
@@ -103,13 +102,11 @@ class _Mixture:
     """A constant plus some backups, times the `beta` that solves the equation on held-out rows."""
 
     def __init__(self, policy: Policy, tests: Sequence[Transitions]) -> None:
-        self.tests, census = tests, Census.merge(list(map(Census.of, tests)))
+        self.tests = tests
         self.reward = np.concatenate([rows.reward for rows in tests])
         self.discount = np.concatenate([rows.discount for rows in tests])
         chances = (policy.probabilities(t.states)[t.current, t.action] for t in tests)
         self.weight = np.concatenate(list(chances))
-        self.highest = min(census.discount, 1 - 1e-9)
-        self.bounds = census.total_range(1 / (1 - self.highest))
         # Measuring from the mean reward's value makes every backup shift with the rewards.
         self.level = float(self.reward.mean() / (1 - self.discount.mean()))
         self.taken: list[Floats] = []
@@ -119,7 +116,7 @@ class _Mixture:
     def of(self, backups: Sequence[Floats]) -> Floats:
         """Mix the values that each backup has at some rows."""
         mixed = self.beta[0] + self.beta[1:] @ (np.array(backups) - self.level)
-        return np.asarray((self.level + mixed).clip(*self.bounds))
+        return np.asarray(self.level + mixed)
 
     def moves_with(self, backups: Sequence[RegressedQ]) -> bool:
         """Add a backup from each fold. Return whether the next one's targets would differ."""
@@ -144,11 +141,8 @@ class _Mixture:
         whitening = Span.of((xi * self.weight) @ xi.T).basis
         Z = whitening.T @ xi * self.weight
         C, b = (Z * self.discount) @ U.T @ whitening, Z @ self._excess
-        # Off the policy, C can seem to grow by more than the discount, as no true process does.
-        rates, modes = np.linalg.eig(C)
-        surplus = rates * (1 - self.highest / np.maximum(np.abs(rates), self.highest))
-        C -= ((modes * surplus) @ np.linalg.pinv(modes)).real
-        return np.asarray(whitening @ np.linalg.solve(np.eye(len(C)) - C, b))
+        # With no discount, the system is singular if none of the weighted rows ends.
+        return np.asarray(whitening @ np.linalg.lstsq(np.eye(len(C)) - C, b, rcond=1e-9)[0])
 
     @property
     def _excess(self) -> Floats:
