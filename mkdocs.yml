@@ -88,6 +88,7 @@ nav:
       - DRL, IPW and AIPW: weighting.md
       - Finite MDPs: finite-mdps.md
       - Validation: validation.md
+      - Safeguards: safeguards.md
   - Reference:
       - What combines with what: combinations.md
       - Files: files.md

@@ -1,0 +1,179 @@
+"""The rules that choose the panel model, its parts, and the clusters."""
+
+from dataclasses import replace
+from functools import cache
+
+from benchmarks import beyond_markov_tables as beyond
+from benchmarks import planted_panels, planting
+from benchmarks.beyond_markov_tables import linear, linear_gain
+from benchmarks.real_panels import pbcseq
+from benchmarks.safeguards import tables
+from benchmarks.safeguards.trial import Rule, Study, returning
+from rlinfer.design.basis.automatic import MOST_DF
+from rlinfer.design.table.groupings import Grouping
+from rlinfer.model.selection import absorbing, specification
+
+_CASES = {case.name: case for case in [*beyond.DELAYED, *beyond.SUBJECTS, *beyond.ADOPTION]}
+_REAL = [
+    *(planted_panels.cigarettes, planted_panels.unemployment, planted_panels.violence),
+    *(planted_panels.milk, planted_panels.savings, planted_panels.wages),
+    *(planted_panels.interest, planted_panels.house_sales, planted_panels.petrol),
+    planted_panels.road_deaths,
+]
+
+
+def _case(name, replications=20):
+    return Study.of_case(_CASES[name], name, replications)
+
+
+@cache
+def _real(index):
+    """Scale the rewards, so that the panels count alike."""
+    panel = _REAL[index]()
+    return panel.assign(y=panel.y / (panel.y - panel.x).std())
+
+
+def _placebo_rollout(rng):
+    return planting.Additive(planting.rollout)(_real(rng.integers(len(_REAL))), rng).table
+
+
+@cache
+def _trial():
+    return next(pbcseq())[0]
+
+
+def _placebo_arms(rng):
+    table = _trial()
+    return table.assign(trt=beyond.coins(rng, table.id.max() + 1)[table.id])
+
+
+HARM = _case("A later harm that no state shows")
+THREE_ROWS = _case("Three rows each")
+LAW = _case("A law that some adopt late")
+MIDPOINT = _case("A law that half adopt at the midpoint")
+ROLLOUT = _case("A rollout over four rows")
+RESPONSE = _case("A trait that is the effect, and shows in the state")
+NINE = Study(
+    "Nine people who respond a little differently",
+    beyond.own_responses(9, 0.2),
+    0.2,
+    {"gamma": 0, "reference": "pooled"},
+    replications=200,
+)
+FEEDBACK = Study(
+    "A hidden trait, and the last reward as the state, 800 × 8",
+    tables.feedback,
+    0.8,
+    replications=40,
+)
+ARMS = Study(
+    "Fixed arms, but for 3 of 400",
+    linear(400, 10, tables.nearly_fixed_arms),
+    linear_gain(0.5),
+    replications=20,
+)
+TOGETHER = Study(
+    "Twelve subjects in one switchback",
+    beyond.switchback(12, 15),
+    0.5,
+    beyond.AVERAGE,
+    replications=20,
+)
+FEW = Study(
+    "Three subjects in a trend",
+    linear(3, 400, trend=0.002),
+    linear_gain(0.8),
+    beyond.FAR,
+    replications=40,
+)
+OUTLASTING = Study(
+    "An effect that outlasts seven rows",
+    tables.outlasting,
+    1 / 0.2 / 0.36,
+    beyond.FAR,
+    replications=20,
+)
+CLOCK = Study(
+    "A clock that nearly tells the time",
+    tables.with_a_clock(linear(100, 20), 0.2),
+    linear_gain(0.8),
+    beyond.FAR,
+    "r ~ s + day | a | id | t",
+    replications=20,
+)
+OWN_TIMES = Study(
+    "Subjects at their own times", tables.at_own_times, linear_gain(0.5), replications=20
+)
+SEEN_ONCE = Study("Most subjects seen once", tables.seen_once, 0.2, {"gamma": 0}, replications=20)
+REAL_ROLLOUT = Study(
+    "Real panels, with a placebo rollout",
+    _placebo_rollout,
+    0.0,
+    beyond.FAR,
+    planting.FORMULA,
+    replications=120,
+)
+REAL_ARMS = Study(
+    "Real visits (pbcseq), with placebo arms",
+    _placebo_arms,
+    0.0,
+    {"terminal": "died", "reference": "pooled"},
+    "years ~ log(bili) + albumin + day | trt | id | day",
+    replications=20,
+)
+
+_of_subjects = absorbing.Absorbing._of_subjects
+_where_sound = absorbing.Absorbing.where_sound
+_with_terms = specification._with_terms
+ABSORBING = "model.selection.absorbing.Absorbing"
+
+
+def _subjects_with(**changes):
+    return {f"{ABSORBING}._of_subjects": lambda table: replace(_of_subjects(table), **changes)}
+
+
+def _panel_with(**changes):
+    def changed(*arguments):
+        return replace(_with_terms(*arguments), **changes)
+
+    return {"model.selection.specification._with_terms": changed}
+
+
+def _each_time(table):
+    return Grouping.by_time(table.time_name, table.design.sample)
+
+
+PANELS = [
+    Rule("The trace", {"model.selection.specification._automatic_decay": returning(0.0)}, [HARM]),
+    Rule("Subjects' effects", {f"{ABSORBING}._subjects_obstacle": "they are left out"}, [FEEDBACK]),
+    Rule(
+        "Time's effects", {f"{ABSORBING}._groups_obstacle": returning("they are left out")}, [LAW]
+    ),
+    Rule("The jackknife", _subjects_with(jackknife=False), [FEEDBACK]),
+    Rule("Short trajectories", _subjects_with(forward_below=0), [THREE_ROWS]),
+    Rule("Halves with one action", _subjects_with(jackknife=True, forward_below=0), [MIDPOINT]),
+    Rule("Rollouts", _subjects_with(is_rollout=False), [ROLLOUT]),
+    Rule("Fixed arms", _subjects_with(by_arm=False), [ARMS]),
+    Rule(
+        "Single rows",
+        {f"{ABSORBING}.where_sound": lambda table, _: _where_sound(table, True)},
+        [SEEN_ONCE],
+    ),
+    Rule("Periods for times", {f"{ABSORBING}._times": _each_time}, [OWN_TIMES]),
+    Rule("Clocks", {f"{ABSORBING}._clock": returning("")}, [CLOCK]),
+    Rule("Terms for the past", _panel_with(history=None), [OUTLASTING]),
+    Rule(
+        "Arms and a clock",
+        {"model.selection.specification.state_tells_time": returning(False)},
+        [REAL_ARMS],
+    ),
+    Rule("Terms for responses", _panel_with(responses=None), [RESPONSE]),
+    Rule(
+        "Fewer knots",
+        {"estimators.sieve_estimator.SieveEstimator._finest": returning(MOST_DF)},
+        [REAL_ROLLOUT],
+    ),
+    Rule("Few subjects", {"model.selection.clustering._FEW_SUBJECTS": 0}, [NINE]),
+    Rule("Acting as one", {f"{ABSORBING}.act_as_one": False}, [TOGETHER]),
+    Rule("Very few subjects", {"model.selection.clustering._LEAST_SUBJECTS": 2}, [FEW]),
+]
