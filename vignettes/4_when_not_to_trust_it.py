@@ -80,18 +80,18 @@ show(rl.fit(short, formula, policy=1, gamma=0.95), env.value(1, gamma=0.95, epis
 # %% [markdown]
 # ## Thin data: a few observations carry the answer
 #
-# A value depends on where one starts, and the starting states are called the *reference*. By
-# default it is the population's first states, and four subjects show only four of those.
+# Suppose that only about a dozen of 400 decisions were treated. The value of always treating then
+# rests on those alone, however many other rows there are.
 
 # %% tags=["warns"]
-few = env.simulate(n=4, horizon=200)
+few = env.simulate(n=20, horizon=20, policy=rl.epsilon_greedy(0, 0.06))
 show(rl.fit(few, formula, policy=1), truth)
 
 # %% [markdown]
-# Their 800 transitions do say much about the dynamics. Ask for the value from a fixed state.
+# The same data do say much about a policy that is nearer to what was done.
 
 # %%
-show(rl.fit(few, formula, policy=1, reference={"x": 0}), env.value(1, reference={"x": 0}))
+show(rl.fit(few, formula, policy=0), env.value(0))
 
 # %% [markdown]
 # ## Range: the value is impossible

@@ -40,7 +40,6 @@ def plot_diagnostics(record: Record, ax: "Axes | None") -> "Axes":
         "support": Gauge("support", health.LEAST_SUPPORT, health.FULL_SUPPORT, 1, ".3f"),
         "extrapolation": Gauge("extrapolation", 10, health.MOST_EXTRAPOLATION, 1, ".2f"),
         "effective_n": Gauge("effective size", 3, health.LEAST_EFFECTIVE_SIZE, 1e4, ",.0f"),
-        "df": Gauge("degrees of freedom", 1, health.LEAST_DF, 1e3, ",.0f"),
         "basis_p": Gauge("basis, p", 1e-6, adequacy.BASIS_LEVEL / tested, 1, ".3f"),
         "markov_p": Gauge("Markov, p", 1e-6, markov_level, 1, ".3f"),
     }
