@@ -27,7 +27,7 @@ def naive(table):
 # %% [markdown]
 # One table cannot show that an interval is wrong: a bad one often holds the truth, and a good one
 # sometimes misses. So simulate 100 studies. Analyse each in the naive way, and also as
-# `policy="optimal"` does, by a method called SAVE that is explained below.
+# `policy="optimal"` does, by the method that is explained below.
 
 # %%
 study = rl.coverage_study(
@@ -68,11 +68,11 @@ rule = rl.ValueModel(data, formula).learn()
 reused = rl.fit(data, formula, policy=["behavior", rule])
 
 # %% [markdown]
-# ## Sequential evaluation holds
+# ## Evaluating on other subjects holds
 #
-# `policy="optimal"` uses sequential value evaluation (SAVE; Shi, Zhang, Lu and Song 2022). It cuts
-# the table into blocks, and puts them in an order. Each block evaluates the rule that was learned
-# on the blocks *before* it, so no rule meets its own noise.
+# `policy="optimal"` builds on sequential value evaluation (SAVE; Shi, Zhang, Lu and Song 2022). It
+# cuts the subjects into two halves, or *blocks*. Each evaluates the rule that was learned on the
+# other, so no rule meets its own noise. That is done for two ways of halving them.
 
 # %%
 honest = rl.fit(data, formula, policy=["behavior", "optimal"])
@@ -88,8 +88,7 @@ study.table[["estimand", "method", "coverage", "coverage_se", "bias", "length"]]
 # %% [markdown]
 # The naive estimate is biased upwards. In the rule's own value, the uncertainty about the starting
 # states hides much of that. In the gain over the behavior it does not. SAVE has next to no bias,
-# and in studies this small its interval for the gain errs on the safe side. It is longer, partly
-# because the first block only learns. SAVE needs no unique best policy: here every policy is the
+# and in studies this small its interval for the gain errs on the safe side. SAVE needs no unique best policy: here every policy is the
 # best.
 #
 # ## When there is something to learn
@@ -111,8 +110,7 @@ rl.reports.forest_plot(
 
 # %% [markdown]
 # The dashed line is again the truth: the value of the best policy. Each block gives an estimate,
-# but for the first, which only learns. Block 2 falls short of the line; its interval is for a rule
-# learned on a quarter of the data, and not for the best one. The combined interval can be longer
+# which is for a rule learned on half of the data, and not for the best one. The combined interval can be longer
 # than a block's own, because it alone allows for the sampling of the starting states. (With real
 # data there is no truth to draw. `results.plot_blocks()` then makes this plot, with its line at the
 # combined estimate.)
@@ -161,8 +159,8 @@ online.data.groupby("batch number")["reward"].mean().round(2)
 # ## Exercises
 #
 # 1. Evaluate the rule learned in Scenario D on a *fresh* table. Is there a warning? A gain?
-# 2. The blocks depend on a random order of the subjects. Find the option of `rl.Optimal` that
-#    removes most of that luck, and see what it costs.
+# 2. The paper goes through the blocks in one random order. Find the option of `rl.Optimal` that
+#    repeats that over several orders, and compare it with the default.
 #
 # ### Solutions
 #
@@ -178,5 +176,5 @@ rl.fit(fresh, formula, policy=["behavior", rule]).compare_all().round(3)
 # them from 97.5% intervals, so the result is a little longer.
 
 # %%
-policies = {"one order": rl.Optimal(), "five orders": rl.Optimal(orderings=5)}
+policies = {"halves": rl.Optimal(), "five orders": rl.Optimal(orderings=5)}
 rl.fit(data, formula, policy=policies).conf_int().round(3)

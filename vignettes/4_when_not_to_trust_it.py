@@ -84,7 +84,7 @@ show(rl.fit(short, formula, policy=1, gamma=0.95), env.value(1, gamma=0.95, epis
 # rests on those alone, however many other rows there are.
 
 # %% tags=["warns"]
-few = env.simulate(n=20, horizon=20, policy=rl.epsilon_greedy(0, 0.06))
+few = env.simulate(n=20, horizon=20, policy=rl.epsilon_greedy(0, 0.05))
 show(rl.fit(few, formula, policy=1), truth)
 
 # %% [markdown]
