@@ -38,7 +38,7 @@ COVARIATES = [
 class _Unbounded(RewardScale):
     direction = 0
 
-    def over(self, horizon):
+    def over(self, horizon, reference):
         return Range(-np.inf, np.inf, -np.inf, np.inf)
 
 

@@ -88,8 +88,8 @@ study.table[["estimand", "method", "coverage", "coverage_se", "bias", "length"]]
 # %% [markdown]
 # The naive estimate is biased upwards. In the rule's own value, the uncertainty about the starting
 # states hides much of that. In the gain over the behavior it does not. SAVE has next to no bias,
-# and in studies this small its interval for the gain errs on the safe side. SAVE needs no unique best policy: here every policy is the
-# best.
+# and in studies this small its interval for the gain errs on the safe side. SAVE needs no unique
+# best policy: here every policy is the best.
 #
 # ## When there is something to learn
 #
@@ -110,10 +110,10 @@ rl.reports.forest_plot(
 
 # %% [markdown]
 # The dashed line is again the truth: the value of the best policy. Each block gives an estimate,
-# which is for a rule learned on half of the data, and not for the best one. The combined interval can be longer
-# than a block's own, because it alone allows for the sampling of the starting states. (With real
-# data there is no truth to draw. `results.plot_blocks()` then makes this plot, with its line at the
-# combined estimate.)
+# which is for a rule learned on half of the data, and not for the best one. The combined interval
+# can be longer than a block's own, because it alone allows for the sampling of the starting states.
+# (With real data there is no truth to draw. `results.plot_blocks()` then makes this plot, with its
+# line at the combined estimate.)
 #
 # The interval is for the rules that were learned along the way. They are at best optimal, so its
 # lower end is also a lower bound for the optimum. The rule to use in future is the one learned on

@@ -80,11 +80,11 @@ show(rl.fit(short, formula, policy=1, gamma=0.95), env.value(1, gamma=0.95, epis
 # %% [markdown]
 # ## Thin data: a few observations carry the answer
 #
-# Suppose that only about a dozen of 400 decisions were treated. The value of always treating then
+# Suppose that only a handful of 400 decisions were treated. The value of always treating then
 # rests on those alone, however many other rows there are.
 
 # %% tags=["warns"]
-few = env.simulate(n=20, horizon=20, policy=rl.epsilon_greedy(0, 0.05))
+few = env.simulate(n=20, horizon=20, policy=rl.epsilon_greedy(0, 0.03))
 show(rl.fit(few, formula, policy=1), truth)
 
 # %% [markdown]

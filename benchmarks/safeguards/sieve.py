@@ -10,7 +10,7 @@ from benchmarks import stability_tables as weak
 from benchmarks.beyond_markov_tables import linear
 from benchmarks.gallery import Flawed
 from benchmarks.panel_processes import jump_at_the_boundary
-from benchmarks.processes import CLINIC_POLICY, clinic
+from benchmarks.processes import CLINIC_POLICY, SHOP_POLICY, clinic, shop
 from benchmarks.safeguards import tables
 from benchmarks.safeguards.tables import EFFECT, one_decision
 from benchmarks.safeguards.trial import Rule, Study, returning
@@ -143,13 +143,15 @@ PRODUCT = _effect(
     600,
     20,
 )
-SLOPES = _effect(
-    "Ten weak linear confounders, 600 rows",
-    tables.normals(10),
-    lambda d: 0.15 * d.sum(axis=1),
-    lambda d: 0.6 * d.sum(axis=1),
-    600,
-    60,
+SLOPES = Study.of_process(
+    'The shop with `penalty="auto"`, 100 × 25, γ = 0.95',
+    shop(),
+    (SHOP_POLICY,),
+    (100, 25),
+    200,
+    gamma=0.95,
+    penalty="auto",
+    terminal="terminal",
 )
 STAGES = _following("Three stages", weak.three_stages, 0, {"stationary": False}, replications=40)
 HAZARD = _following(

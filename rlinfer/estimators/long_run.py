@@ -79,7 +79,8 @@ class UntilTheEnd(Undiscounted):
 
     def __init__(self, equation: Equation, reward: int = 0) -> None:
         lengths = equation.pooled.system(1 - _SLIGHTEST).solve(equation.moments.ones)
-        self.carry = 1.0 if np.abs(lengths).max() < _LONGEST else 1 - _SLIGHTEST
+        self.is_endless = not np.abs(lengths).max() < _LONGEST
+        self.carry = 1 - _SLIGHTEST if self.is_endless else 1.0
         super().__init__(equation, reward)
 
     def lookahead(self, functional: Functional, sample: Sample) -> float:

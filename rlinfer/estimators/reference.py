@@ -45,6 +45,10 @@ class Reference:
         return self.select is _starts
 
     @property
+    def is_given(self) -> bool:
+        return self.select is _itself
+
+    @property
     def is_pooled(self) -> bool:
         return self.select is _observed
 

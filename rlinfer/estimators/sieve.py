@@ -35,6 +35,8 @@ class Solution:
     carry = 1.0
     # About how many products w·e an influence adds up.
     width = 1
+    # Whether a total with no discount has states from which it never ends.
+    is_endless = False
 
     def __init__(self, equation: Equation, reward: int = 0) -> None:
         self.equation, self.reward = equation, reward

@@ -1,6 +1,6 @@
 """The sieve as an `Estimator`: choosing the basis, and smoothing it where that is needed."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 
@@ -66,17 +66,11 @@ class SieveEstimator:
     ) -> list[Estimate]:
         """Estimate on the sample's own basis, or on the one given, with the penalty it needs."""
         basis = self.basis(sample) if basis is None else basis
-        replaced = {}
         # A fit that overflows is replaced here, or else left without an estimate.
         with np.errstate(over="ignore", invalid="ignore"):
             found = self.on_basis(sample, estimands, basis)
             if isinstance(basis, Basis) and self._may_change(basis):
-                heavier = partial(self._heavier, basis, sample)
-                replaced = steadied(found, heavier, partial(self.on_basis, sample), sample)
-        for key, estimate in replaced.items():
-            facts = {"basis": describe(estimate.fits[0].basis)}
-            remark = Finding("unstable", key.name, facts=facts, failed=False)
-            found[key] = replace(estimate, findings=() if basis.smoothing else (remark,))
+                found |= self._steadied(found, basis, sample)
         return [found[key] for key in estimands]
 
     def on_basis(
@@ -128,6 +122,20 @@ class SieveEstimator:
         if isinstance(plain, Cells):
             plain = Basis.from_cells(plain, len(sample.space.actions))
         return with_baselines(plain, sample, baselines)
+
+    def _steadied(
+        self, found: Mapping[Estimand, Estimate], basis: Basis, sample: Sample
+    ) -> dict[Estimand, Estimate]:
+        """Replace the unstable estimates, with a note if the header's basis is not smoothed."""
+        heavier = partial(self._heavier, basis, sample)
+        # A penalty would lend endings to a policy that has none.
+        found = {key: item for key, item in found.items() if not item.solutions[0][1].is_endless}
+        replaced = steadied(found, heavier, partial(self.on_basis, sample), sample)
+        for key, estimate in replaced.items() if basis.smoothing is None else ():
+            facts = {"basis": describe(estimate.fits[0].basis)}
+            remark = Finding("unstable", key.name, facts=facts, failed=False)
+            replaced[key] = replace(estimate, findings=(remark,))
+        return replaced
 
     def _may_change(self, basis: Basis) -> bool:
         """Whether the call has left the penalty to the data. A written basis gets none."""

@@ -62,7 +62,7 @@ def steadied(
     sample
         The transitions. If they are many, the standard errors are compared on a part of them.
     """
-    trials = _tried(first, sample)
+    trials = _tried(first, sample) if first else {}
     doubtful = [key for key, trial in trials.items() if trial.is_doubtful(key, sample)]
     bases = heavier() if doubtful else []
     if not bases:

@@ -197,7 +197,7 @@ class _Analysis:
                     raise self.checks.refusal(health.findings(name))
                 first += len(each)
         values = np.array([version.value for version in flat])
-        allowed = self.rewards.over(self.options.horizon)
+        allowed = self.rewards.over(self.options.horizon, self.reference)
         bounds = Bounds.of_policies(flat, allowed, self.rewards.event, self.sample)
         return Inference(tuple(versions), columns, values, joint.covariance, bounds), healths
 

@@ -57,7 +57,8 @@ class BesideUnrestricted:
             first += count
         columns = np.unique(columns, axis=0)
         rewards = RewardScale.of_census(sample.census)
-        bounds = Bounds.of_policies(flat, rewards.over(key.horizon), rewards.event, sample)
+        allowed = rewards.over(key.horizon, key.reference)
+        bounds = Bounds.of_policies(flat, allowed, rewards.event, sample)
         inference = Inference(_NAMES, columns, bounds.raw, joint.covariance, bounds)
         for name, contrast in zip([*_NAMES, "difference"], [(1, 0), (0, 1), (1, -1)], strict=True):
             found = inference.test(np.array(contrast, dtype=float))

@@ -67,7 +67,8 @@ def _bounds(functions: ValueFunctions, orderings: Sequence[Sequence[Sequence[Sum
     rewards = functions.rewards
     steps = list(range(1, len(orderings[0]) + 1)) * len(orderings)
     values = [list(map(Estimate.of_summands, sides)) for each in orderings for sides in each]
-    allowed = [rewards.over(replace(functions.horizon, steps=step)) for step in steps]
+    horizons = [replace(functions.horizon, steps=step) for step in steps]
+    allowed = [rewards.over(horizon, functions.reference) for horizon in horizons]
     stages = steps if functions.sample.space.stages else None
     bounds = Bounds.of_differences(values, allowed, rewards.event, functions.sample, stages)
     if not rewards.direction:

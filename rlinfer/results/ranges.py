@@ -8,6 +8,7 @@ import numpy as np
 
 from rlinfer.design import Design, Horizon
 from rlinfer.design.table.sample import Census
+from rlinfer.estimators.reference import Reference
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,10 @@ class Range:
     def take(self, position: int) -> "Range":
         """Return the range of one among several values."""
         return Range(*(ends[position] for ends in vars(self).values()))
+
+    def anywhere(self) -> "Range":
+        """Return the range at states that the user gives, which may be unlike any in the data."""
+        return replace(self, low=self.floor, high=self.ceiling)
 
     def hold(self, values: Any) -> Any:
         """Return the nearest values that the rewards allow."""
@@ -79,7 +84,7 @@ class RewardScale:
             return 1
         return -1 if self.census.highest_reward <= 0 else 0
 
-    def over(self, horizon: Horizon) -> Range:
+    def over(self, horizon: Horizon, reference: Reference) -> Range:
         """Return the range of a value. Of a reward with many values, only the sign is certain."""
         census = self.census
         low, high = horizon.allowed(census)
@@ -87,4 +92,5 @@ class RewardScale:
             return Range(low, high, low, high)
         floor = 0.0 if self.direction > 0 else -np.inf
         ceiling = 0.0 if self.direction < 0 else np.inf
-        return Range(low, high, floor, ceiling)
+        found = Range(low, high, floor, ceiling)
+        return found.anywhere() if reference.is_given else found

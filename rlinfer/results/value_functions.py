@@ -124,7 +124,7 @@ class ValueFunctions:
 
     @property
     def allowed(self) -> Range:
-        return self.rewards.over(self.horizon)
+        return self.rewards.over(self.horizon, self.reference)
 
     @property
     def predictable(self) -> list[str]:
@@ -335,7 +335,7 @@ class ValueFunctions:
         weights = None
         if self.rewards.event:
             weights = pointwise_event_weights(sides, self.sample, count, load)[position]
-        pivot = bounded_at_states(pivot, raw, self.allowed, self.rewards.event, weights)
+        pivot = bounded_at_states(pivot, raw, self.allowed.anywhere(), self.rewards.event, weights)
         return _AtStates(pivot, found.support[position])
 
     def _findings(self, found: _AtStates, states: States, where: str) -> Iterator[Finding]:

@@ -47,10 +47,18 @@ def fitted_models(table, kind, **options):
 
 @pytest.mark.parametrize("gamma", [0.5, 0.9, 0.99])
 def test_a_few_backups_reach_the_exact_slopes(table, gamma):
-    """Five plain backups would give the slow variable 4.4 at γ = 0.99, where it has 16.8."""
+    """Five plain backups would give the slow variable 4.4 at γ = 0.99, where it has about 17."""
     models = fitted_models(table, LinearRegression, policy="quick > -9", gamma=gamma)
     assert len(models) <= 2 * MOST_BACKUPS
-    assert models[-1].coef_ == pytest.approx(1 / (1 - gamma * RATES), rel=0.06)
+    # Each fold's last model has half of the rows.
+    slopes = np.mean([model.coef_ for model in models[-2:]], axis=0)
+    following = table.groupby("id")[["slow", "quick"]].shift(-1)
+    treated = table.action == 1
+    X, U = (
+        np.c_[np.ones(treated.sum()), x[treated]] for x in (table[["slow", "quick"]], following)
+    )
+    exact = np.linalg.solve(X.T @ (X - gamma * U), X.T @ table.reward[treated])
+    assert slopes == pytest.approx(exact[1:], rel=0.02)
 
 
 def test_trees_that_never_rest_are_fitted_a_bounded_number_of_times(table):

@@ -1,3 +1,5 @@
+from functools import partial
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -80,7 +82,7 @@ def test_stopping_early_is_warned_of(data, learner):
 
 @CONVERGES
 @pytest.mark.parametrize("value", [{"gamma": 0.99}, {"gamma": 0.9999}, {"horizon": "average"}])
-@pytest.mark.parametrize("learner", [rl.FQI, rl.DoubleFQI])
+@pytest.mark.parametrize("learner", [rl.FQI, partial(rl.DoubleFQI, shrink=False)])
 def test_a_few_steps_suffice_at_any_discount(data, learner, value):
     model, states = rl.ValueModel(data, FORMULA), data.dropna()
     learned = model.learn(learner(max_iter=15), **value)

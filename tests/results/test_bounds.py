@@ -280,8 +280,10 @@ class TestOtherRewards:
         )
 
     def test_a_wild_estimate_is_moved_and_its_interval_shows_it(self, line):
+        # The last row has a state and no decision.
+        table = pd.concat([line, pd.DataFrame({"x": [50.0]})], ignore_index=True)
         with warnings.catch_warnings(record=True, action="always") as caught:
-            results = rl.fit(line, "y ~ linear(x) | a", policy=[0, 1], reference={"x": 50})
+            results = rl.fit(table, "y ~ linear(x) | a", policy=[0, 1], reference="x > 40")
         wald = versions(results)["Wald"]
         assert results.params.tolist() == [line.y.max()] * 2
         pd.testing.assert_series_equal(results.bse, wald.bse)
@@ -290,6 +292,13 @@ class TestOtherRewards:
         assert "range" in results.notes.query("failed").check.tolist()
         assert caught
         assert f"always 0 from {wald.params.iloc[0]:.4g}" in str(results.summary())
+
+    def test_a_given_state_may_pass_the_rewards_that_were_seen(self, line):
+        results = quiet_fit(line, "y ~ linear(x) | a", policy=0, reference={"x": 50})
+        untreated = line[line.a == 0]
+        expected = np.polyval(np.polyfit(untreated.x, untreated.y, 1), 50)
+        assert results.params.item() == pytest.approx(expected)
+        assert results.predict({"x": 50}).estimate.item() == pytest.approx(expected)
 
     def test_a_wild_risk_could_be_anything(self, line):
         table = line.assign(y=line.y > 0)

@@ -15,6 +15,7 @@ from rlinfer.arrays import Floats, Ints
 
 EXACT_DEPTH = 2
 _ROUNDING = 1e-12
+_TIED = 1e-10
 
 
 @dataclass(frozen=True)
@@ -57,8 +58,11 @@ def _grown(columns: Floats, scores: Floats, depth: int, charge: float) -> tuple[
     by_cut = {n: _totals_by_cut(rank, later, scores, charge) for n, rank in varying.items()}
     if not by_cut:
         return best
-    number = max(by_cut, key=lambda n: by_cut[n].max())
-    column, is_low = columns[number], ranks[number] <= by_cut[number].argmax()
+    # Cuts tie if a state between them gets one action either way. Rounding must not choose.
+    enough = max(each.max() for each in by_cut.values()) - _TIED * np.abs(scores).sum()
+    number = next(n for n, each in by_cut.items() if each.max() >= enough)
+    column = columns[number]
+    is_low = ranks[number] <= np.argmax(by_cut[number] >= enough)
     (low_total, low), (high_total, high) = (
         _grown(columns[:, side], scores[:, side], depth - 1, charge) for side in (is_low, ~is_low)
     )
