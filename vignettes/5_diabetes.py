@@ -110,7 +110,7 @@ panels = findings.plot()
 # explain that share of what is left in both the dose and the outcome to bring the estimate to zero.
 #
 # `warnings` names any check that a row failed, and `findings.summary()` explains each. Expect some
-# here: a single state of a single patient is a lot to ask. "thin data" and "extrapolation" say
+# here: a single state of a single patient is a lot to ask. "extrapolation" says
 # that few of the patient's intervals resemble the start, and "basis" that the model may be
 # too stiff there. Take such a row as a hint and no more.
 #

@@ -61,9 +61,9 @@ shown = ["term", "estimate", "conf_low", "conf_high"]
 results.outcome("cost").tidy()[shown].round(3)
 
 # %% [markdown]
-# Both spend about 0.2. The budget is met by estimate and on average, so the true rate may be a
-# little over it, and someone who is always idle at home gets far more. A hard daily limit must be
-# enforced by the app.
+# The coin spends about 0.2. The trees spend less, since each was learned on half of the pilot and
+# kept a reserve for the error in its cost. The budget holds on average, and someone who is always
+# idle at home gets far more. A hard daily limit must be enforced by the app.
 #
 # Did we lose much by insisting on a short rule? The rule's summary sets it beside a learner that
 # may take any shape, under the same budget.
@@ -72,7 +72,7 @@ results.outcome("cost").tidy()[shown].round(3)
 print(results.learned_policy.summary())
 
 # %% [markdown]
-# Very little: the difference is under 0.01, beside a gain of 0.13. *Agreement* says that the trees
+# Very little: the difference is about 0.02, beside a gain of 0.12. *Agreement* says that the trees
 # learned on parts of the pilot act almost as the final one does, so the printed rule is no accident
 # of a few people. The *price* is roughly the reward that one more prompt would buy, which is the
 # number to bring to a discussion of the budget.

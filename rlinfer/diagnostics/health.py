@@ -9,12 +9,10 @@ from rlinfer.diagnostics.lookahead import may_never_end
 from rlinfer.diagnostics.omitted import NOISE
 from rlinfer.estimators.covariance import ROUNDING
 from rlinfer.estimators.estimand import Estimand
-from rlinfer.estimators.stability import FULL_SUPPORT
+from rlinfer.estimators.stability import FULL_SUPPORT, LEAST_SUPPORT
 from rlinfer.estimators.variance import Joint
 from rlinfer.finding import Finding
 
-# Below this the value is mostly that of the actions which stand in for those without data.
-LEAST_SUPPORT = 0.9
 # A smoothed fit may bridge the first share of its decisions quietly, and the second with a warning.
 _FEW_UNSEEN, _MOST_UNSEEN = 0.15, 0.25
 # An average of the data has an index of 1, and healthy fits stay below 1.2.

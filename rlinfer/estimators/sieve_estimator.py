@@ -22,7 +22,7 @@ from rlinfer.estimators.long_run import Gain, UntilTheEnd
 from rlinfer.estimators.panel.equation import panel_equations
 from rlinfer.estimators.panel.model import Panel
 from rlinfer.estimators.sieve import Solution, average
-from rlinfer.estimators.stability import STRENGTHS, steadied
+from rlinfer.estimators.stability import LEAST_SUPPORT, STRENGTHS, steadied
 from rlinfer.finding import Finding
 from rlinfer.policies import Policy
 
@@ -134,7 +134,10 @@ class SieveEstimator:
         for key, estimate in replaced.items() if basis.smoothing is None else ():
             facts = {"basis": describe(estimate.fits[0].basis)}
             remark = Finding("unstable", key.name, facts=facts, failed=False)
-            replaced[key] = replace(estimate, findings=(remark,))
+            findings = [remark]
+            if found[key].support < LEAST_SUPPORT:
+                findings.append(Finding("positivity", key.name, 1 - max(found[key].support, 0)))
+            replaced[key] = replace(estimate, findings=tuple(findings))
         return replaced
 
     def _may_change(self, basis: Basis) -> bool:

@@ -26,6 +26,8 @@ _FEW_ROWS = 20
 _MANY_TIMES = 10
 # Below this, the bias of the actions that stand in for one without data can show.
 FULL_SUPPORT = 0.995
+# Below this the value is mostly theirs.
+LEAST_SUPPORT = 0.9
 
 Fitter = Callable[[Sequence[Estimand], Basis], Mapping[Estimand, Estimate]]
 

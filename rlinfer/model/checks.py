@@ -63,6 +63,7 @@ class Checks:
         if not self._needs_variation:
             found = [finding for finding in found if finding.cause != "no variation"]
         missing = set(estimates) - {name for name, item in healths.items() if item.has_estimate}
+        found = [f for f in found if not (f.cause == "positivity" and f.policy in missing)]
         # A refit tells of the formula's reward alone.
         caller = self.scope.caller if self.is_main else replace(self.scope.caller, refit=None)
         return advised(found, self._remedies, caller, missing)

@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from rlinfer.diagnostics.health import LEAST_DF, LEAST_SUPPORT
+from rlinfer.diagnostics.health import LEAST_DF
 from rlinfer.diagnostics.notes import notes_of, warn_of
 from rlinfer.errors import listed
-from rlinfer.estimators.stability import FULL_SUPPORT
+from rlinfer.estimators.stability import FULL_SUPPORT, LEAST_SUPPORT
 from rlinfer.finding import Finding
 from rlinfer.reports import Cell, Summary, Table, count, fixed, forest_plot, p_value
 from rlinfer.results.derived import Derived

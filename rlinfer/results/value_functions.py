@@ -16,7 +16,7 @@ from rlinfer.design.formula.names import Names
 from rlinfer.design.horizons import Average
 from rlinfer.design.table.coding import Coding
 from rlinfer.diagnostics.data import beyond_fences, fence_findings
-from rlinfer.diagnostics.health import LEAST_DF, LEAST_SUPPORT
+from rlinfer.diagnostics.health import LEAST_DF
 from rlinfer.diagnostics.notes import text_of
 from rlinfer.errors import RLInferError, counted
 from rlinfer.estimators.equation import Loadings
@@ -32,7 +32,7 @@ from rlinfer.estimators.pointwise import (
 from rlinfer.estimators.reference import Reference
 from rlinfer.estimators.save import BlockEvaluator, Learned
 from rlinfer.estimators.sieve import Functional, Solution
-from rlinfer.estimators.stability import FULL_SUPPORT
+from rlinfer.estimators.stability import FULL_SUPPORT, LEAST_SUPPORT
 from rlinfer.estimators.variance import Joint
 from rlinfer.finding import Finding
 from rlinfer.learners import LearnedPolicy

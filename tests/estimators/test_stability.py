@@ -1,6 +1,7 @@
 from functools import partial
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import rlinfer as rl
@@ -147,3 +148,11 @@ def test_a_written_basis_that_diverges_spoils_no_other_policy():
     results = quiet_fit(table, formula, policy=["behavior", 3], horizon=300)
     assert results.params.isna().tolist() == [False, True]
     assert results.params["behavior"] == pytest.approx(1.5 * 300, rel=0.1)
+
+
+def test_a_protocol_that_spares_a_few_states_is_warned_of():
+    for seed in range(4):
+        s, noise = np.random.default_rng(seed).normal(size=(2, 3000))
+        table = pd.DataFrame({"s": s, "a": (s > -1.1) * 1, "r": s + noise})
+        results = quiet_fit(table, "r ~ s | a", policy=["behavior", 1])
+        assert {"support", "extrapolation"} & set(results.notes.query("failed").check)

@@ -15,7 +15,7 @@ from rlinfer.arrays import Floats, Ints
 
 EXACT_DEPTH = 2
 _ROUNDING = 1e-12
-_TIED = 1e-10
+_TIED = _ROUNDING / 10
 
 
 @dataclass(frozen=True)

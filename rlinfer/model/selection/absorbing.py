@@ -22,7 +22,7 @@ MOST_ROWS_OF_A_SUBJECT = 100_000
 _LEAST_SWITCHERS = 5
 # What the jackknife leaves of the bias does not shrink with more subjects, and the interval does.
 # So it is used on trajectories of at least this share of the root of their number.
-_ROWS_FOR_A_ROOT = 1 / 3
+_ROWS_FOR_A_ROOT = 1 / 5
 # In a rollout, fewer than this share of the changes of action undo one.
 _MOST_REVERSALS = 0.1
 # All subjects act as one if fewer than this share of the rarer actions depart from their time's.
