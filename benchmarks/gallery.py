@@ -105,7 +105,8 @@ def _cases():
         lambda y, s, a, rng: y + a * s["x1"] ** 2,
         lambda s: 1.0 * (s["x1"] > 0),
     )
-    yield curved, {}
+    # A study in which nothing ever has an estimate is refused, so the behavior comes along.
+    yield curved, {"policy": ["behavior", 1]}
     fading = Flawed(
         "a clock in the state", lambda y, s, a, rng: y + 2 * np.cos(s["day"] / 20), clock=True
     )
