@@ -214,7 +214,9 @@ class Remedies:
         changes = np.diff(rows.action)[rows.follows[1:]].any()
         if space.stages and changes and not (is_lagged or formula.action.is_combination):
             yield f"lag({formula.action.written})"
-        if self._has_early_rewards and all(key.lag >= 0 for key in formula.reward.inputs):
+        # An event that ends the process has no past.
+        has_past = self._has_early_rewards and not self.design.sample.census.is_of_events
+        if has_past and all(key.lag >= 0 for key in formula.reward.inputs):
             yield f"past_mean({formula.reward.written})"
         unknown = {Input(formula.time), *(space.absent[0] if space.stages else ())}
         changing = []

@@ -7,6 +7,7 @@ import numpy as np
 
 from rlinfer.arrays import Floats
 from rlinfer.design import Design, Horizon, Sample, Transitions
+from rlinfer.design.basis.unchanging import unchanging_variables
 from rlinfer.design.table.groupings import run_firsts, run_lengths, run_starts
 from rlinfer.diagnostics.clocks import state_tells_time
 from rlinfer.diagnostics.notes import p_text
@@ -57,7 +58,7 @@ def unmended_findings(
             yield Finding("short follow-up", None, share)
 
     omitted = cache(partial(omitted_parts, sample, sieve, bias.horizon))
-    differ = refutation.p("subjects") < _CLEAR
+    differ = refutation.p("subjects") < _CLEAR and _can_show_a_trait(sample)
     if differ and "subjects" in obstacles and sample.census.subjects > 1:
         # A trait that drives the action is credited to it, so the residuals show too little of it.
         confounding = confounding_p(sample, sieve, bias.horizon, omitted()["subjects"])
@@ -83,6 +84,12 @@ def unmended_findings(
     is_dependent = differ or remembers or refutation.p("responses") < _CLEAR
     if is_dependent and not bias.sandwich.is_clustered:
         yield Finding("not clustered")
+
+
+def _can_show_a_trait(sample: Sample) -> bool:
+    """Survivors whose states never change all have the same past, whatever their frailty."""
+    changes = len(unchanging_variables(sample)) < len(sample.space.variables)
+    return changes or not sample.census.is_of_events
 
 
 def _is_too_short(design: Design) -> bool:

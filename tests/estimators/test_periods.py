@@ -9,6 +9,7 @@ import rlinfer as rl
 from benchmarks import stability_tables as tables
 from benchmarks.stability_tables import FORMULA, total
 from rlinfer.design.table.states import PERIOD
+from rlinfer.diagnostics.refutation import Refutation
 from tests.shared import quiet_fit
 
 RISK = {"terminal": "r", "horizon": 6}
@@ -92,3 +93,12 @@ def test_a_call_that_says_what_to_absorb_pools_the_periods():
     options = {"policy": "behavior", "absorb": None, "memory": 0, **RISK}
     results = quiet_fit(table, "r ~ 1 | a | id | t", **options)
     assert results.params.item() == pytest.approx(1 - (1 - table.r.mean()) ** 6)
+
+
+@pytest.mark.parametrize(("state", "is_said"), [("baseline(s)", False), ("s", True)])
+def test_survivors_can_be_seen_to_differ_only_if_their_state_changes(monkeypatch, state, is_said):
+    monkeypatch.setattr(Refutation, "of", lambda *_: Refutation({"subjects": 0.0}))
+    results = quiet_fit(cohort(), f"r ~ {state} | a | id | t", policy=1, **RISK)
+    said = " ".join(results.notes.text)
+    assert ("differ in lasting ways" in said) == is_said
+    assert "past_mean(r)" not in said
