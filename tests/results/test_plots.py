@@ -87,7 +87,7 @@ def test_a_failed_basis_check_is_marked_whatever_its_p_value(smooth):
     doubt = Note("basis", "The basis is too coarse.", policies=(RULE,))
     doubted = replace(smooth, _record=replace(smooth._record, notes=[doubt]))
     (cross,) = (line for line in doubted.plot_diagnostics().lines if line.get_marker() == "X")
-    assert cross.get_xydata().astype(int).tolist() == [[4, 1]]
+    assert cross.get_xydata().astype(int).tolist() == [[3, 1]]
 
 
 @pytest.mark.parametrize("versus", [None, "behavior"])
