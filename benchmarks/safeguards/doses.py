@@ -44,12 +44,12 @@ def _planted(name, load, study):
 BASIS = [
     Rule(
         "Terms that predict a dose",
-        {"basis.doses.predictors_of": returning([])},
+        {"basis.doses.planner.predictors_of": returning([])},
         [_one_decision("A dose that follows a wave in the state", _following_a_wave, 0.2, 0.2)],
     ),
     Rule(
         "A dose's tails",
-        {"basis.doses.DoseProfile.bends": returning([])},
+        {"basis.doses.planner.DoseProfile.bends": returning([])},
         [_one_decision("An even dose on a parabola, shifted by a quarter", _on_a_hill, 1, -1.0)],
     ),
 ]

@@ -16,8 +16,8 @@ from benchmarks.safeguards.trial import Rule, Study, returning
 from rlinfer.basis.automatic import MAX_DF
 from rlinfer.data.groupings import Grouping
 from rlinfer.selection import specification
-from rlinfer.selection.fixed_effects import PanelStructure
-from rlinfer.selection.obstacles import Obstacle, Reason
+from rlinfer.selection.panel.fixed_effects import PanelStructure
+from rlinfer.selection.panel.obstacles import Obstacle, Reason
 
 _CASES = {
     case.name: case
@@ -188,7 +188,7 @@ SIGN_UPS = Study(
 _of_subjects = PanelStructure._of_subjects
 _where_sound = PanelStructure.where_sound
 _with_terms = specification._with_terms
-STRUCTURE = "selection.fixed_effects.PanelStructure"
+STRUCTURE = "selection.panel.fixed_effects.PanelStructure"
 LEFT_OUT = Obstacle(Reason.LEFT_OUT)
 
 
@@ -215,7 +215,9 @@ PANELS = [
     Rule("Short trajectories", _subjects_with(forward_below=0), [THREE_ROWS]),
     Rule("Halves with one action", _subjects_with(jackknife=True, forward_below=0), [MIDPOINT]),
     Rule("Rollouts", _subjects_with(is_rollout=False), [ROLLOUT]),
-    Rule("Feedback", {"selection.fixed_effects.follows_the_outcomes": returning(False)}, [DIP]),
+    Rule(
+        "Feedback", {"selection.panel.fixed_effects.follows_the_outcomes": returning(False)}, [DIP]
+    ),
     Rule(
         "Usual care in a rollout",
         {"selection.specification._with_usual_care": lambda panel, structure: panel},
@@ -254,7 +256,9 @@ PANELS = [
     ),
     Rule("Few subjects", {"selection.clustering._FEW_SUBJECTS": 0}, [NINE]),
     Rule("Acting as one", {f"{STRUCTURE}.act_as_one": False}, [TOGETHER]),
-    Rule("A few who differ", {"selection.fixed_effects._MAX_DISSENT_OF_A_FEW": 0}, [NEARLY_ALL]),
+    Rule(
+        "A few who differ", {"selection.panel.fixed_effects._MAX_DISSENT_OF_A_FEW": 0}, [NEARLY_ALL]
+    ),
     Rule("Few switches", {f"{STRUCTURE}.has_few_switches": False}, [AT_ONCE]),
     Rule(
         "Common shocks", {"selection.clustering._common_shocks": returning(None)}, [AT_ONCE, DRIFT]
@@ -265,7 +269,9 @@ PANELS = [
         [CARRY_OVER],
     ),
     Rule(
-        "Delays not shown", {"selection.schedule.CommonSchedule.shows_delays": True}, [ALTERNATING]
+        "Delays not shown",
+        {"selection.panel.schedule.CommonSchedule.shows_delays": True},
+        [ALTERNATING],
     ),
     Rule("Very few subjects", {"selection.clustering._MIN_SUBJECTS": 2}, [FEW]),
     *doses.PANELS,

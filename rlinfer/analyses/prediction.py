@@ -17,7 +17,7 @@ from rlinfer.analyses.pointwise import (
 )
 from rlinfer.analyses.value_functions import Summands, ValueFunctions, subtracted
 from rlinfer.arrays import Array, Bools, Floats, Ints
-from rlinfer.basis.dose_distance import DoseDistance
+from rlinfer.basis.doses.distance import DoseDistance
 from rlinfer.data import States
 from rlinfer.data.frames import as_frame
 from rlinfer.diagnostics.notes import text_of

@@ -10,9 +10,9 @@ import numpy as np
 import pandas as pd
 
 from rlinfer.arrays import Bools
-from rlinfer.basis.marginals import Indicators, Marginal
 from rlinfer.basis.products import Product, all_products, size_of
-from rlinfer.basis.profile import Profile
+from rlinfer.basis.variables.marginals import Indicators, Marginal
+from rlinfer.basis.variables.profile import Profile
 
 MAX_DF = 16
 # With fewer functions than this, a spline in one variable is a poor likeness even of a parabola.

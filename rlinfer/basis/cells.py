@@ -10,10 +10,10 @@ import numpy as np
 
 from rlinfer import limits
 from rlinfer.arrays import Array, Floats, Ints
-from rlinfer.basis.marginals import OneHot
 from rlinfer.basis.products import Sieve
 from rlinfer.basis.protocol import StateBasis
 from rlinfer.basis.splines import SplineBasis
+from rlinfer.basis.variables.marginals import OneHot
 from rlinfer.data.sample import Sample
 from rlinfer.data.states import States, Variable
 from rlinfer.data.transitions import Transitions

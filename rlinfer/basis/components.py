@@ -14,8 +14,8 @@ import numpy as np
 from scipy import linalg
 
 from rlinfer.arrays import Bools, Floats, Ints
-from rlinfer.basis.marginals import Indicators, Marginal, Spline
 from rlinfer.basis.products import Sieve
+from rlinfer.basis.variables.marginals import Indicators, Marginal, Spline
 from rlinfer.data.states import PERIOD, STAGE, States, Variable
 
 # Roughness is measured at so many quantiles. Below `_STRAIGHT` it is that of a line.

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from rlinfer.arrays import Bools, Floats, Ints
-from rlinfer.basis.marginals import Indicators, Marginal, OneHot
+from rlinfer.basis.variables.marginals import Indicators, Marginal, OneHot
 from rlinfer.data.states import States, Variable
 from rlinfer.linalg.packing import Columns, Packed
 

@@ -3,8 +3,8 @@
 from abc import ABC, abstractmethod
 from typing import TYPE_CHECKING, ClassVar, Self
 
-from rlinfer.basis.scales import Scale
 from rlinfer.basis.smoothing import Smoothing
+from rlinfer.basis.variables.scales import Scale
 from rlinfer.data.states import Variable
 from rlinfer.formula.roles import Formula
 

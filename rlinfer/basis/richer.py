@@ -7,14 +7,14 @@ from itertools import combinations, takewhile
 
 from rlinfer import limits
 from rlinfer.basis.cells import Cells
-from rlinfer.basis.confounding import FineProfile
-from rlinfer.basis.doses import dose_profiles
-from rlinfer.basis.marginals import Indicators, Line, Marginal, Spline
+from rlinfer.basis.doses.confounding import FineProfile
+from rlinfer.basis.doses.planner import dose_profiles
 from rlinfer.basis.products import Product, Sieve, size_of
-from rlinfer.basis.profile import Profile
 from rlinfer.basis.sizing import profiles_of
 from rlinfer.basis.splines import SplineBasis
 from rlinfer.basis.staged import stage_samples
+from rlinfer.basis.variables.marginals import Indicators, Line, Marginal, Spline
+from rlinfer.basis.variables.profile import Profile
 from rlinfer.data.sample import Sample
 from rlinfer.formula.expression import Expression
 from rlinfer.formula.roles import Formula

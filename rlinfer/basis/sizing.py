@@ -10,14 +10,14 @@ from rlinfer import limits
 from rlinfer.arrays import Bools
 from rlinfer.basis.automatic import MAX_DF, ROWS_FOR_A_FUNCTION, Choice, Planner
 from rlinfer.basis.cells import Cells
-from rlinfer.basis.doses import DosePlanner, confounding_terms, variables_of
-from rlinfer.basis.marginals import Indicators
-from rlinfer.basis.periods import Baselines, Periods
+from rlinfer.basis.doses.planner import DosePlanner, confounding_terms, variables_of
 from rlinfer.basis.products import Product, Sieve, size_of
-from rlinfer.basis.profile import Profile
 from rlinfer.basis.smoothing import Smoothing
 from rlinfer.basis.splines import SplineBasis, each_action, size_range
 from rlinfer.basis.staged import stage_samples, within
+from rlinfer.basis.variables.marginals import Indicators
+from rlinfer.basis.variables.periods import Baselines, Periods
+from rlinfer.basis.variables.profile import Profile
 from rlinfer.basis.wrapped import written_products
 from rlinfer.data.sample import Sample
 from rlinfer.data.states import Variable

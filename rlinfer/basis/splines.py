@@ -7,9 +7,9 @@ from typing import Any, ClassVar, Literal, Self
 from rlinfer import limits
 from rlinfer.basis.products import Sieve
 from rlinfer.basis.protocol import StateBasis
-from rlinfer.basis.scales import Scale
 from rlinfer.basis.smoothing import Smoothing
 from rlinfer.basis.staged import StagedScale, joined
+from rlinfer.basis.variables.scales import Scale
 from rlinfer.basis.wrapped import too_large
 from rlinfer.data.states import Variable
 from rlinfer.errors import counted

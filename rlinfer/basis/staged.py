@@ -8,7 +8,7 @@ import numpy as np
 
 from rlinfer.arrays import Bools, Floats, Ints
 from rlinfer.basis.products import Sieve
-from rlinfer.basis.scales import Scale
+from rlinfer.basis.variables.scales import Scale
 from rlinfer.data.coding import MAX_DISCRETE_VALUES
 from rlinfer.data.sample import Sample
 from rlinfer.data.states import STAGE, States, StateSpace, absent_at

@@ -6,11 +6,11 @@ from itertools import chain, product
 from math import prod
 
 from rlinfer import limits
-from rlinfer.basis.marginals import Borrowed, Line, Marginal, Spline
 from rlinfer.basis.products import Product, all_products
-from rlinfer.basis.profile import Profile
-from rlinfer.basis.scales import Scale
-from rlinfer.basis.wavelets import Wavelet
+from rlinfer.basis.variables.marginals import Borrowed, Line, Marginal, Spline
+from rlinfer.basis.variables.profile import Profile
+from rlinfer.basis.variables.scales import Scale
+from rlinfer.basis.variables.wavelets import Wavelet
 from rlinfer.errors import RLInferError
 from rlinfer.formula.expression import Expression
 from rlinfer.formula.terms import BORROWED, Factor, Term

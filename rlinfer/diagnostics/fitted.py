@@ -12,7 +12,7 @@ from rlinfer.estimators.existence import OverlapStatistics
 from rlinfer.finding import Finding
 from rlinfer.inference.estimate import Estimate
 from rlinfer.policies import Policy
-from rlinfer.selection.refutation import Claim, omitted_parts
+from rlinfer.selection.panel.refutation import Claim, omitted_parts
 
 if TYPE_CHECKING:
     from rlinfer.diagnostics.of_model.basis import Evidence

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from rlinfer.arrays import Floats
-from rlinfer.basis.dose_distance import DoseDistance
+from rlinfer.basis.doses.distance import DoseDistance
 from rlinfer.data import States
 from rlinfer.estimands.horizons import Average
 from rlinfer.estimators.sieve import functional_of

@@ -14,7 +14,7 @@ import pandas as pd
 
 from rlinfer.arrays import Floats
 from rlinfer.basis import Basis, build_basis
-from rlinfer.basis.dose_range import DoseRange
+from rlinfer.basis.doses.ranges import DoseRange
 from rlinfer.bellman.censoring import with_donors
 from rlinfer.data.actions import Actions
 from rlinfer.data.sample import Sample

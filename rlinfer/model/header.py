@@ -18,7 +18,7 @@ from rlinfer.model import final_outcome
 from rlinfer.model.estimation import Estimation
 from rlinfer.model.problem import Problem
 from rlinfer.selection.clustering import SandwichReason
-from rlinfer.selection.refutation import Claim
+from rlinfer.selection.panel.refutation import Claim
 from rlinfer.selection.smoothing import BasisChoice, BasisReason
 from rlinfer.selection.specification import Specification
 from rlinfer.table import Design

@@ -21,8 +21,8 @@ from rlinfer.policies.modified import Modified, UntriedFunction
 from rlinfer.policies.reading import DraftReader
 from rlinfer.policies.starting import by_itself
 from rlinfer.policies.tabled import Tabled
-from rlinfer.selection.default_doses import default_doses
-from rlinfer.selection.default_policies import choose_policies
+from rlinfer.selection.defaults.doses import default_doses
+from rlinfer.selection.defaults.labels import choose_policies
 from rlinfer.table import Design
 
 MAX_POLICIES = 200

@@ -3,7 +3,7 @@
 import numpy as np
 
 from rlinfer.basis import Basis
-from rlinfer.basis.periods import Baselines
+from rlinfer.basis.variables.periods import Baselines
 from rlinfer.data import Transitions
 from rlinfer.data.states import PERIOD
 from rlinfer.estimands.horizons import Finite

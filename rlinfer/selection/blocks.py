@@ -9,7 +9,7 @@ from rlinfer.estimators.existence import OverlapStatistics
 from rlinfer.estimators.sieve import Panel, SieveEstimator, may_never_end
 from rlinfer.inference.variance import Joint
 from rlinfer.selection.constraints import Constraints
-from rlinfer.selection.refutation import Refutation
+from rlinfer.selection.panel.refutation import Refutation
 
 # A block is one of several, so it is given up only well past the point of a warning: at this index
 # of extrapolation, this effective size, or so many standard errors outside the possible values.

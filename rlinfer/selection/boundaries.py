@@ -10,8 +10,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from rlinfer.arrays import Floats
-from rlinfer.basis.doses import dose_profiles
-from rlinfer.basis.marginals import Line
+from rlinfer.basis.doses.planner import dose_profiles
+from rlinfer.basis.variables.marginals import Line
 from rlinfer.data import Sample, States, Transitions
 from rlinfer.data.transitions import by_chunk
 from rlinfer.estimands.estimand import Estimand

@@ -16,7 +16,7 @@ from rlinfer.formula.roles import ORDER_OF_PARTS
 from rlinfer.inference.sandwich import HC2, SANDWICHES, Clustered, Sandwich
 from rlinfer.inference.shocks import CommonShocks
 from rlinfer.selection.constraints import Constraints
-from rlinfer.selection.fixed_effects import PanelStructure
+from rlinfer.selection.panel.fixed_effects import PanelStructure
 from rlinfer.table import Design
 
 # Fewer subjects than the first say too little of their population to be worth an interval. Up to

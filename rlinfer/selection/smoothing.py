@@ -9,9 +9,9 @@ import numpy as np
 
 from rlinfer.basis import EXPONENT, Basis, SplineBasis
 from rlinfer.basis.automatic import MAX_DF
-from rlinfer.basis.periods import Baselines
 from rlinfer.basis.sizing import MAX_SMOOTHED, smoothed_basis, with_baselines
 from rlinfer.basis.smoothing import Smoothing
+from rlinfer.basis.variables.periods import Baselines
 from rlinfer.data import Sample
 from rlinfer.errors import RLInferError
 from rlinfer.estimands.estimand import Estimand

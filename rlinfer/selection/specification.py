@@ -27,15 +27,15 @@ from rlinfer.inference.sandwich import Sandwich
 from rlinfer.selection.baselines import choose_baselines, period_tells_time
 from rlinfer.selection.clustering import SandwichReason, choose_sandwich
 from rlinfer.selection.constraints import Constraints
-from rlinfer.selection.fixed_effects import PanelStructure
-from rlinfer.selection.fixed_history import has_fixed_history
 from rlinfer.selection.lost_outcomes import with_full_stages, with_lost_outcomes
-from rlinfer.selection.obstacles import MAX_ROWS_OF_A_SUBJECT, Obstacle, Part, Reason
-from rlinfer.selection.refutation import Refutation
-from rlinfer.selection.rollouts import first_action, unusual_past
-from rlinfer.selection.schedule import Assumption
+from rlinfer.selection.panel.fixed_effects import PanelStructure
+from rlinfer.selection.panel.fixed_history import has_fixed_history
+from rlinfer.selection.panel.obstacles import MAX_ROWS_OF_A_SUBJECT, Obstacle, Part, Reason
+from rlinfer.selection.panel.refutation import Refutation
+from rlinfer.selection.panel.rollouts import first_action, unusual_past
+from rlinfer.selection.panel.schedule import Assumption
+from rlinfer.selection.panel.time_in_state import state_tells_time
 from rlinfer.selection.smoothing import AdaptiveSieve, BasisChoice
-from rlinfer.selection.time_in_state import state_tells_time
 from rlinfer.table import Design
 from rlinfer.table.stages.repeats import Repeats, is_measured_once
 

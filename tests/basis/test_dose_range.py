@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 from scipy import special, stats
 
-from rlinfer.basis.dose_range import DoseRange
+from rlinfer.basis.doses.ranges import DoseRange
 from rlinfer.table.build import build_design
 from rlinfer.table.layout import Layout
 

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from rlinfer.arrays import Array, Floats, Ints
-from rlinfer.basis.doses import dose_profiles
-from rlinfer.basis.marginals import Marginal
+from rlinfer.basis.doses.planner import dose_profiles
+from rlinfer.basis.variables.marginals import Marginal
 from rlinfer.basis.wrapped import written_marginals
 from rlinfer.data import Sample, States, Transitions
 from rlinfer.formula import Formula

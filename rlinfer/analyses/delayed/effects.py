@@ -37,7 +37,7 @@ from rlinfer.inference.ratios import Ratio, RatioScale, logarithms, ratio_table,
 from rlinfer.inference.sandwich import Clustered
 from rlinfer.inference.simultaneous import is_joint
 from rlinfer.progress import progress_bar
-from rlinfer.selection.obstacles import MAX_ROWS_OF_A_SUBJECT
+from rlinfer.selection.panel.obstacles import MAX_ROWS_OF_A_SUBJECT
 
 DEFAULT_STEPS = range(-3, 9)
 # With fewer effective clusters, one alone carries the estimate and its residual is zero.

@@ -9,7 +9,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from rlinfer.basis.dose_distance import TAIL, DoseDistance
+from rlinfer.basis.doses.distance import TAIL, DoseDistance
 from rlinfer.diagnostics.call import Call
 from rlinfer.diagnostics.check import Cause, Check, asking
 from rlinfer.diagnostics.fitted import Fitted

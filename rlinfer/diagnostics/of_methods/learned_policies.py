@@ -1,7 +1,7 @@
 """What is found of a policy that is learned, and then evaluated on other blocks of the data.
 
 Most of the tests are SAVE's own, in `estimators.save`. `selection.blocks` judges each block, and
-`selection.default_policies` declines to learn without a direction.
+`selection.defaults.labels` declines to learn without a direction.
 """
 
 from collections.abc import Iterator
@@ -11,7 +11,7 @@ from rlinfer.diagnostics.check import Cause, Check
 from rlinfer.diagnostics.fitted import Fitted
 from rlinfer.diagnostics.of_estimates.thin_data import asking_less
 from rlinfer.finding import Advice, Finding
-from rlinfer.selection.default_policies import rewards_terminal_event
+from rlinfer.selection.defaults.labels import rewards_terminal_event
 
 
 def _test(fit: Fitted) -> Iterator[Finding]:

@@ -1,6 +1,6 @@
 """What is found of the policies that a call states, or that it gets by default.
 
-The tests are in `model.request`, `selection.default_policies` and `selection.boundaries`.
+The tests are in `model.request`, `selection.defaults.labels` and `selection.boundaries`.
 """
 
 from collections.abc import Iterator, Sequence

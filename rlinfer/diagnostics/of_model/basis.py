@@ -24,7 +24,7 @@ from rlinfer.formula.action import CONTINUOUS
 from rlinfer.formula.roles import formula_parts
 from rlinfer.inference.estimate import Estimate, Fit
 from rlinfer.inference.sandwich import MIN_UNEXPLAINED, Sandwich
-from rlinfer.selection.time_in_state import is_clock
+from rlinfer.selection.panel.time_in_state import is_clock
 
 # The chance of a false alarm in one call, shared among its policies.
 BASIS_LEVEL = 0.025

@@ -10,7 +10,7 @@ from rlinfer.diagnostics.fitted import Fitted
 from rlinfer.diagnostics.of_model.markov import WARNING_LEVEL
 from rlinfer.estimators.sieve import Contrasts, rows_to_test
 from rlinfer.finding import Finding
-from rlinfer.selection.refutation import confounding_p
+from rlinfer.selection.panel.refutation import confounding_p
 
 
 def _test(fit: Fitted) -> Iterator[Finding]:

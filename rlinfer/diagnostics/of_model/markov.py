@@ -1,6 +1,6 @@
 """The checks that the state is Markov: that neither who a subject is nor its past adds to it.
 
-The score tests are run before the fit, in `selection.refutation`. Where they reject, the fit takes
+The score tests are run before the fit, in `selection.panel`. Where they reject, the fit takes
 subject fixed effects, a memory and clustered errors if it can. This reports what it could not take.
 """
 
@@ -20,8 +20,8 @@ from rlinfer.diagnostics.remedies.absorbing import absorbing
 from rlinfer.diagnostics.remedies.state_terms import added_terms, smaller_basis
 from rlinfer.finding import Advice, Finding
 from rlinfer.formula import Input
-from rlinfer.selection.obstacles import Reason
-from rlinfer.selection.refutation import confounding_p
+from rlinfer.selection.panel.obstacles import Reason
+from rlinfer.selection.panel.refutation import confounding_p
 
 # A false alarm costs more than a needless panel model does, so a warning takes a smaller p-value.
 WARNING_LEVEL = 0.002

@@ -1,6 +1,6 @@
 """The checks that the process is stationary: for a trend, and for an effect that grows or fades.
 
-A trend is tested before the fit, in `selection.refutation`, and is reported here only if time
+A trend is tested before the fit, in `selection.panel`, and is reported here only if time
 fixed effects could not absorb it. No fixed effect absorbs an action-by-time interaction, so that
 has its own score test.
 """
@@ -27,7 +27,7 @@ from rlinfer.formula import Input
 from rlinfer.formula.names import quoted
 from rlinfer.inference.estimate import Estimate, InfluenceFunction, Scores
 from rlinfer.inference.variance import Joint
-from rlinfer.selection.time_in_state import state_tells_time
+from rlinfer.selection.panel.time_in_state import state_tells_time
 
 _INTERACTION_LEVEL = 0.005
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from rlinfer.arrays import Floats, Ints
 from rlinfer.basis import SplineBasis
-from rlinfer.basis.scales import Scale
+from rlinfer.basis.variables.scales import Scale
 from rlinfer.data import States
 from rlinfer.diagnostics.call import Call
 from rlinfer.diagnostics.check import Cause, Check, asking

@@ -4,7 +4,7 @@ from collections.abc import Hashable
 
 from rlinfer.diagnostics.call import Call
 from rlinfer.diagnostics.remedies.remedy import Remedy
-from rlinfer.selection.obstacles import Obstacle, Part, Reason
+from rlinfer.selection.panel.obstacles import Obstacle, Part, Reason
 
 
 def absorbing(obstacle: Obstacle, call: Call) -> list[Remedy]:

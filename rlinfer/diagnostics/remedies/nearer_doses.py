@@ -13,7 +13,14 @@ from rlinfer.diagnostics.remedies.remedy import Remedy
 from rlinfer.finding import Advice, Finding
 from rlinfer.formula.names import split_outside_brackets
 from rlinfer.policies import BEHAVIOR
-from rlinfer.selection.shifts import Change, Shifts, free_states, is_supported, joined, round_down
+from rlinfer.selection.defaults.shifts import (
+    Change,
+    Shifts,
+    free_states,
+    is_supported,
+    joined,
+    round_down,
+)
 
 # The causes of the findings that this mends. One change serves all their policies.
 TOO_FAR = ("beyond the doses", "far beyond the doses", "beyond own doses")

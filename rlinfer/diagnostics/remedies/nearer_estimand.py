@@ -11,7 +11,7 @@ from rlinfer.diagnostics.remedies.remedy import Remedy
 from rlinfer.estimands.horizons import DEFAULT_GAMMA, Average, Discounted
 from rlinfer.estimators.weighting.importance import IPW
 from rlinfer.finding import Finding
-from rlinfer.selection.time_in_state import state_tells_time
+from rlinfer.selection.panel.time_in_state import state_tells_time
 
 # A horizon is no shorter unless it leaves out this share of the value.
 _MIN_LEFT_OUT = 0.02

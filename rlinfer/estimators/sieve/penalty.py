@@ -10,8 +10,8 @@ from scipy import linalg
 from rlinfer.arrays import Bools, Floats, Ints
 from rlinfer.basis.automatic import ROWS_FOR_A_FUNCTION
 from rlinfer.basis.components import Components
-from rlinfer.basis.periods import Periods
 from rlinfer.basis.smoothing import Smoothing
+from rlinfer.basis.variables.periods import Periods
 from rlinfer.data import Sample
 from rlinfer.estimators.sieve.features.protocol import Features
 from rlinfer.estimators.sieve.features.splines import SplineFeatures

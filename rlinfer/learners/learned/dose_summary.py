@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from rlinfer.arrays import Floats, Ints
-from rlinfer.basis.dose_range import TAIL, DoseBounds, DoseRange, is_forced
+from rlinfer.basis.doses.ranges import TAIL, DoseBounds, DoseRange, is_forced
 from rlinfer.data.actions import Actions
 from rlinfer.data.states import States, Variable
 from rlinfer.learners.learned.summary import PolicySummary, StageRule, stage_rules

@@ -14,9 +14,9 @@ import numpy as np
 from rlinfer import limits
 from rlinfer.arrays import Floats
 from rlinfer.basis import Sieve
-from rlinfer.basis.dose_range import LEVELS, Chance, DoseModel, DoseRange, LabelRange
-from rlinfer.basis.marginals import Indicators, Line, Marginal, Spline, Tails
-from rlinfer.basis.scales import Scale
+from rlinfer.basis.doses.ranges import LEVELS, Chance, DoseModel, DoseRange, LabelRange
+from rlinfer.basis.variables.marginals import Indicators, Line, Marginal, Spline, Tails
+from rlinfer.basis.variables.scales import Scale
 from rlinfer.data.actions import Dose
 from rlinfer.data.states import STAGE, ForcedDoses, States, StateSpace, Variable
 from rlinfer.learners.learned.dose_summary import DoseSummary

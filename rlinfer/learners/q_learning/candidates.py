@@ -13,7 +13,7 @@ import numpy as np
 
 from rlinfer.arrays import Bools, Floats, Ints
 from rlinfer.basis import SplineBasis
-from rlinfer.basis.dose_range import TAIL, DoseRange, LabelRange, is_forced, nearest, stages_of
+from rlinfer.basis.doses.ranges import TAIL, DoseRange, LabelRange, is_forced, nearest, stages_of
 from rlinfer.data.sample import Sample
 from rlinfer.data.states import States
 from rlinfer.formula.roles import Formula

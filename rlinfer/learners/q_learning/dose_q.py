@@ -12,8 +12,8 @@ import numpy as np
 
 from rlinfer.arrays import Bools, Floats, Ints
 from rlinfer.basis import Sieve
-from rlinfer.basis.dose_range import stages_of
-from rlinfer.basis.marginals import Marginal
+from rlinfer.basis.doses.ranges import stages_of
+from rlinfer.basis.variables.marginals import Marginal
 from rlinfer.data.states import States, StateSpace, Variable
 from rlinfer.learners.q_learning.candidates import Candidates, by_stage
 from rlinfer.learners.q_learning.q_function import QFunction

@@ -23,8 +23,8 @@ from scipy import linalg, special
 
 from rlinfer.arrays import Floats, Ints
 from rlinfer.basis import Sieve, SplineBasis
-from rlinfer.basis.dose_range import stages_of
-from rlinfer.basis.doses import DoseProfile
+from rlinfer.basis.doses.planner import DoseProfile
+from rlinfer.basis.doses.ranges import stages_of
 from rlinfer.basis.moments import ActionRows
 from rlinfer.data.transitions import Transitions
 from rlinfer.learners.q_learning.dose_q import DoseQFunction

@@ -8,7 +8,7 @@ import numpy as np
 
 from rlinfer.arrays import Floats, Ints
 from rlinfer.basis import Sieve, SplineBasis
-from rlinfer.basis.dose_range import stages_of
+from rlinfer.basis.doses.ranges import stages_of
 from rlinfer.data.states import CHUNK
 from rlinfer.data.transitions import Transitions
 from rlinfer.learners.q_learning.candidates import BasisWithCandidates, by_stage

@@ -21,7 +21,7 @@ from scipy import sparse
 
 from rlinfer.arrays import Bools, Floats, Ints
 from rlinfer.basis import Basis, Cells, SplineBasis
-from rlinfer.basis.dose_range import stages_of
+from rlinfer.basis.doses.ranges import stages_of
 from rlinfer.data.states import States
 from rlinfer.data.transitions import Transitions
 from rlinfer.learners.q_learning.dose_shrinkage import DoseShrinker

@@ -11,7 +11,7 @@ from itertools import combinations
 import numpy as np
 
 from rlinfer.arrays import Floats, Ints
-from rlinfer.basis.dose_range import is_forced
+from rlinfer.basis.doses.ranges import is_forced
 from rlinfer.data.sample import Sample
 from rlinfer.data.states import STAGE, States
 from rlinfer.data.transitions import Transitions

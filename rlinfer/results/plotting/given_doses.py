@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from rlinfer.analyses.value_functions import ValueFunctions
-from rlinfer.basis.dose_range import DoseRange
+from rlinfer.basis.doses.ranges import DoseRange
 from rlinfer.data import States
 from rlinfer.learners.learned.dose_summary import curve_names, dose_curve, label_name
 from rlinfer.policies import Policy

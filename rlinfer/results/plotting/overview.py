@@ -16,7 +16,7 @@ from rlinfer.reports import forest_plot
 from rlinfer.reports.plots.gauges import Gauge, gauge_plot
 from rlinfer.results.record import Record
 from rlinfer.results.tabulation import estimates
-from rlinfer.selection import refutation
+from rlinfer.selection.panel import refutation
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

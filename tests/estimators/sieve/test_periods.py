@@ -9,7 +9,7 @@ import rlinfer as rl
 from benchmarks import stability_tables as tables
 from benchmarks.stability_tables import FORMULA, total
 from rlinfer.data.states import PERIOD
-from rlinfer.selection.refutation import Refutation
+from rlinfer.selection.panel.refutation import Refutation
 from tests.shared import quiet_fit
 
 RISK = {"terminal": "r", "horizon": 6}

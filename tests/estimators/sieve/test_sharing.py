@@ -8,7 +8,7 @@ import pytest
 from scipy.interpolate import CubicSpline
 
 import rlinfer as rl
-from rlinfer.basis.marginals import _hermite, _natural_slopes
+from rlinfer.basis.variables.marginals import _hermite, _natural_slopes
 from rlinfer.data.chunks.cache import ChunkCache, KeptArrays
 from rlinfer.linalg.matrices import BlockGram, Cross
 from rlinfer.linalg.span import Span

@@ -15,8 +15,8 @@ import numpy as np
 
 from rlinfer.arrays import Bools, Floats, Ints
 from rlinfer.basis import Sieve
-from rlinfer.basis.confounding import predictors_of
-from rlinfer.basis.doses import confounding_terms
+from rlinfer.basis.doses.confounding import predictors_of
+from rlinfer.basis.doses.planner import confounding_terms
 from rlinfer.basis.sizing import profiles_of
 from rlinfer.data import Sample, States, Transitions
 from rlinfer.estimators.sieve.features.protocol import Features

@@ -6,7 +6,7 @@ import numpy as np
 
 from rlinfer.arrays import Floats
 from rlinfer.basis import Basis, SplineBasis
-from rlinfer.basis.doses import DoseProfile
+from rlinfer.basis.doses.planner import DoseProfile
 from rlinfer.bellman import lstd
 from rlinfer.data import Sample, States, Transitions
 from rlinfer.data.transitions import by_chunk

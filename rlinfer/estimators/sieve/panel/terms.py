@@ -13,10 +13,10 @@ import numpy as np
 import pandas as pd
 
 from rlinfer.arrays import Array, Bools, Floats, Ints
-from rlinfer.basis.doses import DoseProfile, dose_profiles
-from rlinfer.basis.marginals import Marginal
-from rlinfer.basis.scales import Scale
+from rlinfer.basis.doses.planner import DoseProfile, dose_profiles
 from rlinfer.basis.sizing import profiles_of
+from rlinfer.basis.variables.marginals import Marginal
+from rlinfer.basis.variables.scales import Scale
 from rlinfer.data import Sample, States, Transitions
 from rlinfer.data.added_columns import with_columns
 from rlinfer.data.groupings import Grouping

@@ -17,10 +17,10 @@ from scipy import special
 
 from rlinfer.arrays import Floats, Ints
 from rlinfer.basis.automatic import ROWS_FOR_A_FUNCTION
-from rlinfer.basis.marginals import Spline
 from rlinfer.basis.products import Product, Sieve, size_of
-from rlinfer.basis.profile import Profile
-from rlinfer.basis.scales import quantiles
+from rlinfer.basis.variables.marginals import Spline
+from rlinfer.basis.variables.profile import Profile
+from rlinfer.basis.variables.scales import quantiles
 from rlinfer.data.runs import run_starts
 from rlinfer.data.states import States
 from rlinfer.data.transitions import Transitions

@@ -14,10 +14,10 @@ from rlinfer.errors import RLInferError
 from rlinfer.estimators.sieve import MAX_COEFFICIENTS, MAX_GROUPS, MIN_FOR_JACKKNIFE, Effects
 from rlinfer.formula import Input
 from rlinfer.selection.constraints import Constraints
-from rlinfer.selection.obstacles import MAX_ROWS_OF_A_SUBJECT, Obstacle, Part, Reason
-from rlinfer.selection.rollouts import follows_the_outcomes
-from rlinfer.selection.schedule import CommonSchedule
-from rlinfer.selection.time_in_state import is_clock
+from rlinfer.selection.panel.obstacles import MAX_ROWS_OF_A_SUBJECT, Obstacle, Part, Reason
+from rlinfer.selection.panel.rollouts import follows_the_outcomes
+from rlinfer.selection.panel.schedule import CommonSchedule
+from rlinfer.selection.panel.time_in_state import is_clock
 from rlinfer.table import Design
 
 # An effect that is measured within subjects needs so many of them to have taken two actions.

@@ -12,9 +12,9 @@ from functools import cached_property
 import numpy as np
 
 from rlinfer.arrays import Array, Bools, Floats
-from rlinfer.basis.dose_distance import DoseDistance
-from rlinfer.basis.dose_range import is_forced
-from rlinfer.basis.doses import dose_profiles
+from rlinfer.basis.doses.distance import DoseDistance
+from rlinfer.basis.doses.planner import dose_profiles
+from rlinfer.basis.doses.ranges import is_forced
 from rlinfer.data import States
 from rlinfer.estimators.beyond_doses import Beyond
 from rlinfer.formula.names import split_outside_brackets

@@ -12,7 +12,7 @@ from formulaic.transforms import TRANSFORMS
 from scipy.interpolate import BSpline
 
 from rlinfer.arrays import Floats, Ints
-from rlinfer.basis.scales import Scale, quantiles
+from rlinfer.basis.variables.scales import Scale, quantiles
 from rlinfer.data.states import States, Variable
 from rlinfer.errors import RLInferError
 

@@ -12,8 +12,8 @@ import numpy as np
 import pandas as pd
 
 from rlinfer.arrays import Array, Floats, Ints
-from rlinfer.basis.dose_range import LEVELS, Distribution, DoseRange, is_forced
-from rlinfer.basis.doses import confounding_terms
+from rlinfer.basis.doses.planner import confounding_terms
+from rlinfer.basis.doses.ranges import LEVELS, Distribution, DoseRange, is_forced
 from rlinfer.basis.sizing import profiles_of
 from rlinfer.data.sample import Sample
 from rlinfer.data.states import States

@@ -6,8 +6,8 @@ from functools import lru_cache
 import numpy as np
 
 from rlinfer.arrays import Floats
-from rlinfer.basis.marginals import OUTER_KNOT
-from rlinfer.basis.scales import Scale, quantiles
+from rlinfer.basis.variables.marginals import OUTER_KNOT
+from rlinfer.basis.variables.scales import Scale, quantiles
 from rlinfer.data.states import States, Variable
 from rlinfer.extras import require
 

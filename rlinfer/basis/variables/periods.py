@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from rlinfer.arrays import Bools, Floats, Ints
-from rlinfer.basis.marginals import Indicators
+from rlinfer.basis.variables.marginals import Indicators
 from rlinfer.data.coding import Coding
 from rlinfer.data.states import PERIOD, STAGE, States, Variable
 from rlinfer.data.transitions import Transitions

@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from rlinfer.basis.dose_distance import DoseDistance
+from rlinfer.basis.doses.distance import DoseDistance
 from rlinfer.finding import Finding
 from rlinfer.policies import BEHAVIOR
 from rlinfer.policies.natural import natural_actions
-from rlinfer.selection.shifts import Shifts, free_states, is_supported, joined
+from rlinfer.selection.defaults.shifts import Shifts, free_states, is_supported, joined
 from rlinfer.table import Design
 
 _WAYS = {-1: "lower", 1: "raise"}

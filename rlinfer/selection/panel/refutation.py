@@ -30,7 +30,7 @@ from rlinfer.estimators.sieve import (
 )
 from rlinfer.policies import Behavior, Policy
 from rlinfer.policies.base import MarginalPolicy
-from rlinfer.selection.time_in_state import holds_a_clock
+from rlinfer.selection.panel.time_in_state import holds_a_clock
 
 Claim = Literal[
     "subjects", "time", "memory", "delays", "responses", "actions by subject", "actions by time"

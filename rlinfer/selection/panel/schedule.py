@@ -19,7 +19,7 @@ from rlinfer.data.runs import run_starts, traced
 from rlinfer.estimands.horizons import Horizon
 from rlinfer.estimators.sieve import Contrasts, SieveEstimator
 from rlinfer.inference.shocks import CommonShocks
-from rlinfer.selection.refutation import stand_in_policy
+from rlinfer.selection.panel.refutation import stand_in_policy
 
 # Blocks of time replicate a schedule if the fit hides at most this share of any term's variance
 # from them. That is the loss with about six equal blocks, and twice that with the usual twelve.

@@ -14,11 +14,11 @@ import numpy as np
 
 from rlinfer.arrays import Floats
 from rlinfer.basis.automatic import ROWS_FOR_A_FUNCTION, Choice, Planner
-from rlinfer.basis.confounding import predictors_of
-from rlinfer.basis.marginals import Marginal, Spline, Tails
+from rlinfer.basis.doses.confounding import predictors_of
 from rlinfer.basis.products import Product, all_products, size_of
-from rlinfer.basis.profile import Profile
-from rlinfer.basis.scales import Scale
+from rlinfer.basis.variables.marginals import Marginal, Spline, Tails
+from rlinfer.basis.variables.profile import Profile
+from rlinfer.basis.variables.scales import Scale
 from rlinfer.basis.wrapped import written_marginals
 from rlinfer.data.sample import Sample
 from rlinfer.data.states import Variable

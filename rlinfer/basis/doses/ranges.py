@@ -18,11 +18,11 @@ from scipy import special
 
 from rlinfer.arrays import Array, Bools, Floats, Ints
 from rlinfer.basis.automatic import ROWS_FOR_A_FUNCTION
-from rlinfer.basis.doses import DoseProfile, confounding_terms, dose_profiles
+from rlinfer.basis.doses.planner import DoseProfile, confounding_terms, dose_profiles
 from rlinfer.basis.products import Product, Sieve, size_of
-from rlinfer.basis.profile import Profile
 from rlinfer.basis.sizing import profiles_of
 from rlinfer.basis.staged import stage_samples
+from rlinfer.basis.variables.profile import Profile
 from rlinfer.data.sample import Sample
 from rlinfer.data.states import STAGE, States
 from rlinfer.formula.roles import Formula

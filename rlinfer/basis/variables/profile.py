@@ -6,8 +6,8 @@ from functools import cached_property
 import numpy as np
 
 from rlinfer.arrays import Floats, Ints
-from rlinfer.basis.marginals import Indicators, Line, Marginal, Spline
-from rlinfer.basis.scales import Scale
+from rlinfer.basis.variables.marginals import Indicators, Line, Marginal, Spline
+from rlinfer.basis.variables.scales import Scale
 from rlinfer.data.states import Variable
 from rlinfer.data.transitions import Transitions
 

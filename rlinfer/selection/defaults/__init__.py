@@ -1,0 +1,1 @@
+"""The policies that are estimated if a call names none, and the shifts that the data support."""
