@@ -7,7 +7,7 @@ import numpy as np
 import rlinfer as rl
 from benchmarks import regimes
 from benchmarks.safeguards.trial import Rule, Study, returning
-from rlinfer.estimators.logistic import Logistic
+from rlinfer.basis.logistic import Logistic
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,7 @@ BASIS = [
     Rule("The behavior's past", {"selection.propensity._LEVEL": 0.0}, [NOBODY_STOPS]),
     Rule(
         "The propensity's variance",
-        {"estimators.logistic.Logistic.predict": _without_variance},
+        {"basis.logistic.Logistic.predict": _without_variance},
         [ON_AND_OFF],
     ),
     Rule(

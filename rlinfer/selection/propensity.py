@@ -18,13 +18,13 @@ from rlinfer.arrays import Bools, Floats
 from rlinfer.basis import Sieve, build_basis
 from rlinfer.basis.automatic import ROWS_FOR_A_FUNCTION
 from rlinfer.basis.coarse import coarse_sieve
+from rlinfer.basis.logistic import Logistic, Regressors
 from rlinfer.basis.staged import stage_samples, within
 from rlinfer.data import STAGE, Partition, Sample, States, Transitions
 from rlinfer.data.added_columns import at_states, begins_episode, with_columns
 from rlinfer.data.groupings import Grouping
 from rlinfer.data.runs import running_sums
 from rlinfer.data.states import OwnColumn
-from rlinfer.estimators.logistic import Logistic, Regressors
 from rlinfer.formula import Formula, Input
 
 _LEVEL = 0.01

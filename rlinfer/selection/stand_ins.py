@@ -14,11 +14,11 @@ import numpy as np
 
 from rlinfer.arrays import Bools, Floats, Ints
 from rlinfer.basis.coarse import coarse_sieve
+from rlinfer.basis.logistic import Logistic
 from rlinfer.data import STAGE, Partition, Sample, States, Transitions, add_up
 from rlinfer.data.chunks.partitions import Partitions
 from rlinfer.data.states import PERIOD
 from rlinfer.data.transitions import by_chunk
-from rlinfer.estimators.logistic import Logistic
 from rlinfer.table import Design
 from rlinfer.table.natural_actions import NATURAL
 

@@ -11,11 +11,11 @@ from scipy import special
 
 from rlinfer.analyses.validation.terms import Terms
 from rlinfer.arrays import Bools, Floats, Ints
+from rlinfer.basis.logistic import logistic_coefficients
 from rlinfer.data import Transitions
 from rlinfer.data.transitions import by_chunk
 from rlinfer.policies.base import Behavior
 
-_NEWTON_STEPS = 12
 # The precision of a normal prior on each standardised coefficient, which keeps it finite.
 _RIDGE = 1.0
 # No one step multiplies a weight by more than this.
@@ -56,8 +56,13 @@ class Staying:
         regressors = _regressors(terms, rows.take(used))
         scale = np.sqrt(np.mean(np.square(regressors), axis=0))
         scale[scale == 0] = 1.0
-        offset = special.logit(shares[step[used]])
-        coefficients = _logistic(regressors / scale, is_lost[used], offset, weight[used])
+        coefficients = logistic_coefficients(
+            (regressors / scale).T,
+            is_lost[used],
+            weights=weight[used],
+            offset=special.logit(shares[step[used]]),
+            prior=_RIDGE * np.eye(len(scale)),
+        )
         return cls(terms, shares, coefficients / scale)
 
     def factors(self, rows: Transitions, step: Ints) -> Floats:
@@ -73,16 +78,3 @@ class Staying:
 
 def _regressors(terms: Terms, rows: Transitions) -> Floats:
     return terms.linear(rows.here, terms.taken(rows) - terms.centres)
-
-
-def _logistic(regressors: Floats, outcome: Bools, offset: Floats, weight: Floats) -> Floats:
-    """Maximise the penalised likelihood by Newton's method, in steps of at most 1."""
-    coefficients = np.zeros(regressors.shape[1])
-    prior = _RIDGE * np.eye(len(coefficients))
-    for _ in range(_NEWTON_STEPS):
-        chance = special.expit(offset + regressors @ coefficients)
-        score = regressors.T @ (weight * (outcome - chance)) - prior @ coefficients
-        information = (regressors.T * (weight * chance * (1 - chance))) @ regressors + prior
-        move = np.linalg.solve(information, score)
-        coefficients += move / max(np.abs(move).max(), 1.0)
-    return coefficients

@@ -19,6 +19,7 @@ from scipy import special
 from rlinfer.arrays import Array, Bools, Floats, Ints
 from rlinfer.basis.automatic import ROWS_FOR_A_FUNCTION
 from rlinfer.basis.doses.planner import DoseProfile, confounding_terms, dose_profiles
+from rlinfer.basis.logistic import logistic_coefficients
 from rlinfer.basis.products import Product, Sieve, size_of
 from rlinfer.basis.sizing import profiles_of
 from rlinfer.basis.staged import stage_samples
@@ -53,20 +54,17 @@ class Chance:
     def of(cls, features: Floats, happened: Bools) -> "Chance":
         """Fit a logistic regression on features that have a column for each row."""
         share = float(happened.mean()) if len(happened) else 0.0
-        coefficients = np.zeros(len(features))
         if share in (0.0, 1.0):
-            return cls(share, coefficients)
-        ridge = _RIDGE * share * (1 - share) * _penalised(features)
-        coefficients[0] = special.logit(share)
-        # The first steps are short, since a rare event makes full ones overshoot.
-        for step in range(_MAX_NEWTON_STEPS):
-            chance = special.expit(coefficients @ features)
-            curvature = (features * (chance * (1 - chance) + 0.1 * 4.0**-step)) @ features.T
-            slope = features @ (happened - chance) - ridge @ coefficients
-            change = np.linalg.solve(curvature + ridge, slope)
-            coefficients += change
-            if change @ slope < 0.01:
-                break
+            return cls(share, np.zeros(len(features)))
+        overall = special.logit(share)
+        coefficients = logistic_coefficients(
+            features,
+            happened,
+            weights=np.ones(len(happened)),
+            offset=overall,
+            prior=_RIDGE * share * (1 - share) * _penalised(features),
+        )
+        coefficients[0] += overall
         return cls(share, coefficients)
 
     def at(self, features: Floats) -> Floats:

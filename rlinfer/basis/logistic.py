@@ -1,7 +1,12 @@
-"""A logistic regression by sums over chunks, so that it is the same in memory and on Dask."""
+"""Logistic regression with a normal prior.
+
+`Logistic` fits a sample by sums over chunks, so that it is the same in memory and on Dask.
+`logistic_coefficients` does the same for plain arrays.
+"""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from functools import partial
 from typing import Protocol
 
 import numpy as np
@@ -34,12 +39,81 @@ Outcome = Callable[[Transitions], tuple[Bools, Bools]]
 
 
 @dataclass(frozen=True)
-class _Sums:
-    """The log likelihood, its gradient and its information, summed over the rows that count."""
+class _Likelihood:
+    """The log likelihood of some rows at some coefficients, its gradient and its information."""
 
-    log_likelihood: float
+    log: float
     score: Floats
     information: Floats
+
+    @classmethod
+    def of(cls, features: Floats, events: Bools, weights: Floats, logits: Floats) -> "_Likelihood":
+        # This is the log of 1 + exp(logits). It cannot overflow, and is quicker than `log_expit`.
+        log_total = np.maximum(logits, 0) + np.log1p(np.exp(-np.abs(logits)))
+        p = np.exp(logits - log_total)
+        scaled = features * np.sqrt(weights * p * (1 - p))
+        return cls(
+            log=weights @ (events * logits - log_total),
+            score=features @ (weights * (events - p)),
+            information=scaled @ scaled.T,
+        )
+
+    def penalised(self, prior: Floats, coefficients: Floats) -> "_Likelihood":
+        """Add a normal prior about 0, whose precision is this matrix."""
+        return _Likelihood(
+            log=self.log - float(coefficients @ prior @ coefficients) / 2,
+            score=self.score - prior @ coefficients,
+            information=self.information + prior,
+        )
+
+
+def logistic_coefficients(
+    features: Floats, events: Bools, *, weights: Floats, offset: Floats | float, prior: Floats
+) -> Floats:
+    """Fit a logistic regression to rows that are at hand.
+
+    Parameters
+    ----------
+    features : array of shape (p, n)
+    events, weights : arrays of shape (n,)
+    offset : array of shape (n,), or float
+        The log odds to which the features add.
+    prior : array of shape (p, p)
+        The precision of a normal prior on the coefficients, about 0.
+
+    Returns
+    -------
+    array of shape (p,)
+    """
+
+    def likelihood(coefficients: Floats) -> _Likelihood:
+        return _Likelihood.of(features, events, weights, offset + coefficients @ features)
+
+    return _maximised(likelihood, prior, start=np.zeros(len(features)))[0]
+
+
+def _maximised(
+    likelihood: Callable[[Floats], _Likelihood], prior: Floats, start: Floats
+) -> tuple[Floats, Floats]:
+    """Maximise a penalised likelihood by Newton's method, halving any step that fails.
+
+    It returns the coefficients, and the information with the prior's.
+    """
+    coefficients = start
+    here = likelihood(coefficients).penalised(prior, coefficients)
+    for _ in range(_MAX_ITERATIONS):
+        step = _solve(here.information, here.score)
+        trial = here
+        while step @ here.score > _TOLERANCE:
+            trial = likelihood(coefficients + step).penalised(prior, coefficients + step)
+            if trial.log >= here.log:
+                break
+            step = step / 2
+        coefficients = coefficients + step
+        if step @ here.score <= _TOLERANCE:
+            break
+        here = trial
+    return coefficients, here.information
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,26 +141,14 @@ class Logistic:
         blocks: Sequence[Regressors],
         start: "Logistic | None" = None,
     ) -> "Logistic":
-        """Maximise the penalised likelihood by Newton's method, halving any step that fails.
+        """Fit it by a pass over the sample for each of Newton's steps.
 
         A fit on the first few `blocks`, or on fewer rows, may serve as the `start`.
         """
         prior = _prior(sample, outcome, blocks)
-        coefficients = _padded(start, blocks)
-        sums = _penalised_sums(sample, outcome, blocks, coefficients, prior)
-        for _ in range(_MAX_ITERATIONS):
-            step = _solve(sums.information, sums.score)
-            trial = sums
-            while step @ sums.score > _TOLERANCE:
-                trial = _penalised_sums(sample, outcome, blocks, coefficients + step, prior)
-                if trial.log_likelihood >= sums.log_likelihood:
-                    break
-                step = step / 2
-            coefficients = coefficients + step
-            if step @ sums.score <= _TOLERANCE:
-                break
-            sums = trial
-        return cls(blocks, coefficients, _solve(sums.information, np.eye(len(coefficients))))
+        likelihood = partial(_likelihood_of_sample, sample, outcome, blocks)
+        coefficients, information = _maximised(likelihood, prior, _padded(start, blocks))
+        return cls(blocks, coefficients, _solve(information, np.eye(len(coefficients))))
 
     def predict(self, states: States) -> tuple[Floats, Floats]:
         """Return the probability in each state, and its sampling variance."""
@@ -100,7 +162,9 @@ class Logistic:
         """Return the p-value of Rao's score test for adding a block of regressors."""
         blocks = [*self.blocks, block]
         prior = _prior(sample, outcome, blocks)
-        sums = _penalised_sums(sample, outcome, blocks, _padded(self, blocks), prior)
+        coefficients = _padded(self, blocks)
+        sums = _likelihood_of_sample(sample, outcome, blocks, coefficients)
+        sums = sums.penalised(prior, coefficients)
         new = slice(len(self.coefficients), None)
         inverse = _solve(sums.information, np.eye(len(prior)))
         statistic = sums.score @ inverse @ sums.score
@@ -147,31 +211,14 @@ def _prior(sample: Sample, outcome: Outcome, blocks: Sequence[Regressors]) -> Fl
     return np.asarray(_PRECISION * gram / max(weight, 1.0) + _TIE_BREAK * np.diag(squares))
 
 
-def _penalised_sums(
-    sample: Sample,
-    outcome: Outcome,
-    blocks: Sequence[Regressors],
-    coefficients: Floats,
-    prior: Floats,
-) -> _Sums:
-    def sums(chunk: Transitions) -> _Sums:
+def _likelihood_of_sample(
+    sample: Sample, outcome: Outcome, blocks: Sequence[Regressors], coefficients: Floats
+) -> _Likelihood:
+    def of_chunk(chunk: Transitions) -> _Likelihood:
         features, events, weights = _counted(outcome, blocks, chunk)
-        logits = coefficients @ features
-        p = special.expit(logits)
-        scaled = features * np.sqrt(weights * p * (1 - p))
-        return _Sums(
-            log_likelihood=weights @ special.log_expit(np.where(events, logits, -logits)),
-            score=features @ (weights * (events - p)),
-            information=scaled @ scaled.T,
-        )
+        return _Likelihood.of(features, events, weights, coefficients @ features)
 
-    total = sample.total(sums)
-    return replace(
-        total,
-        log_likelihood=total.log_likelihood - float(coefficients @ prior @ coefficients) / 2,
-        score=total.score - prior @ coefficients,
-        information=total.information + prior,
-    )
+    return sample.total(of_chunk)
 
 
 def _solve(information: Floats, right: Floats) -> Floats:
