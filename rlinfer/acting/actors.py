@@ -202,7 +202,7 @@ def over_natural_labels(rule: Policy, states: States, behavior: Floats) -> Float
     n_actions = behavior.shape[1]
     if odds_in(rule):
         shares = {behavior_share(code): behavior[:, code] for code in range(n_actions)}
-        states = States(states.space, {**states.columns, **shares}, len(states))
+        states = states.with_columns(shares)
     probabilities = np.zeros(behavior.shape)
     for code in range(n_actions):
         # A rule need not be defined for an action that the behavior never takes.
@@ -226,16 +226,16 @@ def with_actions(states: States, codes: Array, doses: Floats) -> States:
     An action with doses is also written out in any columns that the space has for its parts.
     """
     states = with_natural(states, codes.astype(float)).with_doses(doses)
-    columns = dict(states.columns)
+    columns = {}
     for part in parts_of(states.space.actions):
         key = Input(part.name)
         coding = states.space.codings.get(key)
         if coding is not None and part.doses:
-            columns[key] = columns[part.doses[0].key]
+            columns[key] = states.columns[part.doses[0].key]
         elif coding is not None:
             coded = np.append(coding.encode(pd.Series(list(part.labels))), np.nan)
             columns[key] = coded[np.nan_to_num(codes, nan=-1).astype(int)]
-    return States(states.space, columns, len(states))
+    return states.with_columns(columns)
 
 
 def no_probabilities_error(actions: Actions) -> RLInferError:

@@ -397,7 +397,7 @@ class MaximumBias:
 
 def _second_moments(products: Products, chunk: Transitions) -> list[Any]:
     e, w = products.at(chunk)
-    weight = chunk.weight * np.ones(len(chunk))
+    weight = chunk.row_weights
     return [weight.sum(), (e.T * weight) @ e, (w.T * weight) @ w]
 
 

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from rlinfer.arrays import Floats
-from rlinfer.data import STAGE, States, Transitions
+from rlinfer.data import STAGE, Transitions
 from rlinfer.formula import Input
 from rlinfer.table import Design
 
@@ -64,8 +64,6 @@ def _carrying_reward(stand_in: float, part: Any) -> Any:
 
     A row with no reward gets a `stand_in`, since a sensitivity analysis puts such rows back.
     """
-    states = part.states
     rewards = np.full(len(part.states), stand_in)
     rewards[part.current] = part.reward
-    columns = {**states.columns, _MAIN_REWARD: rewards}
-    return replace(part, states=States(states.space, columns, len(states)))
+    return replace(part, states=part.states.with_columns({_MAIN_REWARD: rewards}))

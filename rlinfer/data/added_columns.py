@@ -6,17 +6,14 @@ from dataclasses import replace
 import numpy as np
 
 from rlinfer.arrays import Array, Bools, Floats
-from rlinfer.data.states import States
 from rlinfer.data.transitions import Partition
 from rlinfer.formula import Input
 
 
 def begins_episode(part: Partition) -> Bools:
-    """Tell whether each transition is the first of its episode."""
+    """Tell whether each transition begins an episode, even after an ending that was left out."""
     episode = np.searchsorted(part.starts, part.current, side="right")
-    begins = np.ones(len(part), dtype=bool)
-    begins[1:] = (np.diff(part.subject) != 0) | (np.diff(episode) != 0) | ~part.continues[:-1]
-    return begins
+    return np.asarray(part.is_first | (np.diff(episode, prepend=-1) != 0))
 
 
 def at_states(part: Partition, before: Array, after: Array, otherwise: float) -> Floats:
@@ -32,7 +29,7 @@ def at_states(part: Partition, before: Array, after: Array, otherwise: float) ->
 
 def with_columns(part: Partition, columns: Mapping[Input, Floats]) -> Partition:
     """Return the partition with more columns in its states, which its unused rows share."""
-    states = States(part.states.space, {**part.states.columns, **columns}, len(part.states))
+    states = part.states.with_columns(columns)
     dropped = None if part.dropped is None else replace(part.dropped, states=states)
     unrewarded = None if part.unrewarded is None else replace(part.unrewarded, states=states)
     return replace(part, states=states, dropped=dropped, unrewarded=unrewarded)

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import numpy as np
 import pandas as pd
 
-from rlinfer.arrays import Array, Bools, Floats
+from rlinfer.arrays import Array, Bools, Floats, Ints
 from rlinfer.data.actions import Actions
 from rlinfer.data.chunks.cache import ChunkCache, KeptArrays
 from rlinfer.data.coding import MAX_DISCRETE_VALUES, NEW_LABEL, Coding
@@ -283,6 +283,18 @@ class States:
         """Each state's sampling weight, of shape (m,). It is 1 where there are no such weights."""
         return self.columns.get(WEIGHT, np.ones(self._size))
 
+    @property
+    def stage(self) -> Ints:
+        """Each state's stage from 0, of shape (m,). A table that was not read by stage is all 0."""
+        if not self.space.stages:
+            return np.zeros(self._size, dtype=np.intp)
+        return self.columns[STAGE].astype(np.intp)
+
+    @property
+    def step(self) -> Floats | None:
+        """Each state's stage or else its period, of shape (m,), if the table counts either."""
+        return self.columns.get(STAGE, self.columns.get(PERIOD))
+
     def take(self, rows: Array | slice) -> "States":
         """Return the states at these positions, which are integers or a slice and not a mask."""
         size = len(range(self._size)[rows]) if isinstance(rows, slice) else len(rows)
@@ -306,8 +318,11 @@ class States:
     def with_doses(self, doses: Floats) -> "States":
         """Return the same states with other `doses`, of shape (m, number of doses)."""
         keys = [dose.key for dose in self.space.actions.doses]
-        given = dict(zip(keys, doses.T, strict=True))
-        return States(self.space, {**self.columns, **given}, self._size)
+        return self.with_columns(dict(zip(keys, doses.T, strict=True)))
+
+    def with_columns(self, columns: Mapping[Input, Floats]) -> "States":
+        """Return the same states with these columns too, in place of any that have their keys."""
+        return States(self.space, {**self.columns, **columns}, self._size)
 
     def recalling(self, lasting: KeptArrays) -> "States":
         """Return the same states, with the small arrays that an earlier pass left in `lasting`."""
@@ -360,8 +375,7 @@ class States:
         """Tell whether each state's stage has this variable."""
         if not self.space.stages:
             return True
-        stage = self.columns[STAGE].astype(int)
-        return ~absent_at(self.space.absent, expression).take(stage)
+        return ~absent_at(self.space.absent, expression).take(self.stage)
 
     def evaluate(self, expression: Expression) -> pd.Series:
         """Compute an expression in each state. The m results are not coded."""

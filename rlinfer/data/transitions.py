@@ -12,7 +12,7 @@ from scipy import sparse
 
 from rlinfer.arrays import Array, Bools, Floats, Ints
 from rlinfer.data.chunks.cache import KeptArrays
-from rlinfer.data.states import CHUNK, MAX_STATES_IN_A_CHUNK, STAGE, States
+from rlinfer.data.states import CHUNK, MAX_STATES_IN_A_CHUNK, States
 
 # The fields that go with a transition wherever it is taken.
 _BY_ROW = (
@@ -134,9 +134,26 @@ class Transitions:
         return np.asarray(self.position if self.time is None else self.time, dtype=float)
 
     @property
-    def stage(self) -> Floats:
-        """Each transition's stage from 0, in a table that was read by stage."""
-        return self.states.columns[STAGE][self.current]
+    def stage(self) -> Ints:
+        """Each transition's stage from 0. A table that was not read by stage is all 0."""
+        return self.states.stage[self.current]
+
+    @property
+    def row_weights(self) -> Floats:
+        """The `weight` as an array of shape (n,), even if it is one number."""
+        return np.asarray(self.weight * np.ones(len(self)))
+
+    @property
+    def is_first(self) -> Bools:
+        """Whether each transition is its subject's first, or the first after a terminal event."""
+        is_first = np.ones(len(self), dtype=bool)
+        is_first[1:] = (np.diff(self.subject) != 0) | ~self.continues[:-1]
+        return is_first
+
+    @property
+    def episode(self) -> Ints:
+        """A number for each transition's episode, which rises wherever one `is_first`."""
+        return np.cumsum(self.is_first, dtype=np.intp)
 
     def at_next_states(self, columns: Any) -> Any:
         """Add up the transitions' rows of `columns` at the places of their next states.

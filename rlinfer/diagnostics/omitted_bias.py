@@ -138,11 +138,9 @@ def chunk_weights(estimate: Estimate, chunk: Transitions) -> Floats:
 
 
 def _steps_into_episode(rows: Transitions) -> Floats:
-    is_same_subject = np.append(False, np.diff(rows.subject) == 0)
-    follows_terminal = is_same_subject & ~np.roll(rows.continues, 1)
-    episode = np.cumsum(follows_terminal | ~is_same_subject, dtype=int)
-    first = run_firsts(episode)
-    start = np.where(follows_terminal[first], rows.position[first], rows.position.min())
+    first = run_firsts(rows.episode)
+    follows_terminal = first > run_firsts(rows.subject)
+    start = np.where(follows_terminal, rows.position[first], rows.position.min())
     return np.asarray(rows.position - start, dtype=float)
 
 

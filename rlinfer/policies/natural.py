@@ -36,7 +36,7 @@ def where_known(states: States) -> States:
 
 def with_natural(states: States, codes: Floats) -> States:
     """Return the same states with other natural actions. NaN stands for one that is not known."""
-    return States(states.space, {**states.columns, NATURAL: codes}, len(states))
+    return states.with_columns({NATURAL: codes})
 
 
 def with_action_column(states: States, natural: Floats, key: Input) -> States:

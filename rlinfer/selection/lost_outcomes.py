@@ -62,14 +62,14 @@ def with_full_stages(design: Design) -> Design:
 
 def _by_stage(rows: Transitions) -> Floats:
     """Add up the weights of each stage's rows, and of those among them that go on."""
-    stage = rows.stage.astype(int)
-    weights = rows.weight * np.ones(len(rows))
+    stage = rows.stage
+    weights = rows.row_weights
     count = rows.states.space.stages
     return np.array([np.bincount(stage, own, count) for own in (weights, weights * rows.continues)])
 
 
 def _weighted_by_stage(factors: Floats, part: Partition) -> Partition:
-    return replace(part, weight=part.weight * factors[part.stage.astype(int)])
+    return replace(part, weight=part.weight * factors[part.stage])
 
 
 def _remark(design: Design) -> Doubt:

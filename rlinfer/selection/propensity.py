@@ -20,7 +20,7 @@ from rlinfer.basis.automatic import ROWS_FOR_A_FUNCTION
 from rlinfer.basis.coarse import coarse_sieve
 from rlinfer.basis.logistic import Logistic, Regressors
 from rlinfer.basis.staged import stage_samples, within
-from rlinfer.data import STAGE, Partition, Sample, States, Transitions
+from rlinfer.data import Partition, Sample, States, Transitions
 from rlinfer.data.added_columns import at_states, begins_episode, with_columns
 from rlinfer.data.groupings import Grouping
 from rlinfer.data.runs import running_sums
@@ -146,7 +146,7 @@ class BehaviorModel:
         states = _with_past(self.choices[0].action, self.times, part).states
         shares = np.zeros((len(states), len(states.space.actions)))
         variance = np.zeros(len(states))
-        stages = states.columns.get(STAGE, np.zeros(len(states)))
+        stages = states.stage
         for stage, fits in enumerate(self.fits):
             at = np.flatnonzero(stages == stage)
             if len(at):

@@ -15,9 +15,8 @@ import numpy as np
 from rlinfer.arrays import Bools, Floats, Ints
 from rlinfer.basis.coarse import coarse_sieve
 from rlinfer.basis.logistic import Logistic
-from rlinfer.data import STAGE, Partition, Sample, States, Transitions, add_up
+from rlinfer.data import Partition, Sample, States, Transitions, add_up
 from rlinfer.data.chunks.partitions import Partitions
-from rlinfer.data.states import PERIOD
 from rlinfer.data.transitions import by_chunk
 from rlinfer.table import Design
 from rlinfer.table.natural_actions import NATURAL
@@ -179,7 +178,7 @@ def _facts(causes: Sequence[int], rows: Transitions) -> Ints:
 
 
 def _steps(states: States) -> Ints:
-    step = states.columns.get(STAGE, states.columns.get(PERIOD, np.zeros(len(states))))
+    step = np.zeros(len(states)) if states.step is None else states.step
     return np.asarray(np.minimum(step, _MAX_STEP).astype(int))
 
 

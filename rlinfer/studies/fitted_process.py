@@ -110,8 +110,7 @@ class FittedProcess:
         actor = PolicyActor(policy, self._behavior)
         memory: dict[Input, Floats] = {}
         for number in range(steps):
-            states = self.states(here)
-            states = States(self.space, {**states.columns, **memory}, len(here))
+            states = self.states(here).with_columns(memory)
             decisions = actor.draw(Row(number, columns={}, states=states, memory={}), rng)
             action = decisions.codes
             dosed = np.hstack([here, decisions.doses])

@@ -9,7 +9,7 @@ import pandas as pd
 
 from rlinfer.analyses.report import FitRecord, Validation
 from rlinfer.analyses.validation.following import agreement, policy_named
-from rlinfer.analyses.validation.steps import episodes, shown_steps, steps
+from rlinfer.analyses.validation.steps import shown_steps, steps
 from rlinfer.analyses.value_functions import ValueFunctions
 from rlinfer.arrays import Floats, Ints
 from rlinfer.data import Transitions, add_up
@@ -152,7 +152,7 @@ def at_risk(functions: ValueFunctions, name: str, length: int) -> Ints:
 def _counts(policy: Policy, length: int, part: Transitions) -> Floats:
     """Return the numbers who are observed, following and deviating, as an array (3, steps)."""
     step = steps(part)
-    episode = episodes(part)
+    episode = part.episode
     chances = pd.Series(agreement(policy, part, step, in_dose=True))
     following = chances.groupby(episode).cumprod()
     before = following.groupby(episode).shift(fill_value=1.0)
@@ -164,5 +164,5 @@ def _counts(policy: Policy, length: int, part: Transitions) -> Floats:
 def _at_risk(policy: Policy, length: int, part: Transitions) -> Ints:
     step = steps(part)
     is_possible = pd.Series(agreement(policy, part, step, in_dose=False) != 0)
-    is_following = is_possible.groupby(episodes(part)).cummin().to_numpy()
+    is_following = is_possible.groupby(part.episode).cummin().to_numpy()
     return np.bincount(step[is_following & (step >= 0) & (step < length)], minlength=length)

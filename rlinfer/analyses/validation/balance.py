@@ -229,7 +229,7 @@ def _sums(
     here = chunk.here
     action = terms.taken(chunk)
     values = terms.matrix(here, action)
-    sampling = chunk.weight * np.ones(len(chunk))
+    sampling = chunk.row_weights
     follows: Floats = np.ones(len(chunk))
     if rule is not None:
         follows = agreement(rule, chunk, np.zeros(len(chunk), dtype=int), in_dose=False)

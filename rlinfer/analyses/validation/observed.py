@@ -14,7 +14,7 @@ import numpy as np
 import pandas as pd
 
 from rlinfer.analyses.validation.staying import Staying
-from rlinfer.analyses.validation.steps import episodes, steps
+from rlinfer.analyses.validation.steps import steps
 from rlinfer.arrays import Floats, Ints
 from rlinfer.data import Sample, States, Transitions
 from rlinfer.data.runs import run_firsts
@@ -50,7 +50,7 @@ def _with_steps(
     staying: Staying | None, group_of: GroupOf | None, part: Transitions
 ) -> Transitions:
     step = steps(part)
-    episode = episodes(part)
+    episode = part.episode
     is_lost = (np.roll(episode, -1) != episode) | (np.roll(step, -1) != step + 1)
     stayed = np.ones(len(part))
     if staying is not None:
@@ -62,11 +62,11 @@ def _with_steps(
         group[step == 0] = np.concatenate([group_of(states) for states in starts.chunks()])
 
     added = {_STEP: step, _GROUP: group[run_firsts(episode)], _LOST: is_lost, _STAYED: stayed}
-    columns = dict(part.states.columns)
+    columns: dict[Input, Floats] = {}
     for key, values in added.items():
         columns[key] = np.full(len(part.states), -1.0)
         columns[key][part.current] = values
-    return replace(part, states=States(part.states.space, columns, len(part.states)))
+    return replace(part, states=part.states.with_columns(columns))
 
 
 @dataclass(frozen=True)

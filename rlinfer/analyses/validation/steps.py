@@ -5,16 +5,8 @@ import numpy as np
 from rlinfer.arrays import Ints
 from rlinfer.data import Transitions
 from rlinfer.data.runs import run_firsts, running_sums
-from rlinfer.data.states import PERIOD, STAGE
 
 _MAX_SHOWN = 24
-
-
-def episodes(part: Transitions) -> Ints:
-    """Return the number of each row's episode, which a new subject or an ending begins."""
-    begins = np.diff(part.subject, prepend=-1) != 0
-    begins[1:] |= ~part.continues[:-1]
-    return np.cumsum(begins)
 
 
 def steps(part: Transitions) -> Ints:
@@ -23,9 +15,8 @@ def steps(part: Transitions) -> Ints:
     A table with stages or terminal events has counted them, with late entry and across gaps. In any
     other they are counted from the subject's first transition, up to its first gap.
     """
-    for key in (STAGE, PERIOD):
-        if key in part.states.columns:
-            return np.asarray(part.states.columns[key][part.current], dtype=int)
+    if part.states.step is not None:
+        return part.states.step[part.current].astype(int)
     first = run_firsts(part.subject)
     is_gap = ~part.joined & (np.arange(len(part)) > first)
     is_after_gap = is_gap | (running_sums(part.subject, is_gap.astype(float)) > 0)

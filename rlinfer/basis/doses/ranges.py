@@ -25,7 +25,7 @@ from rlinfer.basis.sizing import profiles_of
 from rlinfer.basis.staged import stage_samples
 from rlinfer.basis.variables.profile import Profile
 from rlinfer.data.sample import Sample
-from rlinfer.data.states import STAGE, States
+from rlinfer.data.states import States
 from rlinfer.formula.roles import Formula
 
 # By default the range leaves out this share of the doses at each end.
@@ -290,19 +290,12 @@ class DoseRange:
 
     def by_label(self, states: States, codes: Array) -> Iterator[tuple[LabelRange, Ints, States]]:
         """Yield each label that was ever taken at a stage, with its states and their positions."""
-        stage = stages_of(states)
+        stage = states.stage
         for number, labels in enumerate(self.stages):
             for code, label in enumerate(labels):
                 at = np.flatnonzero((stage == number) & (codes == code))
                 if len(at) and label.models:
                     yield label, at, states.take(at)
-
-
-def stages_of(states: States) -> Ints:
-    """Return each state's stage from 0, which is 0 if the table was not read by stage."""
-    if not states.space.stages:
-        return np.zeros(len(states), dtype=np.intp)
-    return states.columns[STAGE].astype(np.intp)
 
 
 def is_forced(states: States) -> Bools:

@@ -16,7 +16,6 @@ from rlinfer.estimators.weighting.drl_fit import DRLFit
 from rlinfer.estimators.weighting.importance_fits import AIPWFit, IPWFit
 from rlinfer.estimators.weighting.overlap import Overlap, shortfall_after
 from rlinfer.estimators.weighting.weights.products import DEAD
-from rlinfer.estimators.weighting.weights.sampling import sampling_weights
 from rlinfer.finding import Finding
 from rlinfer.inference.sandwich import HC2, Sandwich
 
@@ -145,7 +144,7 @@ def _of_missing_weight(name: str, fit: IPWFit, std_error: float) -> list[Finding
 def _worth_of_future(fit: IPWFit) -> tuple[float, float]:
     """Return about how far the value is off for each unit of the future: unreached, truncated."""
     rows = fit.rows
-    weights = sampling_weights(rows)
+    weights = rows.row_weights
 
     def mean(values: Floats) -> float:
         return float(np.average(values, weights=weights))

@@ -62,7 +62,7 @@ class SieveRefitter:
             each = [source.scores(chunk) for source in sources]
             residuals = np.column_stack([np.asarray(scores.residual) for scores in each])
             leverage = each[0].leverage()
-            weight = chunk.weight * np.ones(len(chunk))
+            weight = chunk.row_weights
             alpha = mass * each[0].weight[:, 0] / weight
             chance = policy.probabilities(chunk.states)[chunk.current, chunk.action]
             return (

@@ -17,7 +17,6 @@ from rlinfer.estimators.weighting.weights.propensities import (
     stage_and,
     usual_shares,
 )
-from rlinfer.estimators.weighting.weights.sampling import sampling_weights
 from rlinfer.policies import Policy
 
 # π/b must fall short of its mean of 1 by this many standard errors, and by this much besides.
@@ -147,7 +146,7 @@ def _never_taken(rows: Transitions, behavior: Chances, groupings: list[Ints]) ->
 
 def _shortfalls(ratio: Floats, rows: Transitions, groupings: list[Ints]) -> Iterator[float]:
     """Yield each group's mean of π/b that is clearly under 1, as right propensities make none."""
-    weights = sampling_weights(rows)
+    weights = rows.row_weights
     overall_variance = ratio.var()
     for groups in groupings:
         totals = np.bincount(groups, weights)

@@ -11,7 +11,6 @@ from rlinfer.estimands.estimand import Estimand
 from rlinfer.estimators.weighting.context import FitContext
 from rlinfer.estimators.weighting.critics.cross_fitting import CrossFit
 from rlinfer.estimators.weighting.critics.regressed import held_out_predictions
-from rlinfer.estimators.weighting.weights.sampling import sampling_weights
 from rlinfer.formula.expression import Expression
 from rlinfer.inference.estimate import Estimate, RowIndex, Selector
 from rlinfer.inference.q_fit.value_function import Refitter
@@ -44,7 +43,7 @@ class WeightedProducts:
             context=critic.context,
             index=RowIndex.of(critic.rows),
             residuals=critic.of_every_action.residuals,
-            weights=scale * representer / sampling_weights(critic.rows)[:, None],
+            weights=scale * representer / critic.rows.row_weights[:, None],
             terms=[(scale, critic.estimand)],
         )
 
@@ -103,6 +102,6 @@ class CriticRefitter:
         for estimand in estimands:
             outcome = rows.rewards[:, estimand.reward]
             errors = outcome - held_out_predictions(critic.context, rows, outcome, folds)
-            sigma_squared.append(np.average(np.square(errors), weights=sampling_weights(rows)))
+            sigma_squared.append(np.average(np.square(errors), weights=rows.row_weights))
         _, nu_squared = self.of_sieve.second_moments(rows, estimands, omitted)
         return np.array(sigma_squared), nu_squared

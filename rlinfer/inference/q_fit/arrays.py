@@ -48,7 +48,7 @@ class ArrayFit(ValueFunction):
         self.rows = rows
         self.estimator = estimator
         self.index = RowIndex.of(rows)
-        sampling_weights = rows.weight * np.ones(len(rows))
+        sampling_weights = rows.row_weights
         self.mass = float(sampling_weights.sum())
         self.shares = sampling_weights / self.mass
         shapes = [(len(rows),), (len(rows), estimand.horizon.steps or 1)]

@@ -13,7 +13,7 @@ import numpy as np
 
 from rlinfer.arrays import Bools, Floats, Ints
 from rlinfer.basis import SplineBasis
-from rlinfer.basis.doses.ranges import TAIL, DoseRange, LabelRange, is_forced, nearest, stages_of
+from rlinfer.basis.doses.ranges import TAIL, DoseRange, LabelRange, is_forced, nearest
 from rlinfer.data.sample import Sample
 from rlinfer.data.states import States
 from rlinfer.formula.roles import Formula
@@ -44,7 +44,7 @@ class Candidates:
         seen = DoseRange.of(sample, formula)
         rows = sample.gather()
         here = rows.here
-        stages = np.where(is_forced(here), -1, stages_of(here))
+        stages = np.where(is_forced(here), -1, here.stage)
         values = [
             [
                 _values(here.doses[(stages == stage) & (rows.action == code)], label)
@@ -174,7 +174,7 @@ def by_stage(states: States) -> Iterator[tuple[int, Ints, States]]:
     if not states.space.stages:
         yield 0, np.arange(len(states)), states
         return
-    stages = stages_of(states)
+    stages = states.stage
     for stage in np.unique(stages):
         at = np.flatnonzero(stages == stage)
         yield int(stage), at, states.take(at)

@@ -12,7 +12,6 @@ import numpy as np
 
 from rlinfer.arrays import Bools, Floats, Ints
 from rlinfer.basis import Sieve
-from rlinfer.basis.doses.ranges import stages_of
 from rlinfer.basis.variables.marginals import Marginal
 from rlinfer.data.states import States, StateSpace, Variable
 from rlinfer.learners.q_learning.candidates import Candidates, by_stage
@@ -66,7 +65,7 @@ class DoseRegression:
 
     def offer(self, states: States) -> "Offer":
         """Prepare some states of one stage, for any number of models."""
-        stage = int(stages_of(states)[0])
+        stage = int(states.stage[0])
         return Offer(self, stage, states, self.candidates.rarity(states, stage))
 
     def predictor(self, states: States) -> Predict:
@@ -174,9 +173,7 @@ class DoseQFunction(QFunction):
 
     def choice(self, states: States) -> WeightedActions:
         """Give all the weight to the best candidate."""
-        return WeightedActions.single(
-            *self.regression.actions(stages_of(states), self.best(states))
-        )
+        return WeightedActions.single(*self.regression.actions(states.stage, self.best(states)))
 
     def _merits(self, offer: Offer) -> Floats:
         merits = offer.q_values(self.models[0])

@@ -24,7 +24,6 @@ from scipy import linalg, special
 from rlinfer.arrays import Floats, Ints
 from rlinfer.basis import Sieve, SplineBasis
 from rlinfer.basis.doses.planner import DoseProfile
-from rlinfer.basis.doses.ranges import stages_of
 from rlinfer.basis.moments import ActionRows
 from rlinfer.data.transitions import Transitions
 from rlinfer.learners.q_learning.dose_q import DoseQFunction
@@ -63,7 +62,7 @@ class _StageShrinker:
         self._rows = rows
         self._here = rows.here
         self._sieves = sieves
-        self._weight = rows.weight * np.ones(len(rows))
+        self._weight = rows.row_weights
         self._own = []
         for code, sieve in enumerate(sieves):
             at = np.flatnonzero(rows.action == code)
@@ -153,7 +152,7 @@ class DoseShrinker:
     """Regresses targets on φ(x, a), with all the rows, and shrinks the result at each stage."""
 
     def __init__(self, basis: SplineBasis, rows: Transitions) -> None:
-        stages = stages_of(rows.here)
+        stages = rows.stage
         self._stages: list[tuple[Ints, _StageShrinker]] = []
         for stage, sieves in enumerate(sieves_by_stage(basis)):
             at = np.flatnonzero(stages == stage)

@@ -8,7 +8,6 @@ import numpy as np
 
 from rlinfer.arrays import Floats, Ints
 from rlinfer.basis import Sieve, SplineBasis
-from rlinfer.basis.doses.ranges import stages_of
 from rlinfer.data.states import CHUNK
 from rlinfer.data.transitions import Transitions
 from rlinfer.learners.q_learning.candidates import BasisWithCandidates, by_stage
@@ -72,7 +71,7 @@ class DoseSweeps(SieveSweeps):
     def jacobian(self, choices: Ints) -> Floats:
         """Return J, from φ at each next state and the doses that are chosen there."""
         J = np.zeros((len(self.mean), len(self.mean)))
-        stages = stages_of(self.states)
+        stages = self.states.stage
         labels = len(self._basis.by_action)
         for group, slot in zip(self._groups, self._slots, strict=True):
             following = group.own.following

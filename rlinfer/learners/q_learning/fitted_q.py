@@ -185,7 +185,7 @@ class DoubleFQI(FQI):
         if gamma == 0 or len(rows) < 4:
             return super()._folds(rows, gamma, seed)
         # Dealing each action's rows in turn gives both halves the same share of every action.
-        stage = rows.stage.astype(np.intp) if rows.states.space.stages else 0
+        stage = rows.stage
         # The groups take turns in the order in which they first occur, whatever their names.
         groups = pd.factorize(stage * len(rows.states.space.actions) + rows.action)[0]
         shuffled = np.argsort(np.random.default_rng(seed).random(len(rows)))

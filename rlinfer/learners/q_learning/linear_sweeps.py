@@ -192,7 +192,7 @@ class SieveSweeps(LinearSweeps):
         ends = accumulate((len(group.b) for group in groups), initial=0)
         self._slots = [slice(*pair) for pair in pairwise(ends)]
         self._unknown = [np.flatnonzero(~g.span.covers(self._features[g.sieve])) for g in groups]
-        self.shares = 1 / np.sum(rows.weight * np.ones(len(rows)))
+        self.shares = 1 / float(rows.row_weights.sum())
         self.mean = self.shares * np.concatenate([group.ones for group in groups])
         self._choices = np.full((len(folds), len(self.states)), HELD)
 
@@ -348,7 +348,7 @@ class CellSweeps(LinearSweeps):
 
         # With each pair's weights scaled to add up to 1, the Gram matrix is the identity.
         by_pair = CellRows(self.pair, len(keys))
-        weight = rows.weight * np.ones(len(rows))
+        weight = rows.row_weights
         counts = by_pair.totals(weight)
         self.shares = counts / counts.sum()
         self.mean = self.shares

@@ -21,7 +21,6 @@ from scipy import sparse
 
 from rlinfer.arrays import Bools, Floats, Ints
 from rlinfer.basis import Basis, Cells, SplineBasis
-from rlinfer.basis.doses.ranges import stages_of
 from rlinfer.data.states import States
 from rlinfer.data.transitions import Transitions
 from rlinfer.learners.q_learning.dose_shrinkage import DoseShrinker
@@ -175,7 +174,7 @@ class _ByStage:
 
     def __init__(self, states: States, readings: Readings, own: Ints, weight: Floats) -> None:
         self.parts = []
-        stage = stages_of(states)[readings.state]
+        stage = states.stage[readings.state]
         for number in range(states.space.stages or 1):
             is_inside = stage == number
             rows = np.flatnonzero(np.append(is_inside, False)[own])
@@ -190,7 +189,7 @@ class _ByStage:
 def _shrunk(
     priors: list[AdvantagePrior], states: States, readings: Readings, q_values: Floats
 ) -> Floats:
-    stage = stages_of(states)[readings.state]
+    stage = states.stage[readings.state]
     shrunk = q_values.copy()
     for number, prior in enumerate(priors):
         is_inside = stage == number

@@ -61,7 +61,7 @@ def _is_offered(label: object, design: Design) -> bool:
 
     def counts(chunk: Transitions) -> Array:
         own = chunk.action == space.actions.find(label)
-        return np.bincount(chunk.stage.astype(int), own, space.stages)
+        return np.bincount(chunk.stage, own, space.stages)
 
     return not space.stages or bool(design.sample.total(counts).all())
 

@@ -163,7 +163,7 @@ def refuse_thin_stages(sample: Sample, reward: Expression) -> None:
     space = sample.space
 
     def counts(part: Transitions) -> Ints:
-        pairs = part.stage.astype(int) * len(space.actions) + part.action
+        pairs = part.stage * len(space.actions) + part.action
         return np.bincount(pairs, minlength=space.stages * len(space.actions))
 
     rows = add_up(sample.parts.collect(counts)).reshape(space.stages, -1)

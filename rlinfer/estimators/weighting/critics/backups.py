@@ -15,7 +15,6 @@ from rlinfer.arrays import Bools, Floats
 from rlinfer.bellman.censoring import with_donors
 from rlinfer.data import States, Transitions
 from rlinfer.estimands.estimand import Estimand
-from rlinfer.estimators.weighting.weights.sampling import sampling_weights
 from rlinfer.learners.q_learning.q_function import QFunction
 from rlinfer.learners.q_learning.regressions import UserRegression
 from rlinfer.linalg.span import Span
@@ -64,7 +63,7 @@ class Backups:
         targets = rows.reward + rows.discount * ahead
         model = self.regression.fitter(rows)(targets)
         self.tick()
-        prior = float(np.average(targets, weights=sampling_weights(rows)))
+        prior = float(np.average(targets, weights=rows.row_weights))
         return RegressedQ(policy, QFunction(self.regression, [model], True, 0.0), prior)
 
     def settled(
@@ -113,7 +112,7 @@ class _Mixture:
         self.tests = tests
         self.reward = np.concatenate([rows.reward for rows in tests])
         self.discount = np.concatenate([rows.discount for rows in tests])
-        sampling = np.concatenate(list(map(sampling_weights, tests)))
+        sampling = np.concatenate([test.row_weights for test in tests])
         chances = [policy.probabilities(rows.states)[rows.current, rows.action] for rows in tests]
         self.weight = sampling * np.concatenate(chances)
         # Measuring from the mean reward's value makes every backup shift with the rewards.

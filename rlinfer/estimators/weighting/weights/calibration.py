@@ -7,7 +7,6 @@ import numpy as np
 from rlinfer.arrays import Bools, Floats
 from rlinfer.data import Transitions
 from rlinfer.errors import RLInferError, counted, shown
-from rlinfer.estimators.weighting.weights.sampling import sampling_weights
 
 # In standard errors. A column is misread if it is this far off, and another reading half as far.
 _MISCALIBRATED = 4.0
@@ -23,7 +22,7 @@ def refuse_misreading(values: Floats, name: Hashable, column: Floats, rows: Tran
         return
     is_second = rows.action[free] == 1
     column = column[free]
-    weights = sampling_weights(rows)[free]
+    weights = rows.row_weights[free]
 
     # Each reading has its miscalibration, its meaning, and how it is written.
     as_taken = _miscalibration(column, is_second, weights)
@@ -62,9 +61,9 @@ def refuse_too_small(values: Floats, rows: Transitions) -> None:
     If they are right, 1/b for one action (and 0 for the others) has a mean of at most 1. That mean
     is over all the decisions, since the action may decide which have a reward.
     """
-    weights = sampling_weights(rows)
+    weights = rows.row_weights
     unrewarded = getattr(rows, "unrewarded", None)
-    others = np.zeros(0) if unrewarded is None else sampling_weights(unrewarded)
+    others = np.zeros(0) if unrewarded is None else unrewarded.row_weights
     weights = weights / np.concatenate([weights, others]).mean()
     for action, label in enumerate(rows.states.space.actions.labels):
         inverse = np.pad(weights * (rows.action == action) / values, (0, len(others)))

@@ -21,7 +21,6 @@ from rlinfer.estimators.weighting.weights.choices import ChoiceModel, Choices
 from rlinfer.estimators.weighting.weights.sampling import (
     recorded_shares,
     required_weight_keyword,
-    sampling_weights,
     with_shares,
 )
 from rlinfer.extras import require
@@ -117,7 +116,7 @@ def behavior_of(
         if previous is not None and _logistic(rows, formula, previous).has_memory:
             # A few changes of action are too few to classify, and keep their plain shares.
             return _classified(propensity.classifier, rows, stage_and(previous, rows), _FOLDS)
-        return _classified(propensity.classifier, rows, stage_of(rows), 1)
+        return _classified(propensity.classifier, rows, rows.stage, 1)
     chances = propensity.of(rows)
     is_settled = _is_settled(chances, rows, previous)
     chances = _with_certainty(chances, rows, is_settled)
@@ -132,7 +131,7 @@ def behavior_of(
 
 def usual_shares(rows: Transitions) -> Floats:
     """Return, for each row, the share of each action among all the rows of its stage."""
-    stage = stage_of(rows)
+    stage = rows.stage
     actions = len(rows.states.space.actions)
     counts = np.bincount(stage * actions + rows.action, minlength=(stage.max() + 1) * actions)
     return np.asarray(counts.reshape(-1, actions)[stage] / np.bincount(stage)[stage, None])
@@ -145,14 +144,9 @@ def possible_actions(rows: Transitions) -> Bools:
     return possible if available is None else possible & available[rows.current]
 
 
-def stage_of(rows: Transitions) -> Ints:
-    """Return each row's stage. A table that was not read by stage is all one."""
-    return rows.stage.astype(int) if rows.states.space.stages else np.zeros(len(rows), dtype=int)
-
-
 def stage_and(codes: Ints, rows: Transitions) -> Ints:
     """Return a code for each row's pair of its stage and its own code."""
-    return np.asarray(stage_of(rows) * (codes.max() + 1) + codes)
+    return np.asarray(rows.stage * (codes.max() + 1) + codes)
 
 
 def _logistic(rows: Transitions, formula: Formula, previous: Ints | None) -> ChoiceModel:
@@ -160,7 +154,7 @@ def _logistic(rows: Transitions, formula: Formula, previous: Ints | None) -> Cho
         with_shares(rows.here, recorded_shares(rows)),
         outcome=rows.action,
         possible=possible_actions(rows),
-        period=stage_of(rows),
+        period=rows.stage,
         last_action=np.zeros(len(rows), dtype=int) if previous is None else previous,
         covariates=np.zeros((len(rows), 0)),
     )
@@ -262,7 +256,7 @@ def _classified(classifier: Any, rows: Transitions, groups: Ints, least: int) ->
     A group needs at `least` so many rows that depart from its commonest action.
     """
     selection = require("sklearn.model_selection", "ml", "A classifier of the behavior")
-    weights = sampling_weights(rows)
+    weights = rows.row_weights
     keyword = required_weight_keyword(classifier, "propensity") if np.ndim(rows.weight) else None
 
     def predicted(own: Ints, inputs: Any) -> Any:

@@ -11,11 +11,6 @@ from rlinfer.errors import RLInferError
 from rlinfer.learners.q_learning.regressions import weight_keyword
 
 
-def sampling_weights(rows: Transitions) -> Floats:
-    """Return each row's sampling weight, or 1, times its `recorded_shares`."""
-    return np.asarray(rows.weight * np.ones(len(rows)))
-
-
 def recorded_shares(rows: Transitions) -> Floats:
     """Return the share of each row that counts. The rest is as if censored before its reward."""
     return np.asarray(rows.weight / rows.states.weights[rows.current])
@@ -25,12 +20,12 @@ def with_shares(states: States, shares: Floats) -> States:
     """Return the states with their weights multiplied by some shares."""
     if np.all(shares == 1):
         return states
-    return States(states.space, {**states.columns, WEIGHT: states.weights * shares}, len(states))
+    return states.with_columns({WEIGHT: states.weights * shares})
 
 
 def share_of(picked: Bools, rows: Transitions) -> float:
     """Return the share of the sampling weights that some of the rows have."""
-    return float(np.average(picked, weights=sampling_weights(rows)))
+    return float(np.average(picked, weights=rows.row_weights))
 
 
 def required_weight_keyword(model: Any, argument: str) -> str:
