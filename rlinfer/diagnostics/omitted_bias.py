@@ -8,16 +8,17 @@ clearly a test finds z, and then there is nothing to warn of.
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
 from rlinfer.arrays import Floats
 from rlinfer.data import Sample, Transitions
 from rlinfer.data.runs import run_firsts
+from rlinfer.data.transitions import by_chunk
 from rlinfer.estimands.horizons import Horizon
 from rlinfer.estimands.reference import Reference
-from rlinfer.inference.estimate import Estimate, scores_of
+from rlinfer.inference.estimate import Estimate, reward_weights
 from rlinfer.inference.sandwich import Sandwich
 from rlinfer.inference.variance import Joint
 
@@ -118,23 +119,8 @@ class OmittedBias:
 
 
 def representer_weights(estimate: Estimate, rows: Transitions) -> Floats:
-    """Return the weight w of each row's reward in an estimate ΣwY: its Riesz representer."""
-    return np.concatenate([chunk_weights(estimate, chunk) for chunk in rows.chunks()])
-
-
-def chunk_weights(estimate: Estimate, chunk: Transitions) -> Floats:
-    """Return the `representer_weights` of the rows of one chunk."""
-    weight = np.zeros(len(chunk))
-    for summand in estimate.summands:
-        if summand.is_control:
-            continue
-        if summand.rows is None and summand.source is summand.summary:
-            # The weights alone cost far less than the whole influence.
-            weight += summand.scale * summand.known_summary.weights(chunk)[:, 0]
-            continue
-        for _, rows, found in scores_of([summand], chunk):
-            weight[rows] += summand.scale * found.weight[:, 0]
-    return weight
+    """Return one estimate's `reward_weights`, on any number of rows."""
+    return by_chunk(rows, partial(reward_weights, estimate.summands))[:, 0]
 
 
 def _steps_into_episode(rows: Transitions) -> Floats:

@@ -485,6 +485,26 @@ def scores_of(
         yield summand, rows, found
 
 
+def reward_weights(summands: Sequence[InfluenceFunction], chunk: Transitions) -> Floats:
+    """Return the weight w of each row's reward in an estimate ΣwY: its Riesz representer.
+
+    There is a column for each estimate that the summands hold. Control variates are left out, and
+    an estimator that gives no weights has NaN.
+    """
+    total = np.zeros((len(chunk), summands[0].columns if summands else 1))
+    for summand in summands:
+        rows = np.ones(len(chunk), dtype=bool) if summand.rows is None else summand.rows(chunk)
+        if summand.is_control or not rows.any():
+            continue
+        own = chunk if summand.rows is None else chunk.where(summand.rows)
+        if summand.summary is not None:
+            # The weights alone cost far less than the whole influence.
+            total[rows] += summand.scale * summand.summary.weights(own)
+        else:
+            total[rows] += summand.scale * summand.source.scores(own).weight
+    return total
+
+
 @dataclass(frozen=True)
 class RowIndex:
     """Finds any transitions among those of a fit, by their `numbers` in the input table.

@@ -11,23 +11,12 @@ import numpy as np
 
 from rlinfer.arrays import Floats, Ints
 from rlinfer.data import Sample, Transitions
-from rlinfer.inference.estimate import InfluenceFunction
+from rlinfer.inference.estimate import InfluenceFunction, reward_weights
 
 
 def weights_of(summands: Sequence[InfluenceFunction], chunk: Transitions) -> Floats:
-    """Return each row's weight w, with a column for each estimate that the summands hold."""
-    total = np.zeros((len(chunk), summands[0].columns))
-    for summand in summands:
-        rows = np.ones(len(chunk), dtype=bool) if summand.rows is None else summand.rows(chunk)
-        if summand.is_control or not rows.any():
-            continue
-        own = chunk if summand.rows is None else chunk.where(summand.rows)
-        if summand.summary is not None:
-            total[rows] += summand.scale * summand.summary.weights(own)
-        else:
-            total[rows] += summand.scale * summand.source.scores(own).weight
-    # A user's estimator need not give its weights.
-    return np.nan_to_num(total)
+    """Return the `reward_weights`, with 0 where a user's estimator gives none."""
+    return np.nan_to_num(reward_weights(summands, chunk))
 
 
 def weight_sums(first: Floats, second: Floats | None) -> Floats:

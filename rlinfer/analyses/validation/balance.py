@@ -25,7 +25,7 @@ from rlinfer.arrays import Floats
 from rlinfer.data import States, Transitions
 from rlinfer.errors import RLInferError, counted
 from rlinfer.estimands.horizons import Average
-from rlinfer.inference.estimate import scores_of
+from rlinfer.inference.estimate import reward_weights
 from rlinfer.policies import Policy
 from rlinfer.reports import Cell, Summary, Table, fixed
 from rlinfer.reports.plots.balance import balance_plot
@@ -233,8 +233,9 @@ def _sums(
     follows: Floats = np.ones(len(chunk))
     if rule is not None:
         follows = agreement(rule, chunk, np.zeros(len(chunk), dtype=int), in_dose=False)
-    weight = _weights(summands, chunk)
-    carried = chunk.discount * (weight if onward is summands else _weights(onward, chunk))
+    weight = reward_weights(summands, chunk)[:, 0]
+    of_onward = weight if onward is summands else reward_weights(onward, chunk)[:, 0]
+    carried = chunk.discount * of_onward
 
     later = chunk.states.take(chunk.following)
     ahead = terms.matrix(later, terms.chosen(later))
@@ -252,13 +253,6 @@ def _sums(
         moments=fitted @ ahead[is_seen],
         weights=np.array([weight @ weight, np.abs(weight).sum(), -weight.clip(max=0).sum()]),
     )
-
-
-def _weights(summands: Summands, chunk: Transitions) -> Floats:
-    weight = np.zeros(len(chunk))
-    for summand, rows, found in scores_of(summands, chunk):
-        weight[rows] += summand.scale * found.weight[:, 0]
-    return weight
 
 
 def _at_starts(terms: Terms, states: States) -> Floats:

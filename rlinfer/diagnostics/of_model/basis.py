@@ -13,7 +13,7 @@ from rlinfer.data import Sample, States, Transitions, add_up
 from rlinfer.diagnostics.call import Call
 from rlinfer.diagnostics.check import Cause, Check
 from rlinfer.diagnostics.fitted import Fitted
-from rlinfer.diagnostics.omitted_bias import MAX_BIAS, chunk_weights
+from rlinfer.diagnostics.omitted_bias import MAX_BIAS
 from rlinfer.diagnostics.remedies import Remedy, Standing
 from rlinfer.diagnostics.remedies.formula_edits import with_dose_bases
 from rlinfer.diagnostics.remedies.state_terms import added_terms, plain_terms, wrapped_columns
@@ -22,7 +22,7 @@ from rlinfer.estimators.sieve import SieveEstimator, solution_of
 from rlinfer.finding import Advice, Finding
 from rlinfer.formula.action import CONTINUOUS
 from rlinfer.formula.roles import formula_parts
-from rlinfer.inference.estimate import Estimate, Fit
+from rlinfer.inference.estimate import Estimate, Fit, reward_weights
 from rlinfer.inference.sandwich import MIN_UNEXPLAINED, Sandwich
 from rlinfer.selection.panel.time_in_state import is_clock
 
@@ -171,7 +171,7 @@ def _terms(coarse: Estimate, rich: Estimate, chunk: Transitions, unit: float) ->
     if solutions[0].width > 1:
         change = _influences(rich - coarse, chunk)
     else:
-        change = (chunk_weights(rich, chunk) - chunk_weights(coarse, chunk)) * residuals[1]
+        change = reward_weights((rich - coarse).summands, chunk)[:, 0] * residuals[1]
     left_out = residuals / unit / unexplained.clip(min=_MIN_DIVISOR)
     before, after = chunk.weight * np.square(left_out)
     return np.column_stack([change / np.sqrt(unexplained[1]), before - after])
