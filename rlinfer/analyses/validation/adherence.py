@@ -9,7 +9,7 @@ import pandas as pd
 
 from rlinfer.analyses.report import FitRecord, Validation
 from rlinfer.analyses.validation.following import agreement, policy_named
-from rlinfer.analyses.validation.steps import shown_steps, steps
+from rlinfer.analyses.validation.steps import some_steps, steps
 from rlinfer.analyses.value_functions import ValueFunctions
 from rlinfer.arrays import Floats, Ints
 from rlinfer.data import Transitions, add_up
@@ -18,7 +18,7 @@ from rlinfer.policies import Policy
 from rlinfer.policies.odds import Incremental
 from rlinfer.reports import Cell, Summary, Table, count, fixed
 from rlinfer.reports.plots.canvas import caption
-from rlinfer.reports.plots.steps import step_plot
+from rlinfer.reports.plots.steps import series_plot
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -71,7 +71,7 @@ class Adherence(Validation):
         rows: list[list[Cell]] = [
             [str(step), count(observed), number(following), number(deviated), fixed(share, 3)]
             for step, observed, following, deviated, share in self.table.iloc[
-                shown_steps(len(self.table))
+                some_steps(len(self.table))
             ].itertuples()
         ]
         remarks = [
@@ -115,7 +115,7 @@ class Adherence(Validation):
         >>> results.adherence().plot(ax=Figure().subplots()).get_ylabel()
         'subjects'
         """
-        ax = step_plot(self.table[["observed", "following"]], ax)
+        ax = series_plot(self.table[["observed", "following"]], ax)
         ax.set(ylabel="subjects", ylim=(0, None))
         ax.set_title(caption(self._policy), loc="left", size="medium")
         return ax

@@ -15,25 +15,26 @@ import numpy as np
 import pandas as pd
 
 from rlinfer.analyses import curves
+from rlinfer.analyses.projection import Projection
+from rlinfer.analyses.regressors import Regressors
 from rlinfer.analyses.report import FitRecord, Validation, interval_columns
 from rlinfer.analyses.validation.observed import ObservedCurve, fit_staying, with_steps
-from rlinfer.analyses.validation.steps import shown_steps
+from rlinfer.analyses.validation.steps import some_steps
 from rlinfer.analyses.value_functions import Summands, ValueFunctions
 from rlinfer.arguments import number_in
 from rlinfer.arrays import Floats, Ints
-from rlinfer.data import Sample, States, Transitions
+from rlinfer.data import Sample, States
 from rlinfer.errors import RLInferError
 from rlinfer.estimands.estimand import Estimand
 from rlinfer.estimands.reference import Reference
 from rlinfer.inference.contrasts import Inference
-from rlinfer.inference.estimate import Estimate, InfluenceFunction, Scores
-from rlinfer.inference.q_fit.value_function import ValueSummary
+from rlinfer.inference.estimate import Estimate
 from rlinfer.inference.sandwich import Clustered
 from rlinfer.inference.variance import Joint
 from rlinfer.policies.base import Behavior
 from rlinfer.reports import Cell, Summary, Table, count, fixed, p_value
 from rlinfer.reports.plots.canvas import Style, caption
-from rlinfer.reports.plots.steps import add_numbers_at_risk, step_plot
+from rlinfer.reports.plots.steps import add_numbers_at_risk, series_plot
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -99,7 +100,7 @@ class NaturalCourse(Validation):
         >>> results.natural_course().summary().title
         'Natural course'
         """
-        shown = self.table.iloc[shown_steps(len(self.table))]
+        shown = self.table.iloc[some_steps(len(self.table))]
         tables = [self._laid_out(self._quantity.capitalize(), shown)]
         if len(self.groups):
             title = f"At step {len(self.table)}, by the modelled value at the start"
@@ -146,7 +147,7 @@ class NaturalCourse(Validation):
         series = (
             ["adjusted", "modelled", "observed"] if self._is_adjusted else ["observed", "modelled"]
         )
-        ax = step_plot(table[series], ax)
+        ax = series_plot(table[series], ax)
         low = table["modelled"] - table["conf_high"]
         high = table["modelled"] - table["conf_low"]
         ax.fill_between(table.index, low, high, color=Style(0).colour, alpha=0.15, linewidth=0)
@@ -216,7 +217,7 @@ def natural_course(functions: ValueFunctions, record: FitRecord, alpha: float) -
             adjusted = observe(sample, length, group=group, is_adjusted=True)
             points.append(_Point(name, length, modelled, plain, adjusted))
     table = _compared(points, sample, functions, alpha)
-    tested = np.unique(np.linspace(0, length - 1, _TESTED_STEPS).round().astype(int))
+    tested = some_steps(length, most=_TESTED_STEPS)
     p_values = table["p_value"].to_numpy()[[*tested, *range(length, len(table))]]
     return NaturalCourse(
         record,
@@ -328,33 +329,13 @@ class _Grouping:
 
     def estimate(self, group: int, reference: Reference) -> Estimate:
         """Return the mean value of one group's starting states."""
-        mass = reference.total(lambda states: states.weights @ (self(states) == group))
-        total = Estimate(0.0)
-        for item in self.summands:
-            summary = item.fit.over(reference, lambda x: (self(x) == group)[:, None] / mass)
-            source = _InGroup(summary, self, group, mass / reference.mass)
-            total += item.scale * Estimate(summary.value.item(), (InfluenceFunction(source),))
-        return total
 
+        def indicator(states: States) -> Floats:
+            return np.asarray(self(states) == group, dtype=float)[:, None]
 
-@dataclass(frozen=True)
-class _InGroup:
-    """The source of the influences on a `summary` of one group, with its `share` of the starts."""
-
-    summary: ValueSummary
-    grouping: _Grouping
-    group: int
-    share: float
-
-    def scores(self, chunk: Transitions) -> Scores:
-        """Return each row's influence through the fitted value function."""
-        return self.summary.scores(chunk)
-
-    def deviations(self, starts: States) -> Floats:
-        """Return how far each of the group's states is from its mean, and 0 for the others."""
-        is_own = self.grouping(starts) == self.group
-        deviations = self.summary.fit.values(starts) - self.summary.value
-        return np.asarray(is_own * deviations / self.share)
+        regressors = Regressors([_GROUPS[group]], indicator, are_groups=True)
+        (mean,) = Projection.of(reference, regressors, [self.summands]).estimates(self.summands)
+        return mean
 
 
 def _values(summands: Summands, states: States) -> Floats:

@@ -23,6 +23,6 @@ def steps(part: Transitions) -> Ints:
     return np.where(is_after_gap, -1, part.position.astype(int) - part.position[first])
 
 
-def shown_steps(count: int) -> Ints:
-    """Return the positions of the steps that a summary lists: all, or some evenly spread."""
-    return np.unique(np.linspace(0, count - 1, min(count, _MAX_SHOWN)).round().astype(int))
+def some_steps(count: int, most: int = _MAX_SHOWN) -> Ints:
+    """Return the positions of all the steps, or of the `most` that are evenly spread."""
+    return np.unique(np.linspace(0, count - 1, min(count, most)).round().astype(int))

@@ -19,7 +19,7 @@ _BELOW = 40
 _LINE = 13
 
 
-def step_plot(table: pd.DataFrame, ax: "Axes | None" = None) -> "Axes":
+def series_plot(table: pd.DataFrame, ax: "Axes | None" = None) -> "Axes":
     """Draw each column of a table against its index, which counts the steps."""
     ax = one_axes(ax, width=7.4, height=4.0)
     handles = []
