@@ -249,14 +249,6 @@ class Inference:
         each = [self.moments(row[0])[2] for row in self.by_ordering(contrast[None])]
         return min(each, default=np.nan)
 
-    def reported_errors(self) -> dict[tuple[str, str], float]:
-        """Return the standard error of each difference, and under (a, a) that of a's value."""
-        matrix = self.matrix
-        own = np.diag(matrix)
-        errors = np.sqrt((own + own[:, None] - 2 * matrix + np.diag(own)).clip(min=0))
-        names = list(enumerate(self.names))
-        return {(a, b): float(errors[i, j]) for i, a in names for j, b in names}
-
     @property
     def matrix(self) -> Floats:
         """The policies' covariance matrix: over several orderings, the median."""
