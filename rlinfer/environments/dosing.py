@@ -1,7 +1,5 @@
 """A simulated process whose action is a dose, and its values by quadrature."""
 
-from typing import Any
-
 import numpy as np
 import pandas as pd
 from scipy import special
@@ -10,13 +8,10 @@ from rlinfer.acting.actors import PolicyActor, in_place_of
 from rlinfer.acting.binding import SimulatorPolicy
 from rlinfer.acting.columns import Columns
 from rlinfer.arrays import Floats
-from rlinfer.environments.environment import Environment
-from rlinfer.environments.linear import normal_kernel, stages_that_matter
-from rlinfer.environments.question import ValueQuestion, never_ends_error, read_question
-from rlinfer.environments.truth import Truth
+from rlinfer.environments.quadrature import GridScenario, Quadrature, normal_kernel
+from rlinfer.environments.question import ValueQuestion
 from rlinfer.errors import RLInferError
 from rlinfer.policies import Policy
-from rlinfer.policies.reading import is_optimal
 
 _STATE_NOISE = 0.8
 _REWARD_NOISE = 0.5
@@ -33,7 +28,7 @@ _FINE_POINTS = 480
 _COARSE_POINTS = 300
 
 
-class DoseScenario(Environment):
+class DoseScenario(GridScenario):
     """A drug that relieves an illness, now and later, at a cost that grows with the dose.
 
     The state is the `severity` X, which starts as N(0, 1). A `dose` D gives the relief
@@ -55,50 +50,25 @@ class DoseScenario(Environment):
             name="the dose scenario",
         )
 
-    def value(
-        self,
-        policy: Any = "behavior",
-        gamma: float | None = None,
-        reference: Any = None,
-        **options: Any,
-    ) -> Truth:
-        """Return a policy's value by quadrature. Its error is the change from a coarser grid.
-
-        The arguments are those of `Environment.value`. A policy that reads the past is simulated.
-        """
-        question = read_question(gamma, self.clock is not None, **options)
-        if question.is_episodic:
-            raise never_ends_error(self.name)
-        starts = self._read_reference(reference)
-        optimizes = is_optimal(policy)
+    def _grids(
+        self, question: ValueQuestion, policy: SimulatorPolicy, optimizes: bool
+    ) -> list[Quadrature]:
         if optimizes and question.minimize:
             raise RLInferError(
                 f"In {self.name} a larger dose can always do worse, so no policy has the lowest "
                 "value. Leave `minimize` out, or name a fixed policy."
             )
-        target = self._bind(None if optimizes else policy, question, has_past=starts is not None)
-        if target.history.is_needed:
-            return self._by_simulation(target, question, starts)
-
-        fine, coarse = (
-            _Quadrature(question, target, optimizes, n_points).value(starts)
-            for n_points in (_FINE_POINTS, _COARSE_POINTS)
-        )
-        return Truth(fine, error=abs(fine - coarse))
+        sizes = _FINE_POINTS, _COARSE_POINTS
+        return [_Quadrature(question, policy, optimizes, n_points) for n_points in sizes]
 
 
-class _Quadrature:
-    """Backward induction for the `DoseScenario`, on a grid of severities.
-
-    If it `optimizes`, every stage takes the best dose, and the `policy` only leads up to the start.
-    """
+class _Quadrature(Quadrature):
+    """Backward induction for the `DoseScenario`, on a grid of severities."""
 
     def __init__(
         self, question: ValueQuestion, policy: SimulatorPolicy, optimizes: bool, n_points: int
     ) -> None:
-        self._question = question
-        self._policy = policy
-        self._optimizes = optimizes
+        super().__init__(question, policy, optimizes, shape=(n_points,))
         midpoints = (np.arange(n_points) + 0.5) / n_points
         self._grid = _GRID_LIMIT * (2 * midpoints - 1)
         self._gamma_points = _GAMMA_LIMIT * midpoints
@@ -106,25 +76,21 @@ class _Quadrature:
         self._noise = normal_kernel(self._grid, self._grid, _STATE_NOISE)
         self._grid_steps: dict[Policy | None, tuple[Floats, Floats]] = {}
 
-    def value(self, starts: pd.DataFrame | None) -> float:
-        """Return the mean value over `starts`, or over N(0, 1) if there are none."""
-        later_values: Floats = np.zeros(len(self._grid))
-        for stage in reversed(range(1, stages_that_matter(self._question))):
-            later_values = self._backup(later_values, stage, self._grid)
-        if starts is not None and not self._question.is_average:
-            severities = starts["severity"].to_numpy(dtype=float)
-            pieces = np.array_split(severities, len(severities) // len(self._grid) + 1)
-            return float(np.hstack([self._backup(later_values, 0, x) for x in pieces]).mean())
+    def _backup(self, next_values: Floats, stage: int) -> Floats:
+        return self._values_at(self._grid, next_values, stage)
 
-        values = self._backup(later_values, 0, self._grid)
-        if self._question.is_average:
-            # The average is what one more decision adds to a long sum, from any start.
-            values = values - later_values
-        for number in reversed(range(self._policy.start)):
-            values = self._step_from(self._grid, number)[1] @ values
+    def _first_values_at(self, starts: pd.DataFrame, next_values: Floats) -> Floats:
+        severities = starts["severity"].to_numpy(dtype=float)
+        pieces = np.array_split(severities, len(severities) // len(self._grid) + 1)
+        return np.hstack([self._values_at(piece, next_values, stage=0) for piece in pieces])
+
+    def _one_row_earlier(self, values: Floats, number: int) -> Floats:
+        return self._step_from(self._grid, number)[1] @ values
+
+    def _over_first_states(self, values: Floats) -> float:
         return float(normal_kernel(self._grid, np.zeros(1), 1.0)[0] @ values)
 
-    def _backup(self, next_values: Floats, stage: int, severities: Floats) -> Floats:
+    def _values_at(self, severities: Floats, next_values: Floats, stage: int) -> Floats:
         """Return a stage's values at some severities, given the next stage's on the grid."""
         gamma = self._question.gamma
         if not self._optimizes:
