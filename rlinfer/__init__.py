@@ -41,6 +41,7 @@ from rlinfer.results import (
     Subgroups,
     ValueResults,
     load,
+    pool,
     side_by_side,
 )
 from rlinfer.studies import coverage_study, plan_sample_size, select_basis
@@ -101,6 +102,7 @@ __all__ = [
     "odds",
     "person_periods",
     "plan_sample_size",
+    "pool",
     "randomized",
     "read_table",
     "recsys",

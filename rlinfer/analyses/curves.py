@@ -11,12 +11,13 @@ import pandas as pd
 from rlinfer.analyses.report import FitRecord
 from rlinfer.analyses.validation.adherence import at_risk
 from rlinfer.analyses.value_functions import Summands, ValueFunctions, own_rows, subtracted
-from rlinfer.arrays import Floats
+from rlinfer.arrays import Array, Floats
 from rlinfer.errors import RLInferError, shown
 from rlinfer.estimands.horizons import OneDecision
 from rlinfer.inference.bounds import Bounds
 from rlinfer.inference.contrasts import INTERVAL, Inference
 from rlinfer.inference.estimate import Estimate, InfluenceFunction
+from rlinfer.inference.pooling import pooled
 from rlinfer.reports.plots.canvas import Grid, caption
 from rlinfer.reports.plots.curves import curve_plot
 from rlinfer.reports.plots.steps import add_numbers_at_risk
@@ -32,7 +33,7 @@ Sides = Sequence[Summands]
 
 
 def curve(
-    functions: ValueFunctions,
+    fits: Sequence[ValueFunctions],
     record: FitRecord,
     name: str,
     versus: str | None,
@@ -40,19 +41,31 @@ def curve(
     joint: bool,
     cumulative: bool = True,
 ) -> pd.DataFrame:
-    """Estimate a value, less that of any `versus`, up to each step of the horizon or at each."""
+    """Estimate a value, less that of any `versus`, up to each step of the horizon or at each.
+
+    Several `fits` are to imputations of one table, and are pooled.
+    """
     if cumulative not in (True, False):
         raise RLInferError(f"`cumulative` must be True or False, not {shown(cumulative)}.")
-    totals = _totals(functions, name, versus)
-    tabulate = _running_totals if cumulative else _single_steps
-    table = tabulate(functions, totals, alpha, joint)
+    estimate = _running_totals if cumulative else _single_steps
+    inference = pooled([estimate(own, _totals(own, name, versus)) for own in fits])
+    table = inference.table(np.eye(len(inference.names)), alpha, joint)[INTERVAL]
+    directions = {own.rewards.direction for own in fits}
+    if cumulative and versus is None and directions in ({1}, {-1}):
+        table = _with_monotone_limits(table, *directions)
     if not record.inference.knows(name, versus):
         table.loc[:] = np.nan
-    if functions.sample.summary.is_of_events:
-        table["at_risk"] = at_risk(functions, name, len(table))
+    if fits[0].sample.summary.is_of_events:
+        table["at_risk"] = _at_risk(fits, name, len(table))
         if versus is not None:
-            table["at_risk_versus"] = at_risk(functions, versus, len(table))
+            table["at_risk_versus"] = _at_risk(fits, versus, len(table))
     return table.set_axis(pd.RangeIndex(1, len(table) + 1, name="step"))
+
+
+def _at_risk(fits: Sequence[ValueFunctions], name: str, steps: int) -> Array:
+    """Count the subjects at risk under a policy: over several imputations, the median."""
+    each = [at_risk(functions, name, steps) for functions in fits]
+    return np.asarray(np.sort(each, axis=0)[len(each) // 2])
 
 
 def _totals(functions: ValueFunctions, name: str, versus: str | None) -> list[list[Sides]]:
@@ -76,27 +89,23 @@ def _jointly(functions: ValueFunctions, orderings: Sequence[Sequence[Sides]]) ->
     return functions.jointly(list(map(str, range(len(points[0])))), points)
 
 
-def _running_totals(
-    functions: ValueFunctions, totals: Sequence[Sequence[Sides]], alpha: float, joint: bool
-) -> pd.DataFrame:
-    """Tabulate the totals, with limits that never turn back if the rewards have one sign."""
-    inference = replace(_jointly(functions, totals), bounds=_bounds_of_totals(functions, totals))
-    table = inference.table(np.eye(len(inference.names)), alpha, joint)[INTERVAL]
-    direction = functions.rewards.direction
-    is_difference = len(totals[0][0]) == 2
-    if direction and not is_difference:
-        behind, ahead = ["conf_low", "conf_high"][::direction]
-        # The limit that is nearer to zero gives way to any later one, which only widens the band.
-        limits = direction * table[behind].to_numpy()
-        table[behind] = direction * np.minimum.accumulate(limits[::-1])[::-1]
-        table[ahead] = _monotone(table[ahead].to_numpy(), direction)
+def _running_totals(functions: ValueFunctions, totals: Sequence[Sequence[Sides]]) -> Inference:
+    """Estimate the totals, within what the rewards allow."""
+    return replace(_jointly(functions, totals), bounds=_bounds_of_totals(functions, totals))
+
+
+def _with_monotone_limits(table: pd.DataFrame, direction: int) -> pd.DataFrame:
+    """Let no limit turn back, as suits the totals of rewards that have one sign."""
+    behind, ahead = ["conf_low", "conf_high"][::direction]
+    # The limit that is nearer to zero gives way to any later one, which only widens the band.
+    limits = direction * table[behind].to_numpy()
+    table[behind] = direction * np.minimum.accumulate(limits[::-1])[::-1]
+    table[ahead] = _monotone(table[ahead].to_numpy(), direction)
     return table
 
 
-def _single_steps(
-    functions: ValueFunctions, totals: Sequence[Sequence[Sides]], alpha: float, joint: bool
-) -> pd.DataFrame:
-    """Tabulate what each step adds to the total, within the range of one reward."""
+def _single_steps(functions: ValueFunctions, totals: Sequence[Sequence[Sides]]) -> Inference:
+    """Estimate what each step adds to the total, within the range of one reward."""
     added = list(map(_increments, totals))
     is_staged = bool(functions.sample.space.stages)
     values = []
@@ -113,8 +122,7 @@ def _single_steps(
     bounds = Bounds.of_differences(
         values, allowed, functions.rewards.event, functions.sample, stages if is_staged else None
     )
-    inference = replace(_jointly(functions, added), bounds=bounds)
-    return inference.table(np.eye(len(inference.names)), alpha, joint)[INTERVAL]
+    return replace(_jointly(functions, added), bounds=bounds)
 
 
 def _increments(totals: Sequence[Sides]) -> list[Sides]:
@@ -148,7 +156,7 @@ def _monotone(totals: Floats, direction: int) -> Floats:
 
 
 def plot_curves(
-    functions: ValueFunctions,
+    fits: Sequence[ValueFunctions],
     record: FitRecord,
     names: Sequence[str],
     versus: str | None,
@@ -158,13 +166,12 @@ def plot_curves(
     ax: "Axes | None",
 ) -> "Axes":
     """Draw the curves of the named policies, or else of all that have one."""
+    functions = fits[0]
     steps = number_of_steps(functions)
     names = names or [name for name in functions.predictable if name != versus]
     if not names:
         raise RLInferError("No policy here has a curve. Fit one by the sieve, DRL, IPW or AIPW.")
-    tables = {
-        name: curve(functions, record, name, versus, alpha, joint, cumulative) for name in names
-    }
+    tables = {name: curve(fits, record, name, versus, alpha, joint, cumulative) for name in names}
     is_staged = bool(functions.sample.space.stages)
     grid = Grid("stage" if is_staged else "decision", pd.Series(range(1, steps + 1)), steps < 3)
     ax = curve_plot(grid, tables, reference=None if versus is None else 0, ax=ax)

@@ -29,6 +29,7 @@ from rlinfer.finding import Finding
 from rlinfer.inference.bounds import bounded_at_states
 from rlinfer.inference.contrasts import INTERVAL, infer, intervals
 from rlinfer.inference.pivots import Pivot
+from rlinfer.inference.pooling import pooled_pivot
 from rlinfer.inference.q_fit.value_function import FULL_SUPPORT, MIN_SUPPORT
 from rlinfer.inference.simultaneous import is_joint, joint_alpha
 from rlinfer.policies import Behavior
@@ -47,14 +48,18 @@ class Intervals:
 
 @dataclass(frozen=True)
 class _Predicted:
-    """One ordering's estimates at some states, and the `support` of each."""
+    """One ordering's estimates at some states, and the `support` of each.
+
+    `df` has the degrees of freedom of one table, which the pivot's are not if it is pooled.
+    """
 
     pivot: Pivot
     support: Floats
+    df: Floats
 
 
 def predict(
-    functions: ValueFunctions,
+    fits: Sequence[ValueFunctions],
     newdata: Any,
     name: str,
     versus: str | None,
@@ -67,11 +72,14 @@ def predict(
     """Return the intervals of a value or a difference at some states, and the doubts about them.
 
     Errors name the `argument` that gave the states, and warnings say `where` they are. Each
-    estimate is the mean over a `run` of so many of them.
+    estimate is the mean over a `run` of so many of them. Several `fits` are to imputations of one
+    table, and are pooled.
     """
-    orderings = functions.sides(name, versus)
-    index, states = _read(functions, newdata, [name, versus], argument)
-    found, alpha = _at_states(functions, orderings, AtStates(states, run=run), level)
+    sides = [own.sides(name, versus) for own in fits]
+    read = [_read(own, newdata, [name, versus], argument) for own in fits]
+    found, alpha = _pooled(fits, sides, [AtStates(own, run=run) for _, own in read], level)
+    functions = fits[0]
+    index, states = read[0]
     table = _table(found, alpha, index[::run])
     policies = [functions.estimands[item].policy for item in (name, versus or name)]
     if any(isinstance(policy, Behavior) for policy in policies):
@@ -81,7 +89,7 @@ def predict(
 
 
 def q_values(
-    functions: ValueFunctions,
+    fits: Sequence[ValueFunctions],
     newdata: Any,
     name: str,
     level: Intervals,
@@ -89,21 +97,25 @@ def q_values(
     doses: Any = None,
 ) -> pd.DataFrame:
     """Return the intervals of a fixed policy's Q-function, for each state and then each action."""
-    summands = _q_function(functions, name, "Q-function")
+    sides = [[[_q_function(own, name, "Q-function")]] for own in fits]
+    functions = fits[0]
     actions = functions.sample.space.actions
+    if any(own.sample.space.actions.labels != actions.labels for own in fits):
+        raise RLInferError("The imputed tables have different actions. Ask each of the fits.")
     if not (functions.estimands[name].policy.is_stated or actions.doses):
         raise RLInferError(
             "The behavior's value is estimated without a Q-function. Name a fixed policy."
         )
     frame = as_frame(newdata, argument)
-    index, states = _read(functions, frame, [name], argument)
+    read = [_read(own, frame, [name], argument) for own in fits]
+    index, states = read[0]
     first = FirstActions.of(functions.sample, frame, doses, argument)
 
     tables = []
     for code, amounts in zip(first.codes, first.doses, strict=True):
         # Any finite dose will do where there is none, since that row has no estimate.
-        given = states.with_doses(np.nan_to_num(amounts))
-        (found,), alpha = _at_states(functions, [[summands]], AtStates(given, code), level)
+        targets = [AtStates(own.with_doses(np.nan_to_num(amounts)), code) for _, own in read]
+        (found,), alpha = _pooled(fits, sides, targets, level)
         is_possible = _is_possible(functions, states, code, amounts)
         table = _table([replace(found, support=found.support * is_possible)], alpha, index)
         for position, (column, values) in enumerate(action_columns(actions, code, amounts).items()):
@@ -187,6 +199,23 @@ def _read(
     return functions.sample.space.read_complete(newdata, argument, others)
 
 
+def _pooled(
+    fits: Sequence[ValueFunctions],
+    sides: Sequence[Sequence[Sequence[Summands]]],
+    targets: Sequence[AtStates],
+    level: Intervals,
+) -> tuple[list[_Predicted], float]:
+    """Do `_at_states` for each fit, and combine the estimates ordering by ordering."""
+    each = [_at_states(*own, level) for own in zip(fits, sides, targets, strict=True)]
+    found = []
+    for ordering in range(max(len(predicted) for predicted, _ in each)):
+        own = [predicted[ordering % len(predicted)] for predicted, _ in each]
+        support = np.min([item.support for item in own], axis=0)
+        df = np.median([item.df for item in own], axis=0)
+        found.append(_Predicted(pooled_pivot([item.pivot for item in own]), support, df))
+    return found, min(alpha for _, alpha in each)
+
+
 def _at_states(
     functions: ValueFunctions,
     orderings: Sequence[Sequence[Summands]],
@@ -208,7 +237,9 @@ def _at_states(
 
 def _distinct(states: States) -> tuple[States, Ints]:
     """Return the different states, and each state's position among them."""
-    columns = np.nan_to_num(np.column_stack([np.zeros(len(states)), *states.columns.values()]))
+    columns = np.column_stack([np.zeros(len(states)), *states.columns.values()])
+    # A gap is alike in every state, and unlike any number.
+    columns = np.nan_to_num(columns, nan=np.inf)
     _, first, position = np.unique(columns, axis=0, return_index=True, return_inverse=True)
     return states.take(first), np.ravel(position)
 
@@ -248,14 +279,14 @@ def _bounded(
     if event:
         weights = pointwise_event_weights(sides, targets, functions.sample)[position]
     pivot = bounded_at_states(pivot, raw, functions.allowed.anywhere(), event, weights)
-    return _Predicted(pivot, found.support[position])
+    return _Predicted(pivot, found.support[position], pivot.df)
 
 
 def _findings(
     functions: ValueFunctions, found: _Predicted, states: States, where: str
 ) -> Iterator[Finding]:
     is_unsupported = found.support < FULL_SUPPORT
-    is_thin = (found.pivot.df < MIN_DF / 4) & (found.support >= MIN_SUPPORT)
+    is_thin = (found.df < MIN_DF / 4) & (found.support >= MIN_SUPPORT)
     for cause, marked in (("unsupported states", is_unsupported), ("thin states", is_thin)):
         if marked.any():
             count = counted(int(marked.sum()), "state")

@@ -91,6 +91,18 @@ def terms_in(functions: ValueFunctions, formula: Any) -> Regressors:
     return Regressors(["Intercept", *labels], at)
 
 
+def refuse_other_groups(each: Sequence[Regressors]) -> None:
+    """Refuse to pool over imputations that do not all have the same groups or terms."""
+    for number, own in enumerate(each[1:], start=2):
+        first = list(each[0].names)
+        if list(own.names) != first:
+            raise RLInferError(
+                f"The imputed tables have different groups: {listed(first)} in the first, and "
+                f"{listed(own.names)} in table {number}. Merge the rare ones, or cut at fixed "
+                "points, so that every table has them all."
+            )
+
+
 def _reader(
     functions: ValueFunctions, item: Expression, role: str
 ) -> Callable[[States], pd.Series]:

@@ -20,6 +20,7 @@ _SHOWN = (
     "Weights",
     "Absorbed",
     "Covariance",
+    "Imputations",
 )
 
 
@@ -93,7 +94,7 @@ class Validation:
         return self.summary().as_html()
 
     def _summary(self, title: str, tables: Sequence[Table], *remarks: str) -> Summary:
-        facts = [fact for fact in self._record.facts if fact[0] in _SHOWN[:-1]]
+        facts = [fact for fact in self._record.facts if fact[0] in _SHOWN[:-2]]
         return Summary(title, [("Policy", self._policy), *facts], tables, list(remarks))
 
 

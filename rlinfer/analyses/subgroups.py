@@ -13,7 +13,7 @@ import pandas as pd
 from rlinfer.analyses.log_projection import log_coefficients
 from rlinfer.analyses.parameters import Parameters
 from rlinfer.analyses.projection import Projection
-from rlinfer.analyses.regressors import groups_by, terms_in
+from rlinfer.analyses.regressors import Regressors, groups_by, refuse_other_groups, terms_in
 from rlinfer.analyses.report import Analysis, FitRecord, difference, interval_table
 from rlinfer.analyses.value_functions import ValueFunctions
 from rlinfer.arrays import Floats
@@ -24,6 +24,7 @@ from rlinfer.finding import Finding
 from rlinfer.inference.bounds import Bounds
 from rlinfer.inference.contrasts import Inference
 from rlinfer.inference.estimate import Estimate
+from rlinfer.inference.pooling import Pooled, pooled
 from rlinfer.inference.q_fit.value_function import FULL_SUPPORT, MIN_SUPPORT
 from rlinfer.inference.ratios import OddsRatioScale, Ratio, RatioScale, logarithms, ratio_table
 from rlinfer.reports import Cell, Summary, Table, count, fixed, forest_plot, p_value
@@ -361,7 +362,7 @@ class Moderation(_Projected, Parameters):
 
 
 def compare_by(
-    functions: ValueFunctions,
+    fits: Sequence[ValueFunctions],
     record: FitRecord,
     a: str,
     b: str | None,
@@ -370,19 +371,28 @@ def compare_by(
     joint: bool,
     scale: RatioScale | None = None,
 ) -> Subgroups:
-    """Compare the value of `a` with that of any `b`, in each group of the reference's states."""
+    """Compare the value of `a` with that of any `b`, in each group of the reference's states.
+
+    Several `fits` are to imputations of one table, and are pooled.
+    """
     what = _contrast(a, b, scale)
-    regressors = groups_by(functions, by)
-    groups = pd.Index(regressors.names, name=by, tupleize_cols=False)
-    projection = Projection.of(functions.reference, regressors, functions.contrast(a, b))
-    support = projection.support
+    each = _projected(fits, [groups_by(functions, by) for functions in fits], a, b)
+    projections = [projection for _, projection in each]
+    groups = pd.Index(projections[0].regressors.names, name=by, tupleize_cols=False)
+    support = np.min([projection.support for projection in projections], axis=0)
+    sizes = np.mean([projection.sizes for projection in projections], axis=0)
     if scale is None:
-        inference = _differences(functions, projection, a, b).without(support < MIN_SUPPORT)
+        inference = pooled([_differences(*own, a, b) for own in each])
+        inference = inference.without(support < MIN_SUPPORT)
         table = inference.table(np.eye(len(groups)), alpha, joint)
     else:
         assert b is not None
         places = [f" where `{by}` is {shown(group)}" for group in groups]
-        ratios = _ratios(functions, projection, (a, b), scale, places)
+        values = pooled([_both_values(*own, (a, b), places) for own in each])
+        ratios = [
+            Ratio(values, scale, top, top + len(groups), (a, b), place)
+            for top, place in enumerate(places)
+        ]
         table = ratio_table(ratios, alpha, joint)
         inference = logarithms(ratios)
     notes = notes_of(_doubts(inference, support, groups))
@@ -396,14 +406,14 @@ def compare_by(
         _scale=scale,
         table=table.set_axis(groups),
         heterogeneity=JointTest.of(inference, known[1:] - known[:1]),
-        sizes=pd.Series(projection.sizes.round().astype(int), groups),
+        sizes=pd.Series(sizes.round().astype(int), groups),
         _alpha=alpha,
         _joint=joint,
     )
 
 
 def moderation(
-    functions: ValueFunctions,
+    fits: Sequence[ValueFunctions],
     record: FitRecord,
     a: str,
     b: str | None,
@@ -412,21 +422,31 @@ def moderation(
 ) -> Moderation:
     """Regress a value, a difference or a log ratio on some terms in the reference's states."""
     what = _contrast(a, b, scale)
-    regressors = terms_in(functions, moderators)
-    names = pd.Index(regressors.names)
-    projection = Projection.of(functions.reference, regressors, functions.contrast(a, b))
+    each = _projected(fits, [terms_in(functions, moderators) for functions in fits], a, b)
+    projections = [projection for _, projection in each]
+    names = pd.Index(projections[0].regressors.names)
     # Every term has the constant's support, which is that of the whole reference.
-    support = np.full(len(names), projection.support[0])
+    support = np.full(len(names), min(projection.support[0] for projection in projections))
     if scale is None or support[0] < MIN_SUPPORT:
-        inference = _differences(functions, projection, a, b).without(support < MIN_SUPPORT)
+        inference = pooled([_differences(*own, a, b) for own in each])
+        inference = inference.without(support < MIN_SUPPORT)
     else:
         assert b is not None
-        _check_ratio(functions, record.inference, projection, (a, b), scale)
-        orderings = [log_coefficients(projection, sides, scale) for sides in functions.sides(a, b)]
-        inference = functions.jointly(list(names), orderings)
+        inference = pooled([_log_ratio(*own, record.inference, (a, b), scale) for own in each])
     notes = notes_of(_doubts(inference, support, names))
     warn_of(notes)
     return Moderation(inference, record, what if scale is None else f"log {what}", notes, scale)
+
+
+def _projected(
+    fits: Sequence[ValueFunctions], regressors: Sequence[Regressors], a: str, b: str | None
+) -> list[tuple[ValueFunctions, Projection]]:
+    """Pair each fit with the projection of the contrast on its own `regressors`."""
+    refuse_other_groups(regressors)
+    return [
+        (functions, Projection.of(functions.reference, own, functions.contrast(a, b)))
+        for functions, own in zip(fits, regressors, strict=True)
+    ]
 
 
 def _contrast(a: str, b: str | None, scale: RatioScale | None) -> str:
@@ -455,14 +475,13 @@ def _differences(
     return functions.bounded(inference, values)
 
 
-def _ratios(
+def _both_values(
     functions: ValueFunctions,
     projection: Projection,
     policies: tuple[str, str],
-    scale: RatioScale,
     places: Sequence[str],
-) -> list[Ratio]:
-    """Estimate both policies' values in each group, and pair them. `places` name the groups."""
+) -> Inference:
+    """Estimate one policy's value in each group, and then the other's. `places` name the groups."""
     count = len(places)
     orderings = [
         projection.estimates(top) + projection.estimates(bottom)
@@ -475,11 +494,20 @@ def _ratios(
     event = functions.rewards.event
     bounds = Bounds.of_policies(values, functions.allowed, event, functions.sample, compared)
     is_unsupported = np.tile(projection.support < MIN_SUPPORT, 2)
-    inference = replace(inference, bounds=bounds).without(is_unsupported)
-    return [
-        Ratio(inference, scale, top, top + count, policies, place)
-        for top, place in enumerate(places)
-    ]
+    return replace(inference, bounds=bounds).without(is_unsupported)
+
+
+def _log_ratio(
+    functions: ValueFunctions,
+    projection: Projection,
+    whole: Inference,
+    policies: tuple[str, str],
+    scale: RatioScale,
+) -> Inference:
+    """Estimate the coefficients of the log ratio of two values."""
+    _check_ratio(functions, whole, projection, policies, scale)
+    orderings = [log_coefficients(projection, own, scale) for own in functions.sides(*policies)]
+    return functions.jointly(list(projection.regressors.names), orderings)
 
 
 def _check_ratio(
@@ -510,7 +538,9 @@ def _check_ratio(
 
 
 def _doubts(inference: Inference, support: Floats, names: pd.Index) -> Iterator[Finding]:
-    df = np.array(list(map(inference.degrees_of_freedom, np.eye(len(names)))))
+    # Few imputations also lower the degrees of freedom, and are no sign of thin data.
+    parts = inference.parts if isinstance(inference, Pooled) else [inference]
+    df = np.median([list(map(own.degrees_of_freedom, np.eye(len(names)))) for own in parts], axis=0)
     for cause, at in (
         ("unsupported groups", support < FULL_SUPPORT),
         ("thin groups", df < MIN_DF / 2),

@@ -18,6 +18,7 @@ from rlinfer.model.diagnosis import Diagnosis
 from rlinfer.model.estimation import Estimation
 from rlinfer.model.header import header
 from rlinfer.model.problem import Problem
+from rlinfer.policies.reading import named
 from rlinfer.results import ValueResults
 from rlinfer.results.record import Record
 
@@ -66,6 +67,7 @@ def hand_over(
             name: item.policy if _can_be_saved(item.policy) else None
             for name, item in learned.items()
         },
+        definitions=_definitions(problem, learned),
     )
     functions = ValueFunctions.of(
         design,
@@ -78,6 +80,21 @@ def hand_over(
         problem.scope.table,
     )
     return ValueResults(record, replace(functions, fit_others=fit_others))
+
+
+def _definitions(problem: Problem, learned: Mapping[str, Learned]) -> dict[str, str]:
+    """Spell each policy as the call wrote it, and a learned one by what its learner aims at."""
+    actions = problem.design.space.actions
+    request = problem.request
+    definitions = {}
+    for name, policy in request.written.items():
+        (definitions[name],) = named([policy], actions)
+    for name, optimal in request.learned.items():
+        aim = "lowest" if problem.options.minimize else "highest"
+        definitions[name] = f"the {aim} value by {learned[name].learner}"
+        if optimal.cost is not None:
+            definitions[name] += f", with cost={optimal.cost} and budget={optimal.budget}"
+    return definitions
 
 
 def _can_be_saved(policy: LearnedPolicy) -> bool:

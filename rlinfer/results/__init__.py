@@ -12,6 +12,7 @@ from rlinfer.analyses.validation.balance import Balance
 from rlinfer.analyses.validation.natural_course import NaturalCourse
 from rlinfer.inference.contrasts import Comparison
 from rlinfer.results.dose_response import DoseResponse
+from rlinfer.results.pooling import pool
 from rlinfer.results.several import side_by_side
 from rlinfer.results.value_results import ValueResults, load
 
@@ -28,5 +29,6 @@ __all__ = [
     "Subgroups",
     "ValueResults",
     "load",
+    "pool",
     "side_by_side",
 ]

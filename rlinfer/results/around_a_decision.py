@@ -69,7 +69,7 @@ class AroundADecision(ResultsBase):
         >>> effects.table.estimate.round(1).tolist()
         [-0.6, -0.1]
         """
-        functions = self._live("A delayed effect")
+        fits = self._each("A delayed effect")
         return delayed_effects(
-            functions, self._record, a, b, steps, by=by, scale=scale, alpha=alpha, joint=joint
+            fits, self._record, a, b, steps, by=by, scale=scale, alpha=alpha, joint=joint
         )

@@ -63,7 +63,7 @@ class ByState(ResultsBase):
         name = self._chosen(policy)
         versus = self._optional(versus)
         table, findings = prediction.predict(
-            self._live("Prediction"), newdata, name, versus, Intervals(alpha, joint)
+            self._each("Prediction"), newdata, name, versus, Intervals(alpha, joint)
         )
         warn_of(notes_of(findings))
         return table
@@ -110,9 +110,9 @@ class ByState(ResultsBase):
         >>> groups.table.estimate.round(1).to_dict()
         {False: -4.4, True: 1.4}
         """
-        functions = self._live("A comparison by group")
+        fits = self._each("A comparison by group")
         return subgroups.compare_by(
-            functions,
+            fits,
             self._record,
             self._name(a),
             self._optional(b),
@@ -154,9 +154,9 @@ class ByState(ResultsBase):
         >>> found.params.round(1).to_dict()
         {'Intercept': -1.0, 'x1': 3.9, 'x2': -1.4}
         """
-        functions = self._live("Moderation")
+        fits = self._each("Moderation")
         return subgroups.moderation(
-            functions, self._record, self._name(a), self._optional(b), moderators, read_scale(scale)
+            fits, self._record, self._name(a), self._optional(b), moderators, read_scale(scale)
         )
 
     def q_values(
@@ -193,9 +193,9 @@ class ByState(ResultsBase):
         >>> results.q_values({"x1": 0.5, "x2": 0}, "always 1").estimate.round(2).tolist()
         [-1.02, 0.92]
         """
-        functions = self._live("The Q-function")
+        fits = self._each("The Q-function")
         name = self._chosen(policy)
-        return prediction.q_values(functions, newdata, name, Intervals(alpha), doses=doses)
+        return prediction.q_values(fits, newdata, name, Intervals(alpha), doses=doses)
 
     def coefficients(self, policy: str | None = None, *, alpha: float = 0.05) -> pd.DataFrame:
         """Return the sieve's coefficients for a fixed policy's Q-function, with intervals.

@@ -217,7 +217,8 @@ class ByDose(ResultsBase):
         >>> results.dose_response([0.5, 1], versus="behavior").table.estimate.round(1).to_dict()
         {0.5: 0.3, 1.0: 0.5}
         """
-        functions = self._live("A dose response")
+        fits = self._each("A dose response")
+        functions = fits[0]
         actions = functions.sample.space.actions
         if functions.fit_others is None:
             raise labels_error(actions, "Name each label as a `policy` of rl.fit")
@@ -229,7 +230,8 @@ class ByDose(ResultsBase):
         baseline = _Baseline.read(versus, rows, functions, self._record)
 
         written = {BEHAVIOR[0]: BEHAVIOR[0], **_constant(rows), **baseline.policies}
-        results = functions.fit_others(written)
+        each = [own.fit_others(written) for own in fits if own.fit_others is not None]
+        results = each[0]._pooled(each)
         record = results._record
         warn_of(note for note in record.notes if _is_of_doses(note.policies, self._record))
 

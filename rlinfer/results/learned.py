@@ -21,6 +21,7 @@ class OfLearnedPolicies(ResultsBase):
     @property
     def blocks(self) -> pd.DataFrame:
         """One row for each block on which a learned policy was evaluated."""
+        self._refuse_pooled("A table of blocks")
         if self._record.blocks is None:
             raise NotThereError('There are no blocks, since "optimal" was not among the policies.')
         return self._record.blocks.copy()
@@ -38,6 +39,7 @@ class OfLearnedPolicies(ResultsBase):
     @property
     def learned_policies(self) -> dict[str, LearnedPolicy]:
         """Each learner's rule, by name. Loaded results have only trees, linear rules and doses."""
+        self._refuse_pooled("A learned policy")
         if self._functions is not None:
             return dict(self._functions.learned)
         return {name: rule for name, rule in self._record.rules.items() if rule}

@@ -37,6 +37,8 @@ class Record:
         Each learned policy that is a readable rule or a dose, and None for each other.
     joint_covariance
         That of the reward's `inference.values` and then of each outcome's, if there are `outcomes`.
+    definitions
+        What each policy's name stands for, so that fits can be told apart before they are pooled.
     """
 
     inference: Inference
@@ -55,6 +57,7 @@ class Record:
     outcomes: Mapping[str, "Record"] = field(default_factory=dict)
     rules: Mapping[str, LearnedPolicy | None] = field(default_factory=dict)
     joint_covariance: Floats | None = None
+    definitions: Mapping[str, str] = field(default_factory=dict)
 
     def notes_table(self) -> pd.DataFrame:
         """Return a row for each note, with its advice as plain data."""

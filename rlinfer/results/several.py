@@ -48,7 +48,7 @@ def side_by_side(
     >>> rl.side_by_side(fits).tables[0].columns
     ['policy', 'gamma 0.3', 'gamma 0.7']
     """
-    records = _records(fits)
+    records = records_of(fits)
     notes, headings = _notes(records)
     values = {name: estimates(record, alpha) for name, record in records.items()}
     differences: dict[str, dict[str, Comparison]] = {name: {} for name in records}
@@ -71,7 +71,8 @@ def side_by_side(
     return Summary("Policy values, side by side", shared, tables, [key, *notes])
 
 
-def _records(fits: Any) -> dict[str, Record]:
+def records_of(fits: Any) -> dict[str, Record]:
+    """Read the argument `fits`, and return each one's record by its name."""
     if isinstance(fits, Mapping):
         named = [(str(name), fit) for name, fit in fits.items()]
     else:

@@ -19,6 +19,7 @@ from rlinfer.files.atomic import Destination, expanded, write_atomically
 from rlinfer.inference.bounds import Bounds
 from rlinfer.inference.contrasts import Inference
 from rlinfer.inference.covariance import Covariance, Powers
+from rlinfer.inference.pooling import Pooled
 from rlinfer.learners.learned.stored_doses import restored_dose, stored_dose
 from rlinfer.learners.rules.stored import restored_policy, stored_policy
 from rlinfer.results.record import Record
@@ -87,18 +88,14 @@ def read_record(path: Destination) -> Record:
 
 
 def _document(record: Record) -> dict[str, Any]:
-    inference = record.inference
     # Doses have a key of their own, so that a release which knows none can read the rest.
     doses = {name: own for name, own in record.rules.items() if own and own._space.actions.doses}
     others = {**record.rules, **dict.fromkeys(doses)}
     return {
         **{name: getattr(record, name) for name in _SCALARS},
         "baseline": record.baseline,
-        "policies": inference.names,
-        "columns": inference.columns,
-        "values": inference.values,
-        "covariance": asdict(inference.covariance),
-        "bounds": inference.bounds and inference.bounds.stored(),
+        **_stored_inference(record.inference),
+        "definitions": record.definitions,
         "facts": record.facts,
         "notes": [asdict(note) for note in record.notes],
         "diagnostics": record.diagnostics.to_dict("list"),
@@ -111,14 +108,30 @@ def _document(record: Record) -> dict[str, Any]:
     }
 
 
-def _record(document: Mapping[str, Any]) -> Record:
+def _stored_inference(inference: Inference) -> dict[str, Any]:
+    stored: dict[str, Any] = {
+        "policies": inference.names,
+        "columns": inference.columns,
+        "values": inference.values,
+        "covariance": asdict(inference.covariance),
+        "bounds": inference.bounds and inference.bounds.stored(),
+    }
+    if isinstance(inference, Pooled):
+        stored["imputations"] = list(map(_stored_inference, inference.parts))
+    return stored
+
+
+def _inference(document: Mapping[str, Any]) -> Inference:
+    if "imputations" in document:
+        parts = list(map(_inference, document["imputations"]))
+        if len(parts) < 2 or any(set(part.names) != set(parts[0].names) for part in parts):
+            raise ValueError("its imputations do not match")
+        return Pooled.of(parts)
     names = tuple(map(str, document["policies"]))
     values = _numbers(document["values"], -1)
     columns = np.array(document["columns"], dtype=int).reshape(-1, len(names))
     if not columns.size or columns.min() < -1 or columns.max() >= len(values):
         raise ValueError("its policies and estimates do not match")
-    if document["baseline"] not in (None, *names):
-        raise ValueError("its baseline is not among its policies")
     stored = document["covariance"]
     square = (len(values), len(values))
     rows, units = (
@@ -132,6 +145,16 @@ def _record(document: Mapping[str, Any]) -> Record:
         inflation=float(stored["inflation"]),
         unit=float(stored["unit"]),
     )
+    # Results that were saved without bounds show what they showed then.
+    bounds = document.get("bounds") and Bounds.restored(document["bounds"], len(values))
+    return Inference(names, columns, values, covariance, bounds or None)
+
+
+def _record(document: Mapping[str, Any]) -> Record:
+    inference = _inference(document)
+    names = inference.names
+    if document["baseline"] not in (None, *names):
+        raise ValueError("its baseline is not among its policies")
     diagnostics = {
         key: _numbers(column, len(names)) for key, column in document["diagnostics"].items()
     }
@@ -140,15 +163,13 @@ def _record(document: Mapping[str, Any]) -> Record:
     blocks = document["blocks"]
     if blocks is not None:
         blocks = pd.DataFrame({key: _column(key, cells) for key, cells in blocks.items()})
-    # Results that were saved without bounds show what they showed then.
-    bounds = document.get("bounds") and Bounds.restored(document["bounds"], len(values))
     outcomes = {str(name): _record(own) for name, own in document.get("outcomes", {}).items()}
     joint = document.get("joint_covariance")
-    size = len(values) + sum(len(own.inference.values) for own in outcomes.values())
+    size = len(inference.values) + sum(len(own.inference.values) for own in outcomes.values())
     rules = {str(n): own and restored_policy(own) for n, own in document.get("rules", {}).items()}
     rules |= {str(n): restored_dose(own) for n, own in document.get("learned_doses", {}).items()}
     return Record(
-        inference=Inference(names, columns, values, covariance, bounds or None),
+        inference=inference,
         **{name: kind(document[name]) for name, kind in _SCALARS.items()},
         baseline=document["baseline"],
         facts=[(str(label), str(value)) for label, value in document["facts"]],
@@ -160,6 +181,7 @@ def _record(document: Mapping[str, Any]) -> Record:
         outcomes=outcomes,
         joint_covariance=None if joint is None else _numbers(joint, (size, size)),
         rules=rules,
+        definitions={str(n): str(text) for n, text in document.get("definitions", {}).items()},
     )
 
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from rlinfer.analyses.report import interval_columns, rounded
 from rlinfer.inference.contrasts import Comparison
+from rlinfer.inference.pooling import Pooled
 from rlinfer.reports import Cell, Summary, Table, count, decimals_by_row, fixed, p_value
 from rlinfer.results.record import Record
 
@@ -45,23 +46,36 @@ def summarise(record: Record, alpha: float, versus: str | None = None) -> Summar
         for name, numbers in zip(values, rounded(values.values()), strict=True)
     ]
     beyond = ["beyond"] if "beyond" in record.diagnostics else []
-    tables = [Table("Values", [*columns, "support", *beyond, "eff. n"], rows)]
+    tables = [_with_fmi(Table("Values", [*columns, "support", *beyond, "eff. n"], rows), record)]
     baseline = versus or record.baseline or record.inference.names[0]
     differences = estimates(record, alpha, baseline)
     if differences:
-        tables.append(_differences(f"Differences from {baseline}", columns, differences))
+        table = _differences(f"Differences from {baseline}", columns, differences)
+        tables.append(_with_fmi(table, record, baseline))
         if "one_step" in record.diagnostics:
             tables.append(_one_step(record, baseline, differences))
     for name, outcome in record.outcomes.items():
         found = estimates(outcome, alpha)
         rows = [[policy, *row] for policy, row in zip(found, rounded(found.values()), strict=True)]
-        tables.append(Table(f"Values of the outcome {name}", columns, rows))
+        tables.append(_with_fmi(Table(f"Values of the outcome {name}", columns, rows), outcome))
     notes = [note.text for note in record.notes]
     for name, rule in record.rules.items():
         if rule is not None:
             tables += rule._policy_summary.tables(name)
             notes += [note for note in rule._policy_summary.notes if note not in notes]
     return Summary("Policy values", record.facts, tables, notes)
+
+
+def _with_fmi(table: Table, record: Record, versus: str | None = None) -> Table:
+    """Add each policy's fraction of missing information, if the results are pooled."""
+    inference = record.inference
+    if not isinstance(inference, Pooled):
+        return table
+    rows = []
+    for row in table.rows:
+        fraction = inference.missing_information(inference.weights(str(row[0]), versus))
+        rows.append([*row, fixed(fraction, 2)])
+    return Table(table.title, [*table.columns, "fmi"], rows)
 
 
 def _health(record: Record, name: str, value: Comparison) -> list[Cell]:

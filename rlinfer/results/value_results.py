@@ -97,6 +97,7 @@ class ValueResults(
 
         Under the panel model, `one_step` has each value by the paper's estimator. With doses,
         `beyond` is the share of a fixed policy's decisions beyond those seen in like states.
+        Pooled results have the fits' medians, and `fmi`, the fraction of missing information.
         """
         return self._record.diagnostics.copy()
 
@@ -362,8 +363,8 @@ class ValueResults(
         """
         name = self._chosen(policy)
         versus = self._optional(versus)
-        functions = self._live("A curve")
-        return curves.curve(functions, self._record, name, versus, alpha, joint, cumulative)
+        fits = self._each("A curve")
+        return curves.curve(fits, self._record, name, versus, alpha, joint, cumulative)
 
     def outcome(self, name: str) -> "ValueResults":
         """Return the same policies' results for a further outcome, competing event or "cost".
@@ -391,7 +392,8 @@ class ValueResults(
         if name not in records:
             others = nearest(name, records) if records else "Give `outcomes` to the fit."
             raise RLInferError(f"No outcome here is named `{name}`. {others}")
-        return ValueResults(records[name], self._of_outcomes.get(name))
+        fits = tuple(fit.outcome(name) for fit in self._fits)
+        return ValueResults(records[name], self._of_outcomes.get(name), _fits=fits)
 
     def influence(self, policy: str | None = None) -> pd.DataFrame:
         """Return each transition's part in the estimates.
@@ -528,11 +530,9 @@ class ValueResults(
         'decision'
         """
         names = [self._name(name) for name in ([] if policy is None else as_list(policy))]
-        functions = self._live("A curve")
+        fits = self._each("A curve")
         versus = self._optional(versus)
-        return curves.plot_curves(
-            functions, self._record, names, versus, alpha, joint, cumulative, ax
-        )
+        return curves.plot_curves(fits, self._record, names, versus, alpha, joint, cumulative, ax)
 
     def plot_diagnostics(self, *, ax: "Axes | None" = None) -> "Axes":
         """Draw each policy's `diagnostics` beside the limits of the checks.
@@ -588,7 +588,7 @@ class ValueResults(
     def __reduce__(self) -> tuple[Any, ...]:
         if self._functions is not None:
             _check_picklable(self._functions)
-        return ValueResults, (self._record, self._functions, self._of_outcomes)
+        return ValueResults, (self._record, self._functions, self._of_outcomes, self._fits)
 
     def __copy__(self) -> "ValueResults":
         return self

@@ -19,7 +19,7 @@ from rlinfer.analyses.delayed.history import Extent, uncached
 from rlinfer.analyses.delayed.one_step import implied_means
 from rlinfer.analyses.delayed.projections import Forecasts, Projection, Solved, counted, solved
 from rlinfer.analyses.delayed.result import DelayedEffects
-from rlinfer.analyses.regressors import Regressors, groups_by
+from rlinfer.analyses.regressors import Regressors, groups_by, refuse_other_groups
 from rlinfer.analyses.report import FitRecord
 from rlinfer.analyses.subgroups import JointTest
 from rlinfer.analyses.value_functions import ValueFunctions
@@ -33,6 +33,7 @@ from rlinfer.estimands.reference import Reference
 from rlinfer.inference.bounds import Bounds
 from rlinfer.inference.contrasts import INTERVAL, Inference
 from rlinfer.inference.estimate import Estimate
+from rlinfer.inference.pooling import pooled
 from rlinfer.inference.ratios import Ratio, RatioScale, logarithms, ratio_table, read_scale
 from rlinfer.inference.sandwich import Clustered
 from rlinfer.inference.simultaneous import is_joint
@@ -49,7 +50,7 @@ Group = Callable[[Transitions], Bools] | None
 
 
 def delayed_effects(
-    functions: ValueFunctions,
+    fits: Sequence[ValueFunctions],
     record: FitRecord,
     a: Any,
     b: Any,
@@ -60,32 +61,30 @@ def delayed_effects(
     alpha: float,
     joint: bool,
 ) -> DelayedEffects:
-    """Estimate the effect of one decision, `a` against `b`, on the reward at each of the steps."""
+    """Estimate the effect of one decision, `a` against `b`, on the reward at each of the steps.
+
+    Several `fits` are to imputations of one table, and are pooled.
+    """
     number_in("alpha", alpha, 0, 1)
     is_joint(joint)
     ratio_scale = read_scale(scale)
-    _refuse_without_later_rewards(functions)
-    wanted = _read_steps(steps)
-    contrast = Contrast.read(functions, a, b)
-    regressors = None if by is None else groups_by(_over_all_states(functions), by)
-    groups = _groups(regressors, len(wanted))
-    sandwich = choose_sandwich(functions)
+    _refuse_without_later_rewards(fits[0])
+    grouped = [None if by is None else groups_by(_over_all_states(own), by) for own in fits]
+    refuse_other_groups([own for own in grouped if own is not None])
+    regressors = grouped[0]
 
-    with progress_bar("auto", "Delayed effects", _STAGES_OF_WORK, "step") as bar:
-        sample = _in_whole_runs(functions)
-        setting = choose_setting(functions, sample, contrast)
-        extent = Extent.of(sample, setting)
-        wanted = _within_reach(wanted, extent.reach, functions.sample, steps is DEFAULT_STEPS)
-        design = choose_design(sample, setting, sandwich)
-        bar.update()
-        projections = _projections(sample, design, extent, groups, wanted)
-        bar.update()
-        solutions = solved(sample, projections)
-        bar.update()
-        _refuse_without_comparisons(design, solutions, wanted)
-        found = _Found.of(functions, sample, sandwich, solutions)
-        bar.update()
-        implied = _implied(design, sample, groups, wanted, ratio_scale)
+    with progress_bar("auto", "Delayed effects", _STAGES_OF_WORK * len(fits), "step") as bar:
+        each = []
+        for own, by_group in zip(fits, grouped, strict=True):
+            each.append(_estimated(own, (a, b), steps, by_group, ratio_scale, bar.update))
+    first = each[0]
+    design = first.design
+    wanted = first.steps
+    if any(own.steps != wanted for own in each):
+        raise RLInferError("The imputed tables reach different steps. Name those as `steps`.")
+    found = _Found.pooled([own.found for own in each])
+    implied = np.mean([own.implied for own in each], axis=0)
+    contrast = design.setting.contrast
 
     index = pd.Index(wanted, name="step")
     if regressors is not None:
@@ -114,13 +113,55 @@ def delayed_effects(
         details=details[is_shown],
         pre_trend=JointTest.of(effects, contrasts[has_interval & (step < 0)]),
         heterogeneity=JointTest.of(effects, differences),
-        _facts=_facts(design, sandwich, has_state=bool(sample.space.variables)),
+        _facts=_facts(design, first.sandwich, has_state=bool(fits[0].sample.space.variables)),
         _doubts=doubts,
         _scale="difference" if ratio_scale is None else ratio_scale.words,
-        _is_adoption=setting.base is not None,
+        _is_adoption=design.setting.base is not None,
         _alpha=alpha,
         _joint=joint,
     )
+
+
+@dataclass(frozen=True)
+class _Estimated:
+    """One table's effects at the `steps`, as they were `found` and as its model `implied`."""
+
+    design: Design
+    sandwich: Clustered
+    steps: list[int]
+    found: "_Found"
+    implied: Floats
+
+
+def _estimated(
+    functions: ValueFunctions,
+    sides: tuple[Any, Any],
+    steps: Any,
+    regressors: Regressors | None,
+    scale: RatioScale | None,
+    tick: Callable[[], object],
+) -> _Estimated:
+    """Choose the design for one table, and solve each group and step."""
+    wanted = _read_steps(steps)
+    contrast = Contrast.read(functions, *sides)
+    groups = _groups(regressors, len(wanted))
+    sandwich = choose_sandwich(functions)
+    sample = _in_whole_runs(functions)
+    setting = choose_setting(functions, sample, contrast)
+    extent = Extent.of(sample, setting)
+    wanted = _within_reach(wanted, extent.reach, functions.sample, steps is DEFAULT_STEPS)
+    design = choose_design(sample, setting, sandwich)
+    tick()
+    projections = _projections(sample, design, extent, groups, wanted)
+    tick()
+    solutions = solved(sample, projections)
+    tick()
+    _refuse_without_comparisons(design, solutions, wanted)
+    found = _Found.of(functions, sample, sandwich, solutions)
+    tick()
+    implied = _implied(design, sample, groups, wanted, scale)
+    tick()
+    return _Estimated(design, sandwich, wanted, found, implied)
 
 
 def _refuse_without_later_rewards(functions: ValueFunctions) -> None:
@@ -262,6 +303,12 @@ class _Found:
         return cls(
             solutions, Inference(names, columns[None], values, covariance, bounds), has_interval
         )
+
+    @classmethod
+    def pooled(cls, each: Sequence["_Found"]) -> "_Found":
+        """Combine the means over the imputations of a table. The solutions are the first one's."""
+        has_interval = np.all([own.has_interval for own in each], axis=0)
+        return cls(each[0].solutions, pooled([own.means for own in each]), has_interval)
 
     def compared(
         self,

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 # The lines of the fit's header that hold here too.
-_SHOWN = ("Formula", "Subjects", "Weights")
+_SHOWN = ("Formula", "Subjects", "Weights", "Imputations")
 
 
 @dataclass(frozen=True, eq=False, repr=False)

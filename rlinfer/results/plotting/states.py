@@ -86,7 +86,7 @@ class Quantity:
         if not self.q:
             crossed = states.merge(others, how="cross").set_axis(states.index.repeat(len(others)))
             table, findings = predict(
-                self.functions,
+                [self.functions],
                 crossed,
                 policy,
                 self.versus,
@@ -99,7 +99,7 @@ class Quantity:
         actions = self.functions.sample.space.actions
         if actions.doses:
             return self._at_doses(policy, states), []
-        table = q_values(self.functions, states, policy, self.level, "at")
+        table = q_values([self.functions], states, policy, self.level, "at")
         asked = actions.labels if self.action is None else [self.action]
         codes = (actions.code(label, "`action`") for label in asked)
         return {
@@ -108,7 +108,7 @@ class Quantity:
 
     def _at_doses(self, policy: str, states: pd.DataFrame) -> dict[str, pd.DataFrame]:
         """Return the Q-function at these states, for each of the doses that are asked for."""
-        table = q_values(self.functions, states, policy, self.level, "at", self.action)
+        table = q_values([self.functions], states, policy, self.level, "at", self.action)
         parts = [part.name for part in parts_of(self.functions.sample.space.actions)]
         chosen = table.iloc[:, : len(parts)].set_axis(parts, axis=1)
         count = len(table) // len(states)
