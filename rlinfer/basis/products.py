@@ -76,6 +76,10 @@ class Sieve:
             start = stop
         return flags
 
+    def covers(self, states: States) -> Bools:
+        """Tell in which states it is not zero."""
+        return ~self._is_unknown(states)
+
     def features(self, states: States) -> Floats:
         """Return one row for each function, and one column for each state."""
         return states.cached(self, lambda: self._evaluate(states))
@@ -132,10 +136,13 @@ class Sieve:
         )
 
     def _is_unknown(self, states: States) -> Bools:
-        unknown = np.zeros(len(states), dtype=bool)
-        for levels in self.known:
-            unknown |= ~np.isin(states.values(levels.variable), levels.levels)
-        return unknown
+        def find() -> Bools:
+            unknown = np.zeros(len(states), dtype=bool)
+            for levels in self.known:
+                unknown |= ~np.isin(states.values(levels.variable), levels.levels)
+            return unknown
+
+        return states.cached((self, "unknown"), find) if self.known else find()
 
     def _evaluate(self, states: States) -> Floats:
         return self._multiplied(self._marginals(states), self._is_unknown(states))
@@ -168,7 +175,7 @@ class Sieve:
             else:
                 block[:] = last
             start += len(block)
-        if self.known:
+        if unknown.any():
             features[:, unknown] = 0.0
         return features
 

@@ -49,6 +49,13 @@ class StagedSieve(Sieve):
         """Whether any stage has levels at which its sieve is zero."""
         return any(sieve.has_gaps for sieve in self.stages)
 
+    def covers(self, states: States) -> Bools:
+        """Tell in which states the sieve of their own stage is not zero."""
+        covered = np.zeros(len(states), dtype=bool)
+        for _, sieve, at in self._by_stage(states):
+            covered[at] = sieve.covers(states.take(at)) if sieve.has_gaps else True
+        return covered
+
     @property
     def _key(self) -> tuple[object, ...]:
         return self.stages, self.added

@@ -117,6 +117,17 @@ def forms(left: Columns, matrix: Floats, right: Columns) -> Floats:
     return total
 
 
+def outer_sum(left: Columns, right: Columns, among: Ints | slice, weights: Floats) -> Floats:
+    """Return Σ weight·left·rightᵀ over the states `among` them, given the weights of those."""
+    first = picked(left, among)
+    if left is right and weights.min(initial=0) >= 0:
+        # The product of an array with itself takes half the work.
+        first = first if (weights == 1).all() else first * np.sqrt(weights)
+        return np.asarray(first @ first.T)
+    first = first if (weights == 1).all() else first * weights
+    return np.asarray(first @ picked(right, among).T)
+
+
 def picked(features: Columns, among: Ints | slice) -> Any:
     """Return some states' columns, dense or packed as they came. A slice is not copied."""
     if isinstance(among, slice):

@@ -495,7 +495,7 @@ class PooledMoments:
 
         first = _features(sample, basis, policies)
         sums = one_pass(first)
-        penalties = [Penalty.of(features, sample) for features in first]
+        penalties = Penalty.of_each(first, sample)
         final = []
         for features, penalty in zip(first, penalties, strict=True):
             G = sums[features].moments.G

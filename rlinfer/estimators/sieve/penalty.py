@@ -1,7 +1,9 @@
 """The smoothing penalty Ω, and solving S + Ω with its bias corrected."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from hashlib import sha256
 from typing import Any
 
 import numpy as np
@@ -36,6 +38,13 @@ class Penalty:
     prior: VariancePrior
     at: Ints
     size: int
+
+    @classmethod
+    def of_each(cls, each: Sequence[Features], sample: Sample) -> list["Penalty | None"]:
+        """Return the penalties of some policies on one basis. Those with the same ξ share one."""
+        examples = {features.pools_actions: features for features in each}
+        found = {kind: cls.of(features, sample) for kind, features in examples.items()}
+        return [found[features.pools_actions] for features in each]
 
     @classmethod
     def of(cls, features: Features, sample: Sample) -> "Penalty | None":
@@ -77,9 +86,17 @@ class Penalty:
         Solving S + Ω, and then adding Σw·e with the weights of S + Ω/k, comes to this one matrix.
         It cancels the bias that is linear in Ω.
         """
-        light = inverted(S + self.matrix / LIGHTER)
-        heavy = inverted(S + self.matrix)
-        return np.asarray((LIGHTER * light - heavy) / (LIGHTER - 1))
+        key = sha256(np.ascontiguousarray(S).data).digest()
+        if key not in self._inverses:
+            light = inverted(S + self.matrix / LIGHTER)
+            heavy = inverted(S + self.matrix)
+            self._inverses[key] = (LIGHTER * light - heavy) / (LIGHTER - 1)
+        return self._inverses[key]
+
+    @cached_property
+    def _inverses(self) -> dict[bytes, Floats]:
+        """Those found so far. Policies on one basis invert the same Gram matrices."""
+        return {}
 
     def system(self, S: Floats, Pi: Any) -> "SmoothedSystem":
         """Return S with this penalty, ready to be solved."""

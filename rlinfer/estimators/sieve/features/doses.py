@@ -89,6 +89,4 @@ class DoseFeatures(SplineFeatures):
     def _has_data(self, slot: int, given: AtDoses, states: States) -> Bools:
         if self.spans:
             return self.spans[slot].covers(given.columns(states))
-        if given.sieve.has_gaps:
-            return np.asarray(given.columns(states)[0] != 0)
-        return np.ones(len(states), dtype=bool)
+        return given.sieve.covers(states)

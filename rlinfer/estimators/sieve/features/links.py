@@ -1,7 +1,7 @@
 """A chunk's rows, grouped by the action that they took and by what the policy does next.
 
-The grouping means that no zero is ever multiplied. The groups also cache every product that does
-not depend on the policy, so that several policies on one basis cost little more than one.
+The grouping means that no zero is ever multiplied. The groups also cache their products, so that
+several policies on one basis cost little more than one.
 """
 
 from collections.abc import Sequence
@@ -14,12 +14,23 @@ from scipy import sparse
 
 from rlinfer.arrays import Bools, Floats, Ints
 from rlinfer.basis.moments import ActionRows
-from rlinfer.data import States
+from rlinfer.data import States, add_up
 from rlinfer.linalg.matrices import Operator
-from rlinfer.linalg.packing import Columns, Packed, concatenated, forms, packed, picked, times_rows
+from rlinfer.linalg.packing import (
+    Columns,
+    Packed,
+    concatenated,
+    forms,
+    outer_sum,
+    packed,
+    picked,
+    times_rows,
+)
 
 # Above this share of a run of rows, picking them out costs more than multiplying the rest by zero.
 _MOSTLY = 0.5
+# A product of fewer multiplications than this is sooner made again than cut up to be shared.
+_WORTH_SHARING = 500_000
 
 
 class Functions(Protocol):
@@ -48,12 +59,49 @@ class PartOfF:
 
 @dataclass(frozen=True, eq=False)
 class SharedRows(ActionRows):
-    """The rows of a chunk that took one `action`, with the products that policies share."""
+    """The rows of a chunk that took one `action`, with the products that policies share.
+
+    If the rows are in the order of their `next_natural` action, a product is cut wherever that
+    changes. A shift, the identity and the behavior are then sums of the same few pieces.
+    """
 
     action: int
+    next_natural: Ints | None = None
     ahead: dict[Functions, Columns] = field(default_factory=dict)
-    crosses: dict[tuple[Functions, bytes], Floats] = field(default_factory=dict)
+    _products: dict[tuple[int, int, bytes], tuple[Floats, Columns, Columns]] = field(
+        default_factory=dict
+    )
     _squares: dict[bytes, Floats] = field(default_factory=dict)
+
+    def gram(self, weight: Floats | float) -> Floats:
+        """Return Σ w·Φ(X)Φ(X)ᵀ, given the `weight` of all the transitions."""
+        is_by_row = isinstance(weight, np.ndarray)
+        weights = np.take(weight, self.rows) if is_by_row else np.full(len(self.rows), weight)
+        (at,) = weights.nonzero()
+        return self._product(self.here, at, weights[at])
+
+    def product(self, right: Columns, at: Ints, weights: Floats) -> Floats:
+        """Return Σ weight·Φ(X)·rightᵀ over the rows `at` some positions, in rising order."""
+        if self.next_natural is None or isinstance(right, Packed):
+            return self._product(right, at, weights)
+        cuts = 1 + np.flatnonzero(np.diff(self.next_natural[at]))
+        if len(at) * len(right) ** 2 <= len(cuts) * _WORTH_SHARING or not len(cuts):
+            return self._product(right, at, weights)
+        pieces = zip(np.split(at, cuts), np.split(weights, cuts), strict=True)
+        return add_up(self._product(right, *piece) for piece in pieces)
+
+    def _product(self, right: Columns, at: Ints, weights: Floats) -> Floats:
+        """Return one piece, which is computed once for all weights that are in proportion."""
+        if not len(at):
+            return np.zeros((self.here.shape[0], right.shape[0]))
+        largest = np.abs(weights).max()
+        weights = weights / largest
+        key = id(self.here), id(right), at.tobytes() + weights.tobytes()
+        if key not in self._products:
+            among, weights = _as_run(at, weights)
+            # Holding the two factors keeps their ids from being used again.
+            self._products[key] = outer_sum(self.here, right, among, weights), self.here, right
+        return np.asarray(largest * self._products[key][0])
 
     def among(self, is_kept: Bools) -> "SharedRows":
         """Return those of its rows that are kept, given a flag for each of the chunk's."""
@@ -77,9 +125,7 @@ class SharedRows(ActionRows):
         if not len(rows):
             return None
         self.columns_ahead(sieve, states)
-        run = slice(rows[0], rows[-1] + 1)
-        among = run if len(rows) > _MOSTLY * (run.stop - run.start) else rows
-        return Link(self, at, sieve, among, share[among])
+        return Link(self, at, sieve, *_as_run(rows, share[rows]))
 
     def squares(self, inverse: Floats) -> Floats:
         """Return ξᵀ·`inverse`·ξ. All the policies that never take this action ask for the same."""
@@ -120,16 +166,11 @@ class Link:
         return picked(self.group.ahead[self.sieve], self.among)
 
     def cross(self, weight: Floats) -> Floats:
-        """Return its block of Σ weight·ξF(X′)ᵀ, once for all policies with shares in proportion."""
+        """Return its block of Σ weight·ξF(X′)ᵀ."""
         weights = self.share * weight[self.rows]
-        largest = np.abs(weights).max()
-        if not largest:
-            return np.zeros((self.group.here.shape[0], len(self.sieve)))
-        weights /= largest
-        key = self.sieve, self.rows.tobytes() + weights.tobytes()
-        if key not in self.group.crosses:
-            self.group.crosses[key] = self.group.cross(self.among, weights, self.ahead)
-        return np.asarray(largest * self.group.crosses[key])
+        (counted,) = weights.nonzero()
+        at = counted + self.among.start if isinstance(self.among, slice) else self.among[counted]
+        return self.group.product(self.group.ahead[self.sieve], at, weights[counted])
 
     def sparse_cross(self, weight: Floats, own: slice, shape: tuple[int, int]) -> Any:
         """Return that block from packed features, in the `own` rows of a sparse matrix."""
@@ -161,6 +202,19 @@ def linked(links: Sequence[Link], shape: tuple[int, int]) -> Operator:
         return product
 
     return Operator(times, transposed_times)
+
+
+def _as_run(at: Ints, values: Floats) -> tuple[Ints | slice, Floats]:
+    """Return some positions and their values, as a run with zeros in its gaps if those are few."""
+    run = slice(at[0], at[-1] + 1)
+    length = run.stop - run.start
+    if len(at) == length:
+        return run, values
+    if len(at) <= _MOSTLY * length:
+        return at, values
+    spread = np.zeros(length)
+    spread[at - run.start] = values
+    return run, spread
 
 
 def _by_part(links: Sequence[Link]) -> list[list[Link]]:

@@ -26,6 +26,7 @@ from rlinfer.estimators.sieve.features.doses import AtDoses
 from rlinfer.estimators.sieve.features.links import Functions, Link, SharedRows
 from rlinfer.estimators.sieve.features.splines import SplineFeatures
 from rlinfer.linalg.matrices import BlockGram, Operator
+from rlinfer.linalg.packing import Columns
 from rlinfer.policies import Policy
 from rlinfer.policies.jumps import jumps_of
 from rlinfer.policies.natural import has_natural
@@ -154,7 +155,8 @@ class NaturalRegressors:
             current = chunk.current[group.rows]
             own = seen.sieves[group.action]
             psi = group.here if own == self.psi else self.psi.columns_at(chunk.states, current)
-            return SharedRows(group.rows, psi, current, group.action, ahead={own: group.here})
+            ahead: dict[Functions, Columns] = {own: group.here}
+            return replace(group, here=psi, following=current, next_natural=None, ahead=ahead)
 
         groups = tuple(seen.links(chunk))
         return chunk.cached((self, groups, "first"), lambda: tuple(map(regrouped, groups)))
@@ -164,7 +166,7 @@ class NaturalRegressors:
 
         def regrouped(group: SharedRows) -> SharedRows:
             E = group.columns_ahead(_carried_on(self.by_action[group.action], chunk), chunk.states)
-            return SharedRows(group.rows, E, group.following, group.action, ahead=group.ahead)
+            return replace(group, here=E)
 
         groups = tuple(seen.links(chunk)) if self.by_action else ()
         return chunk.cached((self, groups, "second"), lambda: tuple(map(regrouped, groups)))

@@ -197,7 +197,7 @@ class SplineFeatures(Features):
     def _covered(self, states: States) -> Bools:
         """Whether each slot has data in each state."""
         if not self.spans:
-            return np.column_stack([sieve.columns(states)[0] != 0 for sieve in self.sieves])
+            return np.column_stack([sieve.covers(states) for sieve in self.sieves])
 
         def covered() -> Bools:
             each = zip(self.spans, self.sieves, strict=True)
@@ -253,7 +253,9 @@ class SplineFeatures(Features):
         sieves = tuple(self.sieves[slot] for slot in self._slot_by_action)
 
         def grouped() -> list[SharedRows]:
-            order = np.lexsort((*self._destinations(chunk), chunk.action))
+            natural = self._next_natural(chunk)
+            keys = [] if natural is None else [natural]
+            order = np.lexsort((*keys, self._next_slot(chunk), chunk.action))
             ends = chunk.action[order].searchsorted(range(len(sieves)), "right").tolist()
             groups = []
             for action, (first, last) in enumerate(pairwise([0, *ends])):
@@ -261,24 +263,27 @@ class SplineFeatures(Features):
                     rows = order[first:last]
                     here = sieves[action].columns_at(chunk.states, chunk.current.take(rows))
                     following = chunk.following.take(rows).astype(np.intp)
-                    groups.append(SharedRows(rows, here, following, action))
+                    own = None if natural is None else natural.take(rows)
+                    groups.append(SharedRows(rows, here, following, action, own))
             return groups
 
         return chunk.cached(sieves, grouped)
 
-    def _destinations(self, chunk: Transitions) -> list[Ints]:
+    def _next_slot(self, chunk: Transitions) -> Ints:
         """Return the last slot that the policy may choose at each next state, as a key to sort by.
 
-        In this order the rows of each link lie together, for the policy that asks first. If that
-        reads the natural action, a lesser key does the same for the identity.
+        In this order the rows of each link lie together, for the policy that asks first.
         """
         last = np.zeros(len(chunk.states), dtype=np.int16)
         for slot, weights in enumerate(self.slot_weights(chunk.states).T[1:], 1):
             np.maximum(last, np.int16(slot) * (weights != 0), out=last)
-        keys = [last]
-        if self.policy.reads_natural and not self.pools_actions:
-            keys.insert(0, np.fmax(natural_actions(chunk.states), -1).astype(np.int16))
-        return [key.take(chunk.following) for key in keys]
+        return last.take(chunk.following)
+
+    def _next_natural(self, chunk: Transitions) -> Ints | None:
+        """Return a lesser key that does the same for the identity, if this policy needs one."""
+        if not self.policy.reads_natural or self.pools_actions:
+            return None
+        return np.fmax(natural_actions(chunk.states), -1).astype(np.int16).take(chunk.following)
 
     def links(self, chunk: Transitions) -> dict[SharedRows, list[Link]]:
         """Pair each group with each part of F(X′) that some of its rows lead to."""

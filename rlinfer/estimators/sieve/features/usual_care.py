@@ -182,7 +182,7 @@ class _Pi:
 
     def transposed_times(self, F: Floats) -> Floats:
         first, own = np.vsplit(F, [len(self.M)])
-        return np.asarray(self.seen.T @ (own + self.M.T @ first))
+        return np.asarray(self.seen.T @ (own + self.M.T @ first if first.any() else own))
 
 
 class _OfSeenEntries(DenseSystem):
