@@ -15,9 +15,9 @@ from rlinfer.formula.expression import caller_variables
 from rlinfer.formula.names import Names
 from rlinfer.formula.roles import Formula, column_or_expression
 from rlinfer.table.columns.coded import code_table
+from rlinfer.table.columns.flags import flag_fault, rows_with_values
 from rlinfer.table.columns.subject_values import with_subject_values
-from rlinfer.table.columns.summaries import with_frozen_summaries
-from rlinfer.table.faults import Fault, raise_first
+from rlinfer.table.faults import raise_first
 from rlinfer.table.layout import Layout
 from rlinfer.table.rows import Rows
 
@@ -65,20 +65,10 @@ class SourceTable:
         with silenced():
             coded = code_table(self.table, keys_alone, Layout(), item.inputs)
         coded = with_subject_values(coded, keys_alone, Layout(), item.inputs)
-        item = with_frozen_summaries(coded, item)
-        codings = coded.codings
-
-        def marked(part: Rows) -> tuple[Marks, list[Fault | None]]:
-            columns = {key: part.columns[key.column] for key in item.inputs}
-            cells, fault = part.computed(item, codings, columns)
-            values = np.nan_to_num(Coding(item.text, "bool").encode(cells))
-            problem = f"`{item.text}` is neither true nor false in"
-            fix = f'Say which code is meant, as in {argument}="{item.written} == 2".'
-            faults = [fault, part.fault((values != 0) & (values != 1), problem, fix, values)]
-            return _marks(part, values == 1), faults
-
-        each, faults = zip(*coded.rows.collect(marked), strict=True)
-        raise_first(faults)
+        rows = rows_with_values(coded, item, item, Coding(item.text, "bool"))
+        fix = f'Say which code is meant, as in {argument}="{item.written} == 2".'
+        raise_first(rows.collect(lambda part: [flag_fault(part, item, fix)]))
+        each = rows.collect(lambda part: _marks(part, part.columns[item] == 1))
         ids = np.concatenate([own.ids for own in each])
         return Marks(ids, np.concatenate([own.when for own in each]))
 

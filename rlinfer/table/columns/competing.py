@@ -13,16 +13,16 @@ from itertools import combinations
 import numpy as np
 
 from rlinfer import limits
-from rlinfer.arrays import Bools, Floats, Ints
+from rlinfer.arrays import Bools, Floats
 from rlinfer.data.coding import Coding
+from rlinfer.data.runs import running_sums
 from rlinfer.data.sample import add_up
 from rlinfer.errors import RLInferError, counted
 from rlinfer.formula.expression import Expression
 from rlinfer.formula.roles import Formula
 from rlinfer.table.account import AFTER_FOLLOW_UP
 from rlinfer.table.columns.coded import CodedTable
-from rlinfer.table.columns.flags import MIN_ROWS
-from rlinfer.table.columns.summaries import with_frozen_summaries
+from rlinfer.table.columns.flags import MIN_ROWS, flag_fault, is_not_a_flag, rows_with_values
 from rlinfer.table.faults import Doubt, Fault, checked_map, raise_first
 from rlinfer.table.layout import ANY_EVENT, Layout
 from rlinfer.table.rows import Rows, count_rows
@@ -66,34 +66,19 @@ def with_competing_events(
     return table, dict(zip(causes, events, strict=True))
 
 
-def _with_values(table: CodedTable, given: Expression) -> CodedTable:
+def _with_values(table: CodedTable, item: Expression) -> CodedTable:
     """Add an expression's values as numbers, under the expression itself."""
-    item = with_frozen_summaries(table, given)
-    codings = table.codings
-
-    def computed(part: Rows) -> tuple[Rows, list[Fault | None]]:
-        columns = {key: part.columns[key.column] for key in item.inputs}
-        values, fault = part.computed(item, codings, columns)
-        return part.with_columns({given: Coding(item.text, "float").encode(values)}), [fault]
-
-    return replace(table, rows=checked_map(table.rows, computed))
+    return replace(table, rows=rows_with_values(table, item, item, Coding(item.text, "float")))
 
 
 def _not_a_flag(item: Expression, part: Rows) -> list[Fault | None]:
-    values = part.columns[item]
     fix = f'Use 1 and 0, or say which code is the event, as in "{item.written} == 2".'
-    problem = f"`{item.text}` is neither true nor false in"
-    return [part.fault(_is_other(values), problem, fix, values)]
+    return [flag_fault(part, item, fix)]
 
 
-def _is_other(values: Floats) -> Bools:
-    return np.asarray((values != 0) & (values != 1) & ~np.isnan(values))
-
-
-def _earlier(part: Rows, marked: Bools) -> Ints:
+def _earlier(part: Rows, marked: Bools) -> Floats:
     """Count, for each row, the marked rows of its subject that come before it."""
-    before: Ints = np.cumsum(marked) - marked
-    return np.asarray(before - before[np.arange(len(part)) - part.position])
+    return running_sums(part.subject, marked.astype(float))
 
 
 def _any_true(part: Rows, flags: Sequence[Expression]) -> Bools:
@@ -128,7 +113,7 @@ class _RewardCounts:
         has_fallen = _earlier(part, (values == 0) & (events_before > 0)) > 0
         recurs = ((values == 1) & has_fallen) | ((values == 0) & (events_before > 1))
         return cls(
-            other=count_rows(_is_other(values)),
+            other=count_rows(is_not_a_flag(values)),
             unended=count_rows((values == 1) & ~ends),
             recurring=count_rows(recurs),
         )

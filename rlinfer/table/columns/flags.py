@@ -6,6 +6,8 @@ from functools import partial
 
 import numpy as np
 
+from rlinfer.arrays import Bools, Floats
+from rlinfer.data.chunks.partitions import Partitions
 from rlinfer.data.coding import Coding
 from rlinfer.data.sample import add_up
 from rlinfer.errors import RLInferError, counted
@@ -36,37 +38,50 @@ class _FlagCounts:
 def with_checked_flags(table: CodedTable, layout: Layout) -> CodedTable:
     """Compute `terminal` if it is an expression, check every flag, and read its blanks."""
     if layout.terminal_expression is not None:
-        table = _with_computed_terminal(table, layout.terminal_expression)
+        item = layout.terminal_expression
+        coding = Coding(item.text, "bool")
+        table = table.extended(rows_with_values(table, item, item.text, coding), item.text, coding)
     _check_flags(table, layout)
     return _with_terminal_blanks_read(table, layout)
 
 
-def _with_computed_terminal(table: CodedTable, given: Expression) -> CodedTable:
-    """Add the column of true and false that an expression computes, under the name of its text."""
+def rows_with_values(
+    table: CodedTable, given: Expression, name: Hashable, coding: Coding
+) -> Partitions[Rows]:
+    """Return the rows with an expression of their own cells, as a column with this `name`."""
     item = with_frozen_summaries(table, given)
-    coding = Coding(item.text, "bool")
     codings = table.codings
 
     def computed(part: Rows) -> tuple[Rows, list[Fault | None]]:
         columns = {key: part.columns[key.column] for key in item.inputs}
         values, fault = part.computed(item, codings, columns)
-        return part.with_columns({item.text: coding.encode(values)}), [fault]
+        return part.with_columns({name: coding.encode(values)}), [fault]
 
-    return table.extended(checked_map(table.rows, computed), item.text, coding)
+    return checked_map(table.rows, computed)
+
+
+def is_not_a_flag(values: Floats) -> Bools:
+    """Mark the values that are neither true, false nor blank."""
+    return np.asarray((values != 0) & (values != 1) & ~np.isnan(values))
+
+
+def flag_fault(part: Rows, name: Hashable, fix: str) -> Fault | None:
+    """Describe the rows on which a column holds anything but true, false or a blank."""
+    values = part.columns[name]
+    shown = name.text if isinstance(name, Expression) else name
+    return part.fault(is_not_a_flag(values), f"`{shown}` is neither true nor false in", fix, values)
 
 
 def _check_flags(table: CodedTable, layout: Layout) -> None:
     """Refuse a flag that holds anything but true and false."""
 
     def fault(name: Hashable, part: Rows) -> Fault | None:
-        values = part.columns[name]
-        other = (values != 0) & (values != 1) & ~np.isnan(values)
         fix = "Use True and False, or 1 and 0."
         if name not in layout.availability_columns and layout.terminal_expression is None:
             argument = "competing" if Expression.of_column(name) in layout.causes else "terminal"
             example = f'{argument}="{quoted(name)} == 2"'
             fix += f" Or say which code is the {argument} event, as in {example}."
-        return part.fault(other, f"`{name}` is neither true nor false in", fix, values)
+        return flag_fault(part, name, fix)
 
     raise_first(table.rows.collect(lambda part: [fault(name, part) for name in layout.flags]))
 
