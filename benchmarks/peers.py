@@ -110,8 +110,8 @@ def competing_risks(study):
 def lmtp_ex1(study):
     """lmtp's one continuous dose: the mean outcome under a shift."""
     known = {"lowered by 15 where above 80": ("A - 15 * (A > 80)", 507.8, 4.9, 507.9)}
-    # Given W, the dose has an SD of 1. So only a model reaches this shift, and it must be stated.
-    yield compared(read("lmtp/lmtp_ex1.csv"), "Y ~ linear(W) | linear(A)", known)
+    # Given W, the dose has an SD of 1. So this shift is an extrapolation, and is warned of.
+    yield compared(read("lmtp/lmtp_ex1.csv"), "Y ~ W | A", known)
 
 
 def sim_cens(study):

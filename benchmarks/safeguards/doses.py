@@ -23,6 +23,13 @@ def _on_a_hill(rng):
     return pd.DataFrame({"s": s, "a": a, "r": s - a**2 + rng.normal(size=ROWS)})
 
 
+def _on_a_ridge(rng):
+    s = rng.normal(size=ROWS)
+    a = 25 * s + rng.normal(size=ROWS)
+    r = 10 * s + 0.05 * (a - 25 * s) ** 2 + rng.normal(size=ROWS)
+    return pd.DataFrame({"s": s, "a": a, "r": r})
+
+
 def _one_decision(name, draw, shift, truth):
     return Study(name, draw, truth, {}, "r ~ s | a", (f"a + {shift}", "behavior"), 40)
 
@@ -51,6 +58,18 @@ BASIS = [
         "A dose's tails",
         {"basis.doses.planner.DoseProfile.bends": returning([])},
         [_one_decision("An even dose on a parabola, shifted by a quarter", _on_a_hill, 1, -1.0)],
+    ),
+    Rule(
+        "A bend across the doses seen",
+        {"model.estimation.with_bends": returning({})},
+        [
+            _one_decision(
+                "A dose that follows the state, lowered by 15 SD in a third of the states",
+                _on_a_ridge,
+                "-15 * (s > 0.4307)",
+                0.05 * 15**2 / 3,
+            )
+        ],
     ),
 ]
 PANELS = [

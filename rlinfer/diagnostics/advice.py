@@ -27,6 +27,7 @@ PRECEDENCE = (
     "lost rows",
     "loss by reward",
     "far beyond the doses",
+    "doses of other states",
     "beyond the doses",
     "beyond own doses",
     "not clustered",

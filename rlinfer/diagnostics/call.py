@@ -33,6 +33,8 @@ class Call:
         Each policy, by its name.
     written : mapping
         Each policy as the call wrote it, by the same names.
+    has_default_policies : bool
+        Whether the call names no policy.
     horizon : Horizon
         How the rewards add up.
     is_default_horizon : bool
@@ -53,6 +55,7 @@ class Call:
     specification: Specification
     policies: Mapping[str, Policy]
     written: Mapping[str, object]
+    has_default_policies: bool
     horizon: Horizon
     is_default_horizon: bool
     reference: Reference

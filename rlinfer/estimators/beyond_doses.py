@@ -20,22 +20,37 @@ from rlinfer.policies.natural import natural_actions
 
 # Of more starting states than this, an evenly spaced part is judged.
 _MAX_STARTS = 5_000
+# A value leans on the basis if over this share of its decisions lie beyond the doses seen.
+_MUCH = 0.25
+_MOST = 0.5
 
 
 @dataclass(frozen=True)
 class Beyond:
     """The `share` of some decisions that lie beyond the doses seen, and their mean `distance`.
 
-    The distance is in spreads of the dose, and its mean is over all the decisions.
+    The distance is in spreads of the dose, and its mean is over all the decisions. The share
+    `unknown` is the part of `share` whose doses were not given in other states either.
     """
 
     share: float = np.nan
     distance: float = np.nan
+    unknown: float = np.nan
 
     @classmethod
     def of(cls, excess: Floats) -> "Beyond":
         """Sum up the `DoseDistance.excess` of some decisions that count alike."""
         return cls(float(np.mean(excess > 0)), float(np.mean(excess)))
+
+    @property
+    def is_out_of_reach(self) -> bool:
+        """Whether much of the policy gives doses that nobody got, or most of it lacks data."""
+        return self.unknown > _MUCH or self.share > _MOST
+
+    @property
+    def is_extrapolated(self) -> bool:
+        """Whether much of the policy lacks data, but other states can stand in for them."""
+        return self.share > _MUCH and not self.is_out_of_reach
 
 
 def beyond_doses(fit: Fit, formula: Formula) -> Beyond:
@@ -47,14 +62,14 @@ def beyond_doses(fit: Fit, formula: Formula) -> Beyond:
     estimand = fit.estimand
     policy = estimand.policy
     if policy.is_identity:
-        return Beyond(0.0, 0.0)
+        return Beyond(0.0, 0.0, 0.0)
     seen = DoseDistance.of(fit.sample, formula)
     rows = seen.rows
     reference = estimand.reference
     has_stages = bool(rows.states.space.stages)
     steps = range(1, 2 if has_stages else policy.stages or 2)
 
-    totals = np.zeros(3)
+    totals = np.zeros(4)
     if not isinstance(estimand.horizon, Average):
         starts = rows.here if reference.is_pooled else reference.gathered()
         starts = starts.take(slice(None, None, len(starts) // _MAX_STARTS + 1))
@@ -75,12 +90,12 @@ def beyond_doses(fit: Fit, formula: Formula) -> Beyond:
     if not totals[0] > 0:
         # Given states have no natural doses, so the observed ones stand in for them.
         totals = _judged(seen, policy.rules_on(rows.states.space)[0], rows.here).sum(axis=1)
-    return Beyond(float(totals[1] / totals[0]), float(totals[2] / totals[0]))
+    return Beyond(*(totals[1:] / totals[0]).tolist())
 
 
 def _judged(seen: DoseDistance, rule: Policy, states: States) -> Floats:
-    """Return three rows: each state's weight of decisions, of those beyond, and of distance."""
-    totals = np.zeros((3, len(states)))
+    """Return each state's weight of decisions as a row, and then a row for each of `Beyond`."""
+    totals = np.zeros((4, len(states)))
     if not len(states):
         return totals
     chosen = rule.on(states)
@@ -92,5 +107,9 @@ def _judged(seen: DoseDistance, rule: Policy, states: States) -> Floats:
         excess = np.zeros(len(states))
         if len(at):
             excess[at] = seen.excess(states.take(at), codes[at], doses[at])
-        totals += weight * np.array([np.ones(len(states)), excess > 0, excess])
+        far = np.flatnonzero(excess > 0)
+        is_unknown = np.zeros(len(states), dtype=bool)
+        if len(far):
+            is_unknown[far] = ~seen.is_given_elsewhere(states.take(far), codes[far], doses[far])
+        totals += weight * np.array([np.ones(len(states)), excess > 0, excess, is_unknown])
     return totals

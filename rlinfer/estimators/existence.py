@@ -21,8 +21,6 @@ from rlinfer.inference.variance import Joint
 
 # Smoothing may stand in for the data on at most this share of a policy's decisions.
 _MAX_WITHOUT_POSITIVITY = 0.25
-# So may a basis, for the doses that lie beyond those seen in like states.
-MAX_BEYOND = _MAX_WITHOUT_POSITIVITY
 # A value of so many times the largest reward is nothing but a diverging recursion.
 _DIVERGED = 1e20
 # Normalized weights that reach less of the horizon than this have nothing to be normalized by.
@@ -115,7 +113,7 @@ class OverlapStatistics:
     @property
     def absence(self) -> Absence | None:
         """Why there is no estimate, or None if there is one."""
-        if self.beyond.share > MAX_BEYOND and (self.is_automatic or not self.is_supported):
+        if self.beyond.is_out_of_reach and (self.is_automatic or not self.is_supported):
             return Absence.BEYOND_THE_DOSES
         if not self.is_supported:
             return Absence.NO_SUPPORT

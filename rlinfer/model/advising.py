@@ -63,6 +63,7 @@ def call_of(problem: Problem) -> Call:
         specification=problem.specification,
         policies=problem.request.policies,
         written=problem.request.written,
+        has_default_policies=problem.request.is_default,
         horizon=options.horizon,
         is_default_horizon=options.is_default_horizon,
         reference=problem.reference,

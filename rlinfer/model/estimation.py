@@ -7,7 +7,7 @@ import numpy as np
 
 from rlinfer.diagnostics.notes import text_of
 from rlinfer.errors import RLInferError
-from rlinfer.estimators.beyond_doses import beyond_doses
+from rlinfer.estimators.beyond_doses import Beyond, beyond_doses
 from rlinfer.estimators.existence import Absence, OverlapStatistics, has_diverged, uninformative
 from rlinfer.estimators.methods import MethodCall
 from rlinfer.estimators.save.orderings import Learned
@@ -23,6 +23,7 @@ from rlinfer.inference.variance import Joint
 from rlinfer.model.advising import refusal
 from rlinfer.model.learning import Learning
 from rlinfer.model.problem import Problem
+from rlinfer.selection.bends import with_bends
 from rlinfer.selection.boundaries import WithBoundaries
 
 
@@ -65,8 +66,10 @@ def estimate(problem: Problem) -> Estimation:
     found = _of_fixed_policies(problem)
     found |= _of_learned_policies(problem, found)
     estimates = _finite_only(problem, {name: found[name] for name in problem.estimands})
+    beyond = _beyond_the_doses(problem, estimates)
+    estimates |= _of_extrapolated_policies(problem, estimates, beyond)
     problem.scope.tick()
-    estimation = _jointly(problem, estimates)
+    estimation = _jointly(problem, estimates, beyond)
     problem.scope.tick()
     return estimation
 
@@ -125,7 +128,31 @@ def _finite_only(problem: Problem, estimates: Mapping[str, Estimate]) -> dict[st
     return kept
 
 
-def _jointly(problem: Problem, estimates: Mapping[str, Estimate]) -> Estimation:
+def _beyond_the_doses(problem: Problem, estimates: Mapping[str, Estimate]) -> dict[str, Beyond]:
+    """Measure how far each fixed policy leaves the doses that were seen, if there are doses."""
+    formula = problem.design.formula
+    return {
+        name: beyond_doses(item.fits[0], formula)
+        for name, item in estimates.items()
+        if formula.doses and item.fits and not isinstance(item, Learned)
+    }
+
+
+def _of_extrapolated_policies(
+    problem: Problem, estimates: Mapping[str, Estimate], beyond: Mapping[str, Beyond]
+) -> dict[str, Estimate]:
+    """Estimate again, with room for a bend, the policies that borrow from other states."""
+    if not _is_automatic(problem):
+        return {}
+    far = {name: estimates[name] for name, own in beyond.items() if own.is_extrapolated}
+    bent = with_bends(problem.specification.sieve, problem.design.sample, far)
+    kept = {name: replace(own, findings=far[name].findings) for name, own in bent.items()}
+    return _finite_only(problem, kept)
+
+
+def _jointly(
+    problem: Problem, estimates: Mapping[str, Estimate], beyond: Mapping[str, Beyond]
+) -> Estimation:
     """Make the pass for the covariance, and judge each policy by its first ordering."""
     sample = problem.design.sample
     versions = {name: item.versions for name, item in estimates.items()}
@@ -147,6 +174,7 @@ def _jointly(problem: Problem, estimates: Mapping[str, Estimate]) -> Estimation:
             continue
         overlap = OverlapStatistics.of(joint, problem.estimands[name], first)
         overlap = _with_basis_statistics(overlap, estimates[name], problem)
+        overlap = replace(overlap, beyond=beyond.get(name, Beyond()))
         if overlap.has_estimate:
             # A policy with fewer versions than there are orderings repeats them.
             columns[:, position] = first + np.arange(orderings) % len(each)
@@ -169,13 +197,16 @@ def _with_basis_statistics(
     """Add whether the sieve chose its own basis, and how much that stands in for data."""
     if not estimate.fits:
         return overlap
+    overlap = replace(overlap, is_automatic=_is_automatic(problem))
+    if isinstance(estimate, Learned) or problem.design.formula.doses:
+        return overlap
+    share = share_without_positivity(estimate.fits[0], problem.specification.sieve)
+    return replace(overlap, without_positivity=share)
+
+
+def _is_automatic(problem: Problem) -> bool:
+    """Tell whether the call leaves the basis and the penalty to the data."""
     formula = problem.design.formula
     is_written = bool(formula.terms) and not formula.plain
     is_written |= any(part.wrapper != CONTINUOUS for part in formula.doses)
-    overlap = replace(overlap, is_automatic=problem.options.penalty is None and not is_written)
-    if isinstance(estimate, Learned):
-        return overlap
-    if formula.doses:
-        return replace(overlap, beyond=beyond_doses(estimate.fits[0], formula))
-    share = share_without_positivity(estimate.fits[0], problem.specification.sieve)
-    return replace(overlap, without_positivity=share)
+    return problem.options.penalty is None and not is_written

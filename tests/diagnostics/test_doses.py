@@ -1,5 +1,7 @@
 """Positivity for doses, the default shifts, and the other checks where the action is a dose."""
 
+import re
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -30,6 +32,12 @@ def table(dose, response=lambda data: 0.0):
 
 def warned(results):
     return {note.cause: note for note in results._record.notes if note.failed}
+
+
+def definitions(results):
+    """Read each default shift's text from the note on them, by its name."""
+    (note,) = (note for note in results._record.notes if note.cause == "default shifts")
+    return {name: text for text, name in re.findall('"(.+?)" for `(.+?)`', note.text)}
 
 
 def normal(data):
@@ -63,7 +71,8 @@ def counts(data):
 )
 def test_the_default_policies_are_a_small_round_shift_each_way(dose, shifts):
     results = rl.fit(table(dose), FORMULA, checks=False)
-    assert list(results.params.index) == ["behavior", *shifts]
+    assert list(results.params.index) == ["behavior", *definitions(results)]
+    assert list(definitions(results).values()) == shifts
     assert not warned(results)
 
 
@@ -73,10 +82,26 @@ def test_the_default_policies_are_a_small_round_shift_each_way(dose, shifts):
 def test_the_default_policies_can_be_pasted_back(action, count):
     data = table(lambda data: np.exp(0.4 * data.noise))
     formula = f"y ~ x | {action} | id | t"
-    default = rl.fit(data, formula, checks=False).params
-    pasted = rl.fit(data, formula, policy=list(default.index), checks=False).params
-    assert len(default) == count
-    pd.testing.assert_series_equal(default, pasted)
+    default = rl.fit(data, formula, checks=False)
+    policies = {"behavior": "behavior", **definitions(default)}
+    pasted = rl.fit(data, formula, policy=policies, checks=False)
+    assert len(default.params) == count
+    pd.testing.assert_series_equal(default.params, pasted.params)
+
+
+@pytest.mark.parametrize(
+    ("action", "names"),
+    [
+        ("d", ["d down 10%", "d up 10%"]),
+        ("log(d)", ["log(d) down 0.1", "log(d) up 0.1"]),
+        ("log(d / 100 + 1e-9)", ["dose down 0.1", "dose up 0.1"]),
+    ],
+)
+def test_the_default_shifts_have_plain_names(action, names):
+    data = table(lambda data: 20 * np.exp(0.3 * data.noise))
+    results = rl.fit(data, f"y ~ x | {action} | id | t", checks=False)
+    assert list(results.params.index) == ["behavior", *names]
+    assert "`beyond` is the share" in str(results.summary())
 
 
 def test_a_dose_that_subjects_keep_has_constant_defaults():
@@ -90,14 +115,14 @@ def test_a_dose_that_subjects_keep_has_constant_defaults():
 )
 def test_the_share_beyond_is_that_of_the_known_distribution(value):
     # A uniform dose has a sixth of its range as a spread, and half of that is bridged.
-    shifts = np.array([0.05, 0.2, 0.6])
+    shifts = np.array([0.05, 0.25, 0.6])
     policies = [f"d + {shift}" for shift in shifts]
     data = table(lambda data: data.uniform)
     results = rl.fit(data, FORMULA, policy=policies, reference="pooled", checks=False, **value)
     expected = np.maximum(shifts - 1 / 12, 0)
     assert results.diagnostics.beyond.to_numpy() == pytest.approx(expected, abs=0.04)
     assert results.params.isna().tolist() == [False, False, True]
-    assert warned(results)["beyond the doses"].policies == ("d + 0.2",)
+    assert warned(results)["beyond the doses"].policies == ("d + 0.25",)
     assert warned(results)["far beyond the doses"].policies == ("d + 0.6",)
 
 
@@ -134,7 +159,7 @@ def test_a_shift_that_builds_on_itself_is_judged_where_it_leads():
         ),
         (zero_or_five, "d", "d + 0.2", "np.where(d == 0, 0, np.minimum(d + 0.2, 6))"),
         (lambda data: data.other + 0.2 * data.noise, "d:other", "d + 1:", "d + 0.2 : behavior"),
-        (lambda data: data.trait + 0.1 * data.noise, "d", "d + 0.25", "d + 0.05"),
+        (lambda data: data.trait + 0.1 * data.noise, "d", "d + 0.25", "d + 0.1"),
     ],
 )
 def test_the_advised_shift_was_tried_and_clears_the_warning(dose, action, policy, nearer):
@@ -181,6 +206,48 @@ def test_a_few_doses_that_are_very_far_out_are_warned_of():
 def test_gaps_and_protocols_have_no_estimate(dose, seen, unseen):
     results = rl.fit(table(dose), FORMULA, policy=[*seen, *unseen], checks=False)
     assert results.params.isna().tolist() == [False] * len(seen) + [True] * len(unseen)
+
+
+def on_a_ridge(data):
+    return 5 * data.x + 0.2 * data.noise
+
+
+def test_doses_that_other_states_got_are_extrapolated_with_their_bend():
+    # The shift is of 15 standard deviations, and the bend takes 0.3 * 3² from each changed reward.
+    data = table(on_a_ridge)
+    data["y"] = data.d - 0.3 * (data.d - 5 * data.x) ** 2 + 0.02 * data.other
+    policies = {"usual": "behavior", "some": "d - 3 * (x > 0.3)", "all": "d - 3"}
+    results = rl.fit(data, "y ~ x | d", policy=policies, checks=False)
+    truth = (data.x > 0.3).mean() * (-3 - 0.3 * 3**2)
+    found = results.compare("some", "usual")
+    assert found.estimate == pytest.approx(truth, rel=0.04)
+    assert found.conf_low < truth < found.conf_high
+    assert warned(results)["doses of other states"].policies == ("some",)
+    assert warned(results)["far beyond the doses"].policies == ("all",)
+
+
+@pytest.mark.parametrize(
+    ("action", "policy", "options"),
+    [
+        ("d", "d - 3 * (x > 0.3)", {"absorb": "id", "memory": 1}),
+        ("d", "d - 3 * (x > 0.3)", {"stationary": False}),
+        ("d:label", "d - 3 * (x > 0.3) :", {"horizon": "average"}),
+    ],
+)
+def test_every_kind_of_fit_has_room_for_the_bend(action, policy, options):
+    data = table(on_a_ridge)
+    if "stationary" in options:
+        data = data.assign(id=np.arange(ROWS) // 2, t=data.t % 2)
+    formula = f"y ~ x | {action} | id | t"
+    results = rl.fit(data, formula, policy={"some": policy}, checks=False, **options)
+    assert "bend(d)" in results.coefficients("some").to_string()
+
+
+@pytest.mark.parametrize("policy", ["d + 30 * (x > 0.3)", "np.where(x > 0.3, -20, d)"])
+def test_doses_that_nobody_got_are_not_extrapolated(policy):
+    results = rl.fit(table(on_a_ridge), FORMULA, policy=["behavior", policy], checks=False)
+    assert results.diagnostics.beyond[policy] < 0.5
+    assert np.isnan(results.params[policy])
 
 
 def test_a_basis_that_the_user_chose_keeps_its_number():

@@ -11,9 +11,9 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from rlinfer.arrays import Array, Floats, Ints
+from rlinfer.arrays import Array, Bools, Floats, Ints
 from rlinfer.basis.doses.planner import confounding_terms
-from rlinfer.basis.doses.ranges import LEVELS, Distribution, DoseRange, is_forced
+from rlinfer.basis.doses.ranges import LEVELS, Distribution, DoseRange, LabelRange, is_forced
 from rlinfer.basis.sizing import profiles_of
 from rlinfer.data.sample import Sample
 from rlinfer.data.states import States
@@ -111,6 +111,32 @@ class DoseDistance:
             excess[is_moved] = np.maximum(excess[is_moved], 1.0)
         return np.where(is_forced(states), 0.0, np.maximum(excess, 0.0))
 
+    def is_given_elsewhere(self, states: States, codes: Array, doses: Floats) -> Bools:
+        """Tell whether each action's doses were given in some states, however unlike its own.
+
+        A smooth basis can carry their effect over from there. It carries nothing from one label or
+        stage to another, nor between a mass and the other doses.
+        """
+        found = np.zeros(len(states), dtype=bool)
+        if self.is_fixed:
+            return found
+        for label, at, own in self.seen.by_label(states.with_doses(doses), codes):
+            if label not in self._taken:
+                continue
+            found[at] = label.is_seen(own, _RARE)
+            each = zip(label.models, self._taken[label].T, own.doses.T, strict=True)
+            for model, taken, given in each:
+                seen = model.given(own)
+                is_among = seen.has_others(_RARE) & _is_among(taken[taken != model.mass], given)
+                found[at] &= np.where(given == model.mass, seen.has_mass(_RARE), is_among)
+        return found
+
+    @cached_property
+    def _taken(self) -> dict[LabelRange, Floats]:
+        """The doses that were chosen with each label, at each stage."""
+        each = self.seen.by_label(self.rows.here, self.rows.action)
+        return {label: own.doses[~is_forced(own)] for label, _, own in each}
+
     def _distance(self, states: States, codes: Array, doses: Floats) -> Floats:
         """Return the distance of the farthest dose, each given those before it."""
         distance = np.full(len(states), _UNSEEN)
@@ -139,6 +165,14 @@ def _of_one_dose(seen: Distribution, doses: Floats) -> Floats:
     within = _into_gap_of_state(seen, doses) / ((downward + upward) / 2)
     others = np.max([below, above, within, unseen], axis=0)
     return np.where(doses == model.mass, _UNSEEN * ~seen.has_mass(_RARE), others)
+
+
+def _is_among(taken: Floats, doses: Floats) -> Bools:
+    """Tell whether each dose is within the range of those `taken`, and in no gap among them."""
+    if not len(taken):
+        return np.zeros(len(doses), dtype=bool)
+    low, high = np.quantile(taken, [TAIL, 1 - TAIL])
+    return np.asarray((doses >= low) & (doses <= high) & (_into_gap(taken, doses) <= 0))
 
 
 def _into_gap_of_state(seen: Distribution, doses: Floats) -> Floats:

@@ -1,7 +1,7 @@
 """Positivity for doses: a policy must keep near the doses that were seen in like states.
 
 `estimators.beyond_doses` measures that, and `estimators.existence` withholds an estimate that
-mostly lies beyond them. Under subject fixed effects, like states are also those of one subject.
+is out of their reach. Under subject fixed effects, like states are also those of one subject.
 """
 
 from collections.abc import Iterator
@@ -21,7 +21,7 @@ from rlinfer.policies import Policy
 
 # A policy may have this much beyond the doses seen without a warning. The distance is what catches
 # a few decisions that are very far out.
-FEW_BEYOND = Beyond(share=0.05, distance=0.03)
+FEW_BEYOND = Beyond(share=0.1, distance=0.03)
 # The range of a subject's own doses is taken from at least so many rows.
 _MIN_ROWS = 30
 
@@ -47,6 +47,7 @@ def _test(fit: Fitted) -> Iterator[Finding]:
             share = _beyond_own_doses(fit.call.policies[name], fit.call, seen)
             if share > FEW_BEYOND.share:
                 yield Finding("beyond own doses", name, share)
+    yield Finding("meaning of beyond", failed=False)
 
 
 def _finding(name: str, overlap: OverlapStatistics, call: Call, seen: DoseDistance) -> Finding:
@@ -59,6 +60,8 @@ def _finding(name: str, overlap: OverlapStatistics, call: Call, seen: DoseDistan
         outcome = "there is no estimate for" if is_withheld else "only the basis gives the value of"
         return replace(finding, cause="fixed dose", facts={"dose": dose.name, "outcome": outcome})
     cause = "far beyond the doses" if is_withheld else "beyond the doses"
+    if overlap.beyond.is_extrapolated and overlap.is_automatic:
+        cause = "doses of other states"
     return replace(finding, cause=cause, facts={"seen": _typical_range(call, seen)})
 
 
@@ -136,6 +139,18 @@ CHECK = Check(
             questions=nearer_doses_in_words,
         ),
         Cause(
+            "doses of other states",
+            check="support",
+            sentence="Support: positivity fails for {policies}, so the value is an extrapolation. "
+            "Those doses were given only in other states, from which the model carries their "
+            "effect over. The interval allows for a response that bends as a parabola does, and "
+            "may miss if it changes more sharply. " + _SEEN,
+            detail=" (at {statistic:.0%} of its decisions)",
+            needed=_NEARER,
+            remedies=nearer_doses,
+            questions=nearer_doses_in_words,
+        ),
+        Cause(
             "beyond the doses",
             check="support",
             sentence="Support: some doses of {policies} lie beyond those seen in like states. The "
@@ -194,6 +209,19 @@ CHECK = Check(
             sentence="Support: the state determines `{dose}`, so the data cannot tell the dose's "
             "effect from the state's, and only the behavior is estimated. {remedy}",
             needed=_VARIATION,
+        ),
+        Cause(
+            "meaning of beyond",
+            check="support",
+            sentence="`beyond` is the share of a fixed policy's decisions at which its dose lies "
+            "outside the range seen in like states. Positivity fails there, so the estimate rests "
+            "on the shape of the model.",
+        ),
+        Cause(
+            "default shifts",
+            check="policy",
+            sentence="The default shifts change the dose that would have been given, at every "
+            "decision. As you would write them in `policy`, they are {definitions}.",
         ),
         Cause(
             "no default shift",

@@ -23,7 +23,7 @@ from rlinfer.selection.defaults.shifts import (
 )
 
 # The causes of the findings that this mends. One change serves all their policies.
-TOO_FAR = ("beyond the doses", "far beyond the doses", "beyond own doses")
+TOO_FAR = ("beyond the doses", "far beyond the doses", "doses of other states", "beyond own doses")
 # A change is halved up to so many times.
 _HALVINGS = 10
 # A shift that builds on itself may still go too far, so this many sizes are offered.
@@ -43,7 +43,7 @@ def nearer_doses(finding: Finding, call: Call) -> Iterator[Remedy]:
         nearer = {name: own[: place + 1][-1] for name, own in offers.items()}
         policies = {name: nearer.get(name, _plain(item)) for name, item in written.items()}
         # Names that the user chose are kept, and any others follow the new texts.
-        is_named = any(written[name] != name for name in nearer)
+        is_named = not call.has_default_policies and any(written[name] != name for name in nearer)
         distinct = {str(item).replace(" ", ""): item for item in policies.values()}
         policy = policies if is_named else list(distinct.values())
         yield Remedy({"policy": policy}, changes_question=True)

@@ -10,22 +10,25 @@ from rlinfer.selection.defaults.shifts import Shifts, free_states, is_supported,
 from rlinfer.table import Design
 
 _WAYS = {-1: "lower", 1: "raise"}
+_DIRECTIONS = {-1: "down", 1: "up"}
+# A dose with a longer name is called by its role, so that the tables do not wrap.
+_MAX_NAME = 14
 
 
-def default_doses(design: Design) -> tuple[list[str], tuple[Finding, ...]]:
-    """Write the behavior and a small shift of each dose each way, and note any that is left out.
+def default_doses(design: Design) -> tuple[dict[str, str], tuple[Finding, ...]]:
+    """Name and write the behavior and a small shift of each dose each way, with notes on them.
 
     A dose that subjects keep for good cannot be shifted anew at each step. Its policies are the
     constant doses at its quartiles.
     """
     doses = design.space.actions.doses
-    texts = [BEHAVIOR[0]]
+    texts = {BEHAVIOR[0]: BEHAVIOR[0]}
     if DoseDistance.of(design.sample, design.formula).is_fixed:
         return texts, (Finding("fixed dose, no shift", facts={"dose": doses[0].name}),)
     if not len(free_states(design)):
         return texts, ()
     if _is_kept_for_good(design):
-        return [*texts, *Shifts(design, 0).quartiles()], ()
+        return texts | {text: text for text in Shifts(design, 0).quartiles()}, ()
 
     findings = []
     for index, dose in enumerate(doses):
@@ -36,20 +39,32 @@ def default_doses(design: Design) -> tuple[list[str], tuple[Finding, ...]]:
                 facts = {"dose": dose.name, "way": way}
                 findings.append(Finding("no default shift", facts=facts, failed=False))
             else:
-                pieces[index] = shift
-                texts.append(joined(design, pieces))
+                size, pieces[index] = shift
+                name = f"{_short_name(design, index)} {_DIRECTIONS[sign]} {size}"
+                texts[name] = joined(design, pieces)
+    definitions = [f'"{text}" for `{name}`' for name, text in texts.items() if name != text]
+    if definitions:
+        facts = {"definitions": "; ".join(definitions)}
+        findings.append(Finding("default shifts", facts=facts, failed=False))
     return texts, tuple(findings)
 
 
-def _small_shift(shifts: Shifts, sign: int) -> str | None:
-    """Return the first small shift that changes something, and that the data support."""
+def _short_name(design: Design, index: int) -> str:
+    doses = design.space.actions.doses
+    if len(doses[index].name) <= _MAX_NAME:
+        return doses[index].name
+    return "dose" if len(doses) == 1 else f"dose {index + 1}"
+
+
+def _small_shift(shifts: Shifts, sign: int) -> tuple[str, str] | None:
+    """Return the size and text of the first small shift that moves doses within the data."""
     design = shifts.design
     codes = natural_actions(free_states(design))
-    for small in shifts.small(sign):
+    for size, small in shifts.small(sign):
         for change in shifts.guarded(small):
             changes_something = (change.doses != shifts.natural).any()
             if changes_something and is_supported(design, {shifts.index: change}, codes):
-                return change.text
+                return size, change.text
     return None
 
 

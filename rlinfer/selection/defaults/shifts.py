@@ -5,6 +5,7 @@ far. Each is judged on the observed states, with no fit.
 """
 
 import math
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -36,6 +37,7 @@ _NEAR = 0.7
 # A change that is mostly its cap is another policy.
 _MAX_CAPPED = 0.5
 _SIGNS = "+-*/%<>&| "
+_LOGARITHM = re.compile(r"\blog\w*\(")
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,8 +92,8 @@ class Shifts:
             return round_down(size)
         return max(round_down(size) // self.step, 1) * self.step
 
-    def small(self, sign: int) -> Iterator[Change]:
-        """Yield small shifts one way, the most readable and the largest first."""
+    def small(self, sign: int) -> Iterator[tuple[str, Change]]:
+        """Yield small shifts one way with their sizes in words, the most readable first."""
         seen = DoseDistance.of(self.design.sample, self.design.formula)
         # A subject's own doses may vary much less than those of like states do.
         spreads = [self.natural.std()]
@@ -102,13 +104,14 @@ class Shifts:
         size = _SMALL * min(spreads)
         if not size > 0:
             return
-        if self.natural.min() >= 0 and not self.step:
+        # On a log scale it is a shift that changes the amount by a proportion.
+        if self.natural.min() >= 0 and not self.step and not _LOGARITHM.search(self.name):
             usual = np.median(self.natural[self.natural > 0])
             fitting = (share for share in _PROPORTIONS if share * usual <= size)
-            yield from (self.scaled(1 + sign * share) for share in fitting)
+            yield from ((f"{share:.0%}", self.scaled(1 + sign * share)) for share in fitting)
         for _ in range(_SIZES_TRIED):
             size = self.rounded(size)
-            yield self.added(sign * size)
+            yield _number(size), self.added(sign * size)
             size *= 0.9
 
     def quartiles(self) -> list[str]:
