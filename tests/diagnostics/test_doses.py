@@ -231,7 +231,7 @@ def test_doses_that_other_states_got_are_extrapolated_with_their_bend():
     [
         ("d", "d - 3 * (x > 0.3)", {"absorb": "id", "memory": 1}),
         ("d", "d - 3 * (x > 0.3)", {"stationary": False}),
-        ("d:label", "d - 3 * (x > 0.3) :", {"horizon": "average"}),
+        ("d:label", "d - 3 * (x > 0.3) :", {"horizon": 2}),
     ],
 )
 def test_every_kind_of_fit_has_room_for_the_bend(action, policy, options):
