@@ -8,7 +8,17 @@ import pandas as pd
 
 from rlinfer.diagnostics.notes import Note
 from rlinfer.inference.contrasts import COMPARED, Comparison, Inference
-from rlinfer.reports import Cell, Number, Summary, Table, count, decimals_by_row, fixed, p_value
+from rlinfer.reports import (
+    Cell,
+    Number,
+    Reported,
+    Summary,
+    Table,
+    count,
+    decimals_by_row,
+    fixed,
+    p_value,
+)
 
 # The lines of the fit's header that an analysis repeats.
 _SHOWN = (
@@ -49,7 +59,7 @@ class FitRecord(Protocol):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Analysis:
+class Analysis(Reported):
     """The result of an analysis, which prints as its report.
 
     `_what` names the value or the difference that was analysed.
@@ -60,16 +70,6 @@ class Analysis:
     _what: str
     _notes: Sequence[Note]
 
-    def summary(self) -> Summary:
-        """Return the report."""
-        raise NotImplementedError
-
-    def __repr__(self) -> str:
-        return self.summary().as_text()
-
-    def _repr_html_(self) -> str:
-        return self.summary().as_html()
-
     def _summary(self, title: str, tables: Sequence[Table], *remarks: str) -> Summary:
         facts = [fact for fact in self._record.facts if fact[0] in _SHOWN]
         doubts = [note.text for note in (*self._notes, *self._record.notes) if note.failed]
@@ -77,21 +77,11 @@ class Analysis:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Validation:
+class Validation(Reported):
     """A comparison of one `_policy`'s fit with the table, which prints as its report."""
 
     _record: FitRecord
     _policy: str
-
-    def summary(self) -> Summary:
-        """Return the report."""
-        raise NotImplementedError
-
-    def __repr__(self) -> str:
-        return self.summary().as_text()
-
-    def _repr_html_(self) -> str:
-        return self.summary().as_html()
 
     def _summary(self, title: str, tables: Sequence[Table], *remarks: str) -> Summary:
         facts = [fact for fact in self._record.facts if fact[0] in _SHOWN[:-2]]

@@ -15,7 +15,7 @@ from rlinfer.diabetes.cleaning import FaultTally, usable
 from rlinfer.diabetes.events import MG_DL_PER_UNIT, checked
 from rlinfer.diabetes.reward import glycemic_index
 from rlinfer.errors import RLInferError, shown
-from rlinfer.reports import Cell, Summary, Table, count
+from rlinfer.reports import Cell, Reported, Summary, Table, count
 
 STATE = ["glucose", "carbs", "basal"]
 COLUMNS = ["patient", "time", *STATE, "dose", "bolus", "reward"]
@@ -55,7 +55,7 @@ class DecisionOptions:
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class Trajectories:
+class Trajectories(Reported):
     """A trajectory table, with an account of the records behind it.
 
     Attributes
@@ -162,9 +162,6 @@ class Trajectories:
         )
         tables = [read, self.losses()] if len(self.report) else [read]
         return Summary("Trajectories from device logs", self.facts(), tables)
-
-    def __repr__(self) -> str:
-        return self.summary().as_text()
 
 
 def trajectories(

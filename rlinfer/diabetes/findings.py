@@ -9,7 +9,7 @@ from rlinfer.arrays import Array
 from rlinfer.diabetes.decisions import Trajectories
 from rlinfer.errors import counted
 from rlinfer.extras import require
-from rlinfer.reports import Cell, Summary, Table, count, fixed, forest_plot
+from rlinfer.reports import Cell, Reported, Summary, Table, count, fixed, forest_plot
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -47,7 +47,7 @@ _ROBUSTNESS = (
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class Findings:
+class Findings(Reported):
     """Each patient's interval for optimal − behavior.
 
     Attributes
@@ -151,9 +151,6 @@ class Findings:
         dagger = " † A check failed." if len(self.warnings) else ""
         figure.supxlabel(CAUTION + dagger, fontsize="small")
         return panels
-
-    def __repr__(self) -> str:
-        return self.summary().as_text()
 
     def _differences(self) -> Table:
         """Lay out `table` for the summary."""

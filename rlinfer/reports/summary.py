@@ -136,3 +136,17 @@ class Summary:
 
     def _repr_html_(self) -> str:
         return self.as_html()
+
+
+class Reported:
+    """A result that prints as its `summary`, and shows as that in a notebook."""
+
+    def summary(self) -> Summary:
+        """Return the report."""
+        raise NotImplementedError
+
+    def __repr__(self) -> str:
+        return self.summary().as_text()
+
+    def _repr_html_(self) -> str:
+        return self.summary().as_html()

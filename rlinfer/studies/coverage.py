@@ -15,7 +15,7 @@ from rlinfer.errors import RLInferError, counted, shown
 from rlinfer.model.options import as_method
 from rlinfer.policies import named
 from rlinfer.progress import Progress, progress_bar
-from rlinfer.reports import Cell, Summary, Table, count, decimals_for, fixed
+from rlinfer.reports import Cell, Reported, Summary, Table, count, decimals_for, fixed
 from rlinfer.reports.plots.coverage import coverage_plot
 from rlinfer.studies.replication import Replicator
 from rlinfer.studies.truths import ValueDefinition
@@ -32,7 +32,7 @@ _BATCH = 10
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class CoverageStudy:
+class CoverageStudy(Reported):
     """The results of `coverage_study`.
 
     Attributes
@@ -143,9 +143,6 @@ class CoverageStudy:
         >>> ax = study.plot("length")
         """
         return coverage_plot(self.table, self.alpha, measure, ax=ax)
-
-    def __repr__(self) -> str:
-        return self.summary().as_text()
 
 
 def coverage_study(

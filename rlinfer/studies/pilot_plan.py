@@ -12,7 +12,7 @@ import pandas as pd
 from rlinfer.arguments import number_in, whole_number
 from rlinfer.arrays import Floats
 from rlinfer.errors import RLInferError, counted
-from rlinfer.reports import Cell, Summary, Table, count, decimals_for, fixed
+from rlinfer.reports import Cell, Reported, Summary, Table, count, decimals_for, fixed
 from rlinfer.reports.plots.canvas import GUIDE, Grid, caption
 from rlinfer.reports.plots.curves import curve_plot
 from rlinfer.studies.forecast import MAX_SIZE, Forecast
@@ -27,7 +27,7 @@ _MULTIPLES = np.array([0.5, 0.75, 1, 1.5, 2, 3])
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class PilotPlan:
+class PilotPlan(Reported):
     """A design that meets a goal if a pilot's estimates hold, as `plan_sample_size` returns it.
 
     Attributes
@@ -130,9 +130,6 @@ class PilotPlan:
         design = _describe_design(*self._forecast.design(self._size))
         ax.set_title(caption(self.goal, design), loc="left", size="medium")
         return ax
-
-    def __repr__(self) -> str:
-        return self.summary().as_text()
 
     @property
     def _size(self) -> int:

@@ -11,7 +11,7 @@ from rlinfer.arguments import whole_number
 from rlinfer.environments import Environment
 from rlinfer.errors import RLInferError, listed, shown
 from rlinfer.policies import named
-from rlinfer.reports import Summary, Table, count, fixed
+from rlinfer.reports import Reported, Summary, Table, count, fixed
 from rlinfer.results import ValueResults
 from rlinfer.studies.coverage import coverage_study, formula_of, read_methods
 from rlinfer.studies.goals import Goal, read_goal
@@ -29,7 +29,7 @@ _MAX_FAILURE_RATE = 0.05
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class SampleSize:
+class SampleSize(Reported):
     """The smallest design that met a goal in simulation, as `plan_sample_size` returns it.
 
     Attributes
@@ -92,9 +92,6 @@ class SampleSize:
         table = Table("Designs simulated", ["n", "T", "length", "power", "coverage"], rows)
         note = "The answer is only as good as the simulator, and has Monte Carlo error."
         return Summary("Sample size", facts, [table], [note])
-
-    def __repr__(self) -> str:
-        return self.summary().as_text()
 
 
 @overload

@@ -13,14 +13,14 @@ from rlinfer.errors import RLInferError, listed
 from rlinfer.recsys.settings import BASELINES, VARIANTS, Settings
 from rlinfer.recsys.study.radar import draw_radar
 from rlinfer.recsys.study.report import PROBLEM, study_summary
-from rlinfer.reports import Summary
+from rlinfer.reports import Reported, Summary
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class StudyResults:
+class StudyResults(Reported):
     """What `run_study` measured, with intervals over the seeds.
 
     Attributes
@@ -233,12 +233,6 @@ class StudyResults:
             "1 / set\nsize": 1 / self._means("set_size"),
         }
         return draw_radar({name: _shares_of_best(means[drawn]) for name, means in axes.items()})
-
-    def __repr__(self) -> str:
-        return self.summary().as_text()
-
-    def _repr_html_(self) -> str:
-        return self.summary().as_html()
 
     def _long(self) -> pd.DataFrame:
         """Return a row for each run and metric, with the number in the column `value`."""
