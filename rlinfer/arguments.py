@@ -44,6 +44,13 @@ def one_of(name: str, value: object, choices: Collection[str]) -> str:
     raise RLInferError(f"`{name}` must be one of {listed(choices, 20)}, not {shown(value)}.")
 
 
+def true_or_false(name: str, value: object) -> bool:
+    """Return `value` as a bool, if it equals True or False."""
+    if value not in (True, False):
+        raise RLInferError(f"`{name}` must be True or False, not {shown(value)}.")
+    return bool(value)
+
+
 def as_list(values: Any) -> list[Any]:
     """Return one value, or several, as a list."""
     several = isinstance(values, Iterable) and not isinstance(values, str)

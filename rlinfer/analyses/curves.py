@@ -11,8 +11,9 @@ import pandas as pd
 from rlinfer.analyses.report import FitRecord
 from rlinfer.analyses.validation.adherence import at_risk
 from rlinfer.analyses.value_functions import Summands, ValueFunctions, own_rows, subtracted
+from rlinfer.arguments import true_or_false
 from rlinfer.arrays import Array, Floats
-from rlinfer.errors import RLInferError, shown
+from rlinfer.errors import RLInferError
 from rlinfer.estimands.horizons import OneDecision
 from rlinfer.inference.bounds import Bounds
 from rlinfer.inference.contrasts import INTERVAL, Inference
@@ -45,8 +46,7 @@ def curve(
 
     Several `fits` are to imputations of one table, and are pooled.
     """
-    if cumulative not in (True, False):
-        raise RLInferError(f"`cumulative` must be True or False, not {shown(cumulative)}.")
+    true_or_false("cumulative", cumulative)
     estimate = _running_totals if cumulative else _single_steps
     inference = pooled([estimate(own, _totals(own, name, versus)) for own in fits])
     table = inference.table(np.eye(len(inference.names)), alpha, joint)[INTERVAL]

@@ -16,6 +16,7 @@ from rlinfer.analyses.pointwise import (
     pointwise_event_weights,
 )
 from rlinfer.analyses.value_functions import Summands, ValueFunctions, subtracted
+from rlinfer.arguments import true_or_false
 from rlinfer.arrays import Array, Bools, Floats, Ints
 from rlinfer.basis.doses.distance import DoseDistance
 from rlinfer.data import States
@@ -31,7 +32,7 @@ from rlinfer.inference.contrasts import INTERVAL, infer, intervals
 from rlinfer.inference.pivots import Pivot
 from rlinfer.inference.pooling import pooled_pivot
 from rlinfer.inference.q_fit.value_function import FULL_SUPPORT, MIN_SUPPORT
-from rlinfer.inference.simultaneous import is_joint, joint_alpha
+from rlinfer.inference.simultaneous import joint_alpha
 from rlinfer.policies import Behavior
 
 # A joint band needs the covariance of every pair of states.
@@ -230,7 +231,7 @@ def _at_states(
         distinct, position = _distinct(targets.states)
         targets = replace(targets, states=distinct)
     alpha = level.alpha
-    if is_joint(level.joint) and len(targets):
+    if true_or_false("joint", level.joint) and len(targets):
         alpha = _joint_alpha(functions, orderings, targets, alpha)
     return [_bounded(functions, sides, targets, position) for sides in orderings], alpha
 

@@ -26,10 +26,10 @@ from typing import Any, ClassVar
 import numpy as np
 
 from rlinfer import limits
-from rlinfer.arguments import number_in, whole_number
+from rlinfer.arguments import number_in, true_or_false, whole_number
 from rlinfer.data.sample import Sample, SampleSummary
 from rlinfer.data.transitions import Transitions
-from rlinfer.errors import RLInferError, counted, shown
+from rlinfer.errors import RLInferError, counted
 
 DEFAULT_GAMMA = 0.5
 # The score tests use no higher discount than this, since they lose power as it nears 1.
@@ -355,8 +355,7 @@ def read_horizon(
     discount_per : number or duration, optional
         The span of time over which `gamma` applies.
     """
-    if stationary not in (True, False):
-        raise RLInferError(f"`stationary` must be True or False, not {shown(stationary)}.")
+    true_or_false("stationary", stationary)
     is_open_ended = horizon is None and stationary
     if gamma is None:
         gamma = DEFAULT_GAMMA if is_open_ended else 1.0

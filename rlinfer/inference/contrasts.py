@@ -9,13 +9,13 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from rlinfer.arguments import number_in, one_of
+from rlinfer.arguments import number_in, one_of, true_or_false
 from rlinfer.arrays import Bools, Floats, Ints
 from rlinfer.errors import RLInferError, nearest
 from rlinfer.inference.bounds import Bounds
 from rlinfer.inference.covariance import ROUNDING, Covariance
 from rlinfer.inference.pivots import Pivot
-from rlinfer.inference.simultaneous import is_joint, joint_alpha
+from rlinfer.inference.simultaneous import joint_alpha
 from rlinfer.policies import BEHAVIOR
 
 ALTERNATIVES = {
@@ -217,7 +217,7 @@ class Inference:
 
     def level(self, contrasts: Floats, alpha: float, joint: bool) -> float:
         """Return the α of each contrast's interval, which is lower if they are to be `joint`."""
-        if not is_joint(joint) or len(contrasts) < 2:
+        if not true_or_false("joint", joint) or len(contrasts) < 2:
             return alpha
         each = [self.pivots(row) for row in contrasts]
         errors = np.array([np.median([pivot.std_error for pivot in pivots]) for pivots in each])

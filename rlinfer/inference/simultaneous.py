@@ -5,18 +5,10 @@ from scipy import special
 
 from rlinfer.arguments import number_in
 from rlinfer.arrays import Floats
-from rlinfer.errors import RLInferError, shown
 
 _DRAWS = 40_000
 _BATCH = 4_000
 _SEED = 0
-
-
-def is_joint(joint: object) -> bool:
-    """Check the argument `joint`, and return it as a bool."""
-    if joint not in (True, False):
-        raise RLInferError(f"`joint` must be True or False, not {shown(joint)}.")
-    return bool(joint)
 
 
 def joint_alpha(covariance: Floats, alpha: float, orderings: int = 1, others: int = 0) -> float:

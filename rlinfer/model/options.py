@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from rlinfer import limits
-from rlinfer.arguments import as_list, number_in, one_of, whole_number
+from rlinfer.arguments import as_list, number_in, one_of, true_or_false, whole_number
 from rlinfer.basis import EXPONENT
 from rlinfer.data.states import PERIOD
 from rlinfer.errors import RLInferError, shown
@@ -72,12 +72,10 @@ class Options(Constraints):
         minimize: bool | None = None,
     ) -> "Options":
         """Check the arguments of `fit`, finding any columns that they name among `names`."""
-        flags = {"checks": checks, "jackknife": jackknife}
+        true_or_false("checks", checks)
+        true_or_false("jackknife", jackknife)
         if minimize is not None:
-            flags["minimize"] = minimize
-        for name, flag in flags.items():
-            if flag not in (True, False):
-                raise RLInferError(f"`{name}` must be True or False, not {shown(flag)}.")
+            true_or_false("minimize", minimize)
         method = as_method(method)
         cov_type = one_of("cov_type", cov_type, ["auto", *SANDWICHES])
         if cluster is not None and cov_type not in ("auto", "cluster"):

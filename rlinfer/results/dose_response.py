@@ -10,13 +10,12 @@ import pandas as pd
 from rlinfer.analyses.dose_grid import amount_text, describe_action, labels_error, read_grid
 from rlinfer.analyses.report import Analysis, interval_table
 from rlinfer.analyses.value_functions import ValueFunctions
-from rlinfer.arguments import number_in
+from rlinfer.arguments import number_in, true_or_false
 from rlinfer.arrays import Floats
 from rlinfer.data.coding import as_number
 from rlinfer.diagnostics.notes import warn_of
 from rlinfer.errors import RLInferError, listed, shown
 from rlinfer.inference.contrasts import COMPARED, INTERVAL
-from rlinfer.inference.simultaneous import is_joint
 from rlinfer.policies import BEHAVIOR
 from rlinfer.policies.doses import parts_of
 from rlinfer.policies.written import Always
@@ -223,7 +222,7 @@ class ByDose(ResultsBase):
         if functions.fit_others is None:
             raise labels_error(actions, "Name each label as a `policy` of rl.fit")
         number_in("alpha", alpha, 0, 1)
-        is_joint(joint)
+        true_or_false("joint", joint)
         grid = read_grid(doses, functions.sample, "doses")
         rows = grid.to_dict("records")
         names = [describe_action(row) for row in rows]

@@ -23,7 +23,7 @@ from rlinfer.analyses.regressors import Regressors, groups_by, refuse_other_grou
 from rlinfer.analyses.report import FitRecord
 from rlinfer.analyses.subgroups import JointTest
 from rlinfer.analyses.value_functions import ValueFunctions
-from rlinfer.arguments import as_list, number_in, whole_number
+from rlinfer.arguments import as_list, number_in, true_or_false, whole_number
 from rlinfer.arrays import Bools, Floats
 from rlinfer.data import Sample, Transitions
 from rlinfer.data.states import CHUNK
@@ -36,7 +36,6 @@ from rlinfer.inference.estimate import Estimate
 from rlinfer.inference.pooling import pooled
 from rlinfer.inference.ratios import Ratio, RatioScale, logarithms, ratio_table, read_scale
 from rlinfer.inference.sandwich import Clustered
-from rlinfer.inference.simultaneous import is_joint
 from rlinfer.progress import progress_bar
 from rlinfer.selection.panel.obstacles import MAX_ROWS_OF_A_SUBJECT
 
@@ -66,7 +65,7 @@ def delayed_effects(
     Several `fits` are to imputations of one table, and are pooled.
     """
     number_in("alpha", alpha, 0, 1)
-    is_joint(joint)
+    true_or_false("joint", joint)
     ratio_scale = read_scale(scale)
     _refuse_without_later_rewards(fits[0])
     grouped = [None if by is None else groups_by(_over_all_states(own), by) for own in fits]

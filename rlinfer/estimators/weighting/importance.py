@@ -6,8 +6,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from rlinfer.arguments import whole_number
-from rlinfer.errors import RLInferError, shown
+from rlinfer.arguments import true_or_false, whole_number
 from rlinfer.estimands.estimand import Estimand
 from rlinfer.estimators.existence import is_covered, refusal_of_weights
 from rlinfer.estimators.weighting.context import FitContext
@@ -67,9 +66,7 @@ class IPW(Weighting):
     _fit: ClassVar[type[IPWFit]] = IPWFit
 
     def __post_init__(self) -> None:
-        if self.normalize not in (True, False):
-            raise RLInferError(f"`normalize` must be True or False, not {shown(self.normalize)}.")
-        object.__setattr__(self, "normalize", bool(self.normalize))
+        object.__setattr__(self, "normalize", true_or_false("normalize", self.normalize))
 
     @property
     def description(self) -> str:

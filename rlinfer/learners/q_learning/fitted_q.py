@@ -7,11 +7,10 @@ from typing import Any, ClassVar
 import numpy as np
 import pandas as pd
 
-from rlinfer.arguments import number_in, whole_number
+from rlinfer.arguments import number_in, true_or_false, whole_number
 from rlinfer.arrays import Ints
 from rlinfer.basis import Basis
 from rlinfer.data.transitions import Transitions
-from rlinfer.errors import RLInferError, shown
 from rlinfer.estimands.horizons import Average, Horizon
 from rlinfer.learners.q_learning.candidates import BasisWithCandidates
 from rlinfer.learners.q_learning.dose_sweeps import DoseSweeps
@@ -172,8 +171,7 @@ class DoubleFQI(FQI):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.shrink not in (True, False):
-            raise RLInferError(f"`shrink` must be True or False, not {shown(self.shrink)}.")
+        true_or_false("shrink", self.shrink)
 
     def _sweeps(self, rows: Transitions, basis: Basis, folds: list[Ints], seed: int) -> Sweeps:
         sweeps = super()._sweeps(rows, basis, folds, seed)
