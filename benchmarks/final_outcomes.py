@@ -28,7 +28,8 @@ class Trial:
     """`n` subjects with up to `length` decisions, and one outcome that all of them bear on.
 
     A subject `finishes` early if its state is high. It `leaves` for good at a rate that rises with
-    the state. A share of the outcomes is `unrecorded`. The `options` go to the fit.
+    the state. A share of the outcomes is `unrecorded`. The `options` go to the fit. An outcome
+    that `is_plain` is a reward that is 0 until the last row, and is not written as final(y).
     """
 
     name: str
@@ -39,6 +40,7 @@ class Trial:
     leaves: float = 0.0
     unrecorded: float = 0.0
     is_binary: bool = False
+    is_plain: bool = False
 
     def run(self, rng, n, forced=lambda t: None):
         """Return the rows of each step and the outcomes. `forced` gives a step's action, if any."""
@@ -69,6 +71,8 @@ class Trial:
             stays = stays & ~(leaves & step["present"] & ~step["done"])
         y = np.where(stays & (rng.random(self.n) >= self.unrecorded), y, np.nan)
         table = pd.concat(pd.DataFrame({"id": range(self.n), "y": y, **step}) for step in steps)
+        if self.is_plain:
+            table["y"] *= table.done
         return table[table.present]
 
     def means(self, forced):
@@ -81,6 +85,7 @@ class Trial:
 STAGES = [
     Trial("8 stages", 150, 8),
     Trial("2 stages", 600, 2),
+    Trial("2 stages, a plain reward", 600, 2, {"stationary": False}, is_plain=True),
     Trial("2 of 5 stages", 600, 5, {"horizon": 2}),
     Trial("3 stages, a binary outcome", 600, 3, is_binary=True),
 ]
@@ -116,7 +121,8 @@ def _holds(found, truth):
 def _of_final(trial, truth, options, seed):
     """`truth` has a row for each policy and a column for each group."""
     table = trial.simulate(np.random.default_rng(seed))
-    results = rl.fit(table, FORMULA, policy=PAIR, checks=False, **trial.options, **options)
+    formula = FORMULA.replace("final(y)", "y") if trial.is_plain else FORMULA
+    results = rl.fit(table, formula, policy=PAIR, checks=False, **trial.options, **options)
     difference = results.compare(*PAIR)
     gains = truth[0] - truth[1]
     slopes = results.moderation(*PAIR, "group").tidy()

@@ -23,8 +23,6 @@ from rlinfer.table.stages.entry import Entry
 from rlinfer.table.time.clock import Clock
 
 _Part = TypeVar("_Part", bound=Transitions)
-# Up to so many stages, a reward that is not written as final(y) is left to the tests of the table.
-_FEW_STAGES = 3
 
 
 @dataclass(frozen=True, eq=False)
@@ -106,12 +104,19 @@ class Design:
 
     @property
     def has_remote_outcome(self) -> bool:
-        """Whether the reward is a final outcome of several stages, or comes only after many."""
+        """Whether the table has several stages, and its only reward is where a trajectory ends.
+
+        The earlier rows may be blank or 0. An event that can end any stage is not remote, since
+        each stage shows its own hazard.
+        """
         if self.stages is None or len(self.stages) == 1:
             return False
-        reward = self.formula.reward
-        comes_late = len(self.stages) > _FEW_STAGES and self.stages.rewards[reward].final
-        return reward.is_final or comes_late
+        placed = self.stages.rewards[self.formula.reward]
+        if self.formula.reward.is_final or placed.final:
+            return True
+        summary = self.sample.summary
+        is_risk = summary.is_of_events and placed.comes_early
+        return summary.onward_rewards == (0, 0) and not is_risk
 
     def all_states(self, name: str) -> States:
         """Return every observed state, for the expression of this name to summarise."""

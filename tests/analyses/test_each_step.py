@@ -22,7 +22,7 @@ def test_a_step_is_the_difference_of_two_naive_totals(gamma):
 
 @pytest.mark.parametrize("method", ["sieve", "ipw", "aipw", "drl"])
 def test_a_stage_is_the_value_of_its_reward_alone(method):
-    case = CASES["By stage"].using(method=method, horizon=2)
+    case = CASES["By stage"].using(method=method, horizon=2, memory=0)
     steps = case.results.curve("rule", "never", cumulative=False)
     totals = case.results.curve("rule", "never")
     np.testing.assert_allclose(steps.estimate.cumsum(), totals.estimate)

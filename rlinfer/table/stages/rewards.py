@@ -56,6 +56,8 @@ class RewardPlacement:
         Whether each stage has it in any row. At a stage that does not, it is 0.
     final : bool
         Whether only last decisions have it, so that it marks the end.
+    comes_early : bool
+        Whether it is ever other than 0 before the last stage.
     trails : bool
         Whether, for most subjects, it stands in a later row that has no action.
     whole : bool
@@ -65,6 +67,7 @@ class RewardPlacement:
 
     recorded: tuple[bool, ...]
     final: bool
+    comes_early: bool
     trails: bool
     whole: bool
 
@@ -78,6 +81,7 @@ class RewardPlacement:
         return cls(
             recorded=tuple(recorded[:stages].tolist()),
             final=not counts.early.any(),
+            comes_early=bool(counts.nonzero[: stages - 1].any()),
             trails=trails,
             whole=stages >= counts.stages,
         )

@@ -25,12 +25,13 @@ def linear_g_formula(table, action):
 
 
 def test_three_linear_stages_are_as_good_as_linear_regressions():
+    """Those assume that the state is Markov, as memory=0 does."""
     drawn = [tables.three_stages(np.random.default_rng(seed)) for seed in range(20, 32)]
-    fit = partial(quiet_fit, formula=WITH_LAG, policy=0, stationary=False)
-    default = np.array([fit(table).params.item() for table in drawn])
+    fit = partial(quiet_fit, formula=WITH_LAG, policy=0, stationary=False, memory=0)
+    smoothed = np.array([fit(table).params.item() for table in drawn])
     linear = np.array([linear_g_formula(table, 0) for table in drawn])
-    assert np.abs(default).max() < 0.6
-    assert np.mean(default**2) < 1.5 * np.mean(linear**2)
+    assert np.abs(smoothed).max() < 0.6
+    assert np.mean(smoothed**2) < 1.5 * np.mean(linear**2)
 
 
 @pytest.mark.parametrize(
@@ -108,7 +109,7 @@ def test_a_clock_in_the_state_is_not_taken_for_shocks():
 
 def test_a_spline_that_just_outruns_an_actions_rows_costs_no_estimate():
     table = tables.three_stages(np.random.default_rng(11))
-    fit = partial(quiet_fit, table, WITH_LAG, policy=["behavior", 0], stationary=False)
+    fit = partial(quiet_fit, table, WITH_LAG, policy=["behavior", 0], stationary=False, memory=0)
     assert np.isnan(fit(penalty=0).params["always 0"])
     assert fit().params["always 0"] == pytest.approx(linear_g_formula(table, 0), abs=0.3)
 
