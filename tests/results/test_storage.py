@@ -122,3 +122,12 @@ def test_a_model_can_be_pickled(data):
         pickle.dumps(rl.ValueModel(data, "reward ~ np.tanh(x1) + x2 | action | id"))
     )
     assert model.fit("x1 > 0", checks=False).nobs == 900
+
+
+def test_a_stored_file_with_the_covariance_across_outcomes():
+    """Its values are the Aalen–Johansen estimates of the simulated cohort that it was fitted to."""
+    loaded = rl.load(VERSION_1.with_name("outcomes_v1.rlinfer"))
+    found = loaded.compare("always 1", "died[always 1]")
+    assert (found.estimate, found.std_error) == pytest.approx((0.0480792, 0.0484402), abs=1e-6)
+    assert loaded.cov_params(outcomes=True).shape == (4, 4)
+    assert "outcome died" in str(loaded.summary())
