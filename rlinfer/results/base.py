@@ -7,6 +7,7 @@ from typing import Self
 from rlinfer.analyses.value_functions import ValueFunctions
 from rlinfer.errors import RLInferError, listed
 from rlinfer.inference.pooling import Pooled
+from rlinfer.results.outcomes import refuse_other_outcomes
 from rlinfer.results.pooled_record import pooled_record
 from rlinfer.results.record import Record
 
@@ -35,6 +36,7 @@ class ResultsBase:
         return cls(pooled_record([fit._record for fit in fits]), _fits=tuple(fits))
 
     def _name(self, name: str) -> str:
+        refuse_other_outcomes(self._record, name)
         inference = self._record.inference
         return inference.names[inference.index(name)]
 

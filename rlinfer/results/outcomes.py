@@ -35,6 +35,21 @@ def inference_for(record: Record, contrasts: Any) -> Inference:
     )
 
 
+def refuse_other_outcomes(record: Record, name: str) -> None:
+    """Refuse a name such as ``cost[a]`` where only a policy's will do, and say what to write."""
+    if not isinstance(name, str) or name in record.inference.names:
+        return
+    for outcome in record.outcomes:
+        if f"{outcome}[" in name:
+            example = {"net": f"{record.reward} - {outcome}"}
+            raise RLInferError(
+                f"`{name}` names an outcome, as only `compare`, `t_test` and `wald_test` can. For "
+                f"that outcome alone, call this on results.outcome({outcome!r}). For a sum or a "
+                f"difference of outcomes, fit it as one more, as in outcomes={example}, and call "
+                "this on results.outcome('net')."
+            )
+
+
 def of_all_outcomes(record: Record) -> Inference:
     """Return every policy's value of the reward and of each further outcome."""
     return _joined(record, _names(record, list(_owners(record))))
