@@ -12,6 +12,7 @@ from benchmarks import competing, harness
 
 YEARS = 4
 ROLES = {"id": "id", "time": "t", "end": "end", "event": "died", "every": 1}
+SHARES = {"period_weights": "seen"}
 CENSORING = {
     "uniform over 10 years": lambda rng, n: rng.uniform(0, 10, n),
     "all at 3.25 years": lambda rng, n: np.full(n, 3.25),
@@ -23,7 +24,7 @@ CENSORING = {
 def _periods(death, censored, **columns):
     ends = {"end": np.minimum(death, censored), "died": death <= censored}
     return rl.person_periods(
-        pd.DataFrame({"id": range(len(death)), "t": 0} | ends | columns), **ROLES
+        pd.DataFrame({"id": range(len(death)), "t": 0} | ends | columns), **ROLES, **SHARES
     )
 
 
@@ -33,7 +34,7 @@ def rules(study):
     death = rng.exponential(1 / 0.15, 400_000)
     for name, censor in CENSORING.items():
         years = _periods(death, censor(rng, len(death))).query("t < @YEARS")
-        seen = years.actuarial_weight
+        seen = years.seen
         weights = {"whole": 1 + 0 * seen, "dropped": seen == 1, "rounded": seen >= 0.5}
         row = {"censoring": name}
         for rule, weight in (weights | {"its share": seen}).items():
@@ -70,8 +71,8 @@ def cut_short(study):
             a = 1 * (rng.random(len(frail)) < 0.4 + 0.2 * frail)
             death = rng.exponential(1 / _hazard(frail, a))
             years = _periods(death, rng.exponential(4 / (1 + frail)), frail=frail, a=a)
-            years = years if is_weighted else years.drop(columns="actuarial_weight")
-            return _interval(rl.fit(years, "died ~ frail | a | id | t", method=method, **options))
+            chosen = {"method": method} | (SHARES if is_weighted else {})
+            return _interval(rl.fit(years, "died ~ frail | a | id | t", **chosen, **options))
 
         row = {"method": method, "periods count": "by their share" if is_weighted else "whole"}
         yield [row | _judged(study, 100, replicate, truth)]

@@ -86,7 +86,7 @@ pd.DataFrame(checks).T.round(4)
 # %% [markdown]
 # The fit equals the estimate by year. That is a little lower than the one by day, since it takes
 # someone censored in March to have survived the year. Where that would matter beside the standard
-# error, `person_periods` weights such a year by the share that was seen.
+# error, `person_periods` warns, and `period_weights` counts such a year in part.
 #
 # ## Let the blood tests speak for those who left
 #

@@ -103,7 +103,7 @@ def smoothed_basis(
     planner = Planner(plain, every, _budget(sample, exponent), capacity, finest)
     written = written_products(formula.terms, profiles)
     choice = _choice(formula, sample, planner, written)
-    periods = None if baselines is None else baselines.periods(rows, every)
+    periods = None if baselines is None else baselines.periods(sample)
     if sample.space.stages:
         periods = Periods.of_stages(sample.space.stages)
     by_period: list[Product] = []
@@ -132,17 +132,15 @@ def smoothed_basis(
 
 def with_baselines(basis: SplineBasis, sample: Sample, baselines: Baselines) -> SplineBasis:
     """Give each action a baseline for each period, as far as its own rows bear."""
-    rows = sample.gather()
 
-    def extended(sieve: Sieve, chosen: Bools) -> Sieve:
-        return Sieve.of([*sieve.products, (baselines.periods(rows, chosen),)], sieve.known)
+    def extended(sieve: Sieve, action: int | None) -> Sieve:
+        return Sieve.of([*sieve.products, (baselines.periods(sample, action),)], sieve.known)
 
-    every = np.ones(len(rows), dtype=bool)
-    by_action = [extended(own, rows.action == a) for a, own in enumerate(basis.by_action)]
+    by_action = [extended(own, action) for action, own in enumerate(basis.by_action)]
     return replace(
         basis,
         by_action=tuple(by_action),
-        pooled=extended(basis.pooled, every),
+        pooled=extended(basis.pooled, None),
         description=f"{basis.description}, and a baseline for each period",
     )
 

@@ -42,6 +42,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_estimator_arguments(estimation)
     estimation.add_argument("--weights", metavar="COLUMN", help="each subject's sampling weight")
     estimation.add_argument(
+        "--period-weights", metavar="COLUMN", help="the share of each row's period that was seen"
+    )
+    estimation.add_argument(
         "--alpha",
         type=float,
         default=0.05,

@@ -61,6 +61,7 @@ _NAMING_COLUMNS = (
     "by",
     "moderators",
     "weights",
+    "period_weights",
     "benchmark",
     "dropout_cause",
     "candidate",
@@ -158,7 +159,7 @@ def _matched_options(
     options: dict[str, Any] = {}
     if arguments.terminal is not None:
         options["terminal"] = matcher.column_or_expression(arguments.terminal)
-    for name, column in given(arguments, "cluster", "weights").items():
+    for name, column in given(arguments, "cluster", "weights", "period_weights").items():
         options[name] = matcher.column(column)
     absorb = getattr(arguments, "absorb", None)
     if absorb and absorb != ["auto"]:

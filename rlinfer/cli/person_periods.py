@@ -52,6 +52,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="TIME",
         help="when the first period begins: auto (default), entry, or a time",
     )
+    add(
+        "--period-weights",
+        metavar="NAME",
+        help="add a column with the share of each period that was seen, for fit --period-weights",
+    )
     options.add_reading_arguments(parser)
     parser.add_argument("-o", "--output", metavar="FILE", help="write the table here, atomically")
 
@@ -60,7 +65,7 @@ def run(arguments: argparse.Namespace) -> list[str]:
     """Write the periods, and return the notes on reading and cutting."""
     output.check_destinations(arguments, arguments.file)
     matcher = NameMatcher(read_file(arguments, arguments.file))
-    settings = options.given(arguments, "every", "origin")
+    settings = options.given(arguments, "every", "origin", "period_weights")
     for role in ("id", "time", "end"):
         settings[role] = matcher.column(getattr(arguments, role))
     events = {}

@@ -22,7 +22,6 @@ from rlinfer.selection.panel.refutation import Claim
 from rlinfer.selection.smoothing import BasisChoice, BasisReason
 from rlinfer.selection.specification import Specification
 from rlinfer.table import Design
-from rlinfer.table.layout import ACTUARIAL_WEIGHT
 
 Line = tuple[str, str]
 """A label, and the text that follows it."""
@@ -134,7 +133,7 @@ def _table_lines(problem: Problem) -> Iterator[Line]:
     if summary.censored and problem.options.horizon.gamma:
         transitions += f", with the next state imputed for {summary.censored:,}"
     if design.partial_rows:
-        transitions += f"; {design.partial_rows:,} count in part, by {ACTUARIAL_WEIGHT}"
+        transitions += f"; {design.partial_rows:,} count in part, by {design.layout.period_weights}"
     yield "Transitions", transitions
     yield "Rows", str(design.account)
     if design.causes:

@@ -40,6 +40,7 @@ def fit(
     max_gap: Any = None,
     missing: str = "impute",
     weights: Hashable | None = None,
+    period_weights: Hashable | None = None,
     # The model
     method: Any = "sieve",
     stationary: bool = True,
@@ -72,7 +73,7 @@ def fit(
     - **What is estimated:** `policy`, `gamma`, `horizon`, `discount_per`, `reference`,
       `outcomes`, `minimize`
     - **The table's layout:** `terminal`, `competing`, `available`, `next_state`, `step`, `max_gap`,
-      `missing`, `weights`
+      `missing`, `weights`, `period_weights`
     - **The model:** `method`, `stationary`, `absorb`, `jackknife`, `memory`
     - **The basis:** `basis_exponent`, `penalty`, `ridge`
     - **Inference:** `cov_type`, `cluster`
@@ -158,6 +159,9 @@ def fit(
         `terminal` or `gamma` is 0. ``"raise"`` makes such a missing cell an error.
     weights : column, optional
         Sampling weights, each the same on all of a subject's rows. Their scale does not matter.
+    period_weights : column, optional
+        The share of its period that each row counts for, where censoring cut the period short, as
+        `person_periods` gives it. By default every row is a whole period.
 
     method : str or estimator, default "sieve"
         **The model.** How the values of fixed policies are estimated. ``"sieve"`` models the
@@ -303,7 +307,7 @@ def fit(
     1  if idle     11.14       0.13
     """
     layout = Layout(terminal, available, next_state, step, max_gap, missing, weights=weights)
-    layout = replace(layout, competing=read_competing(competing))
+    layout = replace(layout, competing=read_competing(competing), period_weights=period_weights)
     return pipeline.run(
         InputTable(as_table(data), formula, layout, context=caller_variables()),
         policy=policy,
@@ -362,6 +366,8 @@ class ValueModel:
         then the default of `fit` and `learn` too.
     weights : column, optional
         Sampling weights, each the same on all of a subject's rows.
+    period_weights : column, optional
+        The share of its period that each row counts for, as `person_periods` gives it.
 
     Attributes
     ----------
@@ -404,12 +410,14 @@ class ValueModel:
         missing: str = "impute",
         stationary: bool = True,
         weights: Hashable | None = None,
+        period_weights: Hashable | None = None,
     ) -> None:
         table = as_table(data)
         if isinstance(table, pd.DataFrame):
             # A later fit may read more of the table. pandas 3 copies it only on a write.
             table = table.copy(deep=pd.__version__ < "3")
         layout = Layout(terminal, available, next_state, step, max_gap, missing, weights=weights)
+        layout = replace(layout, period_weights=period_weights)
         causes = read_competing(competing)
         layout = replace(layout, competing=causes, outcomes=tuple(causes.values()))
         source = InputTable(table, formula, layout, caller_variables(), self._is_randomised)

@@ -1,5 +1,7 @@
 """Whether each period gets a baseline of its own, as in a discrete-time hazard model."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from rlinfer.basis import Basis
@@ -10,14 +12,19 @@ from rlinfer.estimands.horizons import Finite
 from rlinfer.estimators.sieve import MAX_COEFFICIENTS, coefficients_of
 from rlinfer.policies.kinds import Computed
 from rlinfer.selection.constraints import Constraints
+from rlinfer.selection.panel.fixed_history import has_fixed_history
 from rlinfer.table import Design
+
+# The arms' periods together. The time of a fit grows with the cube of their number.
+_MAX_PRODUCT_LIMIT = 750
 
 
 def choose_baselines(design: Design, constraints: Constraints, basis: Basis) -> Baselines | None:
     """Give baselines to a process with terminal events and a finite horizon.
 
     There are none if the call's `absorb` says what is to be allowed for, or if the `basis` leaves
-    no room for them.
+    no room for them. The risks of arms with no state are the product-limit estimates, so no periods
+    are joined there.
     """
     sample = design.sample
     steps = constraints.horizon.steps
@@ -28,8 +35,12 @@ def choose_baselines(design: Design, constraints: Constraints, basis: Basis) -> 
     last, goes_on = max(sample.parts.collect(_last_period))
     starts_first = _starts_in_first_period(constraints.reference)
     baselines = Baselines(open_ended=goes_on and (steps > last + 1 or not starts_first))
-    rows = sample.gather()
-    periods = baselines.periods(rows, np.ones(len(rows), dtype=bool))
+    followed = min(steps, int(last) + 1)
+    is_of_arms = not design.formula.variables and has_fixed_history(sample, constraints)
+    has_room = followed * len(sample.space.actions) <= _MAX_PRODUCT_LIMIT
+    if is_of_arms and starts_first and has_room and not baselines.open_ended:
+        baselines = replace(baselines, product_limit=followed)
+    periods = baselines.periods(sample)
     size = coefficients_of(basis, sample) + len(periods) * len(sample.space.actions)
     return baselines if len(periods) and size <= MAX_COEFFICIENTS else None
 

@@ -181,10 +181,11 @@ def select_basis(
     rounds = FOLDS if method == "cv" else whole_number("replications", replications)
     if is_dask(data):
         raise RLInferError("select_basis needs the table in memory. Give it some of the subjects.")
-    if layout.get("weights") is not None:
-        raise RLInferError(
-            "`select_basis` takes no `weights`. Choose without them, then fit with them."
-        )
+    for argument in ("weights", "period_weights"):
+        if layout.get(argument) is not None:
+            raise RLInferError(
+                f"`select_basis` takes no `{argument}`. Choose without them, then fit with them."
+            )
     model = ValueModel(data, formula, **layout)
     request = _one_fixed_policy(model, policy)
     carried = request.action_inputs

@@ -14,9 +14,6 @@ from rlinfer.formula.roles import Formula, column_name, column_or_expression
 
 # The column that stands for `terminal` if there are competing events.
 ANY_EVENT = "any terminal event"
-# The column of `person_periods` with the share of a period that each row counts for. It is found by
-# this name, so that it outlasts a saved file.
-ACTUARIAL_WEIGHT = "actuarial_weight"
 
 
 @dataclass(frozen=True)
@@ -25,7 +22,7 @@ class Layout:
 
     Attributes
     ----------
-    terminal, available, next_state, step, max_gap, missing, weights, discount_per
+    terminal, available, next_state, step, max_gap, missing, weights, period_weights, discount_per
         As in `rlinfer.fit`. Once the layout is `checked`, `terminal` names a column.
     terminal_expression : Expression or None
         How to compute the column `terminal`, if the table does not have it.
@@ -38,8 +35,6 @@ class Layout:
         False if the table is read by stage.
     counts_periods : bool
         Whether the value is over some periods of a process that can end, and not by stage.
-    has_partial_periods : bool
-        Once the layout is `checked`: whether the table has the column `ACTUARIAL_WEIGHT`.
     stages : int or None
         The most stages to read.
     discount : float
@@ -62,13 +57,13 @@ class Layout:
     endings: tuple[Expression, ...] = field(default=(), kw_only=True)
     stationary: bool = field(default=True, kw_only=True)
     counts_periods: bool = field(default=False, kw_only=True)
-    has_partial_periods: bool = field(default=False, kw_only=True)
     stages: int | None = field(default=None, kw_only=True)
     discount: float = field(default=1.0, kw_only=True)
     discount_per: Any = field(default=None, kw_only=True)
     is_myopic: bool = field(default=False, kw_only=True)
     outcomes: tuple[Hashable, ...] = field(default=(), kw_only=True)
     weights: Hashable | None = field(default=None, kw_only=True)
+    period_weights: Hashable | None = field(default=None, kw_only=True)
 
     def checked(self, names: Names, context: Mapping[str, Any]) -> "Layout":
         """Return the layout with every column name resolved."""
@@ -84,13 +79,12 @@ class Layout:
         elif terminal is not None:
             computed = None if terminal.is_column else terminal
             layout = replace(self, terminal=column_name(terminal), terminal_expression=computed)
-        weights = None if self.weights is None else _find(names, self.weights, "weights")
         return replace(
             layout,
-            has_partial_periods=ACTUARIAL_WEIGHT in names,
             available=_find_available(names, self.available),
             next_state=_find_next_state(names, self.next_state),
-            weights=None if weights == ACTUARIAL_WEIGHT else weights,
+            weights=_find_any(names, self.weights, "weights"),
+            period_weights=_find_any(names, self.period_weights, "period_weights"),
             missing=one_of("missing", self.missing, ("drop", "impute", "raise")),
         )
 
@@ -131,10 +125,7 @@ class Layout:
         computed = self.terminal_expression
         columns = self.flags if computed is None else self.availability_columns
         inputs = [Input(column) for column in columns]
-        if self.weights is not None:
-            inputs.append(Input(self.weights))
-        if self.has_partial_periods:
-            inputs.append(Input(ACTUARIAL_WEIGHT))
+        inputs += [Input(name) for name in (self.weights, self.period_weights) if name is not None]
         if computed is not None:
             inputs += computed.inputs
         return inputs + [key for item in self.endings for key in item.inputs]
@@ -238,6 +229,10 @@ def _find(names: Names, name: object, argument: str) -> Hashable:
             "to the data as a column, and give its name."
         )
     return names.find(name, f"`{argument}`")
+
+
+def _find_any(names: Names, name: object, argument: str) -> Hashable | None:
+    return None if name is None else _find(names, name, argument)
 
 
 def _find_available(names: Names, available: object) -> Hashable | Mapping[Any, Hashable] | None:

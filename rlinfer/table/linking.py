@@ -20,7 +20,7 @@ from rlinfer.formula.expression import Expression
 from rlinfer.formula.roles import Formula
 from rlinfer.table import account
 from rlinfer.table.faults import Fault
-from rlinfer.table.layout import ACTUARIAL_WEIGHT, Layout
+from rlinfer.table.layout import Layout
 from rlinfer.table.natural_actions import NATURAL, action_inputs, at_next_states
 from rlinfer.table.rows import Rows, count_rows
 from rlinfer.table.time.clock import Clock
@@ -274,7 +274,7 @@ class Linker(Timeline):
             fields["censored"] = censored
         if self.settings.clock.period is not None:
             fields["elapsed"] = self.elapsed(has_next)
-        if self.layout.has_partial_periods:
+        if self.layout.period_weights is not None:
             fields["weight"] = self._shares_of_periods()
         if self.settings.formula.outcomes:
             fields["outcomes"] = self._outcomes(used)
@@ -355,13 +355,14 @@ class Linker(Timeline):
 
     def _shares_of_periods(self) -> Floats:
         """Return the share of its period that each row counts for. A blank is a whole period."""
-        shares = np.nan_to_num(self.rows.columns[ACTUARIAL_WEIGHT], nan=1.0)
-        is_text = self.settings.codings[ACTUARIAL_WEIGHT].kind in ("labels", "time")
+        name = self.layout.period_weights
+        shares = np.nan_to_num(self.rows.columns[name], nan=1.0)
+        is_text = self.settings.codings[name].kind in ("labels", "time")
         self._refuse(
             (shares <= 0) | (shares > 1) | is_text,
-            f"`{ACTUARIAL_WEIGHT}` is not a number above 0 and at most 1 in",
-            "It is the share of a period that was seen, as rl.person_periods gives it. If your "
-            "column means something else, rename it.",
+            f"`{name}` is not a number above 0 and at most 1 in",
+            "`period_weights` is the share of a period that was seen, as rl.person_periods gives "
+            "it. Pass a sampling weight as `weights`.",
         )
         return np.asarray(shares, dtype=float)
 

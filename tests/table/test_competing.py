@@ -272,3 +272,52 @@ def test_fixed_arms_with_a_changing_state_are_as_precise_as_with_none():
     np.testing.assert_allclose(plain.params, expected, atol=1e-9, rtol=0)
     np.testing.assert_allclose(adjusted.params, expected, atol=0.02)
     np.testing.assert_allclose(adjusted.bse, plain.bse, rtol=0.15)
+
+
+@pytest.mark.parametrize(("n", "periods"), [(14, 5), (30, 6)])
+def test_it_is_aalen_and_johansens_estimate_however_few_are_left(n, periods):
+    people = cohort(n, periods)
+    results = fit(by_period(people), horizon=None)
+    for arm, own in people.groupby("arm"):
+        steps = range(own.exit.max() + 1)
+        for name, cause in CAUSES.items():
+            curve = of_cause(results, name).curve(f"always {arm}").estimate[: len(steps)]
+            expected = [aalen_johansen(own, cause, step) for step in steps]
+            np.testing.assert_allclose(curve, expected, atol=1e-9, rtol=0)
+
+
+def test_and_however_many_the_periods():
+    rng = np.random.default_rng(0)
+    columns = {"exit": rng.integers(70, size=80), "status": rng.integers(3, size=80)}
+    people = pd.DataFrame({"id": range(80), "arm": 0, "entry": 0} | columns)
+    results = fit(by_period(people), policy=0, horizon=65)
+    assert results.params.item() == pytest.approx(aalen_johansen(people, 1, 64), abs=1e-9)
+
+
+def test_a_curve_that_ends_with_few_at_risk_is_warned_of():
+    rows = ROWS[(ROWS.t < 4) | (ROWS.arm == 0) | (ROWS.id < 12)]
+    left = len(rows.query("t == 4 and arm == 1"))
+    (warning,) = fit(rows).notes.query("check == 'horizon'").itertuples()
+    assert f"under `always 1` ({left})" in warning.text
+    assert warning.change == {"horizon": 4}
+    assert fit(rows, policy=0).notes.query("check == 'horizon'").empty
+
+
+def test_a_risk_says_if_it_pools_later_episodes():
+    twice = pd.concat([ROWS, ROWS[ROWS.id.isin(PEOPLE.id[PEOPLE.status == 1])]])
+    twice["t"] = twice.groupby("id").cumcount()
+    notes = fit(twice, competing=None, terminal="relapse").notes
+    assert f"with {(PEOPLE.status == 1).sum()} episodes that came later" in " ".join(notes.text)
+
+
+def test_two_causes_are_contrasted_along_a_curve_as_one_more_outcome(plain):
+    with pytest.raises(rl.RLInferError, match="'net': 'relapse - died'"):
+        plain.curve("always 1", versus="died[always 1]")
+    with pytest.raises(rl.RLInferError, match=r"results.outcome\('died'\)"):
+        plain.compare_by("died[always 1]", "died[always 0]", "t")
+    curve = fit(outcomes={"net": "relapse - died"}).outcome("net").curve("always 1")
+    own = PEOPLE[PEOPLE.arm == 1]
+    expected = [aalen_johansen(own, 1, step) - aalen_johansen(own, 2, step) for step in range(5)]
+    errors = [np.linalg.norm(influences(own, 1, t) - influences(own, 2, t)) for t in range(5)]
+    np.testing.assert_allclose(curve.estimate, expected, atol=1e-9, rtol=0)
+    np.testing.assert_allclose(curve.std_error, errors, rtol=0.02)

@@ -88,10 +88,10 @@ class Balance(Validation):
         ]
         beyond = (self.table[["before", "after"]].abs() > _LIMIT).sum()
         remarks = [
-            f"Of {counted(len(self.table), 'term')}, {beyond['before']:,} differ from the target "
-            f"by over {_LIMIT} standard deviations before weighting, and {beyond['after']:,} "
-            f"after. The weights count for {self.effective_n:,.1f} rows, so chance alone gives "
-            f"about {self.effective_n**-0.5:.2f}.",
+            f"The difference from the target is over {_LIMIT} standard deviations in "
+            f"{beyond['before']:,} of {counted(len(self.table), 'term')} before weighting, and in "
+            f"{beyond['after']:,} after. The weights count for {self.effective_n:,.1f} rows, so "
+            f"chance alone gives about {self.effective_n**-0.5:.2f}.",
             "The target is the mean over the decisions that the policy would meet. The unweighted "
             "mean is over the rows that took its action, at any dose. Squares and products are of "
             "centred variables.",

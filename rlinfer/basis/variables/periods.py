@@ -5,12 +5,14 @@ the periods would give the first one the risk of the later ones.
 """
 
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
 from rlinfer.arrays import Bools, Floats, Ints
 from rlinfer.basis.variables.marginals import Indicators
 from rlinfer.data.coding import Coding
+from rlinfer.data.sample import Sample
 from rlinfer.data.states import PERIOD, STAGE, States, Variable
 from rlinfer.data.transitions import Transitions
 from rlinfer.formula.expression import Expression
@@ -79,15 +81,33 @@ class Periods(Indicators):
 class Baselines:
     """The request that each period have a baseline of its own.
 
-    They are `open_ended` if the value reaches beyond the last period that was seen. The last
-    baseline then holds for all later ones.
+    Attributes
+    ----------
+    open_ended : bool
+        Whether the value reaches beyond the last period that was seen. The last baseline then
+        holds for all later ones.
+    product_limit : int
+        The number of periods that keep their own baselines however few their rows, as in Kaplan
+        and Meier's estimate. If it is 0, thin periods are joined.
     """
 
     open_ended: bool
+    product_limit: int = 0
 
-    def periods(self, rows: Transitions, chosen: Bools) -> Periods:
-        """Join neighbouring periods until each band has a few of the `chosen` rows."""
-        seen = np.sort(rows.states.columns[PERIOD][rows.current[chosen]])
+    def periods(self, sample: Sample, action: int | None = None) -> Periods:
+        """Return the bands for the rows of one action, or for all the rows."""
+        if not self.product_limit:
+            return self._joined(np.sort(_periods_of(action, sample.gather())))
+        counts = sample.total(partial(self._counts, action))
+        return Periods(_PERIOD, tuple(map(float, np.flatnonzero(counts)[1:])))
+
+    def _counts(self, action: int | None, rows: Transitions) -> Ints:
+        """Count the rows in each period, with all beyond the `product_limit` in one more count."""
+        period = np.minimum(_periods_of(action, rows), self.product_limit).astype(int)
+        return np.bincount(period, minlength=self.product_limit + 1)
+
+    def _joined(self, seen: Floats) -> Periods:
+        """Join neighbouring periods until each band has a few of the rows that were `seen`."""
         last_rows = max(_ROWS_FOR_A_BAND, _OPEN_SHARE * len(seen) if self.open_ended else 0)
         candidates = np.concatenate([np.arange(1, _MAX_SINGLE), _MAX_SINGLE * 2 ** np.arange(20)])
         firsts = []
@@ -100,3 +120,9 @@ class Baselines:
             # Nothing was seen after the last period, so it cannot show what follows it.
             firsts.pop()
         return Periods(_PERIOD, tuple(firsts))
+
+
+def _periods_of(action: int | None, rows: Transitions) -> Floats:
+    """Return the period of each row that took an action, or of every row."""
+    current = rows.current if action is None else rows.current[rows.action == action]
+    return np.asarray(rows.states.columns[PERIOD][current])

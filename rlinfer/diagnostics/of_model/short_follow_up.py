@@ -39,7 +39,10 @@ def beyond_follow_up(sample: Sample, horizon: Horizon) -> float:
 
 def _test(fit: Fitted) -> Iterator[Finding]:
     design = fit.call.design
-    if _is_too_short(design):
+    baselines = fit.call.specification.sieve.baselines
+    # A product-limit estimate assumes nothing of the past.
+    is_product_limit = baselines is not None and baselines.product_limit > 0
+    if _is_too_short(design) and not is_product_limit:
         share = beyond_follow_up(design.sample, fit.call.horizon)
         if share > LITTLE_BEYOND:
             yield Finding("short follow-up", statistic=share)

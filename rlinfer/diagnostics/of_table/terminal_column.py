@@ -29,10 +29,21 @@ def _test(fit: Fitted) -> Iterator[Finding]:
     is_rare = first_marks < _MAX_FIRST_MARKS * (design.account.used - counts.repeated)
     if is_rare and counts.repeated >= max(_CARRIED * counts.followed, _MIN_REPEATS):
         yield Finding("repeated endings", statistic=counts.repeated, facts=facts)
+    elif _is_risk_of_episodes(fit) and fit.is_main:
+        later = design.episodes - design.sample.summary.subjects
+        yield Finding("recurring endings", facts={"later": counted(later, "episode")}, failed=False)
 
     has_marks = design.layout.terminal is not None and counts.marked > 0
     if has_marks and counts.unrewarded > MAX_LOST * counts.marked:
         yield Finding("unrewarded last rows", statistic=counts.unrewarded, facts=facts)
+
+
+def _is_risk_of_episodes(fit: Fitted) -> bool:
+    """Tell whether the value is a risk within a horizon, and subjects go on after the event."""
+    design = fit.call.design
+    summary = design.sample.summary
+    is_risk = summary.is_of_events and fit.call.horizon.steps is not None
+    return is_risk and design.terminal_counts.followed > 0 and design.episodes > summary.subjects
 
 
 CHECK = Check(
@@ -70,6 +81,13 @@ CHECK = Check(
                     condition="`terminal` was carried forward",
                 )
             ),
+        ),
+        Cause(
+            "recurring endings",
+            check="endings",
+            sentence="The rows after a terminal event begin a new episode, so the risk pools the "
+            "subjects' first episodes with {later} that came later. For the risk of a first event, "
+            "remove each subject's rows after it.",
         ),
         Cause(
             "unrewarded last rows",

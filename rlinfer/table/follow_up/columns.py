@@ -28,6 +28,7 @@ class Roles:
     time: Hashable
     end: Hashable
     events: tuple[Hashable, ...]
+    period_weights: str | None = None
 
     @classmethod
     def checked(
@@ -39,9 +40,8 @@ class Roles:
         roles: dict[Hashable, str] = {}
         for role, name in named:
             if name not in columns:
-                raise RLInferError(
-                    f"The table has no column `{name}` for `{role}`. {nearest(name, columns)}"
-                )
+                fix = _fix_of_name(role, name, columns)
+                raise RLInferError(f"The table has no column `{name}` for `{role}`. {fix}")
             if name in roles:
                 raise RLInferError(
                     f"`{name}` is given as `{roles[name]}` and again as `{role}`. Each needs a "
@@ -49,6 +49,27 @@ class Roles:
                 )
             roles[name] = role
         return cls(id, time, end, tuple(events))
+
+    def adding(self, period_weights: object, columns: Sequence[Hashable]) -> "Roles":
+        """Take the name of any new column for the share of each period that was seen."""
+        if period_weights is None:
+            return self
+        if not isinstance(period_weights, str) or period_weights in columns:
+            raise RLInferError(
+                '`period_weights` must be a name for a new column, such as "seen", that the table '
+                f"does not have already, not {shown(period_weights)}."
+            )
+        return replace(self, period_weights=period_weights)
+
+
+def _fix_of_name(role: str, name: Hashable, columns: Sequence[Hashable]) -> str:
+    """Say what to write in place of something that is no column."""
+    if role == "time" and name in (None, 0):
+        return "If all subjects enter at time 0, add such a column, as with table.assign(start=0)."
+    if role == "event" and any(sign in str(name) for sign in "=<>"):
+        example = {"died": name}
+        return f"Give a condition a name for its column, as in event={example}."
+    return nearest(name, columns)
 
 
 def with_named_events(table: Any, conditions: Mapping[Any, Any]) -> Any:

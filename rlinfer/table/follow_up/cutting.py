@@ -13,7 +13,6 @@ from rlinfer.table.follow_up.columns import Roles
 from rlinfer.table.follow_up.grid import Grid
 from rlinfer.table.follow_up.intervals import Intervals, latest
 from rlinfer.table.follow_up.losses import Losses
-from rlinfer.table.layout import ACTUARIAL_WEIGHT
 
 # The bytes that cutting needs for each period, besides those of its row.
 _WORKING_BYTES = 64
@@ -49,6 +48,12 @@ class Cut:
         begins = grid.position(part.start, origins, part.precision)
         ends = grid.position(part.stop, origins, part.precision)
         early = _count(begins[part.is_first] <= -1)
+
+        # An event on the day of entry comes an instant after it, and so in the first period.
+        is_instant = part.at_entry.any(axis=1)
+        ends = np.where(is_instant, np.nextafter(ends, np.inf), ends)
+        for row in np.flatnonzero(is_instant & ~part.is_last).tolist():
+            _postpone_after(row, part, begins, ends)
         return cls(part, roles, grid, begins.clip(min=0), ends.clip(min=0), early)
 
     def size(self) -> tuple[float, float]:
@@ -60,8 +65,8 @@ class Cut:
         for_a_row = frame.memory_usage(index=False).sum() / max(len(frame), 1)
         return periods, periods * (for_a_row + _WORKING_BYTES)
 
-    def table(self, is_weighted: bool) -> pd.DataFrame:
-        """Return the person-periods, with their actuarial weights if the table `is_weighted`."""
+    def table(self) -> pd.DataFrame:
+        """Return the person-periods."""
         part = self.part
         roles = self.roles
         interval = np.repeat(np.arange(len(self._counts)), self._counts)
@@ -81,9 +86,9 @@ class Cut:
             else:
                 columns[name] = column.take(latest(_is_known(column), part.subject)[interval])
             columns[name].index = pd.RangeIndex(len(interval))
-        if is_weighted:
+        if roles.period_weights is not None:
             unseen = self._unseen.reindex(pd.RangeIndex(len(interval)), fill_value=0.0)
-            columns[ACTUARIAL_WEIGHT] = 1 - unseen
+            columns[roles.period_weights] = 1 - unseen
         return pd.DataFrame(columns, copy=False)
 
     def losses(self) -> Losses:
@@ -98,6 +103,7 @@ class Cut:
             absent_subjects=len(first_rows) - len(np.unique(part.subject[self._counts > 0])),
             early_subjects=self.early_subjects,
             late_subjects=_count(self.begins[first_rows] % 1 > 0),
+            events_at_entry=_count(part.at_entry[self._is_in_a_row]),
             unplaced_events=_count(part.events[~self._is_in_a_row]),
             merged_events=sum(len(rows) - len(np.unique(rows)) for rows in by_event),
             late_visits=part.late_visits,
@@ -152,6 +158,13 @@ class Cut:
         has_event = np.isin(self._last_row, self._rows_with_events)
         at = np.flatnonzero(self._is_in_a_row & (unseen > 0) & ~has_event)
         return pd.Series(unseen[at]).groupby(self._last_row[at]).sum()
+
+
+def _postpone_after(row: int, part: Intervals, begins: Floats, ends: Floats) -> None:
+    """Let none of the subject's later intervals begin or end before this one ends."""
+    later = slice(row + 1, np.searchsorted(part.subject, part.subject[row], side="right"))
+    begins[later] = np.maximum(begins[later], ends[row])
+    ends[later] = np.maximum(ends[later], ends[row])
 
 
 def _count(marked: Bools) -> int:

@@ -170,6 +170,8 @@ def _moment(origin: Any) -> Any:
 
 
 def _number(every: Any) -> int | float:
+    if isinstance(every, str) and re.fullmatch(r"\d+(\.\d+)?", every):
+        every = float(every) if "." in every else int(every)
     is_number = isinstance(every, Real) and not isinstance(every, bool | np.timedelta64)
     if not (is_number and 0 < every < math.inf):
         raise RLInferError(

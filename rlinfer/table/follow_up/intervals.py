@@ -25,7 +25,10 @@ from rlinfer.table.time.times import read_times
 _ROUNDINGS = 4
 # Sums of fractions, and numbers that were written as text, are less exact than their type.
 _FINEST_PRECISION = 1e-14
-_FILL = "Fill in those cells, with false where there was no event."
+_FILL = (
+    "Fill in those cells, or the ones that its condition reads. Where there was no event, put "
+    "false or a code for none."
+)
 
 
 @dataclass(frozen=True)
@@ -78,6 +81,13 @@ class Intervals:
     def events(self) -> Bools:
         """Whether each event happened at each row's stop."""
         return np.asarray(self.flags == 1)
+
+    @cached_property
+    def at_entry(self) -> Bools:
+        """Whether each event happened at the very start of a spell of unbroken follow-up."""
+        enters = ~np.roll(self.is_continued, 1)
+        entry = self.start[latest(enters, self.subject)]
+        return np.asarray(self.events & (self.stop == entry)[:, None])
 
     def is_near(self, one: Array, other: Array) -> Bools:
         """Tell whether two times differ by rounding alone."""
@@ -136,7 +146,8 @@ def _sorted(roles: Roles, frame: pd.DataFrame) -> tuple[Intervals, list[Fault | 
         ),
     ]
     for name, values in zip(roles.events, flags.T, strict=True):
-        example = {"died": f"{quoted(name)} == 2"}
+        labels = [cell for cell in frame[name][values < 0].head(1) if isinstance(cell, str)]
+        example = {"died": f"{quoted(name)} == {labels[0] if labels else 2!r}"}
         fix = f"Use True and False, or name each event by its code, as in event={example}."
         faults.append(fault(values < 0, f"`{name}` is neither true nor false in", fix, name))
 
@@ -209,8 +220,7 @@ def _of_visits(roles: Roles, part: Intervals) -> tuple[Intervals, list[Fault | N
                 "start–stop rows.",
             ),
         ]
-    is_at_entry = part.is_first & (end == part.start) & (flags == 1).any(axis=1)
-    faults.append(_before_entry(roles, part, (part.is_first & (end < part.start)) | is_at_entry))
+    faults.append(_before_entry(roles, part, part.is_first & (end < part.start)))
 
     frame = part.frame.copy(deep=False)
     frame[roles.end] = frame[roles.end].array.take(giving_end)
@@ -234,11 +244,9 @@ def _of_start_stop_rows(roles: Roles, part: Intervals) -> tuple[Intervals, list[
 
     fault = partial(_fault, part.frame, roles)
     reading = f"`{roles.end}` differs within subjects, so the rows were read as start–stop rows."
-    enters = ~np.roll(intervals.is_continued, 1)
-    is_at_entry = enters & (stop == part.start) & part.events.any(axis=1)
     faults = [
         fault(~part.has_stop, f"`{roles.end}` is missing in", f"{reading} Give each its stop."),
-        _before_entry(roles, part, (stop < part.start) | is_at_entry),
+        _before_entry(roles, part, stop < part.start),
         fault(
             ~part.is_last & (stop > following),
             "An interval overlaps the subject's next in",
@@ -256,10 +264,9 @@ def _before_entry(roles: Roles, part: Intervals, marked: Bools) -> Fault | None:
         part.frame,
         roles,
         marked,
-        "Follow-up ends before entry, or has an event at the moment of entry, in",
-        f"An event counts only after `{roles.time}`. Correct the times, or leave out the subjects "
-        "who were never at risk. For an event on the day of entry, add part of a day to "
-        f"`{roles.end}`.",
+        "Follow-up ends before entry in",
+        f"`{roles.end}`, and so any event, must not come before `{roles.time}`. Correct the times, "
+        "or leave out the subjects who were never at risk.",
     )
 
 

@@ -3,13 +3,12 @@
 import math
 from dataclasses import dataclass
 
-from rlinfer.errors import counted
+from rlinfer.errors import counted, shown
 from rlinfer.table.follow_up.columns import Roles
-from rlinfer.table.layout import ACTUARIAL_WEIGHT
 
 # Fewer gaps than this show no convention.
 _MIN_GAPS = 5
-# Periods count whole unless that lowers the hazards by more than so many standard errors.
+# A bias of so many standard errors takes a 95% interval's coverage to 92%.
 _MAX_BIAS = 0.5
 
 
@@ -25,6 +24,8 @@ class Losses:
         The subjects who were not followed at the start of any period.
     early_subjects, late_subjects : int
         The subjects who entered a whole period before the origin, and in mid-period after it.
+    events_at_entry : int
+        The events at the very time of entry that have a period.
     unplaced_events : int
         The events in a period that began before its subject entered, or during a gap.
     merged_events : int
@@ -48,6 +49,7 @@ class Losses:
     absent_subjects: int
     early_subjects: int
     late_subjects: int
+    events_at_entry: int
     unplaced_events: int
     merged_events: int
     late_visits: int
@@ -59,16 +61,16 @@ class Losses:
     periods_with_events: int
 
     @property
-    def needs_weights(self) -> bool:
-        """Whether to count whole the periods that were cut short would bias the hazards.
+    def unseen_share(self) -> float:
+        """The share by which the hazards fall if the periods that were cut short count whole."""
+        return self.unseen / self.periods
 
-        It lowers them by the share of the time that was not seen. Their relative standard error is
-        one over the root of the number of events.
-        """
-        unseen_share = self.unseen / self.periods
-        return unseen_share * math.sqrt(self.periods_with_events) > _MAX_BIAS
+    @property
+    def bias(self) -> float:
+        """The same in standard errors, of which one is a share of 1/√events."""
+        return self.unseen_share * math.sqrt(self.periods_with_events)
 
-    def notes(self) -> list[str]:
+    def notes(self, roles: Roles) -> list[str]:
         """Say what was done at the edges of the periods."""
         periods = counted(self.periods, "period")
         notes = [f"Cut the follow-up of {counted(self.subjects, 'subject')} into {periods}."]
@@ -82,22 +84,26 @@ class Losses:
                 f"{counted(self.late_subjects, 'subject')} entered in mid-period, and joined at "
                 "the start of the next."
             )
+        if self.events_at_entry:
+            notes.append(
+                f"{counted(self.events_at_entry, 'event')} came at the very time of entry, and "
+                "went to the period that begins then."
+            )
         if self.gaps:
             notes.append(
                 f"The follow-up has {counted(self.gaps, 'gap')}. A period that began in one has no "
                 "row."
             )
         if self.cut_short:
-            if self.needs_weights:
-                counts = f"for the share that was seen, which is in `{ACTUARIAL_WEIGHT}`"
+            if roles.period_weights is None:
+                counts = f"Each counts whole, which lowers the hazards by {self.unseen_share:.1%}."
             else:
-                counts = "whole, which lowers the hazards by under half of their standard error"
-            cut_short = counted(self.cut_short, "period")
-            notes.append(f"Censoring cut {cut_short} short. Each counts {counts}.")
+                counts = f"Pass period_weights={shown(roles.period_weights)} to `fit` too."
+            notes.append(f"Censoring cut {counted(self.cut_short, 'period')} short. {counts}")
         return notes
 
     def doubts(self, roles: Roles, has_origin: bool) -> list[str]:
-        """Warn of the subjects, events and visits that were lost.
+        """Warn of the subjects, events and visits that were lost, and of periods that are too long.
 
         `has_origin` says that the user chose where the periods begin.
         """
@@ -126,6 +132,13 @@ class Losses:
                 f"Left out {counted(self.late_visits, 'visit')} after the subject's "
                 f"`{roles.end}`. Check that it is the end of follow-up, on the scale of "
                 f"`{roles.time}`."
+            )
+        if self.bias > _MAX_BIAS and roles.period_weights is None:
+            doubts.append(
+                f"The periods are long for this cohort: censoring cut {self.cut_short:,} of them "
+                f"short, and to count those whole lowers the hazards by {self.unseen_share:.1%}, "
+                f"or about {self.bias:.1f} standard errors. Shorten `every`, or pass "
+                'period_weights="seen" here and to `fit`, to count each for its share.'
             )
         if self.gaps >= _MIN_GAPS and not self.joins:
             doubts.append(

@@ -20,7 +20,6 @@ from rlinfer.table.follow_up.columns import (
 from rlinfer.table.follow_up.cutting import Cut
 from rlinfer.table.follow_up.grid import choose_grid
 from rlinfer.table.follow_up.intervals import read_intervals
-from rlinfer.table.layout import ACTUARIAL_WEIGHT
 from rlinfer.table.partitioning import by_subject
 from rlinfer.table.time.times import read_times
 
@@ -34,6 +33,7 @@ def person_periods(
     event: Hashable | Sequence[Hashable] | Mapping[str, str],
     every: Any,
     origin: Any = "auto",
+    period_weights: str | None = None,
 ) -> Any:
     """Cut a cohort's visits, or its start–stop rows, into periods of equal length.
 
@@ -63,15 +63,17 @@ def person_periods(
         When the first period begins, or ``"entry"`` for each subject's own first time. Earlier
         rows only supply values. By default it is time 0, or a later time at which most subjects
         enter. Dates on which subjects enter one by one are counted from each entry.
+    period_weights : str, optional
+        A name for one more column, with the share of each period that was seen, or 1 if it has an
+        event. Pass the same to `fit`, and a period that censoring cut short counts for its share,
+        as in an actuarial life table. Otherwise it counts whole.
 
     Returns
     -------
     pandas.DataFrame, or a Dask DataFrame if `visits` is one
         The same columns, by subject and time. `time` is the period's start, each `event` is true
-        only in its own period, and `end` is when the subject's unbroken follow-up ends. If
-        censoring cuts periods short enough to bias the hazards, one more column,
-        ``actuarial_weight``, has the share of each that was seen, and `fit` counts the row for that
-        share. In a pandas table, ``attrs["notes"]`` counts what happened at the periods' edges.
+        only in its own period, and `end` is when the subject's unbroken follow-up ends. In a
+        pandas table, ``attrs["notes"]`` counts what happened at the periods' edges.
 
     Raises
     ------
@@ -82,7 +84,8 @@ def person_periods(
     Warns
     -----
     RLInferWarning
-        If a subject, an event or a visit is left out.
+        If a subject, an event or a visit is left out; or if the periods are so long that to count
+        whole those that censoring cut short would bias the risks.
 
     See Also
     --------
@@ -107,14 +110,10 @@ def person_periods(
     table = as_table(visits, "visits") if is_dask(visits) else as_frame(visits, "visits")
     if len(table) == 0:
         raise RLInferError("`visits` has no rows.")
-    if ACTUARIAL_WEIGHT in table.columns:
-        raise RLInferError(
-            f"`visits` has a column `{ACTUARIAL_WEIGHT}`, so it may be in periods already. Start "
-            "from the visits themselves, or drop that column."
-        )
     if isinstance(event, Mapping):
         table = with_named_events(table, event)
     roles = Roles.checked(list(table.columns), id, time, end, event)
+    roles = roles.adding(period_weights, list(table.columns))
     frames = with_native_times(by_subject(table, list(table.columns), id), roles)
     kind, zone = frames.collect(partial(_scale, roles))[0]
 
@@ -133,11 +132,11 @@ def person_periods(
         )
     for doubt in losses.doubts(roles, has_origin=str(origin) != "auto"):
         warn(doubt)
-    rows = partial(Cut.table, is_weighted=losses.needs_weights)
     if isinstance(cuts, DaskPartitions):
-        return cuts.as_dask_table(rows)
-    (periods,) = cuts.collect(rows)
-    periods.attrs = {**table.attrs, "notes": [*table.attrs.get("notes", ()), *losses.notes()]}
+        return cuts.as_dask_table(Cut.table)
+    (periods,) = cuts.collect(Cut.table)
+    notes = [*table.attrs.get("notes", ()), *losses.notes(roles)]
+    periods.attrs = {**table.attrs, "notes": notes}
     return periods
 
 
