@@ -54,10 +54,15 @@ def _truth(values: Any) -> Any:
 
 
 def _number(values: Any) -> Any:
-    """Count true as 1. NumPy would add booleans as `or`, and small integers would wrap around."""
+    """Count true as 1, and a category that is a number as that number.
+
+    NumPy would add booleans as `or`, and small integers would wrap around.
+    """
     dtype = getattr(values, "dtype", None)
     if dtype is None:
         return values
+    if isinstance(dtype, pd.CategoricalDtype) and dtype.categories.dtype.kind in "biuf":
+        return values.astype(float)
     is_narrow_integer = dtype.kind in "iu" and getattr(dtype, "itemsize", 8) < 8
     if dtype.kind != "b" and not is_narrow_integer:
         return values
@@ -101,6 +106,8 @@ BUILT_IN: Mapping[str, Any] = {
     "_or": lambda *parts: reduce(np.logical_or, map(_truth, parts)),
     "_not": lambda part: ~_truth(part),
     "_where": lambda condition, then, otherwise: np.where(_truth(condition), then, otherwise),
+    "_min": lambda *parts: reduce(np.minimum, parts),
+    "_max": lambda *parts: reduce(np.maximum, parts),
     "_isin": _isin,
     "_number": _number,
     "_power": _power,

@@ -102,6 +102,9 @@ class Rewriter(ast.NodeTransformer):
             if name == "I":
                 return inner
             return _call("_standardized", _number(inner), ast.Constant(_STANDARDIZERS[name]))
+        is_comparison = name in ("min", "max") and len(node.args) > 1 and not node.keywords
+        if is_comparison and not callable(self.context.get(name)):
+            return _call(f"_{name}", *(_number(self.visit(side)) for side in node.args))
         if name and name not in self.context and name not in BUILT_IN:
             raise RLInferError(
                 f"`{self.text}` calls `{name}`, which is not a function that can stand there. "

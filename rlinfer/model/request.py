@@ -5,6 +5,8 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from rlinfer.data.actions import Actions
 from rlinfer.errors import RLInferError, listed
 from rlinfer.estimators.methods import Method
@@ -19,6 +21,7 @@ from rlinfer.policies.base import Unlearned
 from rlinfer.policies.kinds import refuse_wrong_length
 from rlinfer.policies.modified import Modified, UntriedFunction
 from rlinfer.policies.reading import DraftReader
+from rlinfer.policies.scale_of_doses import refuse_other_scale
 from rlinfer.policies.starting import by_itself
 from rlinfer.policies.tabled import Tabled
 from rlinfer.selection.defaults.doses import default_doses
@@ -117,12 +120,16 @@ class Request:
 
     def completing(self, design: Design, exponent: float) -> Design:
         """Return the design with any columns that the settled policies need beside the state."""
-        return with_policy_columns(design, self.policies.values(), self.known, exponent)
+        design = with_policy_columns(design, self.policies.values(), self.known, exponent)
+        # Only with those columns can every policy act, and show what doses it gives.
+        for name, policy in self.policies.items():
+            refuse_other_scale(name, policy, design)
+        return design
 
     def _doubts(self, design: Design) -> Iterator[Finding]:
         """Note a policy that reads more than the state, or was learned from these very rows."""
         for name, policy in self.policies.items():
-            outside = [key.name for key in policy.named_inputs if key not in design.space.inputs]
+            outside = [key.name for key in policy.named_inputs if not _is_in_state(key, design)]
             if isinstance(policy, Tabled):
                 yield Finding("matrix", name, facts={"order": listed(policy.labels)}, failed=False)
             elif outside:
@@ -130,6 +137,17 @@ class Request:
             learned = (part for part in policy.parts if isinstance(part, Transferred))
             if any(part.fingerprint.occurs_in(design.sample) for part in learned):
                 yield Finding("own data", name)
+
+
+def _is_in_state(key: Input, design: Design) -> bool:
+    """Tell whether the state holds a column. It holds one that the stage determines, as time."""
+    if key in design.space.inputs:
+        return True
+    states = design.sample.gather().here
+    if not design.space.stages or key not in states.columns:
+        return False
+    pairs = np.unique(np.column_stack([states.stage, states.columns[key]]), axis=0)
+    return len(pairs) == len(np.unique(states.stage))
 
 
 def read_request(

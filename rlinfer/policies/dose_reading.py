@@ -27,6 +27,8 @@ def constant_doses(reader: "Reader", name: str, chances: Mapping[Any, float]) ->
     """Bind some fixed actions, each with its chance. Each is a dose, or has several parts."""
     total = sum(chances.values())
     if len(parts_of(reader.actions)) == 1:
+        for dose in chances:
+            _refuse_a_bare_shift(name, dose, reader.actions)
         amounts = checked_doses(name, list(chances), states=None)
         return ConstantDoses(name, amounts, np.array(list(chances.values())) / total)
 
@@ -41,6 +43,16 @@ def constant_doses(reader: "Reader", name: str, chances: Mapping[Any, float]) ->
         so_far += chance
         policy = by_chance(name, chance / so_far, always(action), policy)
     return policy
+
+
+def _refuse_a_bare_shift(name: str, dose: Any, actions: Actions) -> None:
+    """Refuse a text such as "+5", which its author may well have meant as a change."""
+    if isinstance(dose, str) and dose.strip().startswith("+"):
+        amount = dose.strip().removeprefix("+").strip()
+        raise RLInferError(
+            f"The policy `{name}` could be one dose for all, or a change. Write {amount} for the "
+            f'one, or "{actions.doses[0].name} + {amount}" for the other.'
+        )
 
 
 def by_parts(reader: "Reader", name: str, written: Any) -> Policy:
@@ -112,10 +124,13 @@ def _pieces(actions: Actions, name: str, written: Any) -> Sequence[Any]:
             f"The policy `{name}` must give one dose, `{names[0]}`, and not {shown(written)}. For "
             "several at random, write rl.randomized({dose: probability, ...})."
         )
+    dose = actions.doses[0].name
+    example = " : ".join(f"0.9 * {dose}" if part == dose else "behavior" for part in names)
     raise RLInferError(
         f"The policy `{name}` must say what to do with each part of `{actions.name}`. Put colons "
-        f"between them, in that order, or give a dict whose keys are among {listed(names)}. A part "
-        "that is left blank, or out of the dict, stays as it would have been."
+        f'between them, in that order, as in "{example}", or give a dict whose keys are among '
+        f"{listed(names)}. A part that is left blank, or out of the dict, stays as it would have "
+        "been."
     )
 
 

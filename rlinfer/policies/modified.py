@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from rlinfer.arrays import Floats
 from rlinfer.data.states import States
-from rlinfer.errors import RLInferError
+from rlinfer.errors import RLInferError, listed
 from rlinfer.formula import Input
 from rlinfer.policies.base import NaturalPolicy, Policy
 from rlinfer.policies.kinds import Called
@@ -93,5 +93,8 @@ class UntriedFunction(Policy):
         except RLInferError as error:
             # If the action's columns were no help, the first failure is the one to mend.
             if repr(error.__cause__) == repr(without_action.__cause__):
-                raise without_action from without_action.__cause__
+                names = listed([key.name for key in self.action_columns])
+                raise RLInferError(
+                    f"{without_action} It may also read the natural action there, as {names}."
+                ) from without_action.__cause__
             raise

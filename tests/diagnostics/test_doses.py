@@ -270,6 +270,11 @@ def test_a_dose_that_the_state_determines_has_only_its_own_value(protocol):
         rl.fit(data, FORMULA, checks=False)
 
 
+def test_no_dose_is_learned_in_silence_where_the_state_determines_it():
+    results = rl.fit(table(lambda data: 2 * data.x), FORMULA, policy="optimal", checks=False)
+    assert warned(results)["fixed dose"].policies == ("optimal",)
+
+
 def test_fixed_effects_cannot_help_a_dose_that_subjects_keep():
     data = table(lambda data: data.trait, lambda data: data.trait)
     results = rl.fit(data, FORMULA, policy=[0, "d + 0.1"], absorb="id", checks=False)

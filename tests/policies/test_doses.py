@@ -35,6 +35,7 @@ FORMS = {
     "always": (ONE, rl.always(4), {"p": 4}),
     "proportion": (ONE, "0.9 * p", {"p": 0.9 * P}),
     "capped shift": (ONE, "np.minimum(p + 1, 6)", {"p": np.minimum(P + 1, 6)}),
+    "min and max": (ONE, "max(min(p + 1, 6), 5, x)", {"p": (P + 1).clip(5, 6)}),
     "of the state": (ONE, "5 + x", {"p": 5 + X}),
     "of another column": (ONE, rl.rule("x > 0", "usual", 4), {"p": TABLE.usual.where(X > 0, 4)}),
     "function of the state": (ONE, lambda frame: 5 + frame.x, {"p": 5 + X}),
@@ -111,6 +112,8 @@ def test_a_dict_of_parts_is_one_policy_and_a_dict_of_names_is_several():
         (ONE, (4, 5), "must give one dose"),
         (ONE, np.ones((300, 1)), "Put each row's dose in a column"),
         (TWO, "p + 1", "what to do with each part of `p:q`"),
+        (ONE, "+0.5", r'0.5 for the one, or "p \+ 0.5"'),
+        (ONE, lambda frame, dose: dose, "may also read the natural action there, as 'p'"),
         (TWO, 4, "what to do with each part of `p:q`"),
         (TWO, {"r": 1}, "keys are among"),
         (TWO, lambda frame: frame.x, "keys are among"),
@@ -153,3 +156,42 @@ def test_a_sequence_of_doses(stationary):
     assert results.params.iloc[0] == pytest.approx(results.params.iloc[1], abs=1e-9)
     once = quiet_fit(PANEL, FORMULA, policy=0.5, horizon=2, stationary=stationary)
     assert results.params.iloc[2] != pytest.approx(once.params.item())
+
+
+@pytest.mark.parametrize("action", ["level", "continuous(level)"])
+def test_ordered_categories_that_are_numbers_can_be_shifted(action):
+    levels = np.floor(2 * Q).astype(int)
+    table = TABLE.assign(level=pd.Categorical(levels, ordered=True), y=X + 2 * levels)
+    results = quiet_fit(table, f"y ~ linear(x) | {action}", policy="np.minimum(level + 1, 5)")
+    assert results.params.item() == pytest.approx((X + 2 * np.minimum(levels + 1, 5)).mean())
+
+
+@pytest.mark.parametrize(
+    "policy", ["0.9 * q", lambda frame: frame.q + 0.1, rl.rule("x > 0", "0.9 * q", "behavior")]
+)
+def test_a_change_of_the_column_is_not_taken_for_one_of_its_logarithm(policy):
+    with pytest.raises(rl.RLInferError, match=r"amounts of `q`, but the dose is `log\(q\)`"):
+        quiet_fit(TABLE.assign(y=X), "y ~ x | log(q)", policy=policy)
+
+
+@pytest.mark.parametrize(
+    ("action", "policy", "dose"),
+    [
+        ("log(q)", "log(0.9 * q)", np.log(0.9 * Q)),
+        ("log(q)", "np.where(q > 2, 1, 0.5)", np.where(Q > 2, 1, 0.5)),
+        ("q - 0.1", "(q - 0.1) + 0.1", Q),
+        ("np.minimum(q, 2.8)", "0.9 * q", 0.9 * Q),
+    ],
+)
+def test_a_policy_on_the_scale_of_a_computed_dose_is_taken(action, policy, dose):
+    table = TABLE.assign(y=eval(action, {"np": np, "log": np.log, "q": Q}))
+    results = quiet_fit(table, f"y ~ linear(x) | linear({action})", policy=policy)
+    assert results.params.item() == pytest.approx(dose.mean())
+
+
+def test_a_policy_may_read_the_time_that_names_its_stage():
+    table = TABLE.assign(id=np.arange(300) // 2, t=np.arange(300) % 2, y=P)
+    policies = ["p - 0.5 * (t == 1)", rl.sequence(["behavior", "p - 0.5"])]
+    results = quiet_fit(table, "y ~ x | p | id | t", policy=policies, stationary=False)
+    assert results.params.iloc[0] == pytest.approx(results.params.iloc[1])
+    assert not results.notes.text.str.contains("state does not hold").any()

@@ -16,6 +16,7 @@ from rlinfer.diagnostics.fitted import Fitted
 from rlinfer.diagnostics.remedies.nearer_doses import nearer_doses, nearer_doses_in_words
 from rlinfer.estimators.beyond_doses import Beyond
 from rlinfer.estimators.existence import Absence, OverlapStatistics
+from rlinfer.estimators.save.orderings import Learned
 from rlinfer.finding import Advice, Finding
 from rlinfer.policies import Policy
 
@@ -24,6 +25,8 @@ from rlinfer.policies import Policy
 FEW_BEYOND = Beyond(share=0.1, distance=0.03)
 # The range of a subject's own doses is taken from at least so many rows.
 _MIN_ROWS = 30
+# A range is one dose if it is under this share of that of all the doses.
+_NO_WIDTH = 1e-6
 
 
 def goes_beyond(overlap: OverlapStatistics) -> bool:
@@ -43,6 +46,9 @@ def _test(fit: Fitted) -> Iterator[Finding]:
     for name, overlap in fit.overlaps.items():
         if goes_beyond(overlap):
             yield _finding(name, overlap, fit.call, seen)
+        elif seen.is_fixed and isinstance(fit.estimates[name], Learned):
+            facts = {"dose": design.space.actions.doses[0].name, "outcome": "they cannot guide"}
+            yield Finding("fixed dose", name, facts=facts)
         elif name in fit.reported and fit.call.policies[name].is_stated:
             share = _beyond_own_doses(fit.call.policies[name], fit.call, seen)
             if share > FEW_BEYOND.share:
@@ -61,7 +67,7 @@ def _finding(name: str, overlap: OverlapStatistics, call: Call, seen: DoseDistan
         return replace(finding, cause="fixed dose", facts={"dose": dose.name, "outcome": outcome})
     cause = "far beyond the doses" if is_withheld else "beyond the doses"
     if overlap.beyond.is_extrapolated and overlap.is_automatic:
-        cause = "doses of other states"
+        cause = "doses of other states" if overlap.has_estimate else "far beyond the doses"
     return replace(finding, cause=cause, facts={"seen": _typical_range(call, seen)})
 
 
@@ -81,6 +87,8 @@ def _typical_range(call: Call, seen: DoseDistance) -> str:
         is_apart = np.isfinite(mass[at]) and not low[at] <= mass[at] <= high[at]
         width = high[at] - low[at]
         text = f"from {_rounded(low[at], width)} to {_rounded(high[at], width)}"
+        if width < _NO_WIDTH * (dose.highest - dose.lowest):
+            text = f"always {median[at]:.4g}"
         clauses.append(f"`{dose.name}` was {f'{mass[at]:g}, or ' if is_apart else ''}{text}")
     return ", and with that ".join(clauses) or "there was no choice"
 
