@@ -8,7 +8,7 @@ import pandas as pd
 from scipy import special
 
 from benchmarks import beyond_markov_tables as beyond
-from benchmarks import cohort_tables, competing, planted_panels, planting, regimes
+from benchmarks import cohort_tables, competing, planted_doses, planted_panels, planting, regimes
 from benchmarks.beyond_markov_tables import linear, linear_gain
 from benchmarks.real_panels import pbcseq
 from benchmarks.safeguards import doses, tables
@@ -69,6 +69,20 @@ def _adopting_after_a_dip(rng, subjects=1_000):
     return pd.concat(rows).rename_axis("id").reset_index()
 
 
+def _placebo_habit(rng):
+    panel = _real(_REAL.index(planted_panels.interest))
+    return planted_doses.Linear(planted_doses.by_trait)(panel, rng).table
+
+
+HABIT = Study(
+    "Real interest rates, and a placebo dose that follows each country's level",
+    _placebo_habit,
+    0.0,
+    {"gamma": 0.8},
+    planting.FORMULA,
+    ("a + 0.5", "behavior"),
+    replications=40,
+)
 _COHORT = regimes.Process("cohort", cohort=True)
 COHORT = Study(
     "The behavior where nobody stops treatment, 300 × 8",
@@ -188,6 +202,7 @@ SIGN_UPS = Study(
 _of_subjects = PanelStructure._of_subjects
 _where_sound = PanelStructure.where_sound
 _with_terms = specification._with_terms
+_traits = specification._traits
 STRUCTURE = "selection.panel.fixed_effects.PanelStructure"
 LEFT_OUT = Obstacle(Reason.LEFT_OUT)
 
@@ -201,6 +216,14 @@ def _panel_with(**changes):
         return replace(_with_terms(*arguments), **changes)
 
     return {"selection.specification._with_terms": changed}
+
+
+def _traits_with(**changes):
+    def changed(*arguments):
+        traits = _traits(*arguments)
+        return None if traits is None else replace(traits, **changes)
+
+    return {"selection.specification._traits": changed}
 
 
 def _each_time(table):
@@ -248,7 +271,8 @@ PANELS = [
         [LATE_ENTRY],
     ),
     Rule("The events' clock", {"table.stages.entry.scale_of_events": returning(None)}, [SIGN_UPS]),
-    Rule("Terms for responses", _panel_with(responses=None), [RESPONSE]),
+    Rule("Terms for responses", _traits_with(of_state=False), [RESPONSE]),
+    Rule("Terms for habits", _traits_with(of_action=False), [HABIT]),
     Rule(
         "Fewer knots",
         {"selection.smoothing.AdaptiveSieve.max_df": returning(MAX_DF)},

@@ -11,7 +11,7 @@ from rlinfer.diagnostics.of_model.short_follow_up import beyond_follow_up
 from rlinfer.errors import counted, listed
 from rlinfer.estimands.horizons import Average, Horizon
 from rlinfer.estimators.save.orderings import Learned
-from rlinfer.estimators.sieve import Effects, Panel
+from rlinfer.estimators.sieve import Effects, Panel, Traits
 from rlinfer.inference.contrasts import Inference
 from rlinfer.inference.ranges import RewardScale
 from rlinfer.model import final_outcome
@@ -236,6 +236,15 @@ def _chosen_by_block(choices: Sequence[BasisChoice]) -> str:
     return text
 
 
+def _interactions(traits: Traits) -> str:
+    products = []
+    if traits.of_state:
+        products.append("the action with each subject's mean state")
+    if traits.of_action:
+        products.append("the state with each subject's mean action")
+    return ", and ".join(products)
+
+
 def _model_lines(design: Design, horizon: Horizon, specification: Specification) -> Iterator[Line]:
     """Yield the lines on the model, its fixed effects, its memory and the follow-up."""
     panel = specification.sieve.panel
@@ -245,8 +254,8 @@ def _model_lines(design: Design, horizon: Horizon, specification: Specification)
         yield "Absorbed", _absorbed(design, panel.effects)
     if panel.for_usual_care is not None and panel.effects.jackknife:
         yield "Usual care", "by forward orthogonal deviations, as is any policy built on it"
-    if panel.responses is not None and panel.responses.names:
-        yield "Interactions", "the action with each subject's mean state"
+    if panel.traits is not None and panel.traits.names:
+        yield "Interactions", _interactions(panel.traits)
     if panel.decay:
         yield "Memory", _memory(panel, horizon)
     if specification.is_panel and horizon.gamma > 0:

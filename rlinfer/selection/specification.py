@@ -18,7 +18,7 @@ from rlinfer.estimators.sieve import (
     Effects,
     LaggedTerms,
     Panel,
-    Responses,
+    Traits,
     coefficients_of,
 )
 from rlinfer.estimators.weighting.importance import IPW
@@ -266,9 +266,23 @@ def _with_terms(
         panel = replace(panel, lagged_terms=_lagged_terms(panel, structure, has_baselines))
     is_within = panel.effects.subjects and not panel.effects.by_arm
     is_automatic = constraints.absorb is None and constraints.memory != 0 and constraints.jackknife
-    if is_within and is_automatic and refutation.p("responses") < _RESPONSE_LEVEL:
-        panel = replace(panel, responses=Responses.of(sample))
+    if is_within and is_automatic:
+        panel = replace(panel, traits=_traits(panel.effects, refutation, sample))
     return panel
+
+
+def _traits(effects: Effects, refutation: Refutation, sample: Sample) -> Traits | None:
+    """Return the products with each subject's means, if its responses or its actions are its own.
+
+    A mean action holds later actions, which earlier errors may have moved. The jackknife corrects
+    that, but not in a rollout, where the mean tells only when a subject adopted.
+    """
+    responds = refutation.p("responses") < _RESPONSE_LEVEL
+    has_habit = refutation.refutes("actions by subject")
+    has_habit &= effects.jackknife and not effects.is_rollout
+    if not (responds or has_habit):
+        return None
+    return Traits.of(sample, of_state=responds, of_action=has_habit)
 
 
 def _lagged_terms(panel: Panel, structure: PanelStructure, has_baselines: bool) -> LaggedTerms:
@@ -329,8 +343,8 @@ def _prepared(design: Design, panel: Panel) -> Design:
     sample = design.sample.carrying(together=together)
     if panel.lagged_terms is not None and panel.lagged_terms.knows_start:
         sample = Sample(sample.space, sample.parts.view(panel.lagged_terms.carried))
-    if panel.responses is not None:
-        sample = Sample(sample.space, sample.parts.view(panel.responses.carried))
+    if panel.traits is not None:
+        sample = Sample(sample.space, sample.parts.view(panel.traits.carried))
     return _with_sample(design, sample)
 
 

@@ -12,7 +12,7 @@ What is behind an estimate
     `solution_of` gives its Q-function, a `SieveQ`, which has the residuals, the leverage and the
     matrices of LSTD. `functional_of` gives its `Functional`, which has the weights.
 Describing the panel model
-    A `Panel` has `Effects`, and may add `LaggedTerms` and `Responses`, which are made of `Lines`
+    A `Panel` has `Effects`, and may add `LaggedTerms` and `Traits`, which are made of `Lines`
     and `Contrasts`. The constants and `coefficients_of` say what it can hold.
 Judging a fit
     `ScoreTest`, with `rows_to_test` and `residuals_of`, tests terms that were left out.
@@ -33,7 +33,8 @@ from rlinfer.estimators.sieve.panel.model import (
     coefficients_of,
 )
 from rlinfer.estimators.sieve.panel.net_rewards import net_rewards
-from rlinfer.estimators.sieve.panel.terms import Contrasts, LaggedTerms, Lines, Responses
+from rlinfer.estimators.sieve.panel.terms import Contrasts, LaggedTerms, Lines
+from rlinfer.estimators.sieve.panel.traits import Traits
 from rlinfer.estimators.sieve.positivity import share_without_positivity
 from rlinfer.estimators.sieve.score_tests import ScoreTest, residuals_of, rows_to_test
 from rlinfer.estimators.sieve.solution import Functional, SieveQ, functional_of, solution_of
@@ -49,11 +50,11 @@ __all__ = [
     "LinearCritic",
     "Lines",
     "Panel",
-    "Responses",
     "ScoreTest",
     "SieveAppraisal",
     "SieveEstimator",
     "SieveQ",
+    "Traits",
     "coefficients_of",
     "durations",
     "fit_q",

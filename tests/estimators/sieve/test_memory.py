@@ -229,3 +229,20 @@ def test_a_learner_heeds_a_harm_that_the_state_does_not_show():
     states = pd.DataFrame({"s": np.linspace(-1.5, 1.5, 31)})
     assert model.learn(gamma=0.8)(states).mean() < 0.1
     assert model.learn(gamma=0.8, memory=0)(states).mean() > 0.9
+
+
+@pytest.mark.parametrize("is_dose", [True, False])
+def test_a_slope_that_goes_with_a_subjects_usual_action_is_not_taken_for_the_actions(is_dose):
+    rng = np.random.default_rng(0)
+    shape = 60, 20
+    a = rng.normal(size=(60, 1)) + rng.normal(size=shape)
+    a = a if is_dose else 1 * (a > 0)
+    # The first states are far below the usual ones, so a false interaction would show in the value.
+    s = rng.normal(size=shape) + np.linspace(-2, 2, 20)
+    noise = 1e-6 * rng.normal(size=shape)
+    table = tables.long_table(s=s, a=a, r=0.5 * a + s * a.mean(axis=1, keepdims=True) + noise)
+    policies = {"more": "a + 0.2", "less": "behavior"} if is_dose else {"more": 1, "less": 0}
+    results = quiet_fit(table, LINEAR, policy=policies, gamma=0)
+    assert "mean action" in dict(results.summary().facts)["Interactions"]
+    expected = 0.1 if is_dose else 0.5
+    assert results.compare("more", "less").estimate == pytest.approx(expected, abs=1e-4)

@@ -13,7 +13,8 @@ from rlinfer.data.runs import running_sums
 from rlinfer.estimators.sieve.features.protocol import Features
 from rlinfer.estimators.sieve.panel.effects import Effects
 from rlinfer.estimators.sieve.panel.innovations import Innovations
-from rlinfer.estimators.sieve.panel.terms import LaggedTerms, Responses, Terms
+from rlinfer.estimators.sieve.panel.terms import LaggedTerms, Terms
+from rlinfer.estimators.sieve.panel.traits import Traits
 from rlinfer.formula import Formula
 
 # The system is dense, in the coefficients and in the groups.
@@ -35,7 +36,7 @@ class Panel:
     effects: Effects = field(default_factory=Effects)
     decay: float = 0.0
     lagged_terms: LaggedTerms | None = None
-    responses: Responses | None = None
+    traits: Traits | None = None
     innovations_given: Formula | None = None
     for_usual_care: "Panel | None" = None
 
@@ -46,7 +47,7 @@ class Panel:
         """List the terms in a policy's equation. One for V has no action in it."""
         terms: list[Terms | None] = [self.lagged_terms]
         if not features.pools_actions:
-            terms.append(self.responses)
+            terms.append(self.traits)
             if features.policy.reads_natural and self.innovations_given is not None:
                 fit = partial(Innovations.of, sample, self.innovations_given, self.effects)
                 terms.append(sample.cached((id(self.innovations_given), self.effects), fit))

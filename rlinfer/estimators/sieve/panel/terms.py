@@ -30,7 +30,6 @@ from rlinfer.policies.natural import natural_actions
 
 # Variables with more levels than this have no terms, and nor have the rarer actions beyond so many.
 _MAX_LEVELS = 10
-_MAX_RESPONSES = 3
 # The sum of the earlier actions keeps at most this share at each step, and spans about three.
 _EARLIER_ACTIONS = 2 / 3
 # The functions, with the constant, of the spline through which an earlier dose acts.
@@ -187,12 +186,12 @@ class LaggedTerms:
         following = np.flatnonzero(rows.follows)
         earlier = _steps(lines, contrasts, decay, rows)[following - 1]
         now = lines.at(rows.states)[rows.current[following]]
-        slopes = _regression(earlier, now, weights_of(rows)[following])
+        slopes = linear_prediction(earlier, now, weights_of(rows)[following])
         both = np.hstack([now, earlier])
         for grouping in groupings:
             groups = grouping.of_rows(rows)[following]
             both -= pd.DataFrame(both).groupby(groups).transform("mean").to_numpy()
-        kept = _independent(both, given=now.shape[1])
+        kept = not_spanned(both, given=now.shape[1])
         return cls(lines, contrasts, decay, kept, slopes[:, kept])
 
     def starting_from(self, action: Floats, sample: Sample) -> "LaggedTerms":
@@ -202,7 +201,7 @@ class LaggedTerms:
         following = np.flatnonzero(rows.follows)
         earlier = _steps(self.lines, contrasts, self.decay, rows)[following - 1]
         now = self.lines.at(rows.states)[rows.current[following]]
-        slopes = _regression(earlier[:, self.kept], now, weights_of(rows)[following])
+        slopes = linear_prediction(earlier[:, self.kept], now, weights_of(rows)[following])
         return replace(self, contrasts=contrasts, slopes=slopes, knows_start=True)
 
     @staticmethod
@@ -255,77 +254,6 @@ class LaggedTerms:
         return states.cached(self, predicted)
 
 
-@dataclass(frozen=True, eq=False)
-class Responses:
-    """The action's products with the subject's mean state.
-
-    A trait may change the action's effect and also show in the state. Without these terms the
-    state would get the credit, and the effect at a subject's unusual states would be wrong.
-    """
-
-    lines: Lines
-    contrasts: Contrasts
-    kept: Ints
-    slopes: Floats
-
-    @classmethod
-    def of(cls, sample: Sample) -> "Responses":
-        """Leave out the means that the state determines, such as that of a subject's sex."""
-        lines = Lines.of(sample)
-        rows = sample.gather()
-        now = lines.at(rows.states)[rows.current]
-        means = _subject_means(lines, rows)[rows.subject]
-        slopes = _regression(means, now, weights_of(rows))
-        kept = _independent(np.hstack([now, means]), given=now.shape[1])
-        return cls(lines, Contrasts.of(sample, _MAX_RESPONSES), kept, slopes[:, kept])
-
-    @property
-    def names(self) -> list[str]:
-        """The name of each product of an action and a mean."""
-        means = [f"mean {self.lines.names[index - 1]}" for index in self.kept]
-        return [f"action{action}:{mean}" for action in self.contrasts.names for mean in means]
-
-    @property
-    def of_actions(self) -> Bools:
-        """None of them, since each holds a mean state."""
-        return np.zeros(len(self.names), dtype=bool)
-
-    def carried(self, part: Any) -> Any:
-        """Return a partition whose states carry their subjects' means, as a reference needs."""
-        subject = np.zeros(len(part.states), dtype=int)
-        subject[part.starts] = part.start_subject
-        subject[part.current] = part.subject
-        means = _subject_means(self.lines, part)[:, self.kept][np.maximum.accumulate(subject)]
-        columns = {**part.states.columns, **dict(zip(self._keys, means.T, strict=True))}
-        return replace(part, states=States(part.states.space, columns, len(part.states)))
-
-    def here(self, chunk: Transitions) -> Floats:
-        """Return the products at the action that was taken."""
-        return _products(self.contrasts.taken(chunk), self._means(chunk.states)[chunk.current])
-
-    def ahead(self, chunk: Transitions, features: Features) -> Floats:
-        """Return the products at the next state, under the policy of the `features`."""
-        return self.at(chunk.states, features.mean_action(chunk.states))[chunk.following]
-
-    def at(self, states: States, action: Floats) -> Floats:
-        """Return the products at some states, given the `Features.mean_action` in each."""
-        return _products(self.contrasts.at(action), self._means(states))
-
-    @property
-    def _keys(self) -> list[Input]:
-        return [Input(OwnColumn(f"subject's mean {index}")) for index in self.kept]
-
-    def _means(self, states: States) -> Floats:
-        def means() -> Floats:
-            values = self.lines.at(states) @ self.slopes
-            for index, key in enumerate(self._keys):
-                known = states.columns.get(key, np.nan)
-                values[:, index] = np.where(np.isnan(known), values[:, index], known)
-            return np.asarray(values)
-
-        return states.cached(self, means)
-
-
 def at_action(terms: Sequence[Terms], states: States, action: int) -> Floats:
     """Return all the terms at some states, where one label is taken with their own doses."""
     label = certain(np.full(len(states), action), len(states.space.actions))
@@ -350,19 +278,13 @@ def _steps(lines: Lines, contrasts: Contrasts, decay: float, rows: Transitions) 
     return np.hstack([state, action, traced(action, decay * rows.follows)])
 
 
-def _subject_means(lines: Lines, rows: Transitions) -> Floats:
-    """Return a row for each of the ids, with NaN for one that has no transition."""
-    values = lines.at(rows.states)[rows.current]
-    sums = np.column_stack([np.bincount(rows.subject, x, len(rows.ids)) for x in values.T])
-    return np.asarray(sums / np.where(sums[:, :1] > 0, sums[:, :1], np.nan))
-
-
-def _regression(outcomes: Floats, predictors: Floats, weights: Floats) -> Floats:
+def linear_prediction(outcomes: Floats, predictors: Floats, weights: Floats) -> Floats:
+    """Return the slopes of the weighted least-squares fit."""
     root = np.sqrt(weights)
     return np.asarray(np.linalg.lstsq(root * predictors, root * outcomes, rcond=None)[0])
 
 
-def _independent(columns: Floats, given: int) -> Ints:
+def not_spanned(columns: Floats, given: int) -> Ints:
     """Return the positions, after the `given` ones, of columns that earlier ones do not span."""
     gram = columns.T @ columns / max(len(columns), 1)
     kept = []
@@ -371,7 +293,3 @@ def _independent(columns: Floats, given: int) -> Ints:
             kept.append(index)
             gram = gram - np.outer(gram[index], gram[index]) / gram[index, index]
     return np.array([index - given for index in kept if index >= given], dtype=int)
-
-
-def _products(left: Floats, right: Floats) -> Floats:
-    return (left[:, :, None] * right[:, None]).reshape(len(left), left.shape[1] * right.shape[1])
