@@ -23,7 +23,7 @@ from rlinfer.policies import Policy
 from rlinfer.policies.doses import parts_of
 from rlinfer.policies.modified import Modified
 from rlinfer.progress import Progress, progress_bar
-from rlinfer.reports import Cell, Summary, Table, count, decimals_for, fixed
+from rlinfer.reports import Cell, Reported, Summary, Table, count, decimals_for, fixed
 from rlinfer.studies.candidates import default_candidates, state_of_size, with_state
 from rlinfer.studies.criteria import FOLDS, Contest
 from rlinfer.table import Design
@@ -44,7 +44,7 @@ _EXPLANATIONS = {
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class BasisSelection:
+class BasisSelection(Reported):
     """The results of `select_basis`.
 
     Attributes
@@ -104,9 +104,6 @@ class BasisSelection:
         table = Table("Candidates", list(self.table.columns), rows)
         facts = [*self.facts, ("Chosen", self.formula)]
         return Summary("Choice of basis", facts, [table], [_EXPLANATIONS[self.method]])
-
-    def __repr__(self) -> str:
-        return self.summary().as_text()
 
 
 @explaining_memory
