@@ -11,7 +11,7 @@ from functools import partial
 import numpy as np
 
 from rlinfer.arrays import Floats
-from rlinfer.data import Partition, Sample, Transitions
+from rlinfer.data import Partition, Transitions
 from rlinfer.data.actions import Actions
 from rlinfer.data.added_columns import with_columns
 from rlinfer.errors import RLInferError
@@ -82,7 +82,7 @@ def with_policy_columns(
     if not makers:
         return design
     parts = design.parts.map(partial(_extended, list(makers.values())))
-    return replace(design, parts=parts, sample=Sample(design.space, parts))
+    return design.with_parts(parts)
 
 
 def _extended(makers: Sequence[_Columns], part: Partition) -> Partition:

@@ -13,7 +13,7 @@ from functools import partial
 import numpy as np
 
 from rlinfer.arrays import Floats
-from rlinfer.data import Partition, Sample, Transitions, add_up
+from rlinfer.data import Partition, Transitions, add_up
 from rlinfer.errors import RLInferError, counted
 from rlinfer.selection.constraints import Constraints
 from rlinfer.selection.stand_ins import StandIns, by_cell, with_stand_ins
@@ -57,7 +57,7 @@ def with_full_stages(design: Design) -> Design:
         return design
     factors = np.append(1.0, 1 / np.cumprod(retained))
     parts = design.parts.view(partial(_weighted_by_stage, factors))
-    return replace(design, parts=parts, sample=Sample(design.space, parts))
+    return design.with_parts(parts)
 
 
 def _by_stage(rows: Transitions) -> Floats:

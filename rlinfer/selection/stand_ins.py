@@ -16,7 +16,6 @@ from rlinfer.arrays import Bools, Floats, Ints
 from rlinfer.basis.coarse import coarse_sieve
 from rlinfer.basis.logistic import Logistic
 from rlinfer.data import Partition, Sample, States, Transitions, add_up
-from rlinfer.data.chunks.partitions import Partitions
 from rlinfer.data.transitions import by_chunk
 from rlinfer.table import Design
 from rlinfer.table.natural_actions import NATURAL
@@ -128,9 +127,9 @@ def with_stand_ins(design: Design, is_thinned: bool) -> tuple[Design, list[Stand
         stand_ins = StandIns.of(weighted, pattern)
         fitted.append(stand_ins)
         if stand_ins.placed.any():
-            weighted = _with_parts(design, weighted.parts.map(partial(_weighted_up, stand_ins)))
+            weighted = design.with_parts(weighted.parts.map(partial(_weighted_up, stand_ins)))
     if is_thinned and weighted is not design:
-        weighted = _with_parts(design, design.parts.map(partial(_weighted_down, fitted)))
+        weighted = design.with_parts(design.parts.map(partial(_weighted_down, fitted)))
     return weighted, fitted
 
 
@@ -143,10 +142,6 @@ def by_cell(rows: Transitions, values: Floats | Bools) -> Floats:
 def _cells(rows: Transitions) -> Ints:
     step = _steps(rows.states)[rows.current]
     return np.asarray(step * len(rows.states.space.actions) + rows.action)
-
-
-def _with_parts(design: Design, parts: Partitions[Partition]) -> Design:
-    return replace(design, parts=parts, sample=Sample(design.space, parts))
 
 
 def _weighted_up(stand_ins: StandIns, part: Partition) -> Partition:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -230,4 +230,4 @@ def _with_study(design: Design, process: FittedProcess, study: SimulatedRows) ->
         observed=2 * row,
     )
     parts: Partitions[Partition] = Partitions([part])
-    return replace(design, parts=parts, sample=Sample(design.space, parts))
+    return design.with_parts(parts)

@@ -124,12 +124,15 @@ class Design:
             raise summary_on_dask(name)
         return self.parts.collect(lambda part: part.states.take(part.observed))[0]
 
+    def with_parts(self, parts: Partitions[Partition]) -> "Design":
+        """Return the design with other partitions, and the sample that they make."""
+        return replace(self, parts=parts, sample=Sample(self.space, parts))
+
     def of_outcome(self, index: int) -> "Design":
         """Return the same transitions with one of the further outcomes as their reward."""
         formula = replace(self.formula, reward=self.formula.outcomes[index], outcomes=())
         parts = self.parts.view(partial(_partition_of_outcome, index))
-        sample = Sample(self.space, parts)
-        return replace(self, formula=formula, parts=parts, sample=sample, is_further_outcome=True)
+        return replace(self.with_parts(parts), formula=formula, is_further_outcome=True)
 
     @property
     def caller_names(self) -> set[str]:
