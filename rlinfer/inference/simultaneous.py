@@ -1,4 +1,6 @@
-"""Intervals that hold together."""
+"""Intervals and tests that hold together."""
+
+from collections.abc import Iterable
 
 import numpy as np
 from scipy import special
@@ -9,6 +11,12 @@ from rlinfer.arrays import Floats
 _DRAWS = 40_000
 _BATCH = 4_000
 _SEED = 0
+
+
+def bonferroni(p_values: Iterable[float]) -> float:
+    """Return the p-value against several hypotheses together, however their tests are related."""
+    each = list(p_values)
+    return float(min(len(each) * min(each), 1.0))
 
 
 def joint_alpha(covariance: Floats, alpha: float, orderings: int = 1, others: int = 0) -> float:

@@ -30,6 +30,7 @@ from rlinfer.estimands.reference import Reference
 from rlinfer.inference.contrasts import Inference
 from rlinfer.inference.estimate import Estimate
 from rlinfer.inference.sandwich import Clustered
+from rlinfer.inference.simultaneous import bonferroni
 from rlinfer.inference.variance import Joint
 from rlinfer.policies.base import Behavior
 from rlinfer.reports import Cell, Summary, Table, count, fixed, p_value
@@ -224,7 +225,7 @@ def natural_course(functions: ValueFunctions, record: FitRecord, alpha: float) -
         estimand.name,
         table=table.iloc[:length].set_axis(pd.RangeIndex(1, length + 1, name="step")),
         groups=table.iloc[length:].rename_axis("group"),
-        p_value=float(min(len(p_values) * np.nan_to_num(p_values, nan=1.0).min(), 1.0)),
+        p_value=bonferroni(np.nan_to_num(p_values, nan=1.0)),
         _alpha=alpha,
         _quantity=curves.quantity(functions, record.reward, cumulative=True),
         _remarks=_remarks(table, length, longest, staying is not None, has_effects),

@@ -10,6 +10,7 @@ from rlinfer.diagnostics.fitted import Fitted
 from rlinfer.diagnostics.of_model.markov import WARNING_LEVEL
 from rlinfer.estimators.sieve import Contrasts, rows_to_test
 from rlinfer.finding import Finding
+from rlinfer.inference.simultaneous import bonferroni
 from rlinfer.selection.panel.refutation import confounding_p
 
 
@@ -19,7 +20,7 @@ def _test(fit: Fitted) -> Iterator[Finding]:
         return
     if not call.specification.sandwich.is_clustered:
         yield Finding("not clustered")
-    p = min(2 * call.specification.refutation.p("actions by subject"), 2 * _last_action_p(fit), 1)
+    p = bonferroni([call.specification.refutation.p("actions by subject"), _last_action_p(fit)])
     if p < WARNING_LEVEL:
         facts = {"p": p, "reward": call.design.formula.reward.text}
         yield Finding("earlier actions", facts=facts)

@@ -5,7 +5,6 @@ and the earlier steps. The tests use one stand-in policy, so that no policy's an
 others in its call.
 """
 
-from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -28,6 +27,7 @@ from rlinfer.estimators.sieve import (
     residuals_of,
     rows_to_test,
 )
+from rlinfer.inference.simultaneous import bonferroni
 from rlinfer.policies import Behavior, Policy
 from rlinfer.policies.base import MarginalPolicy
 from rlinfer.selection.panel.time_in_state import holds_a_clock
@@ -102,7 +102,7 @@ class Refutation:
         """The p-value against the subject and the earlier steps together."""
         if not self.p_values:
             return np.nan
-        return min(3 * self.p("subjects"), 3 * self.p("memory"), 3 * self.p("delays"), 1.0)
+        return bonferroni([self.p("subjects"), self.p("memory"), self.p("delays")])
 
 
 def omitted_parts(sample: Sample, sieve: SieveEstimator, horizon: Horizon) -> dict[Claim, Floats]:
@@ -123,7 +123,7 @@ def confounding_p(
     """Test whether an `omitted` part of the rewards predicts the action, beyond the state."""
     sieve = replace(sieve, panel=Panel())
     part, basis = _tested(sample, sieve, horizon)
-    return _any(
+    return bonferroni(
         tests.p("omitted") for tests in _action_tests(part, sieve, basis, omitted=[omitted])
     )
 
@@ -202,7 +202,7 @@ def _outcome_tests(part: Sample, sieve: SieveEstimator, basis: Basis, unit: floa
 
 def _of_outcomes(tests: "_Tests") -> dict[Claim, float]:
     return {
-        "subjects": _either(tests.upper_p("residual"), tests.p("residual", "level")),
+        "subjects": bonferroni([tests.upper_p("residual"), tests.p("residual", "level")]),
         "time": tests.time_p(),
         "memory": tests.p("last_step", "traced_residual"),
         # The first is the score of the multi-step fit, which must agree with the one-step fit.
@@ -214,8 +214,8 @@ def _of_outcomes(tests: "_Tests") -> dict[Claim, float]:
 def _of_actions(part: Sample, sieve: SieveEstimator, basis: Basis) -> dict[Claim, float]:
     each = _action_tests(part, sieve, basis)
     return {
-        "actions by subject": _any(tests.upper_p("residual") for tests in each),
-        "actions by time": _any(tests.time_p() for tests in each),
+        "actions by subject": bonferroni(tests.upper_p("residual") for tests in each),
+        "actions by time": bonferroni(tests.time_p() for tests in each),
     }
 
 
@@ -267,7 +267,8 @@ class _Tests:
 
     def time_p(self) -> float:
         """Test for any change over time. A steady trend is likeliest, and gets half the level."""
-        return _either(self.p("line"), _either(self.p("line", "curve"), self._shocks_p()))
+        of_others = bonferroni([self.p("line", "curve"), self._shocks_p()])
+        return bonferroni([self.p("line"), of_others])
 
     def _shocks_p(self) -> float:
         """Test whether the residuals of one time move together, as on a holiday.
@@ -293,14 +294,3 @@ def _running_mean(rows: Transitions, values: Floats, prior: int) -> Floats:
     """Return the mean of each subject's earlier values, as if `prior` zeros came before them."""
     earlier = running_sums(rows.subject, np.ones(len(rows)))
     return np.asarray(running_sums(rows.subject, values) / (earlier + prior))
-
-
-def _either(first: float, second: float) -> float:
-    """Return Bonferroni's p-value for two tests."""
-    return _any([first, second])
-
-
-def _any(p_values: Iterable[float]) -> float:
-    """Return Bonferroni's p-value for any number of tests."""
-    p_values = list(p_values)
-    return min(len(p_values) * min(p_values), 1.0)
