@@ -10,7 +10,6 @@ import pandas as pd
 from rlinfer.arrays import Bools, Ints
 from rlinfer.data.chunks.partitions import Partitions
 from rlinfer.data.groupings import Grouping
-from rlinfer.data.sample import Sample
 from rlinfer.data.transitions import Partition, Transitions
 from rlinfer.errors import RLInferError, counted
 from rlinfer.estimators.save.cuts import Cut, CutKind, Order, cuts_to_try, folds_of
@@ -84,12 +83,7 @@ class Parts:
 
         last = _last_third(whole, cut)
         partitions: Partitions[Partition] = Partitions([last])
-        held_out = replace(
-            design,
-            parts=partitions,
-            sample=Sample(design.space, partitions),
-            episodes=len(last.starts),
-        )
+        held_out = replace(design.with_parts(partitions), episodes=len(last.starts))
         return cls(rows=whole, positions=positions, cut_by=cut.kind, held_out=held_out)
 
     def names(self, table: pd.DataFrame) -> pd.Series:
