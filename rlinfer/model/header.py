@@ -1,6 +1,7 @@
 """The summary's header: the table, the estimand and the specification, in words."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from numbers import Real
 
 import numpy as np
 
@@ -46,6 +47,11 @@ _REFUTED_IN_ONE_SERIES = _REFUTED | {
     "responses": "the action's effect changes slowly",
     "actions by subject": "the actions come in runs",
 }
+_MARKOV = "Markov (Shi et al. 2022), since no test shows that the past matters beyond the state"
+_USUAL_CARE = (
+    "for it, and for any policy built on it, subjects' fixed effects are removed by forward "
+    "orthogonal deviations"
+)
 _WHY_SMOOTHED = {
     BasisReason.TOO_FEW_ROWS: ", since the rows are too few for an unpenalised fit",
     BasisReason.UNSTABLE: ", since a less penalised fit was unstable",
@@ -155,6 +161,10 @@ def _actions(design: Design) -> str:
     ]
     if len(actions) > _MAX_LISTED_ACTIONS:
         clauses.append(counted(len(actions), "label"))
+        if not actions.doses and all(isinstance(label, Real) for label in actions.labels):
+            clauses.append(
+                f"if they are amounts, write continuous({design.formula.action.written})"
+            )
     elif design.formula.label_parts:
         counts = zip(actions.labels, design.sample.summary.actions, strict=True)
         clauses.append(", ".join(f"{label} ({count:,})" for label, count in counts))
@@ -239,7 +249,7 @@ def _chosen_by_block(choices: Sequence[BasisChoice]) -> str:
 def _interactions(traits: Traits) -> str:
     products = []
     if traits.of_state:
-        products.append("the action with each subject's mean state")
+        products.append("the action's effect may vary with each subject's mean state")
     if traits.of_action:
         products.append("the state with each subject's mean action")
     return ", and ".join(products)
@@ -253,11 +263,11 @@ def _model_lines(design: Design, horizon: Horizon, specification: Specification)
     if panel.effects:
         yield "Absorbed", _absorbed(design, panel.effects)
     if panel.for_usual_care is not None and panel.effects.jackknife:
-        yield "Usual care", "by forward orthogonal deviations, as is any policy built on it"
+        yield "Usual care", _USUAL_CARE
     if panel.traits is not None and panel.traits.names:
         yield "Interactions", _interactions(panel.traits)
     if panel.decay:
-        yield "Memory", _memory(panel, horizon)
+        yield "Carry-over", _memory(panel, horizon)
     if specification.is_panel and horizon.gamma > 0:
         yield "Follow-up", _follow_up(beyond_follow_up(design.sample, horizon))
     if specification.assumptions:
@@ -268,7 +278,7 @@ def _model(design: Design, specification: Specification) -> str:
     if design.is_distal:
         return "a regression of the final outcome on each decision, with no Markov assumption"
     if not specification.is_panel:
-        return "the paper's (Shi et al. 2022), since no test shows that the state is not Markov"
+        return _MARKOV
     if not specification.refutation.refuted:
         return "panel, since one outcome at the end is too little for a test of the Markov property"
     claim = specification.refutation.clearest
@@ -281,19 +291,22 @@ def _model(design: Design, specification: Specification) -> str:
 def _absorbed(design: Design, effects: Effects) -> str:
     each = []
     if effects.subjects:
-        each.append(f"{design.formula.id}{_correction(effects)}")
+        each.append(f"{design.formula.id} fixed effects{_correction(effects)}")
     for grouping in effects.groupings:
-        held = ", held at its mean in the data" if grouping.is_time else ""
-        each.append(grouping.name + held)
+        averaged = ", with values for an average time" if grouping.is_time else ""
+        each.append(f"{grouping.name} fixed effects{averaged}")
     return "; ".join(each)
 
 
 def _correction(effects: Effects) -> str:
     words = ""
     if effects.jackknife and effects.forward_below:
-        words = ", with the jackknife, or forward orthogonal deviations for short trajectories"
+        words = (
+            ", bias-corrected by the jackknife, or forward orthogonal deviations for short "
+            "trajectories"
+        )
     elif effects.jackknife:
-        words = ", with the jackknife"
+        words = ", bias-corrected by the jackknife"
     elif effects.forward_below:
         words = ", by forward orthogonal deviations"
     if effects.by_arm:
@@ -306,17 +319,17 @@ def _memory(panel: Panel, horizon: Horizon) -> str:
     later = "all the later rewards"
     if decay < 1:
         count = counted(max(round(decay / (1 - decay)), 1), "later reward")
-        later = f"about {count} (decay {decay:.2g})"
-    text = f"each action is credited directly with {later}"
+        later = f"about {count} (weights decay by {decay:.2g})"
+    text = f"an action's lasting effect is estimated from {later}, and not only through the state"
     if panel.lagged_terms is not None:
-        text += "; lags before a subject's first row are imputed from its state"
+        text += "; the history before a subject's first row is imputed"
     return text
 
 
 def _follow_up(share: float) -> str:
     if share < 0.005:
-        return "under 1% of the value lies beyond it"
-    return f"{share:.0%} of the value lies beyond it, and rests on the model"
+        return "under 1% of the value accrues after it ends"
+    return f"{share:.0%} of the value accrues after it ends, and rests on the model"
 
 
 def _learner_lines(learned: Mapping[str, Learned]) -> Iterator[Line]:

@@ -98,7 +98,7 @@ def _one_step(record: Record, baseline: str, found: Mapping[str, Comparison]) ->
     for (name, row), decimals in zip(found.items(), places, strict=True):
         papers = values[name] - values[baseline] if math.isfinite(row.estimate) else math.nan
         rows.append([name, fixed(row.estimate, decimals), fixed(papers, decimals)])
-    title = "The same differences by the paper's one-step estimator (Shi et al. 2022)"
+    title = "The same differences by a one-step Markov fit with no fixed effects (Shi et al. 2022)"
     return Table(title, ["policy", "this fit", "one-step"], rows)
 
 

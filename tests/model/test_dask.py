@@ -68,7 +68,7 @@ def test_absorbing_clustering_and_imputing(table):
     number = table.id.str[1:].astype(int)
     table = table.assign(reward=table.reward + number % 5 + table.t / 20, clinic=number % 9)
     local, _ = assert_agree(table, FORMULA, cluster="clinic", missing="impute")
-    assert re.match("id, with the jackknife; t, held", dict(local.summary().facts)["Absorbed"])
+    assert re.match("id fixed .* jackknife; t fixed", dict(local.summary().facts)["Absorbed"])
 
 
 @pytest.mark.parametrize("value", [{"gamma": 0.8}, {"horizon": 4}, {"horizon": "average"}], ids=str)
@@ -80,7 +80,7 @@ def test_the_panel_model(table, value):
     local, _ = assert_agree(table, FORMULA, policy=["behavior", "x1 > 0"], **value)
     header = dict(local.summary().facts)
     assert "forward orthogonal deviations" in header["Absorbed"]
-    assert {"Memory", "Interactions"} <= header.keys()
+    assert {"Carry-over", "Interactions"} <= header.keys()
 
 
 @pytest.fixture

@@ -44,7 +44,7 @@ def test_the_checks_change_no_number(draw, options, blank):
 
 def test_a_default_fit_on_a_drifting_panel_does_each_piece_of_work_once():
     results, counts = counted_fit(drifting_panel())
-    assert {"Absorbed", "Memory"} <= dict(results.summary().facts).keys()
+    assert {"Absorbed", "Carry-over"} <= dict(results.summary().facts).keys()
     assert len(results.blocks) == 4
     assert 0 < counts.solves.sum() <= 70
     assert 0 < counts.walks.sum() <= 115

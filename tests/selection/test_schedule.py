@@ -67,7 +67,7 @@ def test_one_series_with_one_switch_has_shocks_too():
 def test_alternating_actions_cannot_show_delays():
     draw = one_schedule(in_turn(12, 1))
     facts = header(fitted(draw))
-    assert "Memory" not in facts
+    assert "Carry-over" not in facts
     assert "later effects only through the state" in facts["Assumes"]
     with pytest.raises(rl.RLInferError, match=r"`memory` must be 0 .* one schedule"):
         fitted(draw, memory=3)

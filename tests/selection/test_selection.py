@@ -30,7 +30,7 @@ def test_a_table_from_the_papers_model_gets_the_papers_estimator(scenario_b):
     asked = quiet_fit(scenario_b.simulate(25, 30, seed=0), FORMULA, policy=1, **PAPERS)
     assert_same(found[0], asked)
     assert found[0].cov_type == "HC2"
-    assert not {"Absorbed", "Memory", "Follow-up"} & header(found[0]).keys()
+    assert not {"Absorbed", "Carry-over", "Follow-up"} & header(found[0]).keys()
 
 
 def _delayed(table):
@@ -56,19 +56,26 @@ def _responding(table):
 def test_each_claim_can_be_refuted(table, reason):
     results = quiet_fit(table, F, policy=[0, 1])
     assert re.match(f"panel, since .*{reason}", header(results)["Model"])
-    assert header(results)["Absorbed"] == "id, with the jackknife; t, held at its mean in the data"
+    assert header(results)["Absorbed"] == (
+        "id fixed effects, bias-corrected by the jackknife; "
+        "t fixed effects, with values for an average time"
+    )
     assert results.cov_type == "cluster"
 
 
 def test_what_the_call_settles_is_obeyed():
     table = healthy(trait=1.0)
-    assert "Memory" not in header(quiet_fit(table, F, policy=1, memory=0))
+    assert "Carry-over" not in header(quiet_fit(table, F, policy=1, memory=0))
     assert (
-        header(quiet_fit(table, F, policy=1, absorb="id"))["Absorbed"] == "id, with the jackknife"
+        header(quiet_fit(table, F, policy=1, absorb="id"))["Absorbed"]
+        == "id fixed effects, bias-corrected by the jackknife"
     )
     assert "Absorbed" not in header(quiet_fit(table, F, policy=1, absorb=None))
     assert quiet_fit(table, F, policy=1, cov_type="HC0").cov_type == "HC0"
-    assert "decay 0.75" in header(quiet_fit(healthy(), F, policy=1, gamma=0.9, memory=3))["Memory"]
+    assert (
+        "decay by 0.75"
+        in header(quiet_fit(healthy(), F, policy=1, gamma=0.9, memory=3))["Carry-over"]
+    )
 
 
 def test_a_policys_answer_depends_on_neither_its_company_nor_the_checks():
@@ -237,5 +244,5 @@ def test_batches_that_the_package_randomised_keep_the_papers_model():
     env = panel("alike")
     online = rl.OnlineEvaluation(env.formula, epsilon=0.2)
     online.run(env, batches=3, n=25, horizon=30)
-    assert header(online.results(checks=False))["Model"].startswith("the paper's")
+    assert header(online.results(checks=False))["Model"].startswith("Markov")
     assert header(quiet_fit(online.data, env.formula, policy=1))["Model"].startswith("panel")

@@ -150,7 +150,7 @@ class DosePlanner:
         products = _refined(planned, confounding, most=2 * planner.capacity)
         description = choice.description
         if size_of(products) > size_of(planned):
-            description += ", finer where the state predicts the dose"
+            description += ", with extra adjustment for what predicts the dose"
 
         products += self._with_written_terms(planner.budget)
         products += [(*rest, *factors) for factors in own for rest in [(), *products]]

@@ -132,7 +132,7 @@ def test_the_default_absorbs_subjects_who_differ(n, horizon):
 def test_the_default_absorbs_a_trend():
     table = rollout_during_a_trend(0.03).simulate(100, 40, seed=0)
     results = rl.fit(table, PLAIN, policy=[0, 1], gamma=0.9, memory=0)
-    assert "t, held at its mean" in dict(results.summary().facts)["Absorbed"]
+    assert "t fixed effects" in dict(results.summary().facts)["Absorbed"]
     assert abs(gain(results).estimate - GAIN) < 2.5 * gain(results).std_error < 1
 
 

@@ -113,7 +113,7 @@ def test_by_stage_it_is_g_estimation(staged):
         fit = smf.ols("y ~ a * s", rows).fit()
         outcome = rows.y + (1 - rows.a) * (fit.params["a"] + fit.params["a:s"] * rows.s)
     found = quiet_fit(staged, LINEAR, policy=1, stationary=False)
-    assert "all the later rewards" in dict(found.summary().facts)["Memory"]
+    assert "all the later rewards" in dict(found.summary().facts)["Carry-over"]
     assert found.params.item() == pytest.approx(outcome.mean(), abs=1e-9)
 
 
@@ -208,7 +208,7 @@ def test_every_analysis_rests_on_the_same_fit(value):
     table = tables.response_in_the_state(np.random.default_rng(0))
     table["r"] += 0.5 * table.groupby("id").a.shift(2, fill_value=0)
     results = quiet_fit(table, "r ~ s | a | id | t", policy=[0, 1], **value)
-    assert {"Memory", "Interactions"} <= dict(results.summary().facts).keys()
+    assert {"Carry-over", "Interactions"} <= dict(results.summary().facts).keys()
     pair = "always 1", "always 0"
     whole = results.compare(*pair).estimate
     groups = results.compare_by(*pair, "s > -2").table.estimate
