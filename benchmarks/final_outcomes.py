@@ -82,10 +82,11 @@ class Trial:
         return np.bincount(group, y) / np.bincount(group)
 
 
+PLAIN = Trial("2 stages, a plain reward", 600, 2, {"horizon": 2}, is_plain=True)
 STAGES = [
     Trial("8 stages", 150, 8),
     Trial("2 stages", 600, 2),
-    Trial("2 stages, a plain reward", 600, 2, {"stationary": False}, is_plain=True),
+    PLAIN,
     Trial("2 of 5 stages", 600, 5, {"horizon": 2}),
     Trial("3 stages, a binary outcome", 600, 3, is_binary=True),
 ]
@@ -165,6 +166,11 @@ def distal(study):
     """One decision's effect on a final outcome, at gamma=0."""
     for trial in DISTAL:
         yield _mean(study, trial.name, partial(_of_final, trial, excursions(trial), {"gamma": 0}))
+
+
+def effect_of(trial):
+    """Return the true effect of always treating, against never."""
+    return float(np.subtract(*followed(trial).mean(axis=1)))
 
 
 def half_end_early(rng, n=1_000):

@@ -252,6 +252,14 @@ REMOTE_OUTCOME = Study(
     formula="final(y) ~ 1 | a | id | t",
     replications=60,
 )
+PLAIN_OUTCOME = Study(
+    "Two stages, a reward of 0 on the first",
+    final_outcomes.PLAIN.simulate,
+    lambda: final_outcomes.effect_of(final_outcomes.PLAIN),
+    final_outcomes.PLAIN.options,
+    formula="y ~ x + group | a | id | t",
+    replications=40,
+)
 INTERVALS = [
     Rule(
         "Lone rows",
@@ -272,4 +280,7 @@ INTERVALS = [
         [LOST_OUTCOMES],
     ),
     Rule("Remote outcomes", {"table.design.Design.has_remote_outcome": False}, [REMOTE_OUTCOME]),
+    Rule(
+        "A last-step reward", {"model.call.is_final_in_effect": returning(False)}, [PLAIN_OUTCOME]
+    ),
 ]

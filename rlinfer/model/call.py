@@ -12,7 +12,7 @@ from rlinfer.errors import RLInferError, silenced
 from rlinfer.estimands.reference import read_condition
 from rlinfer.formula import Formula, Input
 from rlinfer.formula.names import Names
-from rlinfer.model.final_outcome import check_outcomes, with_defaults
+from rlinfer.model.final_outcome import check_outcomes, is_final_in_effect, with_defaults
 from rlinfer.model.input_table import InputTable, Requirements, TableReading
 from rlinfer.model.learning import costs_of
 from rlinfer.model.options import Options, layout_for, read_outcomes
@@ -57,6 +57,13 @@ def read_call(
     **settings
         The other arguments of `fit`, which `Options.read` takes.
     """
+    call = _read(source, policy, outcomes, settings)
+    if is_final_in_effect(call.reading.design, call.options):
+        return _read(source, policy, outcomes, settings | {"stationary": False})
+    return call
+
+
+def _read(source: InputTable, policy: Any, outcomes: Any, settings: dict[str, Any]) -> CheckedCall:
     roles = source.roles()
     options = Options.read(_names_with_keys(source, roles), source.formula, **settings)
     has_reference = options.reference is not None

@@ -1,12 +1,15 @@
 """What a call means when its reward is ``final(y)``, which comes once and at the end."""
 
 from dataclasses import replace
+from functools import partial
 
+from rlinfer.data import Partition, add_up
 from rlinfer.errors import RLInferError, counted
 from rlinfer.estimands.horizons import (
     Average,
     Discounted,
     Episodic,
+    Finite,
     Horizon,
     Staged,
     read_horizon,
@@ -14,7 +17,9 @@ from rlinfer.estimands.horizons import (
 from rlinfer.formula import Formula
 from rlinfer.model.options import Options
 from rlinfer.table import Design
+from rlinfer.table.columns.flags import MIN_ROWS
 from rlinfer.table.layout import Layout
+from rlinfer.table.rows import count_rows
 
 
 def with_defaults(options: Options, formula: Formula, layout: Layout) -> Options:
@@ -49,6 +54,37 @@ def _horizon(options: Options, reward: str, layout: Layout) -> Horizon:
         return asked
     gamma = None if options.is_default_horizon else asked.gamma
     return read_horizon(gamma, asked.steps, stationary=False, discount_per=asked.per)
+
+
+def is_final_in_effect(design: Design, options: Options) -> bool:
+    """Tell whether a reward that was read as alike at every step comes only at the last one.
+
+    No model that is the same at every step can say that, so such a table must be read by stage.
+    A call that says how the steps differ, or what to start from, is obeyed.
+    """
+    horizon = options.horizon
+    formula = design.formula
+    if type(horizon) is not Finite or horizon.per is not None or horizon.gamma == 0:
+        return False
+    has_time = any(key.column == formula.time for key in formula.state_inputs)
+    is_initial = isinstance(options.reference, str) and options.reference == "initial"
+    if has_time or options.absorb is not None or not is_initial:
+        return False
+    if design.causes or design.layout.has_next_state:
+        return False
+    assert horizon.steps is not None
+    earlier, at_the_end, elsewhere = add_up(design.parts.collect(partial(_paid, horizon.steps - 1)))
+    return min(earlier, at_the_end) >= MIN_ROWS and not elsewhere
+
+
+def _paid(last: int, part: Partition) -> list[int]:
+    """Count the decisions before the `last` step, and the rewards at that step and at others."""
+    is_paid = part.reward != 0
+    is_last = part.position == last
+    earlier = count_rows(part.position < last)
+    if part.unrewarded is not None:
+        earlier += count_rows(part.unrewarded.position < last)
+    return [earlier, count_rows(is_paid & is_last), count_rows(is_paid & ~is_last)]
 
 
 def check_outcomes(design: Design, horizon: Horizon, has_reference: bool) -> None:

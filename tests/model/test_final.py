@@ -143,12 +143,21 @@ def test_an_early_action_is_credited_with_what_no_test_can_see():
     assert fit(table, CELLS).compare(*PAIR).estimate == pytest.approx(0.1)
 
 
-@pytest.mark.parametrize("before", [0.0, np.nan])
 @pytest.mark.parametrize("is_binary", [False, True])
-def test_a_plain_reward_on_the_last_row_is_the_same_outcome(before, is_binary):
+@pytest.mark.parametrize(
+    ("before", "options"),
+    [
+        (0.0, {"stationary": False}),
+        (np.nan, {"stationary": False}),
+        (0.0, {"horizon": 3}),
+        (0.0, {"horizon": 3, "terminal": "t == 2"}),
+        (np.nan, {"horizon": 3, "terminal": "t == 2"}),
+    ],
+)
+def test_a_plain_reward_on_the_last_row_is_the_same_outcome(before, is_binary, options):
     table = TRIAL.assign(y=1.0 * (TRIAL.y > 6)) if is_binary else TRIAL
     plain = table.assign(y=table.y.where(table.t == 2, before))
-    assert_same(fit(plain, "y ~ linear(x) | a | id | t", stationary=False), fit(table))
+    assert_same(fit(plain, "y ~ linear(x) | a | id | t", **options), fit(table))
 
 
 def test_studies_refuse_what_they_cannot_answer():
