@@ -98,9 +98,26 @@ class Entry:
         # Times since an origin start at 0, 1 or one step. On any other scale, entering late is the
         # exception.
         if not times or not (origin in (0, 1, clock.step) or late < subjects / 2):
-            return cls(late, is_doubtful=bool(times) or (can_end and not has_dates))
+            own = cls(late, is_doubtful=bool(times) or (can_end and not has_dates))
+            if layout.counts_periods and clock.step and not has_dates:
+                return own._unless_by_age(rows, subjects, clock.step, layout.terminal)
+            return own
         shared = cls(late, times=times, step=clock.step)
         return shared._unless_a_log(rows, subjects, layout.terminal) if can_end else shared
+
+    def _unless_by_age(
+        self, rows: Partitions[Rows], subjects: int, step: float, terminal: Hashable
+    ) -> "Entry":
+        """Keep each subject's own start, unless the events follow a scale such as age.
+
+        Nobody need have been followed along all of it.
+        """
+        times = _distinct_times(rows)
+        if not np.allclose(np.diff(times), step):
+            return self
+        shared = Entry(self.late, times=tuple(times.tolist()), step=step)
+        shared = shared._unless_a_log(rows, subjects, terminal)
+        return shared if shared.times and shared.is_shown else self
 
     def _unless_a_log(self, rows: Partitions[Rows], subjects: int, terminal: Hashable) -> "Entry":
         """Keep this late entry, unless the table is a log that also numbers its days from 0."""
@@ -189,22 +206,24 @@ def _first_times(part: Rows) -> Array:
     return first
 
 
+def _distinct_times(rows: Partitions[Rows]) -> Array:
+    def times(part: Rows) -> Array:
+        assert part.times is not None
+        return np.asarray(pd.unique(part.times.ticks)[: limits.HORIZON])
+
+    return np.unique(np.concatenate(rows.collect(times)))
+
+
 def _shared_times(rows: Partitions[Rows], can_end: bool) -> tuple[float, ...]:
     """Return the distinct times, if some subject was seen at all of them.
 
     In a cohort whose process `can_end`, the last survivor may well have entered late. It is then
     enough that the times are evenly spaced, and that some subject was seen at half of them.
     """
-
-    def times(part: Rows) -> tuple[Array, int]:
-        assert part.times is not None
-        longest = np.bincount(part.subject, minlength=1).max()
-        return pd.unique(part.times.ticks)[: limits.HORIZON], longest
-
-    seen, longest = zip(*rows.collect(times), strict=True)
-    grid = np.unique(np.concatenate(seen))
-    if len(grid) <= max(longest):
+    grid = _distinct_times(rows)
+    longest = max(rows.collect(lambda part: np.bincount(part.subject, minlength=1).max()))
+    if len(grid) <= longest:
         return tuple(grid.tolist())
     steps = np.diff(grid)
     is_even = steps.max() <= _UNEVEN * steps.min()
-    return tuple(grid.tolist()) if can_end and is_even and len(grid) <= 2 * max(longest) else ()
+    return tuple(grid.tolist()) if can_end and is_even and len(grid) <= 2 * longest else ()
