@@ -1,13 +1,18 @@
 """``rlinfer person-periods``, which cuts a cohort's follow-up into periods for ``rlinfer fit``."""
 
 import argparse
+from collections.abc import Iterator
+
+import pandas as pd
 
 import rlinfer as rl
 from rlinfer.cli import options, output
 from rlinfer.cli.inputs import read_file
 from rlinfer.cli.matching import NameMatcher
 from rlinfer.cli.syntax import parse_literal, split_name
+from rlinfer.errors import listed
 from rlinfer.formula.names import quoted
+from rlinfer.reports.csv import guarded
 
 NAME = "person-periods"
 PURPOSE = "Cut visits or start-stop rows into periods of equal length, and write them as CSV."
@@ -77,4 +82,16 @@ def run(arguments: argparse.Namespace) -> list[str]:
             events[column] = quoted(column)
     periods = rl.person_periods(matcher.table, event=events, **settings)
     output.write_frame(periods, arguments.output)
-    return [*matcher.notes, *periods.attrs["notes"]]
+    return [*matcher.notes, *periods.attrs["notes"], *_guarded_labels(periods)]
+
+
+def _guarded_labels(periods: pd.DataFrame) -> Iterator[str]:
+    """Name the labels that `fit` will meet with an apostrophe before them."""
+    for name, column in periods.items():
+        cells = column.unique() if column.dtype.kind in "OU" else []
+        changed = [cell for cell in cells if isinstance(cell, str) and guarded(cell) != cell]
+        if changed:
+            yield (
+                f"In `{name}`, an apostrophe was put before {listed(changed)}, so that no "
+                "spreadsheet runs it as a formula. It is now part of the label."
+            )

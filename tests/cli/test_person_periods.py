@@ -3,6 +3,7 @@ from pathlib import Path
 import pytest
 
 from benchmarks.natural_course import cohort
+from rlinfer.cli import main
 from tests.shared import quiet_fit
 
 ROLES = ["--id", "id", "--time", "day", "--end", "until", "--every", "30"]
@@ -43,3 +44,15 @@ def test_a_cohort_is_cut_fitted_and_checked(run, tmp_path, monkeypatch):
     following = [row["following"] for row in found["adherence"][0]["table"]]
     assert following == [row["at_risk"] for row in found["curves"]]
     assert "at risk" in run(*fit)
+
+
+def test_a_period_counts_for_its_share_in_both_commands(run, tmp_path, monkeypatch, capsys):
+    """Ten of forty die, and ten are seen for half of the one period."""
+    monkeypatch.chdir(tmp_path)
+    rows = [f"{k},0,{15 if k < 10 else 30},{k >= 30},+" for k in range(40)]
+    Path("people.csv").write_text("\n".join(["id,day,until,died,arm", *rows]))
+    shares = ["--period-weights", "seen"]
+    main(["person-periods", "people.csv", *ROLES, "--event", "died", *shares, "-o", "cut.csv"])
+    assert "an apostrophe was put before '+'" in capsys.readouterr().err
+    fit = ["fit", "cut.csv", "died ~ 1 | arm", "-p", "behavior", *shares, "--format", "json"]
+    assert run(*fit)["values"][0]["estimate"] == pytest.approx(10 / 35)

@@ -135,6 +135,18 @@ class TestRisks:
             assert curve[step] == pytest.approx(rounded, abs=1e-9)
             assert curve[step] == pytest.approx(kaplan_meier(entry, end, died, step / 2), abs=0.01)
 
+    def test_age_may_be_the_time_though_nobody_is_followed_along_all_of_it(self):
+        rng = np.random.default_rng(0)
+        entry = rng.integers(35, 80, 3000)
+        death = np.ceil(np.log(np.exp(entry / 10) + 2000 * rng.exponential(size=3000)) * 10)
+        end = np.minimum(death, entry + 8)
+        cohort = pd.DataFrame({"t": entry, "end": end, "died": end == death, "arm": 0})
+        with silenced():
+            years = cut(cohort.rename_axis("id"), 1, origin=50)
+        results = quiet_fit(years, "died ~ 1 | arm | id | t", **RISK | {"horizon": 25})
+        expected = kaplan_meier(entry.clip(min=50), end, end == death, 75)
+        assert results.params.item() == pytest.approx(expected, abs=1e-9)
+
     def test_long_periods_with_heavy_censoring_have_little_bias(self):
         years = cut(truncated_cohort(200_000, censoring=0.3).query("t == 0"), 1, **SHARES)
         truth = 1 - math.exp(-((4 / 6) ** 1.5))
@@ -311,6 +323,7 @@ def test_dask_gives_the_same_rows(dated):
         ([(1, 0, 6, 0), (2, 1, 3, 1)], "1 subject and 1 event"),
         ([(1, 0, 3, 0), (1, 6, 7, 1)], "0 subjects and 1 event"),
         ([(1, 5 * k, 5 * k + 4, 0) for k in range(6)], "add a day"),
+        ([(k, 0, 5, 0) for k in range(50)], "No subject has the event `died`"),
     ],
 )
 def test_nothing_is_lost_in_silence(rows, words):

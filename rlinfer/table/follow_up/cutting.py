@@ -103,6 +103,7 @@ class Cut:
             absent_subjects=len(first_rows) - len(np.unique(part.subject[self._counts > 0])),
             early_subjects=self.early_subjects,
             late_subjects=_count(self.begins[first_rows] % 1 > 0),
+            events=part.events.sum(axis=0),
             events_at_entry=_count(part.at_entry[self._is_in_a_row]),
             unplaced_events=_count(part.events[~self._is_in_a_row]),
             merged_events=sum(len(rows) - len(np.unique(rows)) for rows in by_event),

@@ -3,11 +3,14 @@
 import math
 from dataclasses import dataclass
 
+from rlinfer.arrays import Ints
 from rlinfer.errors import counted, shown
 from rlinfer.table.follow_up.columns import Roles
 
 # Fewer gaps than this show no convention.
 _MIN_GAPS = 5
+# Among so many subjects, an event that never happens is likelier to be misspelt.
+_MANY_SUBJECTS = 50
 # A bias of so many standard errors takes a 95% interval's coverage to 92%.
 _MAX_BIAS = 0.5
 
@@ -24,6 +27,8 @@ class Losses:
         The subjects who were not followed at the start of any period.
     early_subjects, late_subjects : int
         The subjects who entered a whole period before the origin, and in mid-period after it.
+    events : int array
+        The events of each kind.
     events_at_entry : int
         The events at the very time of entry that have a period.
     unplaced_events : int
@@ -49,6 +54,7 @@ class Losses:
     absent_subjects: int
     early_subjects: int
     late_subjects: int
+    events: Ints
     events_at_entry: int
     unplaced_events: int
     merged_events: int
@@ -108,6 +114,12 @@ class Losses:
         `has_origin` says that the user chose where the periods begin.
         """
         doubts = []
+        for name, count in zip(roles.events, self.events, strict=True):
+            if not count and self.subjects >= _MANY_SUBJECTS:
+                doubts.append(
+                    f"No subject has the event `{name}`. Check its column, or the spelling of the "
+                    "code in its condition."
+                )
         if self.early_subjects and not has_origin:
             doubts.append(
                 f"The periods begin at time 0, and {counted(self.early_subjects, 'subject')} had "
