@@ -93,7 +93,7 @@ def test_the_summary_gives_the_papers_differences_and_the_share_beyond_follow_up
     written = {"formula": "r ~ linear(s) | a | id | t", "policy": [0, 1], "missing": "drop"}
     papers = quiet_fit(table, **written, **PAPERS).params
     np.testing.assert_allclose(quiet_fit(table, **written).diagnostics.one_step, papers)
-    assert header(results)["Follow-up"].startswith(f"{0.8**6:.0%} of the value lies beyond")
+    assert header(results)["Follow-up"].startswith(f"{0.8**6:.0%} of the value accrues")
     gap = results.diagnostics.one_step.diff().iloc[-1]
     assert re.search(rf"one-step\n-+\nalways 1 +\S+ +{gap:.2f}", str(results.summary()))
     file = io.BytesIO()
