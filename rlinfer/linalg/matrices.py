@@ -11,7 +11,7 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.linalg import bicgstab, lgmres
 
-from rlinfer.arrays import Floats
+from rlinfer.arrays import Floats, Ints
 from rlinfer.errors import RLInferError
 from rlinfer.linalg.span import Span, inverse_on, inverted
 
@@ -65,8 +65,8 @@ class Cross:
     A: Any
     Pi: Any
 
-    def __matmul__(self, beta: Floats) -> Floats:
-        return np.asarray(self.A @ (self.Pi @ beta))
+    def __matmul__(self, columns: Matrix) -> Matrix:
+        return self.A @ (self.Pi @ columns)
 
     @property
     def T(self) -> "Cross":
@@ -250,10 +250,15 @@ class SparseSystem(System):
     """The system of a table, S = diag(n) − AΠ, solved through one that is smaller.
 
     S has a row for each state and action, but M = I − Π·diag(1/n)·A has one for each state alone.
-    So S⁻¹ comes from M⁻¹, by Woodbury's identity.
+    So S⁻¹ comes from M⁻¹, by Woodbury's identity. Above its last row, Π has at most one entry in
+    each column. It may be given as a product of which the second factor has that form.
     """
 
     def __init__(self, counts: Floats, C: Cross) -> None:
+        self._placing = None
+        if isinstance(C.Pi, Cross):
+            self._placing = C.Pi.A
+            C = Cross(C.A @ self._placing, C.Pi.Pi)
         self.scale = sparse.diags_array(1 / counts)
         self.Pi = C.Pi
         self.step = (self.scale @ C.A).tocsr()
@@ -276,6 +281,42 @@ class SparseSystem(System):
         u = dense(u)
         by_state = self._solve(self.step.T @ u, transposed=True)
         return np.asarray(self.scale @ (u + self.Pi.T @ by_state))
+
+    def leverage(self, own: Ints, ahead: Any, discount: Floats) -> Floats:
+        """Return (ξ − `discount`·ΠᵀF)ᵀS⁻¹ξ, for rows whose ξ marks their `own` coefficient.
+
+        Each has its F as a row of the sparse matrix `ahead`. Where M is too large to invert, only
+        a row's own coefficient counts.
+        """
+        scale: Floats = self.scale.diagonal()[own]
+        if self.inverse is None:
+            return scale
+        onward = self._visits(ahead if self._placing is None else ahead @ self._placing, own)
+        return np.asarray(scale * (1 + self._returns[own] - discount * onward))
+
+    @cached_property
+    def _returns(self) -> Floats:
+        """The expected discounted returns to each coefficient's state and action."""
+        return self._visits(self.step, np.arange(self.step.shape[0]))
+
+    def _visits(self, starts: Any, targets: Ints) -> Floats:
+        """Return the expected discounted visits to each target from its row of `starts`: FM⁻¹Π."""
+        assert self.inverse is not None
+        state, share, pooled = self._columns_of_Pi
+        row = np.repeat(np.arange(len(targets)), np.diff(starts.indptr))
+        target = targets[row]
+        direct = self.inverse[starts.indices, state[target]] * share[target]
+        each = direct + self.inverse[starts.indices, -1] * pooled[target]
+        return np.asarray(np.bincount(row, starts.data * each, len(targets)))
+
+    @cached_property
+    def _columns_of_Pi(self) -> tuple[Ints, Floats, Floats]:
+        """For each column of Π: the row of its one entry, that entry, and its last."""
+        entries = self.Pi[:-1].tocoo()
+        state = np.zeros(self.Pi.shape[1], dtype=np.intp)
+        state[entries.col] = entries.row
+        share = np.bincount(entries.col, entries.data, len(state))
+        return state, np.asarray(share, dtype=float), self.Pi[[-1]].toarray()[0]
 
     def _solve(self, columns: Floats, transposed: bool) -> Floats:
         """Apply M⁻¹ or its transpose, by whichever way is quickest for M's size."""
@@ -343,6 +384,20 @@ def beside(left: Any, right: Floats) -> Operator:
 def dense(matrix: Any) -> Floats:
     """Return a sparse or dense matrix as an array."""
     return np.asarray(matrix.toarray() if sparse.issparse(matrix) else matrix)
+
+
+def joined(blocks: Sequence[Any]) -> Any:
+    """Put some matrices side by side. The whole is sparse if any of them is."""
+    if any(map(sparse.issparse, blocks)):
+        return sparse.hstack(list(map(sparse.csr_array, blocks)), format="csr")
+    return np.hstack(blocks)
+
+
+def stacked(blocks: Sequence[Any]) -> Any:
+    """Put some matrices one beneath another. The whole is sparse if any of them is."""
+    if any(map(sparse.issparse, blocks)):
+        return sparse.vstack(list(map(sparse.csr_array, blocks)), format="csr")
+    return np.vstack(blocks)
 
 
 def last_column(values: Floats, shape: tuple[int, int]) -> Any:

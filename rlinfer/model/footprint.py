@@ -18,12 +18,14 @@ from rlinfer.data import Sample
 from rlinfer.data.states import CHUNK
 from rlinfer.errors import RLInferError, counted
 from rlinfer.estimands.horizons import Finite
-from rlinfer.estimators.sieve import Panel, coefficients_of
+from rlinfer.estimators.sieve import Panel, coefficients_of, is_beyond_table
 from rlinfer.estimators.weighting.method import Weighting
 from rlinfer.limits import memory_left
 from rlinfer.linalg.matrices import MAX_INVERTED
 from rlinfer.model.options import Options
 from rlinfer.model.request import Request
+from rlinfer.policies import Policy
+from rlinfer.selection.memory import remembering
 
 _BYTES_FOR_A_FLOAT = 8
 
@@ -77,8 +79,8 @@ class Footprint:
         The number of outcomes, with the formula's reward.
     panel : Panel
         What the panel model adds, if it is used.
-    natural : int
-        How many of the `fixed` policies read the natural action.
+    natural : tuple of Policy
+        Those of the `fixed` policies that read the natural action.
     """
 
     options: Options
@@ -86,7 +88,7 @@ class Footprint:
     learned: int = 1
     rewards: int = 1
     panel: Panel = field(default_factory=Panel)
-    natural: int = 0
+    natural: tuple[Policy, ...] = ()
 
     @classmethod
     def of(cls, options: Options, request: Request) -> "Footprint":
@@ -94,13 +96,13 @@ class Footprint:
         policies = request.policies
         fixed = sum(policies[name].is_stated for name in policies if name not in request.learned)
         learned = sum(optimal.orderings for optimal in request.learned.values())
-        natural = sum(policy.is_stated and policy.reads_natural for policy in policies.values())
+        natural = tuple(item for item in policies.values() if item.is_stated and item.reads_natural)
         return cls(options, fixed, learned, rewards=1 + len(request.outcomes), natural=natural)
 
     def check(self, basis: Basis, sample: Sample, panel: Panel) -> None:
         """Refuse a fit on this basis and model, if it would not fit in memory."""
         whole = replace(self, panel=panel)
-        if self.natural:
+        if any(remembering(item) or is_beyond_table(item, sample.space) for item in self.natural):
             basis = basis.written_out(len(sample.space.actions))
 
         def explain() -> str:
@@ -161,7 +163,7 @@ class Footprint:
         method = self.options.method
         has_regressor = getattr(method, "regressor", None) is not None
         folds = 0 if has_regressor else getattr(method, "folds", 0)
-        return self.fixed * (1 + folds) + 3 * self.natural
+        return self.fixed * (1 + folds) + 3 * len(self.natural)
 
     @property
     def _systems(self) -> int:

@@ -370,9 +370,11 @@ def test_packed_features_give_the_same_as_dense_ones(monkeypatch):
     table = table.assign(s=rng.integers(0, 5, 900), a=rng.integers(0, 3, 900) * 1.0)
     table["y"] = table.s * table.a + rng.normal(size=900)
     table.loc[table.t == 5, ["a", "y"]] = np.nan
+    table["x"] = rng.normal(size=900)
+    formula = "y ~ C(s) + linear(x) | a | id | t"
 
     def fitted():
-        return quiet_fit(table, BY_CELL, policy="a * (s > 1)", absorb="id", memory=2)
+        return quiet_fit(table, formula, policy="a * (s > 1)", absorb="id", memory=2)
 
     dense = fitted()
     monkeypatch.setattr("rlinfer.basis.products._MIN_PACKED", 1)

@@ -8,6 +8,7 @@ The rest of the package uses only the names below, and imports none of the modul
 
 Estimating
     `SieveEstimator` gives estimates. `fit_q` gives one bare Q-function, on a `suited_basis`.
+    `is_beyond_table` tells whether a policy that reads the natural action needs a dense basis.
 What is behind an estimate
     `solution_of` gives its Q-function, a `SieveQ`, which has the residuals, the leverage and the
     matrices of LSTD. `functional_of` gives its `Functional`, which has the weights.
@@ -24,7 +25,7 @@ Serving other methods
 from rlinfer.estimators.sieve.appraisal import SieveAppraisal
 from rlinfer.estimators.sieve.critic import LinearCritic
 from rlinfer.estimators.sieve.duration import durations, may_never_end
-from rlinfer.estimators.sieve.estimator import SieveEstimator, fit_q, suited_basis
+from rlinfer.estimators.sieve.estimator import SieveEstimator, fit_q, is_beyond_table, suited_basis
 from rlinfer.estimators.sieve.panel.effects import MIN_FOR_JACKKNIFE, Effects
 from rlinfer.estimators.sieve.panel.model import (
     MAX_COEFFICIENTS,
@@ -59,6 +60,7 @@ __all__ = [
     "durations",
     "fit_q",
     "functional_of",
+    "is_beyond_table",
     "may_never_end",
     "net_rewards",
     "residuals_of",

@@ -19,17 +19,19 @@ from rlinfer.bellman.censoring import ImputedFeatures
 from rlinfer.bellman.predictors import Predictors, rewards_alone
 from rlinfer.bellman.recursion import LaggedMoments
 from rlinfer.data import Sample, States, StateSpace, Transitions
-from rlinfer.estimators.sieve.features.cells import CellFeatures
+from rlinfer.estimators.sieve.features.cells import CellFeatures, Survey
 from rlinfer.estimators.sieve.features.doses import DoseFeatures
+from rlinfer.estimators.sieve.features.natural_cells import CellRegressors, ChoiceFeatures
 from rlinfer.estimators.sieve.features.natural_regression import (
     NaturalRegression,
     NaturalRegressors,
     NextActions,
     RegressionSums,
 )
+from rlinfer.estimators.sieve.features.natural_splines import SplineRegressors
 from rlinfer.estimators.sieve.features.protocol import Features
 from rlinfer.estimators.sieve.features.splines import SplineFeatures
-from rlinfer.estimators.sieve.features.usual_care import ImputedNatural, joined
+from rlinfer.estimators.sieve.features.usual_care import ImputedNatural
 from rlinfer.estimators.sieve.penalty import Penalty, SmoothedSystem
 from rlinfer.linalg.matrices import (
     Cross,
@@ -37,11 +39,12 @@ from rlinfer.linalg.matrices import (
     Operator,
     System,
     Unwritten,
-    dense,
+    joined,
     last_column,
     paired,
 )
 from rlinfer.policies import Behavior, Policy
+from rlinfer.policies.jumps import jumps_of
 
 # Nearer to 1, V's lasting level would swamp what the penalty is learned from.
 _MAX_LEARNING_DISCOUNT = 0.95
@@ -164,7 +167,7 @@ class Equation:
         # Σ Z·g·(ψ(X′), 1, E)ᵀ over the rows whose next natural action is unseen, if there are any.
         self.natural_exposure = None
         if self.natural is not None and self.natural.has_unseen:
-            self.natural_exposure = dense(moments.A[:, : self.natural.imputing])
+            self.natural_exposure = moments.A[:, : self.natural.imputing]
         self.Pi = features.Pi(moments.ones / moments.weight)
         self.Pi_supported = features.Pi(None)
         self.G = moments.G
@@ -438,7 +441,7 @@ class BellmanErrors:
         exposure = equation.natural_exposure
         if equation.natural is None or exposure is None:
             return 0.0
-        totals = np.tensordot(exposure[: len(d)].T, d, axes=1)
+        totals = (exposure[: len(d)].T @ d.reshape(len(d), -1)).reshape(-1, *d.shape[1:])
         v = equation.Pi @ self.onward[: len(equation.pooled.b)]
         second_step = equation.natural.influence_ahead(chunk, totals, v)
         return equation.imputing_natural(chunk, totals, self.onward) + second_step
@@ -493,7 +496,7 @@ class PooledMoments:
             sums = sample.total(lambda chunk: [_Sums.of(*pair, chunk) for pair in pairs])
             return dict(zip(each, sums, strict=True))
 
-        first = _features(sample, basis, policies)
+        first = [_features(sample, basis, policy) for policy in policies]
         sums = one_pass(first)
         penalties = Penalty.of_each(first, sample)
         final = []
@@ -547,58 +550,58 @@ class _Sums:
         cls, features: Features, regressors: NaturalRegressors | None, chunk: Transitions
     ) -> "_Sums":
         moments = Moments.of(features, chunk)
-        if regressors is None:
-            return cls(moments, None)
-        assert isinstance(features, SplineFeatures)
-        return cls(moments, RegressionSums.of(features, regressors, chunk))
+        return cls(moments, None if regressors is None else regressors.sums(chunk))
 
 
 def _regressors_of(features: Features, sample: Sample) -> NaturalRegressors | None:
     """Return what stands in for the natural action, if U needs it. An equation for V does not."""
     if not features.policy.reads_natural or features.pools_actions:
         return None
+    if isinstance(features, ChoiceFeatures):
+        return CellRegressors(features, sample)
     assert isinstance(features, SplineFeatures)
-    return NaturalRegressors.of(features, sample)
+    return SplineRegressors(features, sample)
 
 
 def _imputing_natural(
     sample: Sample, seen: Features, penalty: Penalty | None, sums: _Sums
 ) -> tuple[Features, Moments]:
     """Let some features impute the natural action if they need it, and complete their moments."""
-    if sums.regression is None:
+    regressors = _regressors_of(seen, sample)
+    if regressors is None or sums.regression is None:
         return seen, sums.moments
-    assert isinstance(seen, SplineFeatures)
-    regressors = NaturalRegressors.of(seen, sample)
-    of_psi = Penalty.of(SplineFeatures(seen.basis.of_state(), Behavior()), sample)
+    of_psi = None
+    if isinstance(seen, SplineFeatures):
+        of_psi = Penalty.of(SplineFeatures(seen.basis.of_state(), Behavior()), sample)
     regression = NaturalRegression(
         regressors,
         sums.regression,
         psi_inverse=None if of_psi is None else replace(of_psi, size=len(regressors.psi)).inverse,
         E_inverse=None if penalty is None else penalty.inverse,
     )
-    features = ImputedNatural(seen, regression, has_unseen=NextActions.of(sample).unseen > 0)
-    A = joined(sums.regression.xi_regressors, sums.moments.A)
+    features = ImputedNatural(regression, has_unseen=NextActions.of(sample).unseen > 0)
+    A = joined([sums.regression.xi_regressors, sums.moments.A])
     return features, replace(sums.moments, A=A)
 
 
-def _features(sample: Sample, basis: Basis, policies: Sequence[Policy]) -> list[Features]:
-    """Put each policy on the basis. A table is written out for one that reads more than it."""
-    actions = len(sample.space.actions)
-    found: dict[Policy, Features] = {}
-    if basis.is_table:
-        by_cell = [policy for policy in policies if reads_cells_only(policy, sample.space)]
-        found.update(zip(by_cell, CellFeatures.of(basis, sample, by_cell), strict=True))
+def _features(sample: Sample, basis: Basis, policy: Policy) -> Features:
+    """Put a policy on the basis. A table is written out for one that it cannot hold."""
+    if basis.is_table and keeps_table(policy, sample.space):
+        survey = Survey.of(basis, sample)
+        is_by_cell = policy.is_identity or not policy.reads_natural
+        return CellFeatures(policy, survey) if is_by_cell else ChoiceFeatures(policy, survey)
     kind = DoseFeatures if basis.doses else SplineFeatures
-    return [found.get(policy) or kind(basis.written_out(actions), policy) for policy in policies]
+    return kind(basis.written_out(len(sample.space.actions)), policy)
 
 
-def reads_cells_only(policy: Policy, space: StateSpace) -> bool:
-    """Whether a state's cell settles all that the policy reads."""
-    if policy.reads_natural and not policy.is_identity:
-        return False
+def keeps_table(policy: Policy, space: StateSpace) -> bool:
+    """Whether a state's cell settles all that the policy reads, so that a table stays sparse.
+
+    Of one that reads the natural action, only the conditions at which it changes course count.
+    """
     settled = {item.inputs[0] for item in space.variables if item.is_column}
     return all(
         getattr(part, "space", None) is space
         or settled.issuperset(space.inputs if part.inputs is None else part.inputs)
-        for part in policy.parts
+        for part in (jumps_of(policy) if policy.reads_natural else policy.parts)
     )

@@ -11,11 +11,11 @@ from operator import add
 
 from rlinfer.basis import EXPONENT, Basis, build_basis
 from rlinfer.basis.automatic import MAX_DF
-from rlinfer.data import Sample
+from rlinfer.data import Sample, StateSpace
 from rlinfer.estimands.estimand import Estimand
 from rlinfer.estimands.horizons import Average, Discounted, Episodic, Finite, OneDecision, Staged
 from rlinfer.estimators.sieve.departures import Departure
-from rlinfer.estimators.sieve.equation import PooledMoments
+from rlinfer.estimators.sieve.equation import PooledMoments, keeps_table
 from rlinfer.estimators.sieve.horizons.finite import FiniteHorizonQ, StagedQ
 from rlinfer.estimators.sieve.horizons.long_run import AverageReward, EpisodicQ
 from rlinfer.estimators.sieve.panel.equation import panel_equations
@@ -98,15 +98,17 @@ class SieveEstimator:
         """
         departures = {key: Departure.of(key, self.formula, sample.space) for key in estimands}
         shared: list[Estimand] = []
-        # A table is written out for the natural action, which must not move the other policies.
+        # If a table is written out for the natural action, that must not move the other policies.
         written_out: list[Estimand] = []
         behaviors: list[Estimand] = []
         for departure in departures.values():
             for key in departure.estimands:
                 if of_behavior is not None and key is departure.behavior:
                     behaviors.append(key)
+                elif basis.is_table and is_beyond_table(key.policy, sample.space):
+                    written_out.append(key)
                 else:
-                    (written_out if basis.is_table and _has_natural(key) else shared).append(key)
+                    shared.append(key)
         found = self._together(sample, shared, basis) | self._together(sample, written_out, basis)
         if of_behavior is not None:
             found |= self._together(sample, behaviors, of_behavior)
@@ -185,9 +187,10 @@ def discounted_solutions(moments: PooledMoments, panel: Panel) -> ScaledSolution
     return [(scale, DiscountedQ(equation)) for scale, (equation,) in scaled]
 
 
-def _has_natural(estimand: Estimand) -> bool:
-    """Tell whether an estimand has a Q-function, and needs the natural action."""
-    return estimand.policy.reads_natural and not estimand.policy.is_identity
+def is_beyond_table(policy: Policy, space: StateSpace) -> bool:
+    """Tell whether a policy reads the natural action, and needs a table of cells written out."""
+    rules = [policy, *policy.rules_on(space)]
+    return policy.reads_natural and not all(keeps_table(rule, space) for rule in rules)
 
 
 def _kind(estimand: Estimand) -> type[SieveQ]:

@@ -25,7 +25,7 @@ from rlinfer.estimators.sieve.features.protocol import Features
 from rlinfer.estimators.sieve.refits import SieveRefitter
 from rlinfer.inference.estimate import Estimate, Estimator, InfluenceFunction, Scores
 from rlinfer.inference.q_fit.value_function import LinearFit, ValueFunction, ValueSummary
-from rlinfer.linalg.matrices import Matrix
+from rlinfer.linalg.matrices import Matrix, dense
 from rlinfer.policies import Policy
 
 # The number of products w·e that are computed at once for each row.
@@ -288,7 +288,10 @@ class _WithImputedNatural:
     """
 
     solution: SieveQ
-    is_tabular: bool = False
+
+    @property
+    def is_tabular(self) -> bool:
+        return self.solution.is_tabular
 
     @property
     def beta(self) -> Floats:
@@ -301,9 +304,9 @@ class _WithImputedNatural:
     ) -> tuple[Floats, Floats]:
         u = self.solution._loadings(states, mix, action)
         both = np.zeros((len(self.beta), u.full.shape[1]))
-        both[: len(u.full)] = u.full
+        both[: u.full.shape[0]] = dense(u.full)
         if u.imputed is not None:
-            both[len(u.full) :] = u.imputed
+            both[u.full.shape[0] :] = u.imputed
         return both, self.solution.support(u)
 
     def functional(self, u: Floats) -> "Functional":
@@ -425,8 +428,11 @@ class Functional(ValueSummary):
 
     @property
     def may_have_lone_rows(self) -> bool:
-        """Whether a row can be the only one behind a coefficient, and so have no residual."""
-        return self.solution.is_tabular
+        """Whether a row can be the only one behind a coefficient, and so have no residual.
+
+        A departure's equations borrow no variance for such rows, since that would not cancel.
+        """
+        return self.solution.is_tabular and self.solution.equation.natural is None
 
     def under(self, solution: SieveQ) -> "Functional":
         """Return the same estimates from a solution that may lack the added terms."""

@@ -1,14 +1,14 @@
 """The features of a policy on a table: a sparse indicator for each cell and slot that occurred."""
 
-from collections.abc import Sequence
+from abc import abstractmethod
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
-from rlinfer.arrays import Floats, Ints
+from rlinfer.arrays import Bools, Floats, Ints
 from rlinfer.basis import Cells
 from rlinfer.basis.cells import nearest
 from rlinfer.basis.moments import CellRows
@@ -19,47 +19,55 @@ from rlinfer.linalg.matrices import DiagonalGram, SparseSystem
 from rlinfer.policies import Policy
 
 
-class CellFeatures(Features):
-    """Features whose F(x) marks the cell of x. The policy must depend on the cell alone.
+@dataclass(frozen=True, eq=False)
+class Pairs:
+    """The pairs of a cell and one of so many `slots` that occurred. Each has a coefficient.
 
-    Π holds the policy. Each coefficient is for a *pair* of a `cell` and a `slot`, and `share` is
-    the policy's probability of that pair in its cell.
+    Their `keys` are sorted, and `rows` has the total weight of each.
     """
+
+    slots: int
+    keys: Ints
+    rows: Floats
+
+    def __len__(self) -> int:
+        return len(self.keys)
+
+    @cached_property
+    def cell(self) -> Ints:
+        """The cell of each pair."""
+        return self.keys // self.slots
+
+    @cached_property
+    def slot(self) -> Ints:
+        """The slot of each pair."""
+        return self.keys % self.slots
+
+    def find(self, cells: Ints, slots: Ints) -> tuple[Ints, Bools]:
+        """Return the pair of each cell and slot, or any if there is none; and whether there is."""
+        keys = cells * self.slots + slots
+        pair = nearest(self.keys, keys)
+        return pair, self.keys[pair] == keys
+
+
+class TableFeatures(Features):
+    """Features whose ξ marks the transition's own among some `pairs`."""
 
     basis: Cells
 
-    def __init__(self, cells: Cells, policy: Policy, survey: "_Survey") -> None:
-        self.basis = cells
+    def __init__(self, policy: Policy, survey: "Survey") -> None:
+        self.basis = survey.cells
         self.policy = policy
-        graph = survey.graph
-        slots = self.slot_of(np.arange(survey.actions))
-        self._slot_count = slots[-1] + 1
-        keys = graph.cell * self._slot_count + slots[graph.action]
-        self.keys, pair = np.unique(keys, return_inverse=True)
-        self.cell, self.slot = np.divmod(self.keys, self._slot_count)
-        self.constant = np.ones(len(self.keys))
-        rows = _totals(pair, survey.weights)
-        while True:
-            self._share_out(survey.examples, rows)
-            trapped = graph.trapped(taken=self.share[pair] > 0, usable=rows[pair] > 0)
-            if not trapped.any():
-                break
-            rows[pair[trapped]] = 0.0
-
-    @classmethod
-    def of(cls, cells: Cells, sample: Sample, policies: Sequence[Policy]) -> list["CellFeatures"]:
-        """Return each policy's features, from one survey of the sample's cells."""
-        survey = sample.cached(("survey", cells), partial(_Survey.of, cells, sample))
-        return [cls(cells, policy, survey) for policy in policies]
+        self.pairs = survey.pooled_pairs if self.pools_actions else survey.pairs
+        self.constant = np.ones(len(self.pairs))
 
     def xi(self, chunk: Transitions) -> Any:
         """Return a sparse matrix that marks each transition's pair."""
-        cells = self.basis.cells(chunk.states)
-        return chunk.cached(self, lambda: self._of_pairs(cells[chunk.current], chunk.action))
 
-    def F(self, states: States) -> Any:
-        """Return a sparse matrix that marks each state's cell."""
-        return _indicators(self._columns(states), len(self.column))
+        def marked() -> Any:
+            return self._of_pairs(self.basis.cells(chunk.states)[chunk.current], chunk.action)
+
+        return chunk.cached(self.pairs, marked)
 
     def F_columns(self, states: States) -> Any:
         """Return the transpose of `F`, which is sparse too."""
@@ -72,53 +80,73 @@ class CellFeatures(Features):
     def gram(self, chunk: Transitions, weight: Floats | float) -> DiagonalGram:
         """Return the total weight of each pair."""
         xi = self.xi(chunk)
-        return DiagonalGram(CellRows(xi.indices, len(self.keys)).totals(xi.data * weight))
+        return DiagonalGram(CellRows(xi.indices, len(self.pairs)).totals(xi.data * weight))
+
+    @abstractmethod
+    def F_following(self, chunk: Transitions) -> Any:
+        """Return F at each transition's following state, which is its own if it has no next."""
+
+    def leverage(self, S: SparseSystem, chunk: Transitions, discount: Floats) -> Floats:
+        """Return DᵀS⁻¹ξ for each transition."""
+        return S.leverage(self.xi(chunk).indices, self.F_following(chunk), discount)
+
+    def names(self) -> list[tuple[int, str]]:
+        """Name each coefficient by its slot and its cell."""
+        labels = self.basis.labels
+        each = zip(self.pairs.slot, self.pairs.cell, strict=True)
+        return [(int(slot), labels[cell]) for slot, cell in each]
+
+    def _of_pairs(self, cells: Ints, actions: Ints) -> Any:
+        """Mark each cell and action's pair, or none if a held-out row has a new one."""
+        pair, has_occurred = self.pairs.find(cells, self.slot_of(actions))
+        return _indicators(pair, len(self.pairs), has_occurred)
+
+
+class CellFeatures(TableFeatures):
+    """Features whose F(x) marks the cell of x. The policy must depend on the cell alone.
+
+    Π holds the policy, and `share` is its probability of each pair in that pair's cell.
+    """
+
+    def __init__(self, policy: Policy, survey: "Survey") -> None:
+        super().__init__(policy, survey)
+        graph = survey.graph
+        pair, _ = self.pairs.find(graph.cell, self.slot_of(graph.action))
+        rows = self.pairs.rows.copy()
+        while True:
+            self._share_out(survey.examples, rows)
+            trapped = graph.trapped(taken=self.share[pair] > 0, usable=rows[pair] > 0)
+            if not trapped.any():
+                break
+            rows[pair[trapped]] = 0.0
+
+    def F(self, states: States) -> Any:
+        """Return a sparse matrix that marks each state's cell."""
+        return _indicators(self._columns(states), len(self.column))
 
     def cross(self, chunk: Transitions, weight: Floats) -> Any:
         """Return the weight that leads from each pair to each cell, as a sparse matrix."""
         xi = self.xi(chunk)
         following = self._columns(chunk.states)[chunk.following]
-        rows = CellRows(xi.indices, len(self.keys))
+        rows = CellRows(xi.indices, len(self.pairs))
         return rows.cross(xi.data * weight, following, len(self.column))
 
     def Pi(self, pooled: Floats | None) -> Any:
         """Return the probability of each pair in each cell, as a sparse matrix."""
-        pairs = np.arange(len(self.keys))
+        pairs = np.arange(len(self.pairs))
         if pooled is None:
             entries = np.append(self.supported, np.zeros(len(pairs)))
         else:
             entries = np.append(self.share, pooled)
         # Each pair has an entry in its own cell's row, and one in the row for having no data.
-        rows = np.append(self.cell, np.full(len(pairs), self.basis.size))
+        rows = np.append(self.pairs.cell, np.full(len(pairs), self.basis.size))
         Pi = sparse.csr_array((entries, (rows, np.tile(pairs, 2))), (len(self.column), len(pairs)))
         Pi.eliminate_zeros()
         return Pi
 
-    def leverage(self, S: SparseSystem, chunk: Transitions, discount: Floats) -> Floats:
-        """Return DᵀS⁻¹ξ. Where M is too large to invert, only a row's own pair counts."""
-        pair = self.xi(chunk).indices
-        inverse = S.inverse
-        scale: Floats = S.scale.diagonal()[pair]
-        if inverse is None:
-            return scale
-        no_data = self.basis.size
-        pooled = S.Pi[[no_data]].toarray()[0]
-
-        def visits(start: Ints, pair: Ints) -> Any:
-            """Return the expected discounted visits to each `pair` from each `start`: M⁻¹Π."""
-            direct = inverse[start, self.cell[pair]] * self.share[pair]
-            return direct + inverse[start, no_data] * pooled[pair]
-
-        met, position = np.unique(pair, return_inverse=True)
-        step = S.step[met].tocoo()
-        returns = np.bincount(step.row, step.data * visits(step.col, met[step.row]), len(met))
-        onward = visits(self._columns(chunk.states)[chunk.following], pair)
-        return np.asarray(scale * (1 + returns[position] - discount * onward))
-
-    def names(self) -> list[tuple[int, str]]:
-        """Name each coefficient by its slot and its cell."""
-        labels = self.basis.labels
-        return [(int(slot), labels[cell]) for slot, cell in zip(self.slot, self.cell, strict=True)]
+    def F_following(self, chunk: Transitions) -> Any:
+        """Return a sparse matrix that marks the cell of each transition's following state."""
+        return _indicators(self._columns(chunk.states)[chunk.following], len(self.column))
 
     def _share_out(self, examples: States, rows: Floats) -> None:
         """Apply the rule for actions without data, given the `rows` of each pair."""
@@ -127,9 +155,9 @@ class CellFeatures(Features):
         no_data = []
         first = 0
         for states in examples.chunks():
-            start, stop = np.searchsorted(self.cell, [first, first + len(states)])
-            at = self.cell[start:stop] - first, self.slot[start:stop]
-            table = np.zeros((len(states), self._slot_count))
+            start, stop = np.searchsorted(self.pairs.cell, [first, first + len(states)])
+            at = self.pairs.cell[start:stop] - first, self.pairs.slot[start:stop]
+            table = np.zeros((len(states), self.pairs.slots))
             table[at] = rows[start:stop]
             shares = Shares.of(self.slot_weights(states), table)
             supported.append(shares.supported[at])
@@ -145,12 +173,6 @@ class CellFeatures(Features):
     def _columns(self, states: States) -> Ints:
         return self.column[self.basis.cells(states)]
 
-    def _of_pairs(self, cells: Ints, actions: Ints) -> Any:
-        """Mark each cell and action's pair, or none if a held-out row has a new one."""
-        keys = cells * self._slot_count + self.slot_of(actions)
-        pair = nearest(self.keys, keys)
-        return _indicators(pair, len(self.keys), self.keys[pair] == keys)
-
 
 def _indicators(columns: Ints, width: int, values: Any = 1.0) -> Any:
     entries = values * np.ones(len(columns)), columns, np.arange(len(columns) + 1)
@@ -158,16 +180,27 @@ def _indicators(columns: Ints, width: int, values: Any = 1.0) -> Any:
 
 
 @dataclass(frozen=True)
-class _Survey:
-    """An example of each cell, where each cell and action led, and the `weights` of those pairs."""
+class Survey:
+    """An example of each of the `cells`, the `pairs` with each action, and where those led."""
 
+    cells: Cells
     examples: States
-    actions: int
+    pairs: Pairs
     graph: CellGraph
-    weights: Floats
 
     @classmethod
-    def of(cls, cells: Cells, sample: Sample) -> "_Survey":
+    def of(cls, cells: Cells, sample: Sample) -> "Survey":
+        """Survey a sample, once."""
+        return sample.cached(("survey", cells), partial(cls._of, cells, sample))
+
+    @cached_property
+    def pooled_pairs(self) -> Pairs:
+        """The pairs if one slot serves all the actions."""
+        keys, cell = np.unique(self.pairs.cell, return_inverse=True)
+        return Pairs(1, keys, _totals(cell, self.pairs.rows))
+
+    @classmethod
+    def _of(cls, cells: Cells, sample: Sample) -> "Survey":
         tallies = sample.parts.collect(partial(_Tally.of, cells))
         states = States.concatenate([tally.examples for tally in tallies])
         examples = states.take(np.unique(cells.cells(states), return_index=True)[1])
@@ -187,7 +220,7 @@ class _Survey:
             discount=sample.summary.discount,
             terminal_share=sum(tally.terminal for tally in tallies) / len(sample),
         )
-        return cls(examples, actions, graph, _totals(pair, weights))
+        return cls(cells, examples, Pairs(actions, pair_keys, _totals(pair, weights)), graph)
 
 
 @dataclass(frozen=True)

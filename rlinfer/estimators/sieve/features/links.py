@@ -38,6 +38,8 @@ class Functions(Protocol):
 
     def __len__(self) -> int: ...
 
+    def __hash__(self) -> int: ...
+
     def features(self, states: States) -> Floats:
         """Return one row for each function, and one column for each state."""
 

@@ -4,16 +4,12 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 
 from rlinfer.arrays import Bools, Floats, Ints
 from rlinfer.data import States, Transitions
-from rlinfer.estimators.sieve.features.links import linked
-from rlinfer.estimators.sieve.features.natural_regression import NaturalRegression, cross_of_unseen
+from rlinfer.estimators.sieve.features.natural_regression import NaturalRegression
 from rlinfer.estimators.sieve.features.protocol import Features
-from rlinfer.estimators.sieve.features.splines import SplineFeatures
-from rlinfer.linalg.matrices import DenseSystem, Operator, dense, paired
-from rlinfer.linalg.packing import forms
+from rlinfer.linalg.matrices import Cross, Matrix, Operator, dense, joined, paired, stacked
 from rlinfer.policies.natural import has_natural
 
 
@@ -25,31 +21,30 @@ class ImputedNatural(Features):
     `has_unseen` says whether any transition's future rests on them.
     """
 
-    def __init__(
-        self, seen: SplineFeatures, regression: NaturalRegression, has_unseen: bool
-    ) -> None:
-        self.seen = seen
-        self.basis = seen.basis
-        self.policy = seen.policy
-        self.constant = seen.constant
+    def __init__(self, regression: NaturalRegression, has_unseen: bool) -> None:
+        self.regressors = regression.regressors
+        self.seen = self.regressors.seen
+        self.basis = self.seen.basis
+        self.policy = self.seen.policy
+        self.constant = self.seen.constant
         self.regression = regression
         self.has_unseen = has_unseen
 
     @property
     def imputing(self) -> int:
         """The number of F's first entries, which are for an unseen natural action."""
-        return len(self.regression.M)
+        return int(self.regression.M.shape[0])
 
     def influence_ahead(self, chunk: Transitions, totals: Floats, v: Floats) -> Floats | float:
         """Return each row's influence through the regression's second step.
 
         `totals` is as in `Equation.imputing_natural`, and each column of `v` gives a V = Fᵀv.
         """
-        if not self.regression.regressors.by_action:
+        if not self.regressors.has_second_step:
             return 0.0
-        fitted = self.regression.fitted_ahead(self.seen, chunk, v[: self.imputing])
+        fitted = self.regression.fitted_ahead(chunk, v[: self.imputing])
         surprise = self.seen.F_next(chunk) @ v[self.imputing :] - fitted
-        return paired(self.regression.pull_on_next_states(self.seen, chunk), totals, surprise)
+        return paired(self.regression.pull_on_next_states(chunk), totals, surprise)
 
     def slot_weights(self, states: States) -> Floats:
         """Return the policy's weights, with their regression where the natural action is unseen."""
@@ -59,83 +54,80 @@ class ImputedNatural(Features):
         """Return the policy's choice as numbers, likewise."""
         at, regressors = self._unseen(states)
         columns = self.seen.mean_action(states).copy()
-        columns[at] = regressors[:-1].T @ self.regression.of_action
+        columns[at] = regressors[:, :-1] @ self.regression.of_action
         return columns
 
     def usual_action(self, states: States) -> Floats:
         """Return the regression of that choice in every state, seen or not."""
-        psi = self.regression.regressors.psi.columns(states)
+        psi = self.regressors.psi.columns(states)
         return np.asarray(psi.T @ self.regression.of_action)
 
     def F(self, states: States) -> Operator:
         """Return F as an operator."""
         at, regressors = self._unseen(states)
+        size = regressors.shape[1]
 
         def times(v: Floats) -> Floats:
             product = np.zeros((len(states), v.shape[1]))
-            product[at] = regressors.T @ v[: len(regressors)]
+            product[at] = regressors @ v[:size]
             return product
 
         def transposed_times(z: Floats) -> Floats:
             product = np.zeros((self.imputing, z.shape[1]))
-            product[: len(regressors)] = regressors @ z[at]
+            product[:size] = regressors.T @ z[at]
             return product
 
         return self._joined(Operator(times, transposed_times), self.seen.F(states))
 
     def F_next(self, chunk: Transitions) -> Operator:
         """Return F(X′) as an operator."""
-        links = self.regression.regressors.links_to_unseen(self.seen, chunk)
-        return self._joined(linked(links, (len(chunk), self.imputing)), self.seen.F_next(chunk))
+        return self._joined(self.regressors.of_unseen(chunk), self.seen.F_next(chunk))
 
     def F_columns(self, states: States) -> Floats:
         """Return F as an array (entries, states)."""
         at, regressors = self._unseen(states)
         first = np.zeros((self.imputing, len(states)))
-        first[: len(regressors), at] = regressors
-        return np.vstack([first, self.seen.F_columns(states)])
+        first[: regressors.shape[1], at] = dense(regressors).T
+        return np.vstack([first, dense(self.seen.F_columns(states))])
 
     def cross(self, chunk: Transitions, weight: Floats) -> Any:
         """Return Σ weight·ξF(X′)ᵀ."""
-        first = cross_of_unseen(self.seen, self.regression.regressors, chunk, weight)
-        return joined(first, self.seen.cross(chunk, weight))
+        first = self.regressors.cross_of_unseen(chunk, weight)
+        return joined([first, self.seen.cross(chunk, weight)])
 
-    def Pi(self, pooled: Floats | None) -> Operator:
-        """Return Π, whose first rows are M times the rest."""
-        Pi = _Pi(self.regression.M, self.seen.Pi(pooled))
+    def Pi(self, pooled: Floats | None) -> Matrix:
+        """Return Π, whose first rows are M times the rest. A table's stays a sparse product."""
+        M = self.regression.M
+        seen = self.seen.Pi(pooled)
+        if isinstance(seen, Cross):
+            return Cross(stacked([M @ seen.A, seen.A]), seen.Pi)
+        Pi = _Pi(M, seen)
         return Operator(Pi.times, Pi.transposed_times)
 
-    def leverage(self, S: DenseSystem, chunk: Transitions, discount: Floats) -> Floats:
+    def leverage(self, S: Any, chunk: Transitions, discount: Floats) -> Floats:
         """Return DᵀS⁻¹ξ for each transition."""
-        leverage = self.seen.leverage(_OfSeenEntries(S, self.imputing), chunk, discount)
-        for link in self.regression.regressors.links_to_unseen(self.seen, chunk):
-            if discount[link.rows].any():
-                onward = S.first_onward(self.imputing)[link.at, self.seen.entries(link.group)]
-                reached = forms(link.ahead, onward, link.here)
-                leverage[link.rows] -= link.share * discount[link.rows] * reached
-        return leverage
+        return self.regressors.leverage(S, chunk, discount)
 
-    def _unseen(self, states: States) -> tuple[Ints, Floats]:
-        """Return the positions of the states that lack a natural action, and their (ψ, 1).
+    def _unseen(self, states: States) -> tuple[Ints, Matrix]:
+        """Return the positions of the states that lack a natural action, and their (ψ, 1) as rows.
 
         No action comes before them, so their E is zero.
         """
-        psi = self.regression.regressors.psi
+        psi = self.regressors.psi
 
-        def find() -> tuple[Ints, Floats]:
+        def find() -> tuple[Ints, Matrix]:
             at = np.flatnonzero(~has_natural(states))
-            columns = np.ones((len(psi) + 1, len(at)))
-            if len(at):
-                columns[:-1] = dense(psi.columns_at(states, at).T).T
-            return at, columns
+            if not len(at):
+                return at, np.zeros((0, len(psi) + 1))
+            return at, joined([psi.columns_at(states, at).T, np.ones((len(at), 1))])
 
         return states.cached((psi, "unseen"), find)
 
-    def _joined(self, unseen: Operator, seen: Operator) -> Operator:
+    def _joined(self, unseen: Matrix, seen: Matrix) -> Operator:
         first = self.imputing
         return Operator(
             times=lambda v: unseen @ v[:first] + seen @ v[first:],
-            transposed_times=lambda z: np.vstack([unseen.T @ z, seen.T @ z]),
+            transposed_times=lambda z: np.vstack([dense(unseen.T @ z), dense(seen.T @ z)]),
         )
 
     # The rest does not depend on the natural action.
@@ -183,21 +175,3 @@ class _Pi:
     def transposed_times(self, F: Floats) -> Floats:
         first, own = np.vsplit(F, [len(self.M)])
         return np.asarray(self.seen.T @ (own + self.M.T @ first if first.any() else own))
-
-
-class _OfSeenEntries(DenseSystem):
-    """A system as the seen features know it, whose Π lacks so many `first` rows."""
-
-    def __init__(self, whole: DenseSystem, first: int) -> None:
-        self.inverse = whole.inverse
-        self.Pi = Operator(
-            times=lambda beta: (whole.Pi @ beta)[first:],
-            transposed_times=lambda F: whole.Pi.T @ np.pad(F, ((first, 0), (0, 0))),
-        )
-
-
-def joined(unseen: Floats, seen: Any) -> Any:
-    """Join the two parts of a sum with F, which is sparse if its `seen` part is."""
-    if sparse.issparse(seen):
-        return sparse.hstack([sparse.csr_array(unseen), seen], format="csr")
-    return np.hstack([unseen, seen])

@@ -13,7 +13,7 @@ from rlinfer.bellman import lstd, recursion
 from rlinfer.data import Sample, Transitions
 from rlinfer.errors import RLInferError
 from rlinfer.estimands.estimand import Estimand
-from rlinfer.estimators.sieve.equation import BellmanErrors, Equation, Loadings, reads_cells_only
+from rlinfer.estimators.sieve.equation import BellmanErrors, Equation, Loadings, keeps_table
 from rlinfer.estimators.sieve.features.protocol import Features
 from rlinfer.estimators.sieve.solution import (
     Functional,
@@ -129,7 +129,8 @@ class FiniteHorizonQ(SieveQ):
     @staticmethod
     def suited(basis: Basis, sample: Sample, estimand: Estimand) -> Basis:
         """All the rules must have the same coefficients, and one may need them written out."""
-        if not basis.is_table or reads_cells_only(estimand.policy, sample.space):
+        rules = estimand.policy.rules_on(sample.space)
+        if not basis.is_table or all(keeps_table(rule, sample.space) for rule in rules):
             return basis
         return basis.written_out(len(sample.space.actions))
 
