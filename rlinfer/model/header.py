@@ -251,7 +251,7 @@ def _interactions(traits: Traits) -> str:
     if traits.of_state:
         products.append("the action's effect may vary with each subject's mean state")
     if traits.of_action:
-        products.append("the state with each subject's mean action")
+        products.append("the state's effect may vary with each subject's mean action")
     return ", and ".join(products)
 
 
