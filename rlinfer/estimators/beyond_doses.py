@@ -14,6 +14,7 @@ from rlinfer.data import States
 from rlinfer.estimands.horizons import Average
 from rlinfer.estimators.sieve import functional_of
 from rlinfer.formula import Formula
+from rlinfer.formula.inputs import columns_behind
 from rlinfer.inference.estimate import Fit
 from rlinfer.policies import Policy
 from rlinfer.policies.natural import natural_actions
@@ -76,7 +77,8 @@ def beyond_doses(fit: Fit, formula: Formula) -> Beyond:
         first = policy if has_stages else policy.at(0)
         totals += _judged(seen, first, starts) @ (starts.weights / starts.weights.sum())
 
-    if estimand.horizon.steps != 1 and (rows.discount * rows.has_next).any():
+    has_future = estimand.horizon.steps != 1 and (rows.discount * rows.has_next).any()
+    if has_future:
         functional = functional_of(fit.estimate).pooled
         weights = np.concatenate([functional.weights(chunk)[:, 0] for chunk in rows.chunks()])
         visits = len(fit.sample) / len(rows) * weights * rows.discount * rows.has_next
@@ -90,7 +92,14 @@ def beyond_doses(fit: Fit, formula: Formula) -> Beyond:
     if not totals[0] > 0:
         # Given states have no natural doses, so the observed ones stand in for them.
         totals = _judged(seen, policy.rules_on(rows.states.space)[0], rows.here).sum(axis=1)
-    return Beyond(*(totals[1:] / totals[0]).tolist())
+    share, distance, unknown = (totals[1:] / totals[0]).tolist()
+    # A far dose that enters the next state leaves the states seen too, and none can stand in.
+    return Beyond(share, distance, share if has_future and _holds_past_doses(formula) else unknown)
+
+
+def _holds_past_doses(formula: Formula) -> bool:
+    of_doses = [key for part in formula.doses for key in part.expressions[0].inputs]
+    return not set(columns_behind(of_doses)).isdisjoint(columns_behind(formula.state_inputs))
 
 
 def _judged(seen: DoseDistance, rule: Policy, states: States) -> Floats:

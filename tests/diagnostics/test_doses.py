@@ -243,6 +243,14 @@ def test_every_kind_of_fit_has_room_for_the_bend(action, policy, options):
     assert "bend(d)" in results.coefficients("some").to_string()
 
 
+@pytest.mark.parametrize(("gamma", "is_given"), [(0, True), (0.1, False)])
+def test_a_far_dose_that_enters_the_next_state_is_not_extrapolated(gamma, is_given):
+    call = {"policy": "d - 3 * (x > 0.3)", "gamma": gamma, "reference": "pooled", "checks": False}
+    results = rl.fit(table(on_a_ridge), "y ~ x + lag(d) | d | id | t", **call)
+    assert 0.25 < results.diagnostics.beyond.item() < 0.5
+    assert results.params.notna().item() == is_given
+
+
 @pytest.mark.parametrize("policy", ["d + 30 * (x > 0.3)", "np.where(x > 0.3, -20, d)"])
 def test_doses_that_nobody_got_are_not_extrapolated(policy):
     results = rl.fit(table(on_a_ridge), FORMULA, policy=["behavior", policy], checks=False)
