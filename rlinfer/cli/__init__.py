@@ -13,7 +13,7 @@ from collections.abc import Sequence
 from typing import Any, NoReturn
 
 from rlinfer import __version__
-from rlinfer.cli import action_sets, dataset, diabetes, fit, person_periods, select_basis
+from rlinfer.cli import action_sets, dataset, diabetes, fit, person_periods, pool, select_basis
 from rlinfer.cli.output import say, write
 from rlinfer.errors import RLInferError, RLInferWarning
 
@@ -116,7 +116,7 @@ def _parser() -> argparse.ArgumentParser:
     )
     parser.add_argument("--version", action="version", version=f"rlinfer {__version__}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for module in (fit, person_periods, select_basis, action_sets, diabetes, dataset):
+    for module in (fit, pool, person_periods, select_basis, action_sets, diabetes, dataset):
         purpose = module.PURPOSE
         command = commands.add_parser(
             module.NAME, help=purpose, description=purpose, epilog=module.EXAMPLES, **style

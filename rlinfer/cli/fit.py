@@ -113,11 +113,12 @@ def run(arguments: argparse.Namespace) -> list[str]:
         output.write_plot(axes, arguments.plot)
     if arguments.influence:
         output.write_frame(results.influence(), arguments.influence)
-    output.report(
-        arguments,
-        analyses.extended(summary, added),
-        lambda: _json_fields(results, inputs, baseline, alpha) | analyses.json_fields(added),
-    )
+
+    def fields() -> dict[str, Any]:
+        of_fit = json_fields(results, inputs.formula, baseline, alpha, inputs.notes)
+        return of_fit | analyses.json_fields(added)
+
+    output.report(arguments, analyses.extended(summary, added), fields)
     return inputs.notes
 
 
@@ -138,13 +139,14 @@ def _default_baseline(results: rl.ValueResults, inputs: Inputs) -> str:
     return str(results.params.index[0])
 
 
-def _json_fields(
-    results: rl.ValueResults, inputs: Inputs, baseline: str, alpha: float
+def json_fields(
+    results: rl.ValueResults, formula: str, baseline: str, alpha: float, file_notes: list[str]
 ) -> dict[str, Any]:
+    """Return what JSON has of any results: the values, their differences and the notes."""
     differences = results.compare_all(baseline, None, alpha=alpha)
     holm = results.compare_all(baseline, alpha=alpha)["p_value"]
     fields = {
-        "formula": inputs.formula,
+        "formula": formula,
         "gamma": results.gamma,
         "alpha": alpha,
         "cov_type": results.cov_type,
@@ -155,7 +157,7 @@ def _json_fields(
         "differences": differences.assign(p_holm=holm).rename_axis("term").reset_index(),
         "diagnostics": results.diagnostics.rename_axis("term").reset_index(),
         "notes": results.notes[["check", "text", "failed"]],
-        "file_notes": inputs.notes,
+        "file_notes": file_notes,
     }
     if results.outcomes:
         fields["outcomes"] = {name: results.outcome(name).tidy(alpha) for name in results.outcomes}

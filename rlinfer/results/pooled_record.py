@@ -48,7 +48,7 @@ def _without_numbers(text: str) -> str:
 
 
 def _facts(records: Sequence[Record]) -> list[tuple[str, str]]:
-    """Give each line of the header as the first fit that has it does, and count the others."""
+    """Give each version of each line of the header, with the number of fits that have it."""
     count = len(records)
     by_line: dict[tuple[str, int], list[str]] = {}
     for record in records:
@@ -59,13 +59,13 @@ def _facts(records: Sequence[Record]) -> list[tuple[str, str]]:
 
     facts = []
     for (label, _), texts in by_line.items():
-        usual, alike = Counter(map(_without_numbers, texts)).most_common(1)[0]
-        text = next(text for text in texts if _without_numbers(text) == usual)
-        if alike < count:
-            text += f" (in {alike} of the {count} fits)"
-        elif len(set(texts)) > 1:
-            text += " (the first fit's figures)"
-        facts.append((label, text))
+        for version, alike in Counter(map(_without_numbers, texts)).most_common():
+            text = next(text for text in texts if _without_numbers(text) == version)
+            if alike < count:
+                text = f"in {alike} of the {count} fits, {text}"
+            elif len(set(texts)) > 1:
+                text += " (the first fit's figures)"
+            facts.append((label, text))
     pooling = f"{count}, by Rubin's rules, with Barnard and Rubin's degrees of freedom"
     return [*facts, ("Imputations", pooling)]
 

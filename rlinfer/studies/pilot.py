@@ -107,6 +107,7 @@ class Pilot:
     """
 
     def __init__(self, results: ValueResults, policy: Any, versus: Any, alpha: float) -> None:
+        results._refuse_pooled("A plan from a pilot")
         self._results = results
         self.record = results._record
         inference = self.record.inference

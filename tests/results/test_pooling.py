@@ -147,6 +147,7 @@ def test_a_dose_response_pools():
         lambda fit: fit.coefficients(A),
         lambda fit: fit.balance(A),
         lambda fit: fit.blocks,
+        lambda fit: rl.plan_sample_size(fit, A, length=1),
         lambda fit: fit.learned_policies,
     ],
 )
