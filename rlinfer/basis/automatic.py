@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import combinations, groupby, islice
+from itertools import combinations, groupby, islice, permutations
 from math import prod
 
 import numpy as np
@@ -82,7 +82,7 @@ class Planner:
             sizes = [len(marginal) + 1 for marginal in marginals]
             if prod(sizes) > most:
                 continue
-            interactions = all_products(marginals, least=2)
+            interactions = list(filter(_adds_something, all_products(marginals, least=2)))
             shape = f"tensor product {' x '.join(map(str, sizes))}"
             if len(marginals) == 1:
                 shape = "natural spline"
@@ -138,6 +138,9 @@ class Planner:
         return [(effect,) for effect in effects]
 
     def _pairs(self, df: int) -> Iterator[Product]:
+        return filter(_adds_something, self._all_pairs(df))
+
+    def _all_pairs(self, df: int) -> Iterator[Product]:
         curves = [profile.marginal(df) for profile in self._continuous]
         yield from combinations(curves, 2)
         for profile in self._discrete:
@@ -160,3 +163,9 @@ class Planner:
         possible = np.all([np.isin(p.codes, p.codes[self.rows]) for p in profiles], axis=0)
         counts = np.bincount(pd.factorize(cell[possible])[0], self.rows[possible])
         return float(counts.min(initial=np.inf))
+
+
+def _adds_something(factors: Product) -> bool:
+    """Tell whether a product is more than a variable times the indicator of its own gaps."""
+    pairs = permutations(factors, 2)
+    return not any(one.variable.marks_gaps_of(other.variable) for one, other in pairs)

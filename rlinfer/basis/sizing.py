@@ -203,9 +203,10 @@ def _table(formula: Formula, sample: Sample) -> Cells | None:
         as_cells = {"plain", "C", ""} if variable.coding.kind == "labels" else {"plain", "C"}
         if variable.levels is None or not formula.wrappers(key) <= as_cells:
             return None
+    # A table has the cells of the gaps along with those of the variables.
+    own = {key for key in variables if not sample.space.marks_gaps(key)}
     written = any(
-        {item for factor in term for item in factor.expressions} == variables.keys()
-        for term in formula.terms
+        {item for factor in term for item in factor.expressions} >= own for term in formula.terms
     )
     if not written and len(formula.plain) < len(variables):
         return None

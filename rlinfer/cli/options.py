@@ -52,7 +52,7 @@ def add_trajectory_arguments(parser: argparse.ArgumentParser) -> ArgumentGroup:
     )
     add(
         "--missing",
-        choices=["impute", "drop", "raise"],
+        choices=["impute", "indicator", "drop", "raise"],
         help="how to handle missing values (default: impute)",
     )
     add_reading_arguments(parser)

@@ -16,6 +16,7 @@ from rlinfer.data.frames import as_frame
 from rlinfer.errors import RLInferError, counted, listed, shown
 from rlinfer.formula import Input
 from rlinfer.formula.expression import Expression
+from rlinfer.formula.indicators import is_indicator
 from rlinfer.formula.inputs import OwnColumn as OwnColumn
 
 # The most rows whose features are computed at once.
@@ -45,16 +46,25 @@ class Variable:
         How its values are coded as floats.
     levels : tuple of float, or None
         Its coded values in rising order, if it is used as discrete.
+    fills : mapping from Input to float
+        The coded value that it reads where an input is missing, if being so is part of the state.
     """
 
     expression: Expression
     coding: Coding = field(compare=False)
     levels: tuple[float, ...] | None = field(compare=False)
+    fills: Mapping[Input, float] = field(default_factory=dict, compare=False)
 
     @property
     def name(self) -> str:
         """The variable as the formula spells it."""
         return self.expression.text
+
+    def marks_gaps_of(self, other: "Variable") -> bool:
+        """Tell whether it is an indicator that is true only where the `other` is a constant."""
+        if not other.fills or not is_indicator(self.expression):
+            return False
+        return set(other.expression.inputs) <= set(self.expression.inputs)
 
 
 @dataclass(frozen=True)
@@ -117,6 +127,15 @@ class StateSpace:
     def ever_absent(self) -> frozenset[Input]:
         """The inputs that some stage does not have."""
         return frozenset[Input]().union(*self.absent)
+
+    @cached_property
+    def fills(self) -> dict[Input, float]:
+        """The inputs whose being missing is part of the state, with what the variables read."""
+        return {key: value for own in self.variables.values() for key, value in own.fills.items()}
+
+    def marks_gaps(self, item: Expression) -> bool:
+        """Tell whether a variable is the indicator of some inputs that are filled."""
+        return is_indicator(item) and all(key in self.fills for key in item.inputs)
 
     def read(
         self,
@@ -189,7 +208,7 @@ class StateSpace:
         strict: bool = True,
         stage: int = 0,
     ) -> tuple[pd.Index, "States"]:
-        """Code a table or a dict of states in which nothing may be missing.
+        """Code a table or a dict of states that has no gaps, but for those that it `fills`.
 
         It takes the arguments of `read`, and returns the table's index with the states.
         """
@@ -199,7 +218,7 @@ class StateSpace:
         if incomplete.any():
             rows = pd.Series(frame.index.map("row {}".format))
             fix = "Drop or fill those rows."
-            for key in self.inputs:
+            for key in (key for key in self.inputs if key not in self.fills):
                 lacking = incomplete & np.isnan(states.columns[key]) & (key.name in frame)
                 _refuse(lacking, f"`{key.name}` is missing", rows, argument, fix)
         return frame.index, states
@@ -357,9 +376,28 @@ class States:
         expression = variable.expression
         if self.space.stages and not self.space.ever_absent.isdisjoint(expression.required):
             return self.cached(variable, lambda: self._where_present(variable))
+        if variable.fills:
+            as_it_stands = replace(variable, fills={})
+            return self.cached(variable, lambda: self._filled(variable).values(as_it_stands))
         if expression.is_column:
             return self.columns[expression.inputs[0]]
         return self.cached(variable, lambda: variable.coding.encode(self.evaluate(expression)))
+
+    def is_filled(self, variable: Variable) -> Bools:
+        """Tell in which states a variable reads one of its `fills`, with shape (m,)."""
+        is_filled = np.zeros(self._size, dtype=bool)
+        for key in variable.fills:
+            is_filled |= np.isnan(self.columns[key])
+        return is_filled
+
+    def _filled(self, variable: Variable) -> "States":
+        """Return the states as a variable reads them, with its `fills` in the gaps."""
+        if not variable.fills:
+            return self
+        columns = dict(self.columns)
+        for key, value in variable.fills.items():
+            columns[key] = np.where(np.isnan(columns[key]), value, columns[key])
+        return States(self.space, columns, self._size)
 
     def _where_present(self, variable: Variable) -> Floats:
         """Compute a variable at the stages that have it, and hold it constant at the others."""
@@ -410,8 +448,8 @@ class States:
     def complete(self) -> Bools:
         """Tell whether each state has every value that its variables need, with shape (m,)."""
         complete = np.ones(self._size, dtype=bool)
-        for expression in self.space.variables:
-            for lacking in self.lacking(expression).values():
+        for expression, variable in self.space.variables.items():
+            for lacking in self._filled(variable).lacking(expression).values():
                 complete &= ~(lacking & self._has(expression))
         return complete
 

@@ -202,11 +202,11 @@ def _given(table: Any, design: Design, others: list[Input]) -> Reference:
     if len(states) > 1:
         return Reference.fixed(states, f"{counted(len(states), 'given state')}, taken as fixed")
     absent_at_first = space.absent[0] if space.stages else frozenset()
-    cells = [
-        f"{key.name} = {space.codings[key].label(states.columns[key][0])}"
-        for key in space.inputs
-        if key not in absent_at_first
-    ]
+    cells = []
+    for key in (key for key in space.inputs if key not in absent_at_first):
+        (value,) = states.columns[key]
+        label = "missing" if np.isnan(value) else space.codings[key].label(value)
+        cells.append(f"{key.name} = {label}")
     return Reference.fixed(states, f"the state {', '.join(cells)}".strip())
 
 

@@ -12,6 +12,7 @@ Each module imports only those that are listed before it.
 - `terms`: the terms of the state, such as ``te(x, y)``.
 - `action`: the parts of the action, which are labels or doses.
 - `roles`: the whole formula, with the role of each column.
+- `indicators`: the variables that say whether a value is missing, and their terms.
 """
 
 from rlinfer.formula.inputs import Input

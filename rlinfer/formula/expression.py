@@ -71,6 +71,17 @@ class Expression:
         return cls("_input0", (Input(column),), text=str(column), written=quoted(column))
 
     @classmethod
+    def of_input(cls, key: Input) -> "Expression":
+        """Return the expression that is just one column, lag or history term."""
+        column = key.column
+        if isinstance(column, HistoryTerm):
+            argument = column.argument
+            written = column.text.replace(f"({argument.text}", f"({argument.written}", 1)
+        else:
+            written = quoted(column)
+        return cls("_input0", (key,), text=str(key.name), written=str(Input(written, key.lag).name))
+
+    @classmethod
     def parse(cls, text: str, names: Names, context: Mapping[str, Any], role: str) -> "Expression":
         """Read an expression, or a combination of several such as ``a:b``.
 
@@ -153,6 +164,11 @@ class Expression:
     def required(self) -> tuple[Input, ...]:
         """The inputs without which it is missing, unless its logic happens not to need them."""
         return tuple(self.inputs[number] for number in self._needs.required)
+
+    @property
+    def fillable(self) -> tuple[Input, ...]:
+        """The inputs whose gaps it does not deal with itself."""
+        return tuple(self.inputs[number] for number in self._needs.fillable)
 
     def lacking(self, columns: Mapping[Input, Floats], decode: Decoder) -> dict[Input, Bools]:
         """Find, for each input, the rows on which the result is missing for want of it.

@@ -67,6 +67,14 @@ class Needs:
                 required.append(number)
         return required
 
+    @cached_property
+    def fillable(self) -> list[int]:
+        """The inputs to fill in so that it is never missing: of alternatives, only the last."""
+        numbers: set[int] = set()
+        for part in self.parts[-1:] if self.alternatives else self.parts:
+            numbers.update([part] if isinstance(part, int) else part.fillable)
+        return sorted(numbers)
+
     def unmet(self, missing: Sequence[Any], judge: Judge | None) -> Any:
         """Tell on which rows the result is missing.
 

@@ -153,10 +153,12 @@ def fit(
         and ``"auto"`` decides from the times.
     max_gap : number or length of time, optional
         The longest time that still joins two rows, if the steps are irregular.
-    missing : {"impute", "drop", "raise"}
+    missing : {"impute", "indicator", "drop", "raise"}
         ``"impute"`` keeps a transition that lacks only its next state, and drops and counts one
         that needs any other missing cell. ``"drop"`` drops both kinds, unless the table has
         `terminal` or `gamma` is 0. ``"raise"`` makes such a missing cell an error.
+        ``"indicator"`` is as ``"impute"``, and a state variable's being missing is itself part of
+        the state. That is valid if the actions were chosen without knowing the missing values.
     weights : column, optional
         Sampling weights, each the same on all of a subject's rows. Their scale does not matter.
     period_weights : column, optional
@@ -359,7 +361,7 @@ class ValueModel:
         The time between decisions, or ``"irregular"``.
     max_gap : number or length of time, optional
         The longest time that still joins two rows, if the steps are irregular.
-    missing : {"impute", "drop", "raise"}
+    missing : {"impute", "indicator", "drop", "raise"}
         What to do with a transition that lacks a cell, as in `rlinfer.fit`.
     stationary : bool, default True
         False reads the table by stage, so that each decision has its own coefficients. It is

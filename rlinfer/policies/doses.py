@@ -90,7 +90,7 @@ class ComputedDose(Computed):
 
     def intend(self, states: States, natural: Floats) -> WeightedActions:
         """Give all the weight to the expression's value in each state."""
-        refuse_missing(self.name, states.lacking(self.expression))
+        refuse_missing(self.name, states, states.lacking(self.expression))
         result = states.evaluate_quickly(self.expression)
         doses = checked_doses(self.name, result, lambda: states.frame(self.inputs))
         return WeightedActions.single(np.zeros(len(states)), doses[:, None])
@@ -155,7 +155,6 @@ class CalledDoses(Called):
 
     def intend(self, states: States, natural: Floats) -> WeightedActions:
         """Call the function, and fill in the parts that it left out."""
-        refuse_missing(self.name, {k: np.isnan(states.columns[k]) for k in self.columns or ()})
         chosen = self._chosen(self._frame(states))
         assert chosen.doses is not None
         codes = np.where(np.isnan(chosen.actions), natural[:, None], chosen.actions)

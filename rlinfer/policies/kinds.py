@@ -62,7 +62,7 @@ class Computed(Policy):
 
     def propose(self, states: States) -> Floats:
         """Give all the probability to the label that the expression has in each state."""
-        refuse_missing(self.name, states.lacking(self.expression))
+        refuse_missing(self.name, states, states.lacking(self.expression))
         labels = states.evaluate_quickly(self.expression)
         codes = self.actions.encode(labels, f"The policy `{self.name}`")
         return certain(codes, len(self.actions))
@@ -98,10 +98,12 @@ class Called(Policy):
 
     def propose(self, states: States) -> Floats:
         """Call the function, and turn its labels or its table into probabilities."""
-        refuse_missing(self.name, {k: np.isnan(states.columns[k]) for k in self.columns or ()})
         return self._apply(self._frame(states))
 
     def _frame(self, states: States) -> pd.DataFrame:
+        # A function is shown the gaps that are part of the state, and no others.
+        named = [key for key in self.columns or () if key not in states.space.fills]
+        refuse_missing(self.name, states, {key: np.isnan(states.columns[key]) for key in named})
         columns = states.space.inputs if self.columns is None else self.columns
         return frame_for_model(states, (*columns, *self.added))
 
@@ -122,6 +124,7 @@ class Called(Policy):
             raise RLInferError(
                 f"{source} failed ({type(error).__name__}: {error}). It is called with a "
                 f"DataFrame of many states, whose columns are {listed(columns) or 'none'}."
+                + _what_gaps_are(frame)
             ) from error
         if np.ndim(result) == 0:
             result = [result] * size
@@ -130,6 +133,8 @@ class Called(Policy):
                 f"{source} gave {counted(len(result), 'result')} for {counted(size, 'state')}. "
                 "It must give one for each."
             )
+        if _what_gaps_are(frame) and np.ndim(result) == 1 and pd.isna(pd.Series(result)).any():
+            raise RLInferError(f"{source} gives no action in some states.{_what_gaps_are(frame)}")
         if isinstance(result, pd.Series | pd.DataFrame):
             is_shuffled = not result.index.is_monotonic_increasing
             if is_shuffled and set(result.index) == set(range(size)):
@@ -321,24 +326,44 @@ def frame_for_model(states: States, inputs: tuple[Input, ...] | None = None) -> 
     """Return the states for a user's function, with categorical columns as the table had them.
 
     Expressions get numbered categories as numbers, but a fitted model expects the table's types.
+    A gap in a number is ``pd.NA``, since a comparison with NaN would be false in silence.
     """
     frame = states.frame(inputs)
     for key in states.space.inputs if inputs is None else inputs:
-        dtype = states.space.codings[key].categorical
-        if dtype is not None:
-            frame[key.name] = frame[key.name].astype(dtype)
+        coding = states.space.codings[key]
+        if coding.categorical is not None:
+            frame[key.name] = frame[key.name].astype(coding.categorical)
+        elif key in states.space.fills and coding.kind in ("float", "int", "bool"):
+            nullable = "boolean" if coding.kind == "bool" else "Float64"
+            frame[key.name] = frame[key.name].astype(nullable)
     return frame
 
 
-def refuse_missing(name: str, lacking: Mapping[Input, Bools]) -> None:
+def _what_gaps_are(frame: pd.DataFrame) -> str:
+    """Return the sentence for an error of a function that was shown ``pd.NA``, if it was."""
+    for name, column in frame.items():
+        if isinstance(column.dtype, pd.Float64Dtype | pd.BooleanDtype) and column.hasnans:
+            return (
+                f" Where `{name}` is missing it is pd.NA, which is neither above nor below any "
+                "number. Say what to do there, with .isna() or .fillna()."
+            )
+    return ""
+
+
+def refuse_missing(name: str, states: States, lacking: Mapping[Input, Bools]) -> None:
     """Raise an error if a policy reads a column that is `lacking` in some states."""
     for key, rows in lacking.items():
         count = int(rows.sum())
-        if count:
-            raise RLInferError(
-                f"The policy `{name}` reads `{key.name}`, which is missing in "
-                f"{counted(count, 'state')}. Put it in the formula's state, or fill it in."
-            )
+        if not count:
+            continue
+        fix = "Put it in the formula's state, or fill it in."
+        if key in states.space.inputs:
+            written = Expression.of_input(key).written
+            fix = f"Say what it does there, with {written}.isna() or {written}.fillna(...)."
+        raise RLInferError(
+            f"The policy `{name}` reads `{key.name}`, which is missing in "
+            f"{counted(count, 'state')}. {fix}"
+        )
 
 
 def refuse_wrong_length(name: str, policy: Policy, steps: int | None) -> None:

@@ -359,4 +359,4 @@ def _called(
 
 
 def _predict_from_array(model: Any, order: list[Any], states: pd.DataFrame) -> Any:
-    return model.predict(states[order].to_numpy())
+    return model.predict(states[order].to_numpy(na_value=np.nan))

@@ -76,12 +76,9 @@ class FittedProcess:
         ahead = values[rows.following]
         self._lowest = values.min(axis=0)
         self._highest = values.max(axis=0)
-        is_discrete = np.array(
-            [
-                self.space.codings[key].kind == "labels" or len(np.unique(column)) <= _MAX_CLASSES
-                for key, column in zip(self.space.inputs, values.T, strict=True)
-            ]
-        )
+        is_discrete = np.array([len(np.unique(column)) <= _MAX_CLASSES for column in values.T])
+        for position, key in enumerate(self.space.inputs):
+            is_discrete[position] |= self.space.codings[key].kind == "labels"
         self._behavior = _FittedBehavior(rows, here, seed)
         dosed = np.hstack([here, rows.doses])
         self._action_models = []
@@ -98,7 +95,10 @@ class FittedProcess:
 
     def states(self, matrix: Floats, space: StateSpace | None = None) -> States:
         """Turn a matrix back into states, in its own space or another with the same columns."""
-        columns = dict(zip(self.space.inputs, np.ascontiguousarray(matrix.T), strict=True))
+        values, gaps = np.split(np.ascontiguousarray(matrix.T), [len(self.space.inputs)])
+        columns = dict(zip(self.space.inputs, values, strict=True))
+        for key, is_missing in zip(self.space.fills, gaps, strict=True):
+            columns[key] = np.where(is_missing, np.nan, columns[key])
         return States(space or self.space, columns, len(matrix))
 
     def run(
@@ -121,7 +121,7 @@ class FittedProcess:
                 own = action == code
                 if own.any():
                     reward[own], continues[own], ahead[own] = model.draw(rng, dosed[own])
-            ahead = ahead.clip(self._lowest, self._highest)
+            ahead = self.matrix(self.states(ahead.clip(self._lowest, self._highest)))
             yield SimulatedRows(episode, here, action, reward, continues, ahead, decisions.doses)
 
             memory = {part.key: part.after(states, action) for part in memories_in(policy)}
@@ -286,8 +286,13 @@ class _GaussianModel:
 
 
 def _as_matrix(states: States) -> Floats:
-    """Return the states as a matrix of their coded columns."""
-    return np.column_stack([states.columns[key] for key in states.space.inputs])
+    """Return the states as a matrix of their coded columns, and then a flag for each one's gaps."""
+    columns = {key: states.columns[key] for key in states.space.inputs}
+    gaps = []
+    for key, fill in states.space.fills.items():
+        gaps.append(np.isnan(columns[key]))
+        columns[key] = np.where(gaps[-1], fill, columns[key])
+    return np.column_stack([*columns.values(), *gaps])
 
 
 def _ensembles() -> Any:

@@ -27,6 +27,7 @@ from rlinfer.table.columns.subject_values import with_subject_values
 from rlinfer.table.columns.summaries import with_frozen_summaries
 from rlinfer.table.design import Design
 from rlinfer.table.faults import raise_first
+from rlinfer.table.gaps import gap_remarks, with_gaps_in_state
 from rlinfer.table.layout import Layout
 from rlinfer.table.linking import Inventory, Linked, LinkSettings
 from rlinfer.table.natural_actions import NATURAL
@@ -91,6 +92,9 @@ def build_design(
     settings = LinkSettings(formula, layout, coded.codings, clock, carried)
     stages = None if layout.stationary else Stages.of(settings, coded.rows, layout.stages)
     link = link_without_stages if stages is None else stages.link
+    if layout.missing == "indicator":
+        settings = with_gaps_in_state(settings, coded.rows, link)
+        formula = settings.formula
     linked = coded.rows.map(partial(link, settings))
     doubts = (*formula.doubts, *coded.doubts)
     remarks = coded.remarks
@@ -99,6 +103,7 @@ def build_design(
     inventories = linked.collect(lambda part: part.inventory)
     raise_first(found.faults for found in inventories)
     account = _account(formula, inventories, unplaced)
+    remarks += gap_remarks(inventories)
 
     # 5. Code the actions and find the states' levels, which need the whole table.
     space = state_space(settings, stages, linked, inventories)

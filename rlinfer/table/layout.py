@@ -85,7 +85,7 @@ class Layout:
             next_state=_find_next_state(names, self.next_state),
             weights=_find_any(names, self.weights, "weights"),
             period_weights=_find_any(names, self.period_weights, "period_weights"),
-            missing=one_of("missing", self.missing, ("drop", "impute", "raise")),
+            missing=one_of("missing", self.missing, ("drop", "impute", "indicator", "raise")),
         )
 
     @property
@@ -96,7 +96,7 @@ class Layout:
     @property
     def imputes(self) -> bool:
         """Whether a row whose next state is censored is kept as a transition."""
-        return self.missing == "impute" or self.terminal is not None
+        return self.missing in ("impute", "indicator") or self.terminal is not None
 
     @property
     def availability_columns(self) -> list[Hashable]:

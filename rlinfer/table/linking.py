@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -34,6 +34,8 @@ class LinkSettings:
     """What was decided for the whole table, before any partition is linked.
 
     `codings` has every coded column, and `carried` lists the inputs that the states are to hold.
+    `fills` has the value that the variables read in each input's gaps, if those are part of the
+    state. A table `ends_with_states` if most subjects' last rows hold a state and no decision.
     """
 
     formula: Formula
@@ -41,6 +43,12 @@ class LinkSettings:
     codings: Mapping[Hashable, Coding]
     clock: Clock
     carried: Sequence[Input]
+    fills: Mapping[Input, float] = field(default_factory=dict)
+    ends_with_states: bool = False
+
+    def fills_of(self, variable: Expression) -> dict[Input, float]:
+        """Return the `fills` that one state variable reads."""
+        return {key: self.fills[key] for key in variable.fillable if key in self.fills}
 
 
 @dataclass(frozen=True)
@@ -59,6 +67,10 @@ class Inventory:
         The action's categories, if its column is categorical.
     surveys : mapping from Expression to Contents
         What each computed state variable holds.
+    gaps : Counter
+        The number of transitions in whose state each input was filled.
+    closing_balance : int
+        The subjects whose last row is no decision and follows one, less the others that go on.
     episodes, dropped, partial_rows, terminal_counts
         This partition's share of what `Design` reports.
     """
@@ -68,6 +80,8 @@ class Inventory:
     actions: Counter[Any]
     categories: Any
     surveys: Mapping[Expression, Contents]
+    gaps: Counter[Input]
+    closing_balance: int
     episodes: int
     dropped: int
     partial_rows: int
@@ -152,7 +166,7 @@ class Linker(Timeline):
         The rows whose reward has been added to an earlier row's.
     may_start : bool array of shape (rows,)
         The rows that can give an episode's starting state.
-    faults, surveys
+    faults, surveys, filled
         What has been found so far for the `Inventory`.
     """
 
@@ -163,6 +177,7 @@ class Linker(Timeline):
         self.settings = settings
         self.faults: list[Fault | None] = []
         self.surveys: dict[Expression, Contents] = {}
+        self.filled: dict[Input, Bools] = {}
         self.ends = self.terminal | settings.formula.is_one_decision
         self.outside = np.zeros(len(rows), dtype=bool)
         self.credited = np.zeros(len(rows), dtype=bool)
@@ -179,16 +194,22 @@ class Linker(Timeline):
         self.outside = self.outside | weightless
 
         now = {key: self.shifted(key) for key in self.settings.carried} | weights
-        lacking = self._lacking_state(now, needed=~self.outside, steps=0)
+        reward = self._earned(formula.reward)
+        action, labels, categories = self._actions()
+        # A gap on any other row may be a visit that was missed, and so censors the row before.
+        decides = (action >= 0) & ~np.isnan(reward)
+        is_last = ~self.ahead(self.same_subject) & ~self.terminal
+        closes = is_last & ~decides & self.joined & np.roll(decides, 1)
+        is_state = decides | (closes & self.settings.ends_with_states)
+        lacking = self._lacking_state(now, ~self.outside, is_state, steps=0)
         complete = ~_any(lacking, len(rows)) & ~self.outside
         if layout.has_next_state:
             later = {key: self.next_value(key) for key in self.settings.carried} | weights
-            lacking_next = self._lacking_state(later, needed=~self.ends & ~self.outside, steps=1)
+            was_seen = self._has_next_values(later) | self.ahead(self.joined & decides)
+            lacking_next = self._lacking_state(later, ~self.ends & ~self.outside, was_seen, steps=1)
         else:
             later = None
             lacking_next = {key: self.ahead(mask) for key, mask in lacking.items()}
-        reward = self._earned(formula.reward)
-        action, labels, categories = self._actions()
         used, censored, fates = self._fates(lacking, lacking_next, action, reward, weightless)
         has_next = used & ~censored & ~self.ends
 
@@ -211,6 +232,8 @@ class Linker(Timeline):
             actions=_count_labels(kept["action"], labels),
             categories=categories,
             surveys=self.surveys,
+            gaps=Counter({key: count_rows(mask & used) for key, mask in self.filled.items()}),
+            closing_balance=count_rows(closes) - count_rows(is_last & ~closes),
             episodes=len(kept["starts"]),
             dropped=len(dropped["current"]),
             partial_rows=count_rows(kept.get("weight", np.ones(0)) < 1),
@@ -367,27 +390,53 @@ class Linker(Timeline):
         return np.asarray(shares, dtype=float)
 
     def _lacking_state(
-        self, columns: Mapping[Input, Floats], needed: Bools, steps: int
+        self, columns: Mapping[Input, Floats], needed: Bools, may_fill: Bools, steps: int
     ) -> dict[Input, Bools]:
         """Find the rows that lack each input of the state that is so many `steps` on.
 
-        On the other `needed` rows, each computed variable is checked and surveyed.
+        The rows that `may_fill` lack no input that has a fill. On the `needed` rows that lack
+        none, each computed variable is checked and surveyed.
         """
         variables = self.settings.formula.variables
         lacking: dict[Input, Bools] = {}
-        for variable in variables:
-            for key, rows in variable.lacking(columns, decoder(self.settings.codings)).items():
+        read = {item: self._with_fills(item, columns, may_fill, steps) for item in variables}
+        for variable, own in read.items():
+            for key, rows in variable.lacking(own, decoder(self.settings.codings)).items():
                 if key in variable.required and 0 < key.lag <= self._lagging([variable]):
                     # To keep those first rows that an `or` happens to settle would select them.
                     rows = rows | (self.since(~self.joined) + steps < key.lag)
                 lacking[key] = (rows & self._has(variable, steps)) | lacking.get(key, False)
         complete = needed & ~_any(lacking, len(self.rows))
-        for variable in variables:
+        for variable, own in read.items():
             if not variable.is_column:
                 wanted = complete & self._has(variable, steps)
-                survey = Contents.of(self._evaluate(variable, columns, wanted)[wanted])
+                survey = Contents.of(self._evaluate(variable, own, wanted)[wanted])
                 self.surveys[variable] = self.surveys.get(variable, Contents()) + survey
         return lacking
+
+    def _with_fills(
+        self, variable: Expression, columns: Mapping[Input, Floats], may_fill: Bools, steps: int
+    ) -> Mapping[Input, Floats]:
+        """Return the columns as a variable reads them, and note the rows that needed a fill."""
+        fills = self.settings.fills_of(variable)
+        if not fills:
+            return columns
+        lacking = variable.lacking(columns, decoder(self.settings.codings))
+        filled = dict(columns)
+        for key, value in fills.items():
+            filled[key] = np.where(may_fill & np.isnan(columns[key]), value, columns[key])
+            if steps == 0:
+                is_gap = lacking[key] & self._has(variable, steps)
+                self.filled[key] = is_gap | self.filled.get(key, False)
+        return filled
+
+    def _has_next_values(self, later: Mapping[Input, Floats]) -> Bools:
+        """Tell which whole transitions have a value in any column of their next state."""
+        found = np.zeros(len(self.rows), dtype=bool)
+        for now, name in (self.layout.next_state or {}).items():
+            if name != now and Input(now) in later:
+                found |= ~np.isnan(later[Input(now)])
+        return found
 
     def _has(self, variable: Expression, steps: int) -> Bools | bool:
         """Tell whether the state, so many `steps` after each row, has this variable at all."""
@@ -522,7 +571,7 @@ class Linker(Timeline):
             fates[fate] += count_rows(settled)
             used[settled] = False
             if is_missing and layout.missing == "raise":
-                fix = 'Fill them in, or use missing="impute" or "drop" to do without them.'
+                fix = 'Fill them in, or use missing="impute" or "indicator" to do without them.'
                 self._refuse(settled, f"There is a transition {fate} in", fix)
 
         blanks = self._blanks(lacking, action, reward)

@@ -2,7 +2,7 @@
 
 import datetime
 from collections import Counter
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -42,7 +42,7 @@ def state_space(
     space = StateSpace(
         codings=carried | {dose.key: Coding(dose.name, "float") for dose in actions.doses},
         inputs=formula.state_inputs,
-        variables={item: _variable(item, codings, surveys) for item in formula.variables},
+        variables={item: _variable(item, settings, surveys) for item in formula.variables},
         actions=actions,
         availability=restricted_actions(settings.layout.available, actions, linked),
         forced=forced_doses(settings.layout.available, actions, linked),
@@ -84,12 +84,12 @@ def _dose(name: str, linked: Partitions[Linked]) -> Dose:
 
 def _variable(
     item: Expression,
-    codings: Mapping[Hashable, Coding],
+    settings: LinkSettings,
     surveys: Sequence[Mapping[Expression, Contents]],
 ) -> Variable:
     """Find a state variable's coding, and refuse values that are neither numbers nor labels."""
     if item.is_column:
-        coding = codings[item.inputs[0].column]
+        coding = settings.codings[item.inputs[0].column]
     else:
         coding = sum((part[item] for part in surveys), Contents()).coding(item.text, "category")
     if coding.kind == "time":
@@ -102,7 +102,7 @@ def _variable(
             f"The state variable `{item.text}` holds values such as {shown(coding.labels[0])}. "
             f"Turn it into a real number, as I({item.text}.dt.total_seconds()) does a duration."
         )
-    return Variable(item, coding, levels=None)
+    return Variable(item, coding, levels=None, fills=settings.fills_of(item))
 
 
 def _with_levels(space: StateSpace, formula: Formula, parts: Partitions[Linked]) -> StateSpace:

@@ -25,10 +25,18 @@ class Profile:
 
     @cached_property
     def ordered(self) -> Floats:
-        """The sorted values in current and next states together."""
-        values = self.rows.states.values(self.variable)
+        """The sorted values in current and next states together.
+
+        What only fills a number's gaps is left out, so that it draws no knots.
+        """
         rows = self.rows
-        both = values.take(np.concatenate([rows.current, rows.following[rows.has_next]]))
+        values = rows.states.values(self.variable)
+        positions = np.concatenate([rows.current, rows.following[rows.has_next]])
+        if self.variable.fills and self.variable.levels is None:
+            seen = positions[~rows.states.is_filled(self.variable)[positions]]
+            if len(seen) and np.ptp(values[seen]) > 0:
+                positions = seen
+        both = values.take(positions)
         both.sort()
         return both
 

@@ -52,10 +52,10 @@ class Scale:
         return self.apply(states.values(self.variable))
 
     def held(self, states: States) -> Bools:
-        """Whether each state is beyond a fence, other than at the `exempt` value."""
+        """Whether each state is beyond a fence, other than at the `exempt` value or in a gap."""
         values = states.values(self.variable)
         beyond = (values < self.fences[0]) | (values > self.fences[1])
-        held: Bools = beyond & (values != self.exempt)
+        held: Bools = beyond & (values != self.exempt) & ~states.is_filled(self.variable)
         return held
 
 

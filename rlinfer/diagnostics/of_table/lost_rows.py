@@ -28,6 +28,7 @@ _MIN_ROWS = 5
 # The bias, in standard errors, that is warned of. It is low because the rewards that were dropped
 # are only a part of the bias, as those subjects' futures differ too.
 _MIN_BIAS = 0.25
+_POOLING = "If the other columns explain the gaps, fit several imputed tables and use rl.pool. "
 
 
 def _test(fit: Fitted) -> Iterator[Finding]:
@@ -39,7 +40,9 @@ def _share_lost(design: Design) -> Iterator[Finding]:
     lost = sum(design.account.losses.values())
     if lost:
         share = lost / (lost + design.account.used)
-        facts = {"rows": counted(lost, "transition")}
+        facts = {"rows": counted(lost, "transition"), "pooling": ""}
+        if design.account.has_missing_cells:
+            facts["pooling"] = _POOLING
         yield Finding("lost rows", statistic=share, facts=facts, failed=share > MAX_LOST)
 
 
@@ -104,6 +107,15 @@ def _imputing(finding: Finding, call: Call) -> Iterator[Remedy]:
         yield Remedy({"missing": "impute"}, "sure")
 
 
+def _lacks_state_values(design: Design) -> bool:
+    """Tell whether rows were lost to gaps that missing="indicator" would keep."""
+    fates = design.account.fates
+    flags = design.layout.availability_columns
+    inputs = (key for key in design.space.inputs if key.column not in flags)
+    is_lacking = any(fates.get(without(key.name)) for key in inputs)
+    return is_lacking and design.layout.missing != "indicator"
+
+
 def _what_do_blanks_mean(finding: Finding, call: Call) -> Iterator[Advice]:
     design = call.design
     layout = design.layout
@@ -111,6 +123,10 @@ def _what_do_blanks_mean(finding: Finding, call: Call) -> Iterator[Advice]:
     if fates.get(BEFORE_STAGES) and layout.terminal is None:
         condition = "the process ended for those who stop early"
         yield Advice("mark that with `terminal`", condition=condition)
+    if _lacks_state_values(design):
+        condition = "the actions were randomised, or chosen without knowing the missing values"
+        text = 'pass missing="indicator", which makes a gap part of the state'
+        yield Advice(text, {"missing": "indicator"}, condition=condition)
     if design.formula.is_one_decision:
         return
     action = design.formula.action.text
@@ -135,7 +151,7 @@ CHECK = Check(
             check="lost rows",
             sentence="Lost rows: {rows} ({statistic:.1%}) had a missing value or a gap. Dropping "
             "them is valid only if they are missing at random: given the state and action, being "
-            "observed must be unrelated to the reward and the next state. {remedy}",
+            "observed must be unrelated to the reward and the next state. {pooling}{remedy}",
             needed="what was lost cannot be brought back, but an analysis of sensitivity "
             "to dropout shows how much it could matter",
             remedies=_imputing,

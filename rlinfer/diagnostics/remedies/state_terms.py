@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
+from rlinfer.data.states import Variable
 from rlinfer.diagnostics.call import Call
 from rlinfer.diagnostics.remedies.formula_edits import adding, with_state, wrapping
 from rlinfer.diagnostics.remedies.remedy import Remedy, Standing
@@ -23,7 +24,7 @@ def added_terms(call: Call, terms: Sequence[str], standing: Standing = "likely")
 def plain_terms(call: Call) -> Remedy:
     """Return the remedy that leaves the shape of each numeric variable to the automatic basis."""
     terms = []
-    for variable in call.variables:
+    for variable in _own_variables(call):
         written = variable.expression.written
         is_plain = variable.levels is None or variable.expression in call.design.formula.plain
         terms.append(written if is_plain else f"C({written})")
@@ -42,7 +43,7 @@ def smaller_basis(call: Call) -> Iterator[Remedy]:
     if not formula.plain and not penalty:
         yield Remedy({"penalty": "auto"}, "doubtful")
     terms = []
-    for variable in call.variables:
+    for variable in _own_variables(call):
         function = "linear" if variable.levels is None else "C"
         terms.append(f"{function}({variable.expression.written})")
     yield _new_state(call, terms, "doubtful", "put each numeric variable in linear()")
@@ -61,6 +62,12 @@ def wrapped_columns(
         names = " and ".join(f"`{item.text}`" for item in columns)
         terms = " and ".join(f"{function}({item.written})" for item in columns)
         yield Advice(f"write {terms}", {"formula": formula}, condition=condition.format(names))
+
+
+def _own_variables(call: Call) -> list[Variable]:
+    """List the state's variables, but for the indicators of gaps that any formula would get."""
+    space = call.design.space
+    return [variable for variable in call.variables if not space.marks_gaps(variable.expression)]
 
 
 def _new_state(call: Call, terms: list[str], standing: Standing, description: str) -> Remedy:

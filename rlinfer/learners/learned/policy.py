@@ -411,7 +411,7 @@ class Transferred(Policy):
     def _at_home(self, states: States) -> States:
         frame = with_known_labels(states.frame(self.columns), self.home, self._source)
         try:
-            return self.home.read(frame, "data", stage=self.stage)
+            return self.home.read_complete(frame, "data", stage=self.stage)[1]
         except RLInferError as error:
             raise RLInferError(f"{self._source} was learned on other states. {error}") from error
 

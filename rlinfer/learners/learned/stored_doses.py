@@ -128,8 +128,8 @@ def _regression_of(policy: Policy) -> DoseRegression:
 def _restored_space(stored: Mapping[str, Any]) -> StateSpace:
     space = restored_space(stored)
     variables = {}
-    for (key, variable), levels in zip(space.variables.items(), stored["levels"], strict=True):
-        variables[key] = replace(variable, levels=levels and tuple(map(float, levels)))
+    for (item, variable), levels in zip(space.variables.items(), stored["levels"], strict=True):
+        variables[item] = replace(variable, levels=levels and tuple(map(float, levels)))
     doses = tuple(Dose(str(name)) for name in stored["doses"])
     label_at = stored["label_at"]
     if len(doses) not in POINTS or label_at not in (None, *range(len(doses) + 1)):
@@ -137,7 +137,8 @@ def _restored_space(stored: Mapping[str, Any]) -> StateSpace:
     forced = None
     if stored["forced"] is not None:
         flag, amounts = stored["forced"]
-        forced = ForcedDoses(space.inputs[flag], tuple(_vector(amounts, len(doses)).tolist()))
+        key = list(space.variables)[flag].inputs[0]
+        forced = ForcedDoses(key, tuple(_vector(amounts, len(doses)).tolist()))
     actions = replace(space.actions, doses=doses, label_at=label_at)
     return replace(space, variables=variables, actions=actions, forced=forced)
 

@@ -12,7 +12,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from rlinfer.data.states import States
+from rlinfer.formula import Input
 from rlinfer.learners.rules.forms import ReadableRule, mixed_parts, rules_in
+from rlinfer.learners.rules.terms import filled_values
 from rlinfer.policies import Policy
 from rlinfer.policies.doses import dose_index
 from rlinfer.policies.mixtures import label_or_text
@@ -129,6 +131,7 @@ class PolicySummary:
         if states.space.availability:
             fallback = "; or ".join(dict.fromkeys(rule.fallback for rule in rules))
             remarks.append(f"Where a branch's action is unavailable, take {fallback}.")
+        remarks += _remarks_on_gaps(rules)
         expressions = [_expression(stage.rule) for stage in stages]
         return replace(
             summary,
@@ -258,6 +261,15 @@ def _branches(stage: StageRule) -> Iterator[Branch]:
     for share, part in ((chance, then), (1 - chance, otherwise)):
         part_heading = (*heading, f"with probability {share:.6g}")
         yield from _branches(StageRule(part_heading, part, states))
+
+
+def _remarks_on_gaps(rules: Sequence[ReadableRule]) -> list[str]:
+    """Say what the rules take a missing value for."""
+    values: dict[Input, Any] = {}
+    for rule in rules:
+        for term in rule.terms:
+            values |= filled_values(term.variable, rule.home)
+    return [f"A missing {key.name} counts as {value}." for key, value in values.items()]
 
 
 def _expression(rule: Policy) -> str:

@@ -172,7 +172,7 @@ class TreeRule(ReadableRule):
         if not isinstance(node, Split):
             others = [action for action in self.preference if action != node]
             return self._first_available([node, *others])
-        condition = self.terms[node.column].above(node.threshold)
+        condition = self.terms[node.column].above(node.threshold, self.home)
         high = self._written(node.high, is_nested=True)
         low = self._written(node.low, is_nested=True)
         text = f"{high} if {condition} else {low}"
@@ -227,7 +227,7 @@ class ScoreRule(ReadableRule):
         conditions = self._availability
         if not self.terms and not conditions:
             return self._label(int(self.coefficients.argmax()))
-        names = [term.written for term in self.terms]
+        names = [term.written(self.home) for term in self.terms]
         scores = [_written_sum(row, names) for row in self.coefficients]
         if len(scores) == 2:
             return f"{self._label(1)} if {scores[1]} > 0 else {self._label(0)}"

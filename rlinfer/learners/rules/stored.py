@@ -18,12 +18,13 @@ from rlinfer.data.coding import Coding
 from rlinfer.data.states import StateSpace, Variable
 from rlinfer.formula import Input
 from rlinfer.formula.expression import Expression
+from rlinfer.formula.indicators import indicator_of, is_indicator
 from rlinfer.formula.inputs import HistoryTerm
 from rlinfer.learners.learned.fingerprint import Digest, Fingerprint
 from rlinfer.learners.learned.policy import LearnedPolicy
 from rlinfer.learners.learned.summary import PolicySummary
 from rlinfer.learners.rules.forms import ReadableRule, ScoreRule, TreeRule, mixed_parts
-from rlinfer.learners.rules.terms import RuleTerm, plain_label
+from rlinfer.learners.rules.terms import RuleTerm, column_variable, plain_label
 from rlinfer.learners.rules.tree_search import Split
 from rlinfer.policies import OPTIMAL, Policy
 from rlinfer.policies.kinds import Schedule
@@ -55,7 +56,7 @@ def stored_space(space: StateSpace) -> dict[str, Any]:
     return {
         "action": space.actions.name,
         **_stored_labels(space.actions.labels),
-        "variables": list(map(_stored_variable, variables)),
+        "variables": [_stored_variable(variable, space) for variable in variables],
         "availability": availability,
         "absent": absent_by_stage,
     }
@@ -81,16 +82,20 @@ def restored_policy(stored: Mapping[str, Any]) -> LearnedPolicy:
 
 
 def restored_space(stored: Mapping[str, Any]) -> StateSpace:
-    """Undo `stored_space`. Each variable is then a column."""
+    """Undo `stored_space`. Each variable is then a column, or the indicator of some gaps."""
     variables = list(map(_restored_variable, stored["variables"]))
     keys = [variable.expression.inputs[0] for variable in variables]
-    codings = {key: variable.coding for key, variable in zip(keys, variables, strict=True)}
+    columns = [own for item in stored["variables"] for own in item.get("marks", [item])]
+    codings = {own.expression.inputs[0]: own.coding for own in map(_restored_variable, columns)}
     by_expression = {variable.expression: variable for variable in variables}
     actions = Actions(str(stored["action"]), _restored_labels(stored))
     codes = range(len(actions))
     availability = {codes[action]: keys[number] for action, number in stored["availability"]}
-    absent = [frozenset(keys[number] for number in numbers) for numbers in stored["absent"]]
-    return StateSpace(codings, tuple(keys), by_expression, actions, availability, absent)
+    absent = [
+        frozenset(key for number in numbers for key in variables[number].expression.inputs)
+        for numbers in stored["absent"]
+    ]
+    return StateSpace(codings, tuple(codings), by_expression, actions, availability, absent)
 
 
 def _stored_rule(rule: Policy, variables: Sequence[Variable]) -> dict[str, Any]:
@@ -145,12 +150,23 @@ def _restored_tree(stored: Any, columns: range, actions: range) -> Split | int:
     )
 
 
-def _stored_variable(variable: Variable) -> dict[str, Any]:
-    """Store a variable as a column. A computed one takes the name that the formula gives it."""
-    key = variable.expression.inputs[0]
-    if not variable.expression.is_column or isinstance(key.column, HistoryTerm):
+def _stored_variable(variable: Variable, space: StateSpace) -> dict[str, Any]:
+    """Store a variable as a column. A computed one takes the name that the formula gives it.
+
+    A column keeps the `fill` for its gaps, and an indicator the columns whose gaps it `marks`.
+    """
+    expression = variable.expression
+    key = expression.inputs[0]
+    of_gaps: dict[str, Any] = {}
+    if expression.is_column and variable.fills:
+        of_gaps["fill"] = variable.fills[key]
+    if is_indicator(expression):
+        marked = [column_variable(own, space) for own in expression.inputs]
+        of_gaps["marks"] = [_stored_variable(own, space) for own in marked]
+    if not expression.is_column or isinstance(key.column, HistoryTerm):
         key = Input(variable.name)
     return {
+        **of_gaps,
         "column": plain_label(key.column),
         "lag": key.lag,
         "kind": variable.coding.kind,
@@ -159,13 +175,18 @@ def _stored_variable(variable: Variable) -> dict[str, Any]:
 
 
 def _restored_variable(stored: Mapping[str, Any]) -> Variable:
+    if "marks" in stored:
+        marked = [_restored_variable(own).expression.inputs[0] for own in stored["marks"]]
+        indicator = indicator_of(marked)
+        return Variable(indicator, Coding(indicator.text, "bool"), levels=None)
     key = Input(plain_label(stored["column"]), int(stored["lag"]))
     if stored["kind"] not in ("float", "int", "bool", "labels"):
         raise ValueError("its rule reads a variable of an unknown kind")
     coding = Coding(key.name, stored["kind"], _restored_labels(stored))
     levels = tuple(map(float, range(len(coding.labels)))) or None
     expression = Expression("_input0", (key,), str(key.name), str(key.name))
-    return Variable(expression, coding, levels)
+    fills = {key: float(stored["fill"])} if "fill" in stored else {}
+    return Variable(expression, coding, levels, fills)
 
 
 def _stored_labels(labels: Sequence[Any]) -> dict[str, Any]:

@@ -19,8 +19,8 @@ from rlinfer.errors import RLInferError, nearest
 from rlinfer.files.text.labels import ValueLabel
 from rlinfer.formula import Input
 from rlinfer.formula.expression import Expression
-from rlinfer.formula.inputs import HistoryTerm
-from rlinfer.formula.names import quoted
+from rlinfer.formula.indicators import is_indicator
+from rlinfer.formula.inputs import history_terms
 
 # Only so many of a variable's commonest labels get terms.
 MAX_LABELS = 20
@@ -54,26 +54,30 @@ class RuleTerm:
         """Say that the term is above `threshold`, or that it is not."""
         if self.codes:
             return f"{self.name} is {self._labels_in_words(is_among=is_above)}"
+        if is_indicator(self.variable.expression):
+            names = [str(key.name) for key in self.variable.expression.inputs]
+            if is_above:
+                return f"{' or '.join(names)} is missing"
+            return f"{' and '.join(names)} {'are' if len(names) > 1 else 'is'} known"
         if self.variable.coding.kind == "bool":
             return f"{self.name} is {str(is_above).lower()}"
         comparison = ">" if is_above else "<="
         return f"{self.name} {comparison} {number_text(threshold)}"
 
-    def above(self, threshold: float) -> str:
+    def above(self, threshold: float, space: StateSpace) -> str:
         """Write, as code, the condition that the term is above `threshold`."""
         if self.codes or self.variable.coding.kind == "bool":
-            return self.written
-        return f"{self.written} > {number_text(threshold)}"
+            return self.written(space)
+        return f"{self.written(space)} > {number_text(threshold)}"
 
     @property
     def name(self) -> str:
         """The variable's name in a sentence."""
         return _enclosed(self.variable.expression, self.variable.name)
 
-    @property
-    def written(self) -> str:
-        """The term as an expression that can stand beside any operator."""
-        text = _enclosed(self.variable.expression, self.variable.expression.written)
+    def written(self, space: StateSpace) -> str:
+        """Write the term as an expression that can stand beside any operator."""
+        text = _enclosed(self.variable.expression, _with_fills(self.variable, space))
         if not self.codes:
             return text
         labels = list(map(plain_label, self._labels))
@@ -180,14 +184,39 @@ def variables_over(over: Sequence[str] | None, space: StateSpace) -> list[Variab
 
 def column_variable(key: Input, space: StateSpace) -> Variable:
     """Return a column, a lag or a history term as a variable of its own."""
-    column = key.column
-    if isinstance(column, HistoryTerm):
-        written = column.text.replace(f"({column.argument.text}", f"({column.argument.written}", 1)
-    else:
-        written = quoted(column)
-    with_lag = str(Input(written, key.lag).name)
-    expression = Expression("_input0", (key,), str(key.name), with_lag)
-    return Variable(expression, space.codings[key], levels=None)
+    fills = {key: space.fills[key]} if key in space.fills else {}
+    return Variable(Expression.of_input(key), space.codings[key], levels=None, fills=fills)
+
+
+def filled_values(variable: Variable, space: StateSpace) -> dict[Input, Any]:
+    """Return what a variable reads in each input's gaps, as the user would write it."""
+    values = {}
+    for key, value in variable.fills.items():
+        coding = space.codings[key]
+        if coding.kind == "time":
+            values[key] = str(coding.decode(np.array([value])).iloc[0])
+        else:
+            values[key] = coding.label(value)
+    return values
+
+
+def _with_fills(variable: Variable, space: StateSpace) -> str:
+    """Write a variable with the filling of its gaps spelt out, as in ``np.log(x.fillna(3))``."""
+    text = variable.expression.written
+    spelt = {}
+    for key, value in filled_values(variable, space).items():
+        # A lag moves onto the column, so it is enough to fill that.
+        name = Expression.of_input(Input(key.column)).written
+        label = int(value) if isinstance(value, bool) else plain_label(value)
+        cast = "" if label == value else ".astype(object)"
+        spelt[name] = f"{name}{cast}.fillna({label!r})"
+    if not spelt:
+        return text
+    # History terms and quoted text are matched whole, so that no name inside them is replaced.
+    terms = [str(term) for term in history_terms(variable.expression.inputs)]
+    names = sorted({*spelt, *terms}, key=len, reverse=True)
+    pattern = rf"""(?<![\w.])(?:{"|".join(map(re.escape, names))})(?![\w(])|'[^']*'|`[^`]*`"""
+    return re.sub(pattern, lambda found: spelt.get(found[0], found[0]), text)
 
 
 def plain_label(label: Any) -> Any:
