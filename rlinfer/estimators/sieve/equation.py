@@ -225,18 +225,19 @@ class Equation:
 
     def ahead(self, chunk: Transitions) -> Operator:
         """Return g·U(X′) for each transition."""
-        return self._ahead_through(self.Pi, chunk)
-
-    def exposed_and_ahead(self, chunk: Transitions) -> Operator:
-        """Return `ahead`, on the right of any columns that give the `natural_exposure`.
-
-        Both are made of F(X′), so an instrument's product with that is taken once.
-        """
-        if self.natural_exposure is None:
-            return self.ahead(chunk)
-        first = self.natural_exposure.shape[1]
-        both = Operator(NotImplemented, lambda F: np.vstack([F[:first], self.Pi.T @ F]))
-        return self._ahead_through(both, chunk)
+        Pi = self.Pi
+        observed = self.features.F_next(chunk)
+        g = chunk.discount[:, None]
+        if self.imputation is None:
+            return Operator(
+                lambda beta: g * (observed @ (Pi @ beta)), lambda z: Pi.T @ (observed.T @ (g * z))
+            )
+        fitted = self.imputation.fitted(chunk)
+        censored = np.reshape(chunk.censored, (-1, 1))
+        return Operator(
+            lambda beta: g * np.where(censored, fitted @ (Pi @ beta), observed @ (Pi @ beta)),
+            lambda z: Pi.T @ (observed.T @ (g * z) + fitted.T @ (g * censored * z)),
+        )
 
     def imputing_natural(self, chunk: Transitions, totals: Floats, betas: Floats) -> Floats:
         """Return the influence that each row has by standing in for unseen natural actions.
@@ -261,20 +262,6 @@ class Equation:
         assert self.natural is not None
         v = self.Pi @ betas
         return np.asarray(self.natural.F(states) @ v - self.natural.regression.fitted(states, v))
-
-    def _ahead_through(self, Pi: Matrix, chunk: Transitions) -> Operator:
-        observed = self.features.F_next(chunk)
-        g = chunk.discount[:, None]
-        if self.imputation is None:
-            return Operator(
-                lambda beta: g * (observed @ (Pi @ beta)), lambda z: Pi.T @ (observed.T @ (g * z))
-            )
-        fitted = self.imputation.fitted(chunk)
-        censored = np.reshape(chunk.censored, (-1, 1))
-        return Operator(
-            lambda beta: g * np.where(censored, fitted @ (Pi @ beta), observed @ (Pi @ beta)),
-            lambda z: Pi.T @ (observed.T @ (g * z) + fitted.T @ (g * censored * z)),
-        )
 
     def leverage(self, chunk: Transitions, discount_scale: float) -> Floats:
         """Return DᵀS⁻¹Z, with no effects absorbed and the discount times `discount_scale`."""

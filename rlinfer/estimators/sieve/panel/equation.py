@@ -1,9 +1,9 @@
 """A policy's Bellman equation under the panel model, made from its pooled equation."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from itertools import chain
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,7 @@ from rlinfer.bellman.censoring import Exposure
 from rlinfer.bellman.recursion import LaggedMoments
 from rlinfer.data import States, Transitions
 from rlinfer.estimators.sieve.equation import BellmanErrors, Equation, Loadings, PooledMoments
+from rlinfer.estimators.sieve.panel.ahead import CENSORED, Ahead, Matrices, added_ahead
 from rlinfer.estimators.sieve.panel.innovations import Innovations
 from rlinfer.estimators.sieve.panel.instrument import (
     Instrument,
@@ -31,13 +32,18 @@ from rlinfer.linalg.matrices import Cross, DenseSystem, Operator, System, beside
 class PanelEquation(Equation):
     """A `pooled` equation with another instrument, and with coefficients for any added terms.
 
-    Support and leverage stay those of the pooled equation. `Z_X` holds the instrument's products
-    with ξ, the rewards, g·U(X′) and what imputing rests on, and `T_X` those of the dummies.
+    Support and leverage stay those of the pooled equation. `Z_X` holds the instrument's product
+    with each of the `_matrices`, and `T_X` that of the dummies.
     """
 
     def __init__(
-        self, pooled: Equation, instrument: Instrument, Z_X: Sequence[Floats], T_X: Sequence[Floats]
+        self,
+        ahead: Ahead,
+        instrument: Instrument,
+        Z_X: Mapping[Hashable, Floats],
+        T_X: Mapping[Hashable, Floats],
     ) -> None:
+        pooled = ahead.pooled
         vars(self).update(vars(pooled))
         self._pooled = pooled
         self._unadjusted = pooled.unadjusted
@@ -47,25 +53,24 @@ class PanelEquation(Equation):
         self.terms = instrument.regressors.terms
         self.has_effects = bool(self.effects)
         size = instrument.regressors.size
-        G, b, C, *exposure = Z_X
-        T_xi, T_Y, T_ahead = T_X[:3]
-        if pooled.natural_exposure is not None:
-            first = pooled.natural_exposure.shape[1]
-            self.natural_exposure, C = np.hsplit(C, [first])
-            T_ahead = T_ahead[:, first:]
+        G = Z_X["xi"]
+        b = Z_X["rewards"]
+        C = ahead.product(Z_X)
+        self.natural_exposure = ahead.natural_exposure(Z_X)
         self.G = G[:size] + _ridge(pooled, size)
         self.C = Cross(C[:size], sparse.eye_array(size))
         self.b = b[:size]
         self.lagged = LaggedMoments(G[size:], C[size:], b[size:])
         self._innovations = _innovations_of(instrument.regressors)
         if self._innovations is not None:
-            self._innovation_exposure = exposure.pop()
-        if exposure:
-            of_xi, of_remainder = np.vsplit(exposure[0].T, [len(pooled.b)])
+            self._innovation_exposure = Z_X["innovations"]
+        if pooled.imputation is not None:
+            of_xi, of_remainder = np.vsplit(Z_X[CENSORED].T, [len(pooled.b)])
             self.exposure = Exposure(of_xi, of_remainder)
         if pooled.penalty is not None:
             self.penalty = replace(pooled.penalty, size=size)
-        self._effects_of = [instrument.T_inverse @ totals for totals in (T_xi, T_Y, T_ahead)]
+        of_groups = T_X["xi"], T_X["rewards"], ahead.product(T_X)
+        self._effects_of = [instrument.T_inverse @ totals for totals in of_groups]
 
     @property
     def added_names(self) -> list[str]:
@@ -78,7 +83,7 @@ class PanelEquation(Equation):
 
     def ahead(self, chunk: Transitions) -> Operator:
         """Return g·U(X′) for each transition, with the added terms on the right."""
-        added = _added_ahead(self.pooled, self.instrument.regressors, chunk)
+        added = added_ahead(self.pooled, self.instrument.regressors, chunk)
         return beside(self.pooled.ahead(chunk), added)
 
     def U(self, states: States) -> Operator:
@@ -200,33 +205,34 @@ def panel_equations(
         for regressors, own in zip(sharing, variations, strict=True)
     ]
     instruments = [[item.without_drift(own[0]) for item in own] for own in instruments]
+    aheads = [[Ahead(equation, key) for equation in each] for key, each in sharing.items()]
+    matrices = [_matrices(each) for each in aheads]
+    makers = [list(each.values()) for each in matrices]
     sums = sample.total(
-        lambda chunk: [_products(own, sharing[own[0].regressors], chunk) for own in instruments]
+        lambda chunk: [
+            products_of(own, chunk, [make(chunk) for make in each])
+            for own, each in zip(instruments, makers, strict=True)
+        ]
     )
     found = {}
-    for instrument, products in zip(chain(*instruments), chain(*sums), strict=True):
-        each = sharing[instrument.regressors]
-        for equation, new in zip(each, _completed(instrument, each, products), strict=True):
-            found[instrument.effects, equation] = new
+    for each, keys, own, products in zip(aheads, matrices, instruments, sums, strict=True):
+        for instrument, of_fit in zip(own, products, strict=True):
+            for equation in _completed(instrument, each, list(keys), of_fit):
+                found[instrument.effects, equation.pooled] = equation
     for scale, effects in fits:
         yield scale, [found[effects, equation] for equation in pooled]
 
 
-def _products(
-    instruments: Sequence[Instrument], pooled: Sequence[Equation], chunk: Transitions
-) -> list[InstrumentProducts]:
-    """Sum the instruments' products with ξ, the rewards, and each equation's own matrices."""
-    regressors = instruments[0].regressors
+def _matrices(aheads: Sequence[Ahead]) -> Matrices:
+    """List what one instrument is summed with: ξ, the rewards, and what lies ahead of each row."""
+    regressors = aheads[0].regressors
+    matrices: Matrices = {"xi": regressors.xi, "rewards": attrgetter("rewards")}
     innovations = _innovations_of(regressors)
-    matrices = [regressors.xi(chunk), chunk.rewards]
-    for equation in pooled:
-        added = _added_ahead(equation, regressors, chunk)
-        matrices.append(beside(equation.exposed_and_ahead(chunk), added))
-        if equation.imputation is not None:
-            matrices.append(equation.imputation.exposed(chunk))
-        if innovations is not None:
-            matrices.append(innovations.predictors(chunk))
-    return products_of(instruments, chunk, matrices)
+    if innovations is not None:
+        matrices["innovations"] = innovations.predictors
+    for ahead in aheads:
+        matrices |= ahead.parts
+    return matrices
 
 
 def _innovations_of(regressors: PanelRegressors) -> Innovations | None:
@@ -235,21 +241,16 @@ def _innovations_of(regressors: PanelRegressors) -> Innovations | None:
 
 
 def _completed(
-    instrument: Instrument, pooled: Sequence[Equation], sums: InstrumentProducts
-) -> Iterator[PanelEquation]:
-    """Yield the panel equation of each pooled one, from the sums that they share."""
-    instrument, Z_X = instrument.completed(sums)
-    places = np.split(np.arange(2, len(Z_X)), len(pooled))
-    for equation, own in zip(pooled, places, strict=True):
-        at = [0, 1, *own]
-        yield PanelEquation(equation, instrument, [Z_X[k] for k in at], [sums.T_X[k] for k in at])
-
-
-def _added_ahead(pooled: Equation, regressors: PanelRegressors, chunk: Transitions) -> Floats:
-    added = side_by_side(
-        [item.ahead(chunk, pooled.features) for item in regressors.terms], len(chunk)
-    )
-    return np.asarray(chunk.discount[:, None] * added)
+    instrument: Instrument,
+    aheads: Sequence[Ahead],
+    keys: Sequence[Hashable],
+    sums: InstrumentProducts,
+) -> list[PanelEquation]:
+    """Return each policy's panel equation, from the sums of the matrices that have these `keys`."""
+    instrument, products = instrument.completed(sums)
+    Z_X = dict(zip(keys, products, strict=True))
+    T_X = dict(zip(keys, sums.T_X, strict=True))
+    return [PanelEquation(ahead, instrument, Z_X, T_X) for ahead in aheads]
 
 
 def _ridge(pooled: Equation, size: int) -> Floats | float:

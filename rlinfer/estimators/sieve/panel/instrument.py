@@ -271,9 +271,16 @@ class Instrument:
 
     def _projected(self, products: Floats) -> Floats:
         """Project each part of each block of some products with the instrument, and add them."""
-        parts = np.vstack(self.parts)
-        blocks = np.hsplit(products, products.shape[1] // len(parts))
-        return np.hstack([block @ parts for block in blocks])
+        size = self.regressors.size
+        projected = []
+        for block in np.hsplit(products, products.shape[1] // (size * len(self.parts))):
+            # The parts add up to the identity less the few absorbed functions.
+            first = block[:, :size]
+            own = first - (first @ self.absorbed) @ self.absorbed_loadings
+            if len(self.parts) > 1:
+                own += (block[:, size:] - first) @ self.parts[1]
+            projected.append(own)
+        return np.hstack(projected)
 
     def _by_part(self, d: Floats) -> list[Floats]:
         """Project each block of d on each of the `parts`."""
