@@ -16,14 +16,13 @@ import pandas as pd
 
 from rlinfer.acting.columns import Columns, as_columns
 from rlinfer.acting.history import Row
-from rlinfer.acting.schema import LABEL, action_columns, has_labels
+from rlinfer.acting.schema import LABEL, action_columns
 from rlinfer.arrays import Array, Floats, Ints
 from rlinfer.data.actions import Actions
 from rlinfer.data.states import States
 from rlinfer.errors import RLInferError, counted, listed
 from rlinfer.formula import Input
 from rlinfer.policies import Policy, WeightedActions, draw_actions
-from rlinfer.policies.doses import parts_of
 from rlinfer.policies.natural import with_natural
 from rlinfer.policies.odds import behavior_share, odds_in
 
@@ -49,7 +48,7 @@ class Decisions:
     def as_columns(self, actions: Actions) -> Columns:
         """Return each part of the action under the name of its column."""
         columns = {dose.name: self.doses[:, at] for at, dose in enumerate(actions.doses)}
-        if has_labels(actions):
+        if actions.has_labels:
             columns[LABEL] = actions.decode(self.codes)
         return columns
 
@@ -122,7 +121,7 @@ class DoseBehavior(Actor):
         try:
             parts = as_columns({names[0]: drawn} if len(names) == 1 else drawn, len(row))
             doses = np.column_stack([parts[dose.name] for dose in self.actions.doses]).astype(float)
-            labels = parts[LABEL] if has_labels(self.actions) else None
+            labels = parts[LABEL] if self.actions.has_labels else None
         except (KeyError, TypeError, ValueError) as error:
             wanted = "an array" if len(names) == 1 else f"a dict of {listed(names)}, each"
             raise RLInferError(
@@ -227,7 +226,7 @@ def with_actions(states: States, codes: Array, doses: Floats) -> States:
     """
     states = with_natural(states, codes.astype(float)).with_doses(doses)
     columns = {}
-    for part in parts_of(states.space.actions):
+    for part in states.space.actions.parts:
         key = Input(part.name)
         coding = states.space.codings.get(key)
         if coding is not None and part.doses:

@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from rlinfer.acting.columns import Coder, Columns, count_subjects
-from rlinfer.acting.schema import LABEL, REWARD, TIME, Schema, has_labels, rules_in
+from rlinfer.acting.schema import LABEL, REWARD, TIME, Schema, rules_in
 from rlinfer.arrays import Array, Floats, Ints
 from rlinfer.data.states import States, StateSpace, unspaced
 from rlinfer.errors import RLInferError, listed
@@ -91,7 +91,7 @@ class History:
 
         self._coder = Coder()
         actions = schema.actions
-        if has_labels(actions):
+        if actions.has_labels:
             self._coded_labels = self._coder.encode(LABEL, actions.decode(np.arange(len(actions))))
         self._starts: dict[Hashable, float] = {}
         for term in self._terms:
@@ -210,7 +210,7 @@ class History:
 
     def _late_cells(self, codes: Ints, doses: Floats, rewards: Array) -> dict[Input, Floats]:
         cells = {Input(REWARD): rewards.astype(float)}
-        if has_labels(self._schema.actions):
+        if self._schema.actions.has_labels:
             cells[Input(LABEL)] = self._coded_labels[codes]
         for dose, amounts in zip(self._schema.actions.doses, doses.T, strict=True):
             cells[Input(dose.name)] = amounts

@@ -125,15 +125,10 @@ def simulated_actions(labels: Sequence[Any], doses: Sequence[str] = ()) -> Actio
     return Actions(":".join([*doses, LABEL]), tuple(labels), parts, label_at=len(doses))
 
 
-def has_labels(actions: Actions) -> bool:
-    """Tell whether the action has a label, beside any doses."""
-    return not actions.doses or actions.label_at is not None
-
-
 def action_columns(actions: Actions) -> list[str]:
     """Name the columns that hold a simulator's action."""
     doses = [dose.name for dose in actions.doses]
-    return [*doses, LABEL] if has_labels(actions) else doses
+    return [*doses, LABEL] if actions.has_labels else doses
 
 
 def rules_in(policy: Policy) -> list[Policy]:

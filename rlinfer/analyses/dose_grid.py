@@ -13,7 +13,6 @@ from rlinfer.data import Sample
 from rlinfer.data.actions import Actions, as_doses
 from rlinfer.data.coding import as_number
 from rlinfer.errors import RLInferError, listed, shown
-from rlinfer.policies.doses import parts_of
 
 MAX_ACTIONS = 100
 DECILES = tuple(np.arange(1, 10) / 10)
@@ -41,7 +40,7 @@ def read_grid(
         The quantiles that are typical of the first dose.
     """
     actions = sample.space.actions
-    parts = {part.name: part for part in parts_of(actions)}
+    parts = {part.name: part for part in actions.parts}
     if isinstance(given, pd.DataFrame):
         return _rows(given.to_dict("list"), parts, argument)
     if not isinstance(given, Mapping):
@@ -87,7 +86,7 @@ class FirstActions:
                 raise labels_error(actions, "Leave `doses` out")
             return cls(range(len(actions)), [np.zeros((len(states), 0))] * len(actions))
 
-        parts = parts_of(actions)
+        parts = actions.parts
         grid = pd.DataFrame(index=[0])
         if doses is not None:
             grid = read_grid(doses, sample, "doses", QUARTILES)
@@ -114,13 +113,8 @@ class FirstActions:
 
 def action_columns(actions: Actions, code: int, doses: Floats) -> dict[str, Any]:
     """Return the column `action` of a table, or one for each part if there are several."""
-    if not actions.doses:
-        return {"action": actions.labels[code]}
-    amounts = iter(doses.T)
-    parts = parts_of(actions)
-    values = [next(amounts) if part.doses else part.labels[code] for part in parts]
-    names = [part.name for part in parts] if len(parts) > 1 else ["action"]
-    return dict(zip(names, values, strict=True))
+    columns = actions.by_part(np.full(len(doses), code), doses)
+    return columns if len(columns) > 1 else {"action": next(iter(columns.values()))}
 
 
 def labels_error(actions: Actions, otherwise: str) -> RLInferError:

@@ -15,6 +15,7 @@ from rlinfer.data.coding import Coding, as_number, distinct, in_order, stray_tex
 from rlinfer.errors import RLInferError, counted, listed, shown
 from rlinfer.formula.functions import combined, combined_label
 from rlinfer.formula.inputs import Input, OwnColumn
+from rlinfer.formula.names import split_outside_brackets
 from rlinfer.formula.roles import ORDER_OF_PARTS
 
 # The one label of an action that is only doses.
@@ -108,6 +109,34 @@ class Actions:
     def can_differ(self) -> bool:
         """Whether there is more than one action: several labels, or a dose."""
         return len(self.labels) > 1 or bool(self.doses)
+
+    @property
+    def has_labels(self) -> bool:
+        """Whether the action has a label, beside any doses."""
+        return not self.doses or self.label_at is not None
+
+    @property
+    def label_name(self) -> str:
+        """The name of the part that is not a dose, or an empty text if there is none."""
+        if not self.doses:
+            return self.name
+        of_doses = {dose.name for dose in self.doses}
+        pieces = split_outside_brackets(self.name, ":") if self.has_labels else []
+        return ":".join(piece for piece in pieces if piece not in of_doses)
+
+    @property
+    def parts(self) -> list["Actions"]:
+        """If there are doses, an action for each and one for any label, in the formula's order."""
+        parts = [Actions(dose.name, (NO_LABEL,), (dose,)) for dose in self.doses]
+        if self.label_at is not None:
+            parts.insert(self.label_at, Actions(self.label_name, self.labels))
+        return parts
+
+    def by_part(self, codes: Ints, doses: Floats) -> dict[str, Array]:
+        """Return some actions as a column for each part, by its name: the label, and each dose."""
+        amounts = iter(doses.T)
+        parts = self.parts or [self]
+        return {part.name: next(amounts) if part.doses else part.decode(codes) for part in parts}
 
     def require_labels(self, method: str, otherwise: str) -> None:
         """Refuse doses, for a `method` that needs discrete actions. `otherwise` is what to do."""

@@ -314,6 +314,13 @@ class States:
         """Each state's stage or else its period, of shape (m,), if the table counts either."""
         return self.columns.get(STAGE, self.columns.get(PERIOD))
 
+    @property
+    def is_forced(self) -> Bools:
+        """Whether each state has no choice of dose, of shape (m,)."""
+        if self.space.forced is None:
+            return np.zeros(self._size, dtype=bool)
+        return np.asarray(self.columns[self.space.forced.flag] == 0)
+
     def take(self, rows: Array | slice) -> "States":
         """Return the states at these positions, which are integers or a slice and not a mask."""
         size = len(range(self._size)[rows]) if isinstance(rows, slice) else len(rows)
@@ -332,7 +339,7 @@ class States:
         forced = self.space.forced
         if forced is None:
             return doses
-        return np.where(self.columns[forced.flag][:, None] == 0, forced.doses, doses)
+        return np.where(self.is_forced[:, None], forced.doses, doses)
 
     def with_doses(self, doses: Floats) -> "States":
         """Return the same states with other `doses`, of shape (m, number of doses)."""

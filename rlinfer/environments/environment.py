@@ -14,7 +14,7 @@ from rlinfer.acting.actors import Actor, DoseBehavior, LabelBehavior
 from rlinfer.acting.binding import SimulatorPolicy, bind_policy, is_behavior
 from rlinfer.acting.columns import Columns, as_columns, count_subjects
 from rlinfer.acting.history import Memory, taken
-from rlinfer.acting.schema import LABEL, Schema, as_written, has_labels, simulated_actions
+from rlinfer.acting.schema import LABEL, Schema, as_written, simulated_actions
 from rlinfer.arguments import as_list, whole_number
 from rlinfer.arrays import Floats
 from rlinfer.data.frames import as_frame
@@ -157,7 +157,7 @@ class Environment:
         """
         state = " + ".join(quoted(name) for name in self.variables) or "1"
         action = [f"continuous({quoted(dose)})" for dose in self.doses]
-        if has_labels(self._actions):
+        if self._actions.has_labels:
             action.append(LABEL)
         formula = f"reward ~ {state} | {':'.join(action)} | id | t"
         return self._with_past_of(formula, [self._behavior] if self._has_written_behavior else [])

@@ -8,7 +8,7 @@ import pandas as pd
 
 from rlinfer.acting.actors import Decisions, no_probabilities_error
 from rlinfer.acting.columns import Columns
-from rlinfer.acting.schema import LABEL, has_labels
+from rlinfer.acting.schema import LABEL
 from rlinfer.arrays import Array, Bools, Floats, Ints
 from rlinfer.data.actions import Actions
 
@@ -82,7 +82,7 @@ def as_table(
     decisions = [step.decisions for step in steps]
     for at, dose in enumerate(actions.doses):
         columns[dose.name] = stack([decided.doses[:, at] for decided in decisions], np.nan)
-    if has_labels(actions):
+    if actions.has_labels:
         labels_or_missing = pd.Series([*actions.labels, np.nan]).to_numpy()
         codes = stack([decided.codes for decided in decisions], len(actions))
         columns[LABEL] = labels_or_missing[codes]

@@ -37,7 +37,6 @@ from rlinfer.learners.rules.classes import RuleClass
 from rlinfer.learners.rules.forms import narrowed
 from rlinfer.learners.rules.improvement import best_rule
 from rlinfer.policies import OPTIMAL, Policy, Reader
-from rlinfer.policies.doses import by_part
 from rlinfer.policies.kinds import refuse_wrong_length
 from rlinfer.table import Design
 
@@ -156,7 +155,7 @@ class _FunctionLearner:
             keys[design.weights.column] = np.multiply(rows.weight, design.weights.mean)
 
         events: dict[Any, Any] = {
-            **by_part(design.space.actions, rows.action, rows.doses),
+            **design.space.actions.by_part(rows.action, rows.doses),
             formula.reward.text: rows.reward,
         }
         if design.layout.terminal is not None:

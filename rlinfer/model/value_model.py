@@ -439,7 +439,7 @@ class ValueModel:
     def actions(self) -> list[Any]:
         """The actions' labels, in order. There are none if the action is only doses."""
         actions = self._design.space.actions
-        return [] if actions.doses and actions.label_at is None else list(actions.labels)
+        return list(actions.labels) if actions.has_labels else []
 
     @property
     def doses(self) -> dict[str, tuple[float, float]]:

@@ -11,7 +11,7 @@ from rlinfer.data.coding import as_number
 from rlinfer.errors import RLInferError, listed, shown
 from rlinfer.formula.names import check_size, split_outside_brackets
 from rlinfer.policies.base import Policy, UsualCare
-from rlinfer.policies.doses import ConstantDoses, Together, checked_doses, parts_of
+from rlinfer.policies.doses import ConstantDoses, Together, checked_doses
 from rlinfer.policies.kinds import Constant
 from rlinfer.policies.mixtures import by_chance
 from rlinfer.policies.written import Always
@@ -26,7 +26,7 @@ _UNIFORM_POINTS = 25
 def constant_doses(reader: "Reader", name: str, chances: Mapping[Any, float]) -> Policy:
     """Bind some fixed actions, each with its chance. Each is a dose, or has several parts."""
     total = sum(chances.values())
-    if len(parts_of(reader.actions)) == 1:
+    if len(reader.actions.parts) == 1:
         for dose in chances:
             _refuse_a_bare_shift(name, dose, reader.actions)
         amounts = checked_doses(name, list(chances), states=None)
@@ -57,7 +57,7 @@ def _refuse_a_bare_shift(name: str, dose: Any, actions: Actions) -> None:
 
 def by_parts(reader: "Reader", name: str, written: Any) -> Policy:
     """Bind a policy for each part: as a tuple, a dict by name, or a text with colons."""
-    parts = parts_of(reader.actions)
+    parts = reader.actions.parts
     policies = []
     for part, piece in zip(parts, _pieces(reader.actions, name, written), strict=True):
         own = UsualCare() if piece is None else replace(reader, actions=part).read(name, piece)
@@ -74,7 +74,7 @@ def uniform_doses(name: str, actions: Actions) -> Policy:
     """Return a uniform draw of any label, and of each dose over the range that was seen."""
     points = round(_UNIFORM_POINTS ** (1 / len(actions.doses)))
     middles = (np.arange(points) + 0.5) / points
-    parts = parts_of(actions)
+    parts = actions.parts
     policies: list[Policy] = []
     for part in parts:
         if not part.doses:
@@ -95,7 +95,7 @@ def names_parts(policy: Any, actions: Actions) -> bool:
     """Tell whether a dict is one policy, whose keys are parts of an action that has several."""
     if not (isinstance(policy, Mapping) and policy and actions.doses):
         return False
-    names = {part.name for part in parts_of(actions)}
+    names = {part.name for part in actions.parts}
     return len(names) > 1 and names.issuperset(policy)
 
 
@@ -107,7 +107,7 @@ def are_chances_of_doses(policies: Mapping[Any, Any]) -> bool:
 
 def _pieces(actions: Actions, name: str, written: Any) -> Sequence[Any]:
     """Return what is written for each part of the action, with None for one that is left out."""
-    names = [part.name for part in parts_of(actions)]
+    names = [part.name for part in actions.parts]
     if isinstance(written, Mapping):
         if set(written) <= set(names):
             return [written.get(part) for part in names]

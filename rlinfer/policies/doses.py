@@ -8,37 +8,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from rlinfer.arrays import Array, Floats, Ints
-from rlinfer.data.actions import NO_LABEL, Actions
+from rlinfer.arrays import Floats, Ints
+from rlinfer.data.actions import Actions
 from rlinfer.data.coding import as_number
 from rlinfer.data.states import States
 from rlinfer.errors import RLInferError, counted, listed, shown
-from rlinfer.formula.names import split_outside_brackets
 from rlinfer.policies.base import Policy
 from rlinfer.policies.kinds import Called, Computed, refuse_missing
 from rlinfer.policies.modified import Modified
 from rlinfer.policies.weighted import WeightedActions
-
-
-def parts_of(actions: Actions) -> list[Actions]:
-    """Split an action that has doses into one action for each dose, and one for any label."""
-    parts = [Actions(dose.name, (NO_LABEL,), (dose,)) for dose in actions.doses]
-    if actions.label_at is not None:
-        of_doses = {dose.name for dose in actions.doses}
-        pieces = split_outside_brackets(actions.name, ":")
-        name = ":".join(piece for piece in pieces if piece not in of_doses)
-        parts.insert(actions.label_at, Actions(name, actions.labels))
-    return parts
-
-
-def by_part(actions: Actions, codes: Ints, doses: Floats) -> dict[str, Array]:
-    """Return some actions as a column for each part, by its name: the label, and each dose."""
-    if not actions.doses:
-        return {actions.name: actions.decode(codes)}
-    amounts = iter(doses.T)
-    return {
-        part.name: next(amounts) if part.doses else part.decode(codes) for part in parts_of(actions)
-    }
 
 
 def given_by(policy: Policy, states: States) -> tuple[Ints, Floats]:
@@ -171,7 +149,7 @@ class CalledDoses(Called):
         return np.hstack([chosen.weights, chosen.actions, chosen.doses.reshape(len(frame), -1)])
 
     def _as_table(self, result: Any, size: int) -> Any:
-        parts = parts_of(self.actions)
+        parts = self.actions.parts
         if isinstance(result, tuple) and len(result) == len(parts) > 1:
             given = zip(parts, result, strict=True)
             result = {part.name: own for part, own in given if own is not None}
@@ -180,7 +158,7 @@ class CalledDoses(Called):
     def _chosen(self, frame: pd.DataFrame) -> WeightedActions:
         """Read the function's result, with NaN for a part that it leaves out."""
         result = self._result(frame)
-        parts = {part.name: part for part in parts_of(self.actions)}
+        parts = {part.name: part for part in self.actions.parts}
         if np.ndim(result) == 2 and not isinstance(result, pd.DataFrame):
             is_whole = np.shape(result)[1] == len(parts)
             result = pd.DataFrame(result, columns=list(parts)) if is_whole else None
@@ -201,7 +179,7 @@ class CalledDoses(Called):
     def _of_parts(self, result: pd.DataFrame, frame: pd.DataFrame) -> WeightedActions:
         codes = np.full(len(frame), 0.0 if self.actions.label_at is None else np.nan)
         doses = []
-        for part in parts_of(self.actions):
+        for part in self.actions.parts:
             if not part.doses and part.name in result:
                 codes = 1.0 * part.encode(result[part.name], f"The policy `{self.name}`")
             elif part.doses and part.name in result:

@@ -23,7 +23,7 @@ from rlinfer.policies.dose_reading import (
     names_parts,
     uniform_doses,
 )
-from rlinfer.policies.doses import CalledDoses, ComputedDose, Together, parts_of
+from rlinfer.policies.doses import CalledDoses, ComputedDose, Together
 from rlinfer.policies.kinds import TRUTH_VALUES, Called, Computed, Constant, Mixture, Schedule
 from rlinfer.policies.mixtures import by_chance, mixture_parts
 from rlinfer.policies.modified import Modified, UntriedFunction
@@ -268,7 +268,7 @@ class Reader:
         check_size(text, "a policy")
         if text.startswith("always "):
             return self.read(name, Always(text.removeprefix("always ")))
-        if len(parts_of(self.actions)) > 1 or len(split_outside_brackets(text, ":")) > 1:
+        if len(self.actions.parts) > 1 or len(split_outside_brackets(text, ":")) > 1:
             return by_parts(self, name, text)
         if as_number(text) is not None:
             return self.read(name, Always(text))

@@ -17,7 +17,6 @@ from rlinfer.diagnostics.notes import warn_of
 from rlinfer.errors import RLInferError, listed, shown
 from rlinfer.inference.contrasts import COMPARED, INTERVAL
 from rlinfer.policies import BEHAVIOR
-from rlinfer.policies.doses import parts_of
 from rlinfer.policies.written import Always
 from rlinfer.reports import Cell, Summary, Table, count, fixed
 from rlinfer.reports.plots.canvas import caption
@@ -252,7 +251,7 @@ class ByDose(ResultsBase):
             results=results,
             _doubts=doubts,
             _versus=baseline.text,
-            _natural_parts=[part.name for part in parts_of(actions) if part.name not in grid],
+            _natural_parts=[part.name for part in actions.parts if part.name not in grid],
             _seen=seen[:: len(seen) // _MAX_IN_RUG + 1],
             _alpha=alpha,
             _joint=bool(joint),

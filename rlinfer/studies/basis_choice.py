@@ -20,7 +20,6 @@ from rlinfer.model.footprint import explaining_memory
 from rlinfer.model.input_table import Requirements
 from rlinfer.model.request import Request, read_request
 from rlinfer.policies import Policy
-from rlinfer.policies.doses import parts_of
 from rlinfer.policies.modified import Modified
 from rlinfer.progress import Progress, progress_bar
 from rlinfer.reports import Cell, Reported, Summary, Table, count, decimals_for, fixed
@@ -237,7 +236,7 @@ def _design_of(model: ValueModel, carried: tuple[Input, ...]) -> Design:
 def _require_simulated(policy: Policy, design: Design) -> None:
     """Refuse a policy that reads a column behind the action, unless that column is the action."""
     actions = design.space.actions
-    simulated = {actions.name, *(part.name for part in parts_of(actions))}
+    simulated = {actions.name, *(part.name for part in actions.parts)}
     read = [key for part in policy.parts if isinstance(part, Modified) for key in part.columns]
     for key in read:
         if str(key.name) not in simulated:

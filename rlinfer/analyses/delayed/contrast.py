@@ -134,12 +134,10 @@ class Contrast:
 
     def has_choice(self, states: States) -> Bools:
         """Tell whether each state has two actions or more, and allows both sides."""
-        has_choice = np.ones(len(states), dtype=bool)
+        has_choice = ~states.is_forced
         available = states.available()
         if available is not None and not states.space.actions.doses:
             has_choice &= available.sum(axis=1) > 1
-        if states.space.forced is not None:
-            has_choice &= states.columns[states.space.forced.flag] != 0
         for side in self.sides:
             has_choice &= side.is_possible(states)
         return has_choice

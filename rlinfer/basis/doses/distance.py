@@ -13,7 +13,7 @@ import pandas as pd
 
 from rlinfer.arrays import Array, Bools, Floats, Ints
 from rlinfer.basis.doses.planner import confounding_terms
-from rlinfer.basis.doses.ranges import LEVELS, Distribution, DoseRange, LabelRange, is_forced
+from rlinfer.basis.doses.ranges import LEVELS, Distribution, DoseRange, LabelRange
 from rlinfer.basis.sizing import profiles_of
 from rlinfer.data.sample import Sample
 from rlinfer.data.states import States
@@ -109,7 +109,7 @@ class DoseDistance:
             # What looks like a spread is then only the error of the model for the dose.
             is_moved = (np.isfinite(natural) & ~np.isclose(doses, natural))[:, 0]
             excess[is_moved] = np.maximum(excess[is_moved], 1.0)
-        return np.where(is_forced(states), 0.0, np.maximum(excess, 0.0))
+        return np.where(states.is_forced, 0.0, np.maximum(excess, 0.0))
 
     def is_given_elsewhere(self, states: States, codes: Array, doses: Floats) -> Bools:
         """Tell whether each action's doses were given in some states, however unlike its own.
@@ -135,7 +135,7 @@ class DoseDistance:
     def _taken(self) -> dict[LabelRange, Floats]:
         """The doses that were chosen with each label, at each stage."""
         each = self.seen.by_label(self.rows.here, self.rows.action)
-        return {label: own.doses[~is_forced(own)] for label, _, own in each}
+        return {label: own.doses[~own.is_forced] for label, _, own in each}
 
     def _distance(self, states: States, codes: Array, doses: Floats) -> Floats:
         """Return the distance of the farthest dose, each given those before it."""
@@ -222,7 +222,7 @@ def _is_fixed(sample: Sample, rows: Transitions, medians: Floats) -> bool:
     """
     if medians.shape[1] > 1 or len(sample.space.actions) > 1:
         return False
-    is_free = ~is_forced(rows.here)
+    is_free = ~rows.here.is_forced
     doses = rows.doses[is_free, 0]
     errors = doses - medians[is_free, 0]
     is_other = np.isfinite(errors)

@@ -269,7 +269,7 @@ class DoseRange:
             for model, doses in zip(label.models, own.doses.T, strict=True):
                 is_seen &= model.given(own).holds(doses, tail)
             holds[at] = is_seen
-        return holds | is_forced(states)
+        return holds | states.is_forced
 
     def bounds(self, states: States, codes: Array, tail: float = TAIL) -> DoseBounds:
         """Return the doses that are seen in each state, with the label of its code.
@@ -279,7 +279,7 @@ class DoseRange:
         shape = len(states), len(states.space.actions.doses)
         bounds = DoseBounds(*(np.full(shape, np.nan) for _ in DoseBounds._fields))
         for label, at, own in self.by_label(states, codes):
-            is_seen = label.is_seen(own, tail) & ~is_forced(own)
+            is_seen = label.is_seen(own, tail) & ~own.is_forced
             for index, model in enumerate(label.models):
                 given = model.given(own)
                 has_others = is_seen & given.has_others(tail)
@@ -298,14 +298,6 @@ class DoseRange:
                     yield label, at, states.take(at)
 
 
-def is_forced(states: States) -> Bools:
-    """Tell in which states there is no choice of dose."""
-    forced = states.space.forced
-    if forced is None:
-        return np.zeros(len(states), dtype=bool)
-    return np.asarray(states.columns[forced.flag] == 0)
-
-
 def nearest(ordered: Floats, doses: Floats) -> Floats:
     """Return, for each of the doses, the nearest among some `ordered` values."""
     return np.asarray(ordered[np.searchsorted((ordered[1:] + ordered[:-1]) / 2, doses)])
@@ -314,7 +306,7 @@ def nearest(ordered: Floats, doses: Floats) -> Floats:
 def _label_ranges(sample: Sample) -> Iterator[LabelRange]:
     """Yield the range of each label, for a sample of one stage."""
     rows = sample.gather()
-    is_free = ~is_forced(rows.here)
+    is_free = ~rows.here.is_forced
     states = rows.states.take(rows.current[is_free])
     codes = rows.action[is_free]
     terms = _terms_of_state(sample) if len(codes) else []

@@ -11,12 +11,11 @@ import numpy as np
 import pandas as pd
 
 from rlinfer.arrays import Floats, Ints
-from rlinfer.basis.doses.ranges import TAIL, DoseBounds, DoseRange, is_forced
-from rlinfer.data.actions import Actions
+from rlinfer.basis.doses.ranges import TAIL, DoseBounds, DoseRange
 from rlinfer.data.states import States, Variable
 from rlinfer.learners.learned.summary import PolicySummary, StageRule, stage_rules
 from rlinfer.policies import Policy
-from rlinfer.policies.doses import dose_index, given_by, parts_of
+from rlinfer.policies.doses import dose_index, given_by
 from rlinfer.policies.natural import natural_actions
 from rlinfer.reports import Cell, Number, Summary, Table, decimals_for, fixed
 from rlinfer.reports.plots.canvas import Grid, caption
@@ -91,7 +90,7 @@ class DoseSummary(PolicySummary):
     @classmethod
     def describing(cls, policy: Policy, states: States, seen: DoseRange) -> "DoseSummary":
         """Describe a policy by what it does in those of some states that have a choice."""
-        free = np.flatnonzero(~is_forced(states))
+        free = np.flatnonzero(~states.is_forced)
         states = states.take(free[:: len(free) // _MAX_STATES + 1])
         actions = states.space.actions
         stages = [_Given.of(stage, seen) for stage in stage_rules(policy, states) if stage.states]
@@ -103,7 +102,7 @@ class DoseSummary(PolicySummary):
             branches=(),
             expression=None,
             remarks=(),
-            label_name=label_name(actions),
+            label_name=actions.label_name,
             doses=[row for stage in stages for row in stage.rows()],
             pictures=[stage.picture(index) for stage in stages[:1] for index in doses],
         )
@@ -165,11 +164,6 @@ class DoseSummary(PolicySummary):
         detail = ", ".join(filter(None, [picture.when, "means in groups of the observed states"]))
         ax.set_title(caption(title, detail), loc="left", size="medium")
         return ax
-
-
-def label_name(actions: Actions) -> str:
-    """Return the name of the part of an action that is not a dose, or an empty text."""
-    return next((part.name for part in parts_of(actions) if not part.doses), "")
 
 
 def curve_names(label: str, labels: Sequence[Any], otherwise: str) -> list[str]:

@@ -8,7 +8,7 @@ from rlinfer.data.actions import Actions
 from rlinfer.data.states import States
 from rlinfer.learners.q_learning.dose_q import DoseQFunction
 from rlinfer.policies import Policy
-from rlinfer.policies.doses import by_part, given_by
+from rlinfer.policies.doses import given_by
 from rlinfer.policies.weighted import WeightedActions
 
 
@@ -16,7 +16,7 @@ def doses_to_give(policy: Policy, states: States) -> pd.Series | pd.DataFrame:
     """Return each state's action, with a column for each part; or the chances, if any is random."""
     if any(_is_random(policy.on(chunk)) for chunk in states.chunks()):
         return chances_of_doses(policy, states)
-    parts = pd.DataFrame(by_part(states.space.actions, *given_by(policy, states)))
+    parts = pd.DataFrame(states.space.actions.by_part(*given_by(policy, states)))
     return parts if parts.shape[1] > 1 else parts.iloc[:, 0]
 
 
@@ -64,5 +64,5 @@ def _is_random(chosen: WeightedActions) -> bool:
 
 def _as_columns(actions: Actions, rows: Array) -> pd.Index:
     """Name some actions, each a row of its label's code and its doses, by their parts."""
-    parts = pd.DataFrame(by_part(actions, rows[:, 0].astype(np.intp), rows[:, 1:]))
+    parts = pd.DataFrame(actions.by_part(rows[:, 0].astype(np.intp), rows[:, 1:]))
     return pd.MultiIndex.from_frame(parts) if parts.shape[1] > 1 else pd.Index(parts.iloc[:, 0])

@@ -13,7 +13,7 @@ import numpy as np
 
 from rlinfer.arrays import Bools, Floats, Ints
 from rlinfer.basis import SplineBasis
-from rlinfer.basis.doses.ranges import TAIL, DoseRange, LabelRange, is_forced, nearest
+from rlinfer.basis.doses.ranges import TAIL, DoseRange, LabelRange, nearest
 from rlinfer.data.sample import Sample
 from rlinfer.data.states import States
 from rlinfer.formula.roles import Formula
@@ -44,7 +44,7 @@ class Candidates:
         seen = DoseRange.of(sample, formula)
         rows = sample.gather()
         here = rows.here
-        stages = np.where(is_forced(here), -1, here.stage)
+        stages = np.where(here.is_forced, -1, here.stage)
         values = [
             [
                 _values(here.doses[(stages == stage) & (rows.action == code)], label)
@@ -88,7 +88,7 @@ class Candidates:
                 rarity[code, : len(own)] = own / np.sqrt(_rows_like(label, states))
                 is_seen[code] = label.is_seen(states, TAIL)
 
-        forced = is_forced(states)
+        forced = states.is_forced
         if forced.any():
             rarity[:, :, forced] = np.inf
             rarity[:, -1, forced] = 0.0

@@ -11,7 +11,6 @@ from itertools import combinations
 import numpy as np
 
 from rlinfer.arrays import Floats, Ints
-from rlinfer.basis.doses.ranges import is_forced
 from rlinfer.data.sample import Sample
 from rlinfer.data.states import STAGE, States
 from rlinfer.data.transitions import Transitions
@@ -109,7 +108,7 @@ def with_a_choice(states: States) -> Ints:
     """Return the positions of the states that have several available actions; if none has, all."""
     has_choice = allowed_actions(states).sum(axis=0) > 1
     if states.space.actions.doses:
-        has_choice |= ~is_forced(states)
+        has_choice |= ~states.is_forced
     return np.flatnonzero(has_choice) if has_choice.any() else np.arange(len(states))
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from rlinfer.analyses.value_functions import ValueFunctions
 from rlinfer.basis.doses.ranges import DoseRange
 from rlinfer.data import States
-from rlinfer.learners.learned.dose_summary import curve_names, dose_curve, label_name
+from rlinfer.learners.learned.dose_summary import curve_names, dose_curve
 from rlinfer.policies import Policy
 from rlinfer.policies.doses import given_by
 from rlinfer.reports.plots.canvas import Grid
@@ -41,5 +41,5 @@ def draw_doses(
         return dose_map(scales[0], scales[1], grid, name, ax=ax)
     seen = DoseRange.of(functions.sample, functions.evaluate.sieve.formula)
     curve = dose_curve(codes, doses, seen.bounds(states.with_doses(doses), codes), index)
-    names = curve_names(label_name(actions), actions.labels, "the policy")
+    names = curve_names(actions.label_name, actions.labels, "the policy")
     return dose_plot(scales[0], curve, name, names, ax=ax)

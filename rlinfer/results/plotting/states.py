@@ -18,7 +18,7 @@ from rlinfer.diagnostics.notes import notes_of, warn_of
 from rlinfer.errors import RLInferError, shown
 from rlinfer.finding import Finding
 from rlinfer.policies import Policy
-from rlinfer.policies.doses import dose_index, parts_of
+from rlinfer.policies.doses import dose_index
 from rlinfer.reports.plots.canvas import Grid, caption
 from rlinfer.reports.plots.curves import curve_plot
 from rlinfer.reports.plots.maps import add_observations, region_plot, step_plot, surface_plot
@@ -109,7 +109,7 @@ class Quantity:
     def _at_doses(self, policy: str, states: pd.DataFrame) -> dict[str, pd.DataFrame]:
         """Return the Q-function at these states, for each of the doses that are asked for."""
         table = q_values([self.functions], states, policy, self.level, "at", self.action)
-        parts = [part.name for part in parts_of(self.functions.sample.space.actions)]
+        parts = [part.name for part in self.functions.sample.space.actions.parts]
         chosen = table.iloc[:, : len(parts)].set_axis(parts, axis=1)
         count = len(table) // len(states)
         return {describe_action(dict(chosen.iloc[at])): table[at::count] for at in range(count)}

@@ -15,7 +15,6 @@ import numpy as np
 from rlinfer.arrays import Array, Bools, Floats
 from rlinfer.basis.doses.distance import DoseDistance
 from rlinfer.basis.doses.planner import dose_profiles
-from rlinfer.basis.doses.ranges import is_forced
 from rlinfer.data import States
 from rlinfer.estimators.beyond_doses import Beyond
 from rlinfer.formula.names import split_outside_brackets
@@ -185,7 +184,7 @@ def _free_rows(design: Design) -> tuple[States, Bools]:
             extremes = np.concatenate([rows.doses.argmin(axis=0), rows.doses.argmax(axis=0)])
             states = States.concatenate([states, rows.states.take(rows.current[extremes])])
             is_first = np.pad(is_first, (0, len(extremes)))
-        at = np.flatnonzero(~is_forced(states))
+        at = np.flatnonzero(~states.is_forced)
         return states.take(at), is_first[at]
 
     return design.sample.cached("free states", free)

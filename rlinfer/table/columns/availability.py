@@ -186,7 +186,7 @@ def restricted_actions(
     """Return, for each action that is not always possible, the column that says when it is."""
     if available is None:
         return {}
-    if isinstance(available, Mapping) and actions.doses and actions.label_at is None:
+    if isinstance(available, Mapping) and not actions.has_labels:
         raise RLInferError(
             f"`available` is a dict of labels, but `{actions.name}` is a dose. Give the name of "
             "one column, which is false where there was no choice of dose."
