@@ -43,8 +43,17 @@ def dose_index(names: Sequence[str], dose: Any) -> int:
     return list(names).index(dose)
 
 
+class GivesDoses(Policy):
+    """A policy that must define `intend`, since probabilities of labels cannot hold its doses."""
+
+    def propose(self, states: States) -> Floats:
+        """Return the probabilities of the labels alone."""
+        unknown = np.full(len(states), np.nan)
+        return self.intend(states, unknown).by_code(len(states.space.actions))
+
+
 @dataclass(frozen=True, eq=False)
-class ConstantDoses(Policy):
+class ConstantDoses(GivesDoses):
     """Some `amounts` of one dose, with the same `chances` in every state."""
 
     name: str
@@ -57,13 +66,9 @@ class ConstantDoses(Policy):
         doses = np.tile(self.amounts, (len(states), 1))
         return WeightedActions(weights, np.zeros(weights.shape), doses[:, :, None])
 
-    def propose(self, states: States) -> Floats:
-        """Return the certainty of the one label that a dose has."""
-        return np.ones((len(states), 1))
-
 
 @dataclass(frozen=True, eq=False)
-class ComputedDose(Computed):
+class ComputedDose(GivesDoses, Computed):
     """The dose that an expression gives."""
 
     def intend(self, states: States, natural: Floats) -> WeightedActions:
@@ -73,13 +78,9 @@ class ComputedDose(Computed):
         doses = checked_doses(self.name, result, lambda: states.frame(self.inputs))
         return WeightedActions.single(np.zeros(len(states)), doses[:, None])
 
-    def propose(self, states: States) -> Floats:
-        """Return the certainty of the one label that a dose has."""
-        return np.ones((len(states), 1))
-
 
 @dataclass(frozen=True, eq=False)
-class Together(Policy):
+class Together(GivesDoses):
     """A policy for each part of an action such as ``dose:label``. They draw independently."""
 
     name: str
@@ -112,14 +113,9 @@ class Together(Policy):
             each.append(WeightedActions.added([policy.intend(_for(actions, states), own)]))
         return reduce(_paired, each)
 
-    def propose(self, states: States) -> Floats:
-        """Return the probabilities of the labels alone."""
-        unknown = np.full(len(states), np.nan)
-        return self.intend(states, unknown).by_code(len(states.space.actions))
-
 
 @dataclass(frozen=True, eq=False)
-class CalledDoses(Called):
+class CalledDoses(GivesDoses, Called):
     """The doses, and any label, that a function gives. A part that it leaves out stays natural."""
 
     def settled(self, probe: States, everything: Callable[[], States]) -> Policy:
@@ -138,10 +134,6 @@ class CalledDoses(Called):
         codes = np.where(np.isnan(chosen.actions), natural[:, None], chosen.actions)
         doses = np.where(np.isnan(chosen.doses), states.doses[:, None, :], chosen.doses)
         return WeightedActions(chosen.weights, codes, doses)
-
-    def propose(self, states: States) -> Floats:
-        """Return the probabilities of the labels alone."""
-        return self._chosen(self._frame(states)).by_code(len(self.actions))
 
     def _apply(self, frame: pd.DataFrame) -> Floats:
         chosen = self._chosen(frame)
