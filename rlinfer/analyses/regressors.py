@@ -19,6 +19,7 @@ from rlinfer.formula import Input
 from rlinfer.formula.expression import Expression, caller_variables
 from rlinfer.formula.indicators import indicator_of, is_indicator
 from rlinfer.formula.terms import Factor, parse_terms
+from rlinfer.linalg.interactions import products
 from rlinfer.table.columns.comparisons import check_comparisons
 from rlinfer.table.natural_actions import action_inputs
 
@@ -108,7 +109,7 @@ def terms_in(functions: ValueFunctions, formula: Any) -> Regressors:
     def at(states: States) -> Floats:
         columns: list[Floats] = [np.ones((len(states), 1))]
         for term in factors:
-            columns.append(reduce(_products, (factor.at(states) for factor in term)))
+            columns.append(reduce(products, (factor.at(states) for factor in term)))
         return np.hstack(columns)[:, kept]
 
     return Regressors(["Intercept", *distinct], at)
@@ -237,10 +238,6 @@ def _indicators(
         columns[:, at] = isinstance(level, str) and level == MISSING
         columns[known.index, at] = (known == level).to_numpy(dtype=float)
     return columns
-
-
-def _products(left: Floats, right: Floats) -> Floats:
-    return (left[:, :, None] * right[:, None]).reshape(len(left), -1)
 
 
 def inverse_gram(gram: Floats, names: Sequence[Any], reference: Reference) -> Floats:

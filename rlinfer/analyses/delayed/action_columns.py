@@ -11,6 +11,7 @@ from rlinfer.basis.wrapped import written_marginals
 from rlinfer.data import Sample, States, Transitions
 from rlinfer.formula import Formula
 from rlinfer.formula.action import CONTINUOUS
+from rlinfer.linalg.interactions import products
 from rlinfer.policies import WeightedActions
 
 # The functions of a dose, with the constant, unless the formula gives it a basis.
@@ -58,8 +59,3 @@ class ActionColumns:
         of_label = np.column_stack([ones, codes[:, None] == self.labels])
         of_doses = np.vstack([ones, *(curve.evaluate(states) for curve in self.curves)]).T
         return products(of_label, of_doses)[:, 1:]
-
-
-def products(left: Floats, right: Floats) -> Floats:
-    """Multiply all the columns of `right` by each column of `left` in turn."""
-    return (left[:, :, None] * right[:, None]).reshape(len(left), left.shape[1] * right.shape[1])

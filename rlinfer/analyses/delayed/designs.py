@@ -19,10 +19,10 @@ from typing import ClassVar
 
 import numpy as np
 
-from rlinfer.analyses.delayed.action_columns import products
 from rlinfer.analyses.delayed.history import History, Setting
 from rlinfer.arrays import Bools, Floats, Ints
 from rlinfer.data.runs import run_lengths, run_means
+from rlinfer.linalg.interactions import products
 
 
 @dataclass(frozen=True)

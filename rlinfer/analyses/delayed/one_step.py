@@ -8,11 +8,11 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from rlinfer.analyses.delayed.action_columns import products
 from rlinfer.analyses.delayed.designs import Design
 from rlinfer.analyses.delayed.timeline import NO_ROW
 from rlinfer.arrays import Bools, Floats, Ints
 from rlinfer.data import Transitions
+from rlinfer.linalg.interactions import products
 
 # The action multiplies all the state's functions if that makes at most so many, and else its lines.
 _MAX_PRODUCTS = 100

@@ -6,7 +6,6 @@ from functools import partial
 
 import numpy as np
 
-from rlinfer.analyses.delayed.action_columns import products
 from rlinfer.analyses.delayed.designs import Design
 from rlinfer.analyses.delayed.follow_up import Followed, FollowUp
 from rlinfer.analyses.delayed.history import History
@@ -20,6 +19,7 @@ from rlinfer.arrays import Bools, Floats
 from rlinfer.basis.automatic import ROWS_FOR_A_FUNCTION
 from rlinfer.data import Sample, States, Transitions
 from rlinfer.inference.estimate import Estimate, InfluenceFunction, Scores
+from rlinfer.linalg.interactions import products
 
 _ROUNDING = 1e-9
 # A step needs so many rows beyond its coefficients and cells, or nothing is left to show the noise.

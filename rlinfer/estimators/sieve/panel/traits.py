@@ -24,6 +24,7 @@ from rlinfer.estimators.sieve.panel.terms import (
     side_by_side,
 )
 from rlinfer.formula import Input
+from rlinfer.linalg.interactions import products
 
 # The rarer actions beyond so many have no terms.
 _MAX_ACTIONS = 3
@@ -108,12 +109,12 @@ class Traits:
 
     def _products(self, states: States, at: Ints | slice, action: Floats) -> Floats:
         mean_state, mean_action = np.hsplit(self._means(states)[at], [len(self.varying)])
-        products = []
+        blocks = []
         if self.of_state:
-            products.append(_each_pair(action, mean_state))
+            blocks.append(products(action, mean_state))
         if self.of_action:
-            products.append(_each_pair(mean_action, self.lines.at(states)[at][:, self.varying]))
-        return side_by_side(products, len(action))
+            blocks.append(products(mean_action, self.lines.at(states)[at][:, self.varying]))
+        return side_by_side(blocks, len(action))
 
     @property
     def _keys(self) -> list[Input]:
@@ -136,7 +137,3 @@ def _subject_means(values: Floats, rows: Transitions) -> Floats:
     columns = [np.ones(len(rows)), *values.T]
     sums = np.column_stack([np.bincount(rows.subject, x, len(rows.ids)) for x in columns])
     return np.asarray(sums[:, 1:] / np.where(sums[:, :1] > 0, sums[:, :1], np.nan))
-
-
-def _each_pair(left: Floats, right: Floats) -> Floats:
-    return (left[:, :, None] * right[:, None]).reshape(len(left), left.shape[1] * right.shape[1])
