@@ -88,29 +88,31 @@ class NaiveDosePanel(NaivePanel):
         self.row_of = {row["s"]: row for row in records}
         super().__post_init__()
         if "id" in self.absorb and self.reads_dose:
-            self.xi = np.column_stack([self.xi, self._innovations()])
-            self.ahead = np.pad(self.ahead, ((0, 0), (0, 1)))
-            self.starts = np.pad(self.starts, ((0, 0), (0, 1)))
+            self.xi = np.hstack([self.xi, self._innovations()])
+            self.ahead = np.pad(self.ahead, ((0, 0), (0, 3)))
+            self.starts = np.pad(self.starts, ((0, 0), (0, 3)))
 
     def _as_columns(self, doses):
         """An earlier dose acts through a natural spline with four knots, in truncated powers."""
-        *knots, last = np.quantile(doses, np.linspace(0.05, 0.95, 4))
+        *knots, last = np.quantile([row["a"] for row in self.rows], np.linspace(0.05, 0.95, 4))
         beyond = np.maximum(doses - last, 0) ** 3
         d = [(np.maximum(doses - knot, 0) ** 3 - beyond) / (last - knot) for knot in knots]
         return np.column_stack([doses, d[0] - d[2], d[1] - d[2]])
 
     def _innovations(self):
-        """Regress the next dose on the dose and both states, with the half-panel jackknife."""
+        """Regress the next dose's spline on this one's and both states, with the jackknife."""
         kept = self.length >= self.forward_below
-        W = np.array([[row["a"], row["s"], row["next"]] for row in self.rows])
-        later = np.array([self.row_of[row["next"]]["a"] for row in self.rows])
+        now = self._as_columns(np.array([row["a"] for row in self.rows]))
+        W = np.hstack([now, [[row["s"], row["next"]] for row in self.rows]])
+        later = self._as_columns(np.array([self.row_of[row["next"]]["a"] for row in self.rows]))
         slopes = 0
         for scale, halves in [(2, False), (-1, True)]:
             runs = 2 * self.subject + (halves & (2 * self.index >= self.length))
             X = np.hstack([W, _dummies(runs), self._times()])[kept]
-            slopes = slopes + scale * np.linalg.lstsq(X, later[kept], rcond=None)[0][:3]
+            slopes = slopes + scale * np.linalg.lstsq(X, later[kept], rcond=None)[0][:5]
         left = later - W @ slopes
-        return kept * (left - np.array([left[self.subject == i].mean() for i in self.subject]))
+        means = np.array([left[self.subject == i].mean(axis=0) for i in self.subject])
+        return kept[:, None] * (left - means)
 
     def _times(self):
         return _dummies(np.array([row["t"] for row in self.rows]))

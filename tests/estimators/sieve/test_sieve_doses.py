@@ -91,10 +91,16 @@ def test_the_panel_model_is_the_twins(options, solve, absorb):
         assert found.params[name] == pytest.approx(solve(twin)[0], abs=1e-8)
 
 
-def test_the_error_allows_for_the_next_doses_regression():
-    """The reward is the dose, so the effect of a shift rests on how far it carries on alone."""
-    table = simulate(30, 8)
-    table = table.assign(r=table.a.where(table.r.notna()), w=1.0)
+@pytest.mark.parametrize(("subjects", "values", "error"), [(30, 2, 1e-3), (1_000, None, 1e-2)])
+def test_the_error_allows_for_the_next_doses_regression(subjects, values, error):
+    """The reward is the dose, so the effect of a shift rests on how far it carries on alone.
+
+    With two values the fit is exact. A spline leaves residuals, and so a term of the second order.
+    """
+    table = simulate(subjects, 8)
+    if values is not None:
+        table["a"] = 1.0 + pd.qcut(table.a, values, labels=False)
+    table = table.assign(r=(table.a + table.t).where(table.r.notna()), w=1.0)
 
     def fitted(table):
         policy = {"shift": "a + 1", "behavior": "behavior"}
@@ -111,7 +117,7 @@ def test_the_error_allows_for_the_next_doses_regression():
     ) / 1e-5
     each = [found.influence(name).groupby("id").influence.sum() for name in ("shift", "behavior")]
     influence = each[0] - each[1]
-    assert influence[7] == pytest.approx(slope, rel=1e-3)
+    assert influence[7] == pytest.approx(slope, rel=error)
 
 
 @pytest.mark.parametrize(

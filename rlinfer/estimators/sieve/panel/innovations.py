@@ -5,7 +5,8 @@ action too, so the within transformation makes each action seem to lower the nex
 this Nickell bias up over all the later actions, and the jackknife removes only a part. So the next
 action, as numeric columns, is regressed on this one and the states, in one step, which the
 jackknife does correct. What that leaves, the *innovation*, is a term of ξ with a coefficient of its
-own. It was not known when the action was chosen, so it is 0 in U(x).
+own. It was not known when the action was chosen, so it is 0 in U(x). Q is curved in a dose, so a
+spline of the dose is among the columns.
 """
 
 from collections.abc import Sequence
@@ -105,7 +106,7 @@ class Innovations:
     @classmethod
     def of(cls, sample: Sample, formula: Formula, effects: Effects) -> "Innovations | None":
         """Fit the regression, on a sample that keeps each subject in one chunk, if it has rows."""
-        contrasts = Contrasts.of(sample)
+        contrasts = Contrasts.of(sample).with_curves(sample)
         curves = _curves(sample, formula, contrasts)
         columns = _Columns(contrasts, Lines.of(sample), curves, effects)
         if not (contrasts.names and len(columns.seen(sample.gather())[0])):
