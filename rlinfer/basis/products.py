@@ -12,7 +12,7 @@ import numpy as np
 from rlinfer.arrays import Bools, Floats, Ints
 from rlinfer.basis.variables.marginals import Indicators, Marginal, OneHot
 from rlinfer.data.states import States, Variable
-from rlinfer.linalg.packing import Columns, Packed
+from rlinfer.linalg.packing import Columns, Packed, picked
 
 Product = tuple[Marginal, ...]
 # Packing pays for a sieve of so many functions, if one in so many at most is not zero in a state.
@@ -98,8 +98,23 @@ class Sieve:
         It is quicker to pick out the few marginals and multiply them than to pick out products.
         """
         if self.is_sparse or all(len(factors) == 1 for factors in self.products):
-            return self.columns(states).take(at, axis=1)
+            return picked(self.columns(states), at)
         values = [each.take(at, axis=1, mode="clip") for each in self._marginals(states)]
+        return self._multiplied(values, self._is_unknown(states)[at])
+
+    def columns_at_doses(self, states: States, at: Ints, doses: Floats) -> Columns:
+        """Return the `columns` at some positions, with other `doses` at each.
+
+        The marginals of the state are those that were computed already.
+        """
+        given = states.take(at).with_doses(doses)
+        if self.is_sparse or self.added or not self.products:
+            return self.columns(given)
+        moved = states.space.dose_variables
+        values = [
+            each.evaluate(given) if each.variable in moved else picked(known, at)
+            for each, known in zip(self._factors[0], self._marginals(states), strict=True)
+        ]
         return self._multiplied(values, self._is_unknown(states)[at])
 
     @cached_property

@@ -61,11 +61,13 @@ class StagedSieve(Sieve):
         return self.stages, self.added
 
     def _evaluate(self, states: States) -> Floats:
-        features = np.zeros((len(self), len(states)))
+        # The stages alternate, so each state's functions are stored together.
+        features = np.zeros((len(self), len(states)), order="F")
         for start, sieve, at in self._by_stage(states):
             features[start : start + len(sieve), at] = sieve.features(states.take(at))
             features[0, at] = features[start, at]
-        features[sum(map(len, self.stages)) :] = super()._evaluate(states)[1:] * features[0]
+        if self.added:
+            features[sum(map(len, self.stages)) :] = super()._evaluate(states)[1:] * features[0]
         return features
 
     def _packed(self, states: States) -> Packed:

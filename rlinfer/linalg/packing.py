@@ -130,7 +130,8 @@ def outer_sum(left: Columns, right: Columns, among: Ints | slice, weights: Float
 
 def picked(features: Columns, among: Ints | slice) -> Any:
     """Return some states' columns, dense or packed as they came. A slice is not copied."""
-    if isinstance(among, slice):
+    # `take` would first copy the whole of an array that lies by columns.
+    if isinstance(among, slice) or (isinstance(features, np.ndarray) and np.isfortran(features)):
         return features[:, among]
     return features.take(among, axis=1, mode="clip")
 

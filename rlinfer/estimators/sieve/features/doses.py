@@ -35,10 +35,8 @@ class AtDoses:
         return self.sieve.columns(self._given(states))
 
     def columns_at(self, states: States, at: Ints) -> Columns:
-        """Return the `columns` at some positions. If those are few, no others are evaluated."""
-        if 2 * len(at) < len(states):
-            return self.sieve.columns(states.take(at).with_doses(self.doses[at]))
-        return self.sieve.columns_at(self._given(states), at)
+        """Return the `columns` at some positions."""
+        return self.sieve.columns_at_doses(states, at, self.doses[at])
 
     def _given(self, states: States) -> States:
         return states.cached(self, lambda: states.with_doses(self.doses))

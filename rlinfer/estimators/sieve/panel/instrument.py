@@ -33,7 +33,7 @@ from rlinfer.estimators.sieve.panel.effects import (
     weights_of,
 )
 from rlinfer.estimators.sieve.panel.terms import Terms, side_by_side
-from rlinfer.linalg.matrices import Operator, beside
+from rlinfer.linalg.matrices import Operator, beside, dense
 from rlinfer.linalg.span import Span
 
 # A function that varies only on last rows has no forward deviations. This share of the plain
@@ -74,6 +74,16 @@ class PanelRegressors:
             return matrix
 
         return chunk.cached((self, "matrix"), written)
+
+    def gram(self, chunk: Transitions) -> Floats:
+        """Return ξᵀWξ."""
+
+        def summed() -> Floats:
+            own = dense(self.features.gram(chunk, chunk.weight).matrix)
+            added = self.xi(chunk).T @ _weighted(chunk, self._added(chunk))
+            return np.hstack([np.vstack([own, added[: len(own)].T]), added])
+
+        return chunk.cached((self, "gram"), summed)
 
     def _added(self, chunk: Transitions) -> Floats:
         return chunk.cached(
@@ -116,9 +126,7 @@ class Variation:
         T = effects.dummies(chunk)
         W = weights_of(chunk)
         matrix = regressors.matrix(chunk)
-        gram = chunk.cached(
-            (regressors, "gram"), lambda: regressors.xi(chunk).T @ _weighted(chunk, matrix)
-        )
+        gram = regressors.gram(chunk)
         xi = effects.totals(chunk, matrix)
         shares = (W * effects.shares(chunk))[:, 0]
         return cls(
