@@ -69,6 +69,7 @@ nav:
   - How-to:
       - The formula: formula.md
       - Preparing data: data.md
+      - Missing values: missing.md
       - People who differ, drift and drop out: panels.md
       - What the value is: horizons.md
       - Cohorts: cohorts.md

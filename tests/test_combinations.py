@@ -535,6 +535,33 @@ def on_dask(case):
     assert_twins(results, [case.rule.value()])
 
 
+@checks('`missing="indicator"`')
+@also_in_a_survey
+def indicator(case):
+    """It is the fit to a table whose gaps were filled and marked beforehand."""
+    x2 = case.table.x2.mask(case.table.index % 5 == 3)
+    policies = {"rule": f"x2.notna() and {RULE}", "never": 0}
+    found = case.on(case.table.assign(x2=x2)).fit(policies, missing="indicator")
+    filled = case.table.assign(x2=x2.fillna(x2.quantile(interpolation="lower")), gap=x2.isna())
+    formula = case.formula.replace(" | action", " + C(gap) | action")
+    policies["rule"] = f"not gap and {RULE}"
+    expected = quiet_fit(filled, formula, policy=policies, **case.options)
+    assert_close(found.params, expected.params)
+    assert_close(found.cov_params(), expected.cov_params())
+
+
+@checks("`rl.pool`")
+def pooling(case):
+    """Two tables' twins give Rubin's estimate and variance."""
+    other = case.on(case.table.assign(reward=case.table.reward + 0.3 * case.table.x1))
+    twins = [each.rule.value() - each.never.value() for each in (case, other)]
+    found = rl.pool([case.results, other.results]).compare("rule", "never")
+    values = [twin.value for twin in twins]
+    within = np.mean([twin.std_error**2 for twin in twins])
+    assert_close(found.estimate, np.mean(values))
+    assert_close(found.std_error**2, within + 1.5 * np.var(values, ddof=1))
+
+
 # Analyses of a fit
 
 
