@@ -381,3 +381,22 @@ def test_packed_features_give_the_same_as_dense_ones(monkeypatch):
     monkeypatch.setattr("rlinfer.basis.products._SPARSITY", 1)
     packed = fitted()
     np.testing.assert_allclose([packed.params, packed.bse], [dense.params, dense.bse], rtol=1e-9)
+
+
+@pytest.mark.parametrize("action", ["a", "continuous(a)"])
+def test_a_sequence_may_mix_fixed_steps_with_usual_care_under_the_panel_model(action):
+    table = panel(60, 12)
+    table["y"] = (table.a + table.id % 5 + table.t).where(table.y.notna())
+    policies = {
+        "mixed": rl.sequence([1, 2, "behavior"]),
+        "less": rl.sequence([0, 2, "behavior"]),
+        "fixed": 1,
+    }
+    options = {"horizon": 3, "absorb": ["id", "t"], "memory": 2}
+    results = quiet_fit(table, f"y ~ s | {action} | id | t", policy=policies, **options)
+    alone = quiet_fit(table, f"y ~ s | {action} | id | t", policy=1, **options)
+    assert results.params["fixed"] == pytest.approx(alone.params.item(), abs=1e-8)
+    # Only the first reward differs, but for what the first action does to the third.
+    difference = results.compare("mixed", "less")
+    assert difference.estimate == pytest.approx(1, abs=0.3)
+    assert difference.conf_low < 1 < difference.conf_high

@@ -148,14 +148,26 @@ class SieveEstimator:
     def _solve(
         self, sample: Sample, estimands: Sequence[Estimand], basis: Basis
     ) -> dict[Estimand, ScaledSolutions]:
+        """Solve together, but for any sequence in which only some steps read the natural action."""
+        mixed = [estimand for estimand in estimands if _mixes_rules(estimand)]
+        others = [estimand for estimand in estimands if estimand not in mixed]
+        solved = self._solve_under(self.panel, sample, others, basis)
+        solved |= self._solve_under(replace(self.panel, all_innovate=True), sample, mixed, basis)
+        return {estimand: solved[estimand] for estimand in estimands}
+
+    def _solve_under(
+        self, panel: Panel, sample: Sample, estimands: Sequence[Estimand], basis: Basis
+    ) -> dict[Estimand, ScaledSolutions]:
+        if not estimands:
+            return {}
         rules = (rule for estimand in estimands for rule in _kind(estimand).rules(estimand))
         policies = list(dict.fromkeys(rules))
         steps = [key.horizon.steps or 0 for key in estimands if _kind(key) is FiniteHorizonQ]
-        lags = self.panel.lags(max(steps)) if steps else None
+        lags = panel.lags(max(steps)) if steps else None
 
         solved: dict[Estimand, ScaledSolutions] = {estimand: [] for estimand in estimands}
         moments = PooledMoments.of(sample, basis, policies, self.ridge)
-        for scale, each in panel_equations(moments, self.panel, lags):
+        for scale, each in panel_equations(moments, panel, lags):
             of_policy = dict(zip(policies, each, strict=True))
             for estimand, earlier in solved.items():
                 solution = _kind(estimand).of(estimand, of_policy)
@@ -191,6 +203,10 @@ def is_beyond_table(policy: Policy, space: StateSpace) -> bool:
     """Tell whether a policy reads the natural action, and needs a table of cells written out."""
     rules = [policy, *policy.rules_on(space)]
     return policy.reads_natural and not all(keeps_table(rule, space) for rule in rules)
+
+
+def _mixes_rules(estimand: Estimand) -> bool:
+    return len({rule.reads_natural for rule in _kind(estimand).rules(estimand)}) > 1
 
 
 def _kind(estimand: Estimand) -> type[SieveQ]:

@@ -30,6 +30,7 @@ class Panel:
 
     By default there are none, which is the paper's model. Only a policy that reads the natural
     action needs `Innovations`, so they are fitted on demand, on the state of `innovations_given`.
+    The steps of a sequence share their terms, so if one step needs them `all_innovate`.
     In a rollout such a policy, and the behavior, have a model of their own: `for_usual_care`.
     """
 
@@ -38,6 +39,7 @@ class Panel:
     lagged_terms: LaggedTerms | None = None
     traits: Traits | None = None
     innovations_given: Formula | None = None
+    all_innovate: bool = False
     for_usual_care: "Panel | None" = None
 
     def __bool__(self) -> bool:
@@ -48,7 +50,8 @@ class Panel:
         terms: list[Terms | None] = [self.lagged_terms]
         if not features.pools_actions:
             terms.append(self.traits)
-            if features.policy.reads_natural and self.innovations_given is not None:
+            innovates = features.policy.reads_natural or self.all_innovate
+            if innovates and self.innovations_given is not None:
                 fit = partial(Innovations.of, sample, self.innovations_given, self.effects)
                 terms.append(sample.cached((id(self.innovations_given), self.effects), fit))
         return [item for item in terms if item is not None]
