@@ -133,7 +133,7 @@ class CommonSchedule:
 
         def sums(chunk: Transitions) -> Floats:
             time = self.times.of_rows(chunk)
-            weight = chunk.weight * np.ones(len(chunk))
+            weight = chunk.row_weights
             columns = weight, weight * solution.residuals(chunk)
             return np.array([np.bincount(time, column, len(self.times)) for column in columns])
 

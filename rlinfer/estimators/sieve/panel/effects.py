@@ -185,7 +185,7 @@ class Effects:
 
 def weights_of(chunk: Transitions) -> Floats:
     """Return W as a column."""
-    return np.asarray(chunk.weight * np.ones(len(chunk)))[:, None]
+    return chunk.row_weights[:, None]
 
 
 def inverse_of_groups(T_T: Floats, sizes: Floats) -> Any:

@@ -37,7 +37,7 @@ def net_rewards(sieve: SieveEstimator, horizon: Horizon, rows: Transitions, basi
     if not sieve.panel.decay:
         return net
     multi_step = discounted_solutions(moments, sieve.panel)
-    stage = rows.stage.astype(int) if sample.space.stages else np.zeros(len(rows), dtype=int)
+    stage = rows.stage
     for each in np.unique(stage):
         own = stage == each
         if not basis.is_table and basis.doses:
