@@ -10,7 +10,6 @@ from scipy import sparse
 
 from rlinfer.arrays import Bools, Floats, Ints
 from rlinfer.basis import Cells
-from rlinfer.basis.cells import nearest
 from rlinfer.basis.moments import CellRows
 from rlinfer.data import Sample, States, Transitions
 from rlinfer.estimators.sieve.features.protocol import Features, Shares
@@ -21,11 +20,12 @@ from rlinfer.policies import Policy
 
 @dataclass(frozen=True, eq=False)
 class Pairs:
-    """The pairs of a cell and one of so many `slots` that occurred. Each has a coefficient.
+    """The pairs that occurred of so many `cells` and `slots`. Each has a coefficient.
 
     Their `keys` are sorted, and `rows` has the total weight of each.
     """
 
+    cells: int
     slots: int
     keys: Ints
     rows: Floats
@@ -46,8 +46,15 @@ class Pairs:
     def find(self, cells: Ints, slots: Ints) -> tuple[Ints, Bools]:
         """Return the pair of each cell and slot, or any if there is none; and whether there is."""
         keys = cells * self.slots + slots
-        pair = nearest(self.keys, keys)
-        return pair, self.keys[pair] == keys
+        pair = self._by_key.take(keys)
+        return pair, self.keys.take(pair) == keys
+
+    @cached_property
+    def _by_key(self) -> Ints:
+        """The pair for each key, with room for a state that is in no cell."""
+        pairs = np.zeros((self.cells + 1) * self.slots, dtype=np.int32)
+        pairs[self.keys] = np.arange(len(self))
+        return pairs
 
 
 class TableFeatures(Features):
@@ -197,7 +204,7 @@ class Survey:
     def pooled_pairs(self) -> Pairs:
         """The pairs if one slot serves all the actions."""
         keys, cell = np.unique(self.pairs.cell, return_inverse=True)
-        return Pairs(1, keys, _totals(cell, self.pairs.rows))
+        return Pairs(self.cells.size, 1, keys, _totals(cell, self.pairs.rows))
 
     @classmethod
     def _of(cls, cells: Cells, sample: Sample) -> "Survey":
@@ -220,7 +227,8 @@ class Survey:
             discount=sample.summary.discount,
             terminal_share=sum(tally.terminal for tally in tallies) / len(sample),
         )
-        return cls(cells, examples, Pairs(actions, pair_keys, _totals(pair, weights)), graph)
+        pairs = Pairs(cells.size, actions, pair_keys, _totals(pair, weights))
+        return cls(cells, examples, pairs, graph)
 
 
 @dataclass(frozen=True)
