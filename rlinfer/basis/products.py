@@ -98,7 +98,8 @@ class Sieve:
         It is quicker to pick out the few marginals and multiply them than to pick out products.
         """
         if self.is_sparse or all(len(factors) == 1 for factors in self.products):
-            return picked(self.columns(states), at)
+            columns: Columns = picked(self.columns(states), at)
+            return columns
         values = [each.take(at, axis=1, mode="clip") for each in self._marginals(states)]
         return self._multiplied(values, self._is_unknown(states)[at])
 

@@ -131,8 +131,12 @@ class _Scaling:
 
     def standardised(self, chunk: Transitions) -> Floats:
         """Return (1, E) for each transition."""
-        E = (self.predictors(chunk) - self.center) / self.spread
-        return np.column_stack([np.ones(len(chunk)), E])
+
+        def compute() -> Floats:
+            E = (self.predictors(chunk) - self.center) / self.spread
+            return np.column_stack([np.ones(len(chunk)), E])
+
+        return chunk.cached(self, compute)
 
     def stretch(self, chunk: Transitions) -> Floats:
         """Return each step's discount over `gamma`.
@@ -273,7 +277,11 @@ class ImputedFeatures:
         return np.asarray((chunk.weight * chunk.has_next)[:, None] * residuals)
 
     def _remainder(self, chunk: Transitions) -> Floats:
-        return self.regression.remainder(self.features.xi(chunk), self._scaling.standardised(chunk))
+        def compute() -> Floats:
+            E = self._scaling.standardised(chunk)
+            return self.regression.remainder(self.features.xi(chunk), E)
+
+        return chunk.cached((self, "remainder"), compute)
 
 
 def _censored_gamma(part: Transitions) -> float:

@@ -280,7 +280,7 @@ class States:
         self.space = space
         self.columns = columns
         self._size = size
-        self._memory = ChunkCache()
+        self._memory = ChunkCache(KeptArrays(size))
 
     @classmethod
     def concatenate(cls, parts: Sequence["States"]) -> "States":

@@ -130,8 +130,10 @@ def outer_sum(left: Columns, right: Columns, among: Ints | slice, weights: Float
 
 def picked(features: Columns, among: Ints | slice) -> Any:
     """Return some states' columns, dense or packed as they came. A slice is not copied."""
-    # `take` would first copy the whole of an array that lies by columns.
-    if isinstance(among, slice) or (isinstance(features, np.ndarray) and np.isfortran(features)):
+    if isinstance(among, slice):
+        return features[:, among]
+    if isinstance(features, np.ndarray) and np.isfortran(features):
+        # `take` would first copy the whole of an array that lies by columns.
         return features[:, among]
     return features.take(among, axis=1, mode="clip")
 

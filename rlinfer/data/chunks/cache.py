@@ -55,22 +55,21 @@ class ChunkCache:
     """The cache of one chunk during one pass, from which the least recently used entry goes first.
 
     The chunks of a table are made anew for each pass, and their features go with them. What is
-    small stays in `lasting`, if the table hands the same one to the next pass.
+    small stays in `lasting`, which the table may hand to the next pass.
     """
 
-    def __init__(self, lasting: KeptArrays | None = None) -> None:
+    def __init__(self, lasting: KeptArrays) -> None:
         self._entries: dict[Hashable, Any] = {}
         self._lasting = lasting
 
     def recall(self, key: Hashable, compute: Callable[[], Value]) -> Value:
         """Return what is cached under `key`, computing it if there is nothing."""
         value: Value | None = self._entries.pop(key, None)
-        if value is None and self._lasting is not None:
+        if value is None:
             value = self._lasting.get(key)
         if value is None:
             value = compute()
-            if self._lasting is not None:
-                self._lasting.offer(key, value)
+            self._lasting.offer(key, value)
         # The entries are in the order of their last use.
         while len(self._entries) >= _MAX_ENTRIES:
             self._entries.pop(next(iter(self._entries)), None)
