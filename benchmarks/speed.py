@@ -253,8 +253,18 @@ def dosed(subjects, length, drifting=False, state_last=False, cells=False):
     return pd.concat(steps).sort_values(["id", "t"], ignore_index=True)
 
 
+def until_an_event(table):
+    """End each subject's rows at an event, which has the same chance at every step."""
+    table = table.assign(event=np.random.default_rng(1).random(len(table)) < 0.08)
+    return table[table.groupby("id").event.cumsum() == table.event]
+
+
 def shifts():
-    """Time a shift of a discrete dose, and of a continuous one, against a fixed discrete rule."""
+    """Time a shift of a discrete dose, and of a continuous one, against a fixed discrete rule.
+
+    Each is also set beside what has no natural action in it, but must be fitted as it is: three
+    equations for the discrete shift, and a rule on the dose's own basis for the continuous one.
+    """
     kinds = {
         "healthy": {},
         "healthy, state-only last rows": {"state_last": True},
@@ -267,6 +277,9 @@ def shifts():
         for kind, options in kinds.items():
             _report_shifts(kind, dosed(rows // 20, 20, **options), repeats)
         _report_shifts("four stages", dosed(rows // 4, 4), repeats, stationary=False)
+    events = {"repeats": 2, "horizon": 6, "terminal": "event"}
+    for kind in ("healthy", "drifting"):
+        _report_shifts(f"{kind}, events", until_an_event(dosed(500, 6, **kinds[kind])), **events)
     for kind in ("cells, state-only last rows", "healthy, state-only last rows"):
         _report_shifts(kind, dosed(20_000, 20, **kinds[kind]), repeats=1)
 
@@ -276,11 +289,17 @@ def _report_shifts(kind, table, repeats, **options):
         formula = f"y ~ x1 + x2 | {action} | id | t"
         return partial(rl.fit, table, formula, policy=policy, progress=False, **options)
 
-    fits = [fit("level", "1 + (x1 > 0)"), fit("level", "level - (level >= 2)")]
-    fits.append(fit("dose", "dose - 0.25"))
+    rule = "1 + (x1 > 0)"
+    fits = {
+        "discrete shift": fit("level", "level - (level >= 2)"),
+        "two rules and the behavior": fit("level", [rule, "1 + (x2 > 0)", "behavior"]),
+        "continuous shift": fit("dose", "dose - 0.25"),
+        "rule for the dose": fit("dose", "0.5 * x1"),
+    }
     with rl.errors.silenced():
-        fixed, discrete, continuous = in_turn(fits, repeats)
-    ratios = f"discrete shift {discrete / fixed:.2f}; continuous shift {continuous / fixed:.2f}"
+        fixed, *others = in_turn([fit("level", rule), *fits.values()], repeats)
+    each = zip(fits, others, strict=True)
+    ratios = "; ".join(f"{name} {taken / fixed:.2f}" for name, taken in each)
     print(f"{len(table):,} rows, {kind}: fixed rule {fixed:.3f} s; {ratios}", flush=True)
 
 
@@ -291,12 +310,14 @@ def lmtp():
         print(f"sim_t4 is skipped, since there is no {path}")
         return
     table = rl.to_long(pd.read_csv(path), id="ID")
-    options = {"policy": "A - (A >= 2)", "stationary": False, "progress": False}
+    options = {"stationary": False, "progress": False}
     formulas = {"Y ~ L": 5, "final(Y) ~ L": 5, "Y ~ L + C(lag(A))": 2, "Y ~ L + lag(A)": 2}
     for formula, repeats in formulas.items():
         fit = partial(rl.fit, table, f"{formula} | A | ID | time", **options)
+        fits = [partial(fit, policy=policy) for policy in ("A - (A >= 2)", "behavior")]
         with rl.errors.silenced():
-            report(f"sim_t4, {formula}", seconds(fit, repeats))
+            ours, theirs = in_turn(fits, repeats)
+        report(f"sim_t4, {formula}", ours, "the behavior alone", theirs)
 
 
 def importing():
