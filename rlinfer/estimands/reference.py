@@ -16,7 +16,7 @@ Observed states count by their sampling weights.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
 
@@ -32,6 +32,7 @@ from rlinfer.policies import Reader
 from rlinfer.policies.kinds import TRUTH_VALUES, Computed
 from rlinfer.policies.starting import afresh
 from rlinfer.table import Design
+from rlinfer.table.natural_actions import action_inputs
 
 _FORMS = (
     '`reference` must be "initial", "pooled", a condition such as "day < 7", a DataFrame of '
@@ -61,6 +62,8 @@ class Reference:
         Whether the states may have sampling weights other than 1.
     inputs : tuple of Input
         The columns that a condition reads to pick the states.
+    has_drawn_actions : bool
+        Whether the states are taken as fixed, but not the natural actions that they carry.
     """
 
     description: str
@@ -70,6 +73,7 @@ class Reference:
     select: Callable[[Any], States]
     weighted: bool = True
     inputs: tuple[Input, ...] = ()
+    has_drawn_actions: bool = False
 
     @classmethod
     def fixed(cls, states: States, description: str) -> "Reference":
@@ -143,7 +147,8 @@ def read_reference(reference: Any, design: Design, others: list[Input]) -> Refer
     if isinstance(reference, str) and reference == "initial":
         return _initial(design)
     if isinstance(reference, str) and reference == "pooled":
-        return Reference.pooled(design.parts, weighted=bool(design.weights))
+        pooled = Reference.pooled(design.parts, weighted=bool(design.weights))
+        return replace(pooled, has_drawn_actions=True)
     if isinstance(reference, Computed):
         return _conditional(reference, design)
     if reference is None or np.isscalar(reference):
@@ -183,6 +188,7 @@ def _conditional(condition: Computed, design: Design) -> Reference:
             f"No observed state meets the `reference` {shown(condition.name)}. Check its names and "
             "numbers, or give the states as a table."
         )
+    of_action = set(action_inputs(design.formula.action, design.space.inputs))
     return Reference(
         f"the {counted(size, 'observed state')} where {condition.name}, taken as fixed",
         size,
@@ -191,6 +197,7 @@ def _conditional(condition: Computed, design: Design) -> Reference:
         select=select,
         weighted=bool(design.weights),
         inputs=tuple(condition.expression.inputs),
+        has_drawn_actions=of_action.isdisjoint(condition.expression.inputs),
     )
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Protocol, runtime_checkable
 
 import numpy as np
@@ -48,6 +49,8 @@ class Scores:
         A further influence, which belongs to the row's subject as a whole.
     share : ndarray, optional
         The row's share of the policy's future, if that is not w·(1 − g).
+    of_next_action : callable, optional
+        It computes the part of ψ that the next row's natural action causes.
     """
 
     influence: Floats
@@ -57,6 +60,7 @@ class Scores:
     effects_leverage: Callable[[], Floats | float] = float
     shared: Floats | float = 0.0
     share: Floats | None = None
+    of_next_action: Callable[[], Floats] | None = None
 
 
 class Source(Protocol):
@@ -152,6 +156,11 @@ class InfluenceFunction:
     def has_effects(self) -> bool:
         """Whether a part of the influence belongs to whole subjects, through fixed effects."""
         return self.summary is not None and self.fit.has_effects
+
+    @property
+    def shares_natural_actions(self) -> bool:
+        """Whether a natural action's noise is in its own row's influence and in the one before."""
+        return self.summary is not None and self.summary.shares_natural_actions
 
     @property
     def columns(self) -> int:
@@ -482,6 +491,9 @@ def scores_of(
         if summand.emphasis is not None:
             factor = summand.emphasis(own)[:, None]
             found = replace(found, influence=factor * found.influence, shared=factor * found.shared)
+            if found.of_next_action is not None:
+                part = partial(np.multiply, factor, found.of_next_action())
+                found = replace(found, of_next_action=part)
         yield summand, rows, found
 
 

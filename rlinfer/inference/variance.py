@@ -1,22 +1,23 @@
 """The variance pass: adding up the influences of any estimates, by row and by larger units."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
-from functools import partial
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
 from rlinfer.arrays import Floats, Ints
-from rlinfer.data import Partition, Sample, Transitions, add_up
+from rlinfer.data import Partition, Sample, States, Transitions, add_up
 from rlinfer.data.groupings import Grouping
 from rlinfer.data.runs import run_starts
 from rlinfer.estimands.reference import Reference
 from rlinfer.inference.covariance import Covariance, Powers
 from rlinfer.inference.estimate import Estimate, InfluenceFunction, scores_of
 from rlinfer.inference.lone_rows import with_borrowed_variance
+from rlinfer.inference.natural_parts import NaturalParts
 from rlinfer.inference.sandwich import Sandwich
 from rlinfer.inference.starts import sampled_part
+from rlinfer.policies.natural import with_natural
 
 # A chunk's influences, rows times estimates, are held about twenty times over.
 _MAX_INFLUENCES = 2**22
@@ -49,7 +50,7 @@ def spread_of(
     sample: Sample,
     sandwich: Sandwich,
     summarise: Callable[[Floats], Any],
-    starts: Callable[[Partition], Floats] | None = None,
+    starts: "Starts | None" = None,
     episodes: int = 0,
 ) -> Spread:
     """Make one pass over the sample for the influences of some estimates.
@@ -63,7 +64,7 @@ def spread_of(
     summarise : callable
         It turns influences of shape (units, estimates) into sums that can be added up.
     starts, episodes
-        If the first states are sampled, a function for their influences, and their number.
+        If the first states are sampled, their influences, and their number.
     """
     has_effects = any(summand.has_effects for summands in estimates for summand in summands)
     by_subject = sandwich.is_clustered or has_effects
@@ -99,7 +100,7 @@ class Joint:
     covariance: Covariance
     weights: Floats
     sandwich: Sandwich = field(default_factory=Sandwich)
-    starts: Callable[[Partition], Floats] | None = None
+    starts: "Starts | None" = None
 
     @classmethod
     def of(
@@ -116,7 +117,7 @@ class Joint:
         pairs = zip(estimates, references, strict=False)
         sampled = [sampled_part(estimate, reference, sample) for estimate, reference in pairs]
         mass = max((item.mass for item in references if item.sampled), default=0)
-        starts = partial(_at_starts, sampled, mass) if episodes else None
+        starts = Starts(sampled, mass) if episodes else None
         found = spread_of(
             summands, sample, sandwich, lambda x: Powers.of(x / unit), starts, episodes
         )
@@ -139,17 +140,40 @@ class Joint:
         return float(np.sqrt(len(self.sample) * variance) * self.covariance.unit)
 
 
-def _at_starts(estimates: Sequence[Estimate], mass: float, part: Partition) -> Floats:
-    """Return the influence of each of a partition's first states on each estimate."""
-    chunks = [
-        np.column_stack([states.weights * estimate.deviations(states) for estimate in estimates])
-        for states in part.start_states.chunks()
-    ]
-    influences = np.vstack([np.zeros((0, len(estimates))), *chunks]) / mass
-    for column, estimate in enumerate(estimates):
-        for summand in estimate.summands:
-            influences[:, column] += summand.scale * summand.at_starts
-    return np.asarray(influences)
+@dataclass(frozen=True)
+class Starts:
+    """The influence of the sampled first states, whose weights add up to `mass`."""
+
+    estimates: Sequence[Estimate]
+    mass: float
+
+    def influences(self, part: Partition) -> Floats:
+        """Return that of each of a partition's first states on each estimate."""
+        influences = self._weighted(self._deviations, part)
+        for column, estimate in enumerate(self.estimates):
+            for summand in estimate.summands:
+                influences[:, column] += summand.scale * summand.at_starts
+        return influences
+
+    def of_natural_actions(self, part: Partition) -> Floats:
+        """Return the part of those influences that the states' natural actions cause."""
+        return self._weighted(self._beyond_usual_care, part)
+
+    def _weighted(self, of_states: Callable[[States], Floats], part: Partition) -> Floats:
+        chunks = [each.weights[:, None] * of_states(each) for each in part.start_states.chunks()]
+        return np.asarray(np.vstack([np.zeros((0, len(self.estimates))), *chunks]) / self.mass)
+
+    def _deviations(self, states: States) -> Floats:
+        return np.column_stack([estimate.deviations(states) for estimate in self.estimates])
+
+    def _beyond_usual_care(self, states: States) -> Floats:
+        unseen = with_natural(states, np.full(len(states), np.nan))
+        columns = []
+        for estimate in self.estimates:
+            sharing = (item for item in estimate.summands if item.shares_natural_actions)
+            own = Estimate(0.0, tuple(sharing))
+            columns.append(own.deviations(states) - own.deviations(unseen))
+        return np.column_stack(columns)
 
 
 @dataclass(frozen=True)
@@ -173,7 +197,7 @@ class Walk:
     estimates: Sequence[Sequence[InfluenceFunction]]
     sandwich: Sandwich
     summarise: Callable[[Floats], Any]
-    starts: Callable[[Partition], Floats] | None
+    starts: Starts | None
     by_subject: bool
     transitions: int
 
@@ -184,7 +208,7 @@ class Walk:
         estimates: Sequence[Sequence[InfluenceFunction]],
         sandwich: Sandwich,
         summarise: Callable[[Floats], Any],
-        starts: Callable[[Partition], Floats] | None,
+        starts: Starts | None,
         by_subject: bool,
     ) -> "Walk":
         """Prepare the pass over the partitions of a sample."""
@@ -197,8 +221,13 @@ class Walk:
         clusters = self.sandwich.clusters
         subjects = _SubjectSums(part)
         is_clustered = self.sandwich.is_clustered
+        natural = NaturalParts(part)
         if self.starts is not None:
-            at_starts = np.pad(self.starts(part), ((0, 0), (0, 1)))
+            at_starts = self.starts.influences(part)
+            if not is_clustered:
+                parts = self.starts.of_natural_actions(part)
+                at_starts = natural.take_from_starts(at_starts, parts)
+            at_starts = np.pad(at_starts, ((0, 0), (0, 1)))
             if clusters is not None:
                 codes = clusters.of_states(part.start_states)
                 yield _Sums(clusters=_tally(clusters, codes, at_starts))
@@ -209,7 +238,8 @@ class Walk:
         columns = sum(summands[0].columns for summands in self.estimates)
         for chunk in part.chunks(_MAX_INFLUENCES // columns):
             each = [self._of_sum(summands, chunk) for summands in self.estimates]
-            psi, shared, signed, size, reach = map(np.hstack, zip(*each, strict=True))
+            psi, ahead, shared, signed, size, reach = map(np.hstack, zip(*each, strict=True))
+            psi = natural.moved(psi, ahead)
             ones = np.ones(len(chunk))
             weights = np.array([ones @ size, ones @ np.square(size), ones @ reach])
             yield _Sums(rows=None if is_clustered else self.summarise(psi), weights=weights)
@@ -235,14 +265,18 @@ class Walk:
         return self.sandwich.corrected_sums(sums[:, :-1], sums[:, -1] / self.transitions)
 
     def _of_sum(self, summands: Sequence[InfluenceFunction], chunk: Transitions) -> list[Floats]:
-        """Return the corrected influences, the shared ones, w, |w|, and the shares' sizes.
+        """Return the corrected influences and their parts from the next natural action.
 
-        The last two leave out any control variate.
+        Then come the shared influences, w, |w|, and the shares' sizes. The last two leave out any
+        control variate.
         """
         shape = len(chunk), summands[0].columns
-        psi, shared, signed, weight, reach = np.zeros((5, *shape))
+        psi, ahead, shared, signed, weight, reach = np.zeros((6, *shape))
         for summand, rows, found in scores_of(summands, chunk):
             psi[rows] += summand.scale * self.sandwich.corrected(found, summand)
+            if found.of_next_action is not None and not self.sandwich.is_clustered:
+                part = replace(found, influence=found.of_next_action())
+                ahead[rows] += summand.scale * self.sandwich.corrected(part, summand)
             shared[rows] += summand.scale * found.shared
             signed[rows] += summand.scale * found.weight
             if not summand.is_control:
@@ -251,7 +285,7 @@ class Walk:
                 if share is None:
                     share = found.weight * (1 - chunk.discount[rows])[:, None]
                 reach[rows] += summand.scale * share
-        return [psi, shared, signed, np.abs(weight), np.abs(reach)]
+        return [psi, ahead, shared, signed, np.abs(weight), np.abs(reach)]
 
 
 @dataclass(frozen=True)

@@ -19,6 +19,7 @@ from rlinfer.bellman.censoring import ImputedFeatures
 from rlinfer.bellman.predictors import Predictors, rewards_alone
 from rlinfer.bellman.recursion import LaggedMoments
 from rlinfer.data import Sample, States, StateSpace, Transitions
+from rlinfer.estimands.reference import Reference
 from rlinfer.estimators.sieve.features.cells import CellFeatures, Survey
 from rlinfer.estimators.sieve.features.doses import DoseFeatures
 from rlinfer.estimators.sieve.features.natural_cells import CellRegressors, ChoiceFeatures
@@ -27,6 +28,7 @@ from rlinfer.estimators.sieve.features.natural_regression import (
     NaturalRegressors,
     NextActions,
     RegressionSums,
+    shows_next_action,
 )
 from rlinfer.estimators.sieve.features.natural_splines import SplineRegressors
 from rlinfer.estimators.sieve.features.protocol import Features
@@ -302,6 +304,20 @@ class Equation:
         weights = states.weights[:, None] * (1.0 if weights is None else weights)
         return self._loadings(self.features.F(states).T @ weights)
 
+    def of_reference(
+        self, reference: Reference, states: States, weights: Floats | None = None
+    ) -> Loadings:
+        """Return the `total_loading` of some of a reference's states.
+
+        States that are taken as fixed still had their natural actions by chance. That adds the
+        same error as imputing them would.
+        """
+        u = self.total_loading(states, weights)
+        if self.natural is None or not reference.has_drawn_actions:
+            return u
+        each = states.weights[:, None] * (1.0 if weights is None else weights)
+        return replace(u, imputed=self.natural.as_if_unseen(states, each))
+
     @property
     def leaks(self) -> bool:
         """Whether the policy ever goes on to a state and action without data."""
@@ -423,12 +439,37 @@ class BellmanErrors:
         unseen = self._for_next_states(chunk, d) + self._for_natural_actions(chunk, d)
         return unseen + self.equation.through_terms(chunk, d, self.own)
 
+    def of_next_action(self, chunk: Transitions, d: Floats) -> Floats | float:
+        """Return the part of the influence that comes from V(X′, A′) less its mean over usual care.
+
+        That is in the residual, and in each regression for which the row's next state is a target.
+        """
+        equation = self.equation
+        is_seen = shows_next_action(chunk)
+        if equation.natural is None or not (chunk.discount * is_seen).any():
+            return 0.0
+        surprise = equation._beyond_usual_care(chunk.states, self.onward)[chunk.following]
+        surprise *= is_seen[:, None]
+        total = paired(equation.Z(chunk), d, chunk.discount[:, None] * surprise)
+        if equation.imputation is not None and equation.exposure is not None:
+            pull = equation.imputation.pull(chunk, equation.exposure)
+            total += paired(pull, d, chunk.row_weights[:, None] * surprise)
+        if equation.natural_exposure is not None and equation.natural.regressors.has_second_step:
+            pull = equation.natural.regression.pull_on_next_states(chunk)
+            total += paired(pull, self._on_imputed(d), surprise)
+        return total
+
+    def _on_imputed(self, d: Floats) -> Floats:
+        """Return the weight that each estimate puts on F's entries for unseen natural actions."""
+        exposure = self.equation.natural_exposure
+        assert exposure is not None
+        return np.asarray((exposure[: len(d)].T @ d.reshape(len(d), -1)).reshape(-1, *d.shape[1:]))
+
     def _for_natural_actions(self, chunk: Transitions, d: Floats) -> Floats | float:
         equation = self.equation
-        exposure = equation.natural_exposure
-        if equation.natural is None or exposure is None:
+        if equation.natural is None or equation.natural_exposure is None:
             return 0.0
-        totals = (exposure[: len(d)].T @ d.reshape(len(d), -1)).reshape(-1, *d.shape[1:])
+        totals = self._on_imputed(d)
         v = equation.Pi @ self.onward[: len(equation.pooled.b)]
         second_step = equation.natural.influence_ahead(chunk, totals, v)
         return equation.imputing_natural(chunk, totals, self.onward) + second_step

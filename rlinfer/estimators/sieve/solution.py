@@ -237,7 +237,8 @@ class SieveQ(ValueFunction):
 
     def over(self, reference: Reference, mix: Callable[[States], Floats]) -> "Functional":
         """Add up the loadings a chunk at a time, so that the reference need not fit in memory."""
-        return self.summarised(reference.total(lambda states: self._loadings(states, mix(states))))
+        loading = partial(self.equation.of_reference, reference)
+        return self.summarised(reference.total(lambda states: loading(states, mix(states))))
 
     def loadings(
         self, states: States, mix: Floats | None = None, action: int | None = None
@@ -463,6 +464,7 @@ class Functional(ValueSummary):
             equation = self.solution.equation
             of_rows = partial(equation.imputing_natural, chunk, imputed[:, None], beta)
             psi = psi + self._once(chunk, "imputing the reference", of_rows)
+        of_next_action = partial(self._of_next_action, chunk)
         return Scores(
             influence=psi,
             weight=w,
@@ -471,7 +473,28 @@ class Functional(ValueSummary):
             effects_leverage=partial(self.solution.equation.effects_leverage, chunk),
             shared=shared,
             share=unadjusted.solution.shares(unadjusted, chunk),
+            of_next_action=of_next_action if self.shares_natural_actions else None,
         )
+
+    @property
+    def shares_natural_actions(self) -> bool:
+        """Whether the estimate also has each natural action in the row that takes it.
+
+        With labels it does, through the behavior's equation for V. With doses it does only if the
+        reference is averaged over usual care. The panel model is left to its clusters.
+        """
+        equation = self.solution.equation
+        reads = any(errors.equation.natural is not None for errors, _ in self.error_terms())
+        if equation.pooled is not equation or not (reads or equation.natural is not None):
+            return False
+        imputed = self._loadings.imputed
+        return not equation.features.basis.doses or bool(imputed is not None and imputed.any())
+
+    def _of_next_action(self, chunk: Transitions) -> Floats:
+        total = np.zeros((len(chunk), self.value.size))
+        for errors, d in self.error_terms():
+            total += errors.of_next_action(chunk, d)
+        return total
 
     @cached_property
     def _unadjusted(self) -> "Functional":
@@ -535,7 +558,7 @@ class SieveProducts:
 def average(solutions: Sequence[SieveQ], reference: Reference) -> list[Estimate]:
     """Return each value uᵀβ, where u is the mean of U(x) over the reference. It is one pass."""
     totals: list[Loadings] = reference.total(
-        lambda states: [solution.equation.total_loading(states) for solution in solutions]
+        lambda states: [solution.equation.of_reference(reference, states) for solution in solutions]
     )
     estimates = []
     for solution, total in zip(solutions, totals, strict=True):

@@ -95,6 +95,11 @@ class ValueSummary(ABC):
         return False
 
     @property
+    def shares_natural_actions(self) -> bool:
+        """Whether a natural action's noise is in its own row's influence and in the one before."""
+        return False
+
+    @property
     def at_starts(self) -> Floats | float:
         """The influence of each first state that was censored at once, with no row to carry it."""
         return 0.0

@@ -46,6 +46,14 @@ class ImputedNatural(Features):
         surprise = self.seen.F_next(chunk) @ v[self.imputing :] - fitted
         return paired(self.regression.pull_on_next_states(chunk), totals, surprise)
 
+    def as_if_unseen(self, states: States, weights: Floats) -> Floats:
+        """Return F's first entries as if no natural action were seen, summed with the `weights`."""
+        psi = self.regressors.psi
+        total = np.zeros((self.imputing, weights.shape[1]))
+        total[: len(psi)] = dense(psi.columns(states) @ weights)
+        total[len(psi)] = weights.sum(axis=0)
+        return total
+
     def slot_weights(self, states: States) -> Floats:
         """Return the policy's weights, with their regression where the natural action is unseen."""
         return self.mean_action(states)[:, : len(states.space.actions)]
