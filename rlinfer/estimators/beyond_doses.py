@@ -14,7 +14,7 @@ from rlinfer.data import States
 from rlinfer.estimands.horizons import Average
 from rlinfer.estimators.sieve import functional_of
 from rlinfer.formula import Formula
-from rlinfer.formula.inputs import columns_behind
+from rlinfer.formula.inputs import columns_behind, history_terms
 from rlinfer.inference.estimate import Fit
 from rlinfer.policies import Policy
 from rlinfer.policies.natural import natural_actions
@@ -99,7 +99,8 @@ def beyond_doses(fit: Fit, formula: Formula) -> Beyond:
 
 def _holds_past_doses(formula: Formula) -> bool:
     of_doses = [key for part in formula.doses for key in part.expressions[0].inputs]
-    return not set(columns_behind(of_doses)).isdisjoint(columns_behind(formula.state_inputs))
+    of_past = [key for key in formula.state_inputs if key.lag > 0 or history_terms([key])]
+    return not set(columns_behind(of_doses)).isdisjoint(columns_behind(of_past))
 
 
 def _judged(seen: DoseDistance, rule: Policy, states: States) -> Floats:
