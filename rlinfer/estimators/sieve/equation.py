@@ -52,6 +52,8 @@ from rlinfer.policies.jumps import jumps_of
 _MAX_LEARNING_DISCOUNT = 0.95
 _ROUNDS = 2
 _ROUNDING = 1e-9
+# A regression that imputes leaves about this share of rounding where there is no leak at all.
+_NEGLIGIBLE_LEAK = 1e-12
 
 
 @dataclass(frozen=True)
@@ -322,7 +324,8 @@ class Equation:
     def leaks(self) -> bool:
         """Whether the policy ever goes on to a state and action without data."""
         one = self.features.constant
-        return bool((self.moments.A @ (self.Pi @ one - self.Pi_supported @ one)).any())
+        lost = self.moments.A @ (self.Pi @ one - self.Pi_supported @ one)
+        return bool((np.abs(lost) > _NEGLIGIBLE_LEAK * self.moments.weight).any())
 
     def support(self, discount_scale: float) -> Floats:
         """Return the coefficients of the share of the discounted future that has data.
