@@ -22,6 +22,8 @@ from rlinfer.formula.roles import ORDER_OF_PARTS
 NO_LABEL = ""
 # With more values than this that are not whole numbers, an action is a dose.
 _MAX_FRACTIONAL_LABELS = 25
+# Arithmetic on numbers that were stored in single precision errs by less than this share.
+_ROUNDING = 1e-6
 _TRUTHS_IN_COMBINATIONS = {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0}
 
 
@@ -172,7 +174,7 @@ class Actions:
                 return quick
         column = labels if isinstance(labels, pd.Series) else pd.Series(labels)
         positions, found = distinct(column)
-        known = [-1 if code is None else code for code in map(self.find, found)]
+        known = [-1 if code is None else code for code in map(self._find_computed, found)]
         # A missing label is at position -1, and so takes the code that is added last.
         codes: Ints = np.array([*known, -1])[positions]
         if (codes < 0).any():
@@ -182,8 +184,7 @@ class Actions:
                 "probabilities as a DataFrame with a column for each label."
             )
             if self._are_amounts and not isinstance(example, bool | np.bool_ | str):
-                capped = f"np.minimum({self.name} + 1, {max(map(float, self.labels)):g})"
-                fix = f"Or keep a shift within the labels, as {capped} does."
+                fix = self._capped_shift
             raise RLInferError(
                 f"{source} gives an unknown action for {counted(int((codes < 0).sum()), 'state')}"
                 f", such as {shown(example)}, {self._advice} {fix}"
@@ -194,6 +195,29 @@ class Actions:
         """Return the label of each code."""
         labels: Array = pd.Series(list(self.labels)).to_numpy()[codes]
         return labels
+
+    def _find_computed(self, label: Any) -> int | None:
+        """Return a label's code, or that of the number which it is but for rounding errors."""
+        code = self.find(label)
+        if code is not None or not (isinstance(label, float | np.floating) and self._are_amounts):
+            return code
+        amounts = self._amounts
+        tolerance = min(_ROUNDING * np.abs(amounts).max(), np.diff(np.sort(amounts)).min() / 100)
+        distances = np.abs(amounts - label)
+        return int(distances.argmin()) if distances.min() < tolerance else None
+
+    @property
+    def _amounts(self) -> Floats:
+        return np.array([as_number(label) for label in self.labels], dtype=float)
+
+    @property
+    def _capped_shift(self) -> str:
+        """Advise a shift that keeps to the labels, with an example if they are evenly spaced."""
+        steps = np.diff(np.sort(self._amounts))
+        if not np.allclose(steps, steps[0]):
+            return "Or keep a shift within the labels."
+        capped = f"np.minimum({self.name} + {steps[0]:g}, {self._amounts.max():g})"
+        return f"Or keep a shift within the labels, as {capped} does."
 
     def _without_pandas(self, labels: Array) -> Ints | None:
         """Code a condition's truths, or the one label that a simulator asks about at a time."""

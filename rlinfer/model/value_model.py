@@ -257,7 +257,7 @@ def fit(
     and Barto, 1996). At ``gamma=0`` that is a regression, followed by standardisation. The
     intervals follow Shi et al. (2022), and suit many subjects or a few long trajectories.
 
-    **Two models.** The *Markov model*, which the summary calls "the paper's", assumes that the
+    **Two models.** The *Markov model*, which the manual calls "the paper's", assumes that the
     state holds all that matters of the past, with the same dynamics for all subjects and times. The
     fit tests that first. If it is refuted, as it nearly always is on real data, the *panel model*
     adds fixed effects, delayed effects and clustered standard errors. An argument that you give is

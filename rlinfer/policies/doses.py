@@ -156,6 +156,10 @@ class CalledDoses(GivesDoses, Called):
             result = pd.DataFrame(result, columns=list(parts)) if is_whole else None
         if len(parts) == 1 and np.ndim(result) == 1:
             result = pd.DataFrame({self.actions.doses[0].name: result})
+        if isinstance(result, pd.DataFrame) and not set(result.columns).isdisjoint(parts):
+            # A function may hand back its whole table, with the doses changed.
+            of_state = [column for column in frame.columns if column not in parts]
+            result = result.drop(columns=of_state, errors="ignore")
 
         if isinstance(result, pd.DataFrame) and set(result.columns) <= set(parts):
             return self._of_parts(result, frame)

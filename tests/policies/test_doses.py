@@ -40,6 +40,7 @@ FORMS = {
     "of another column": (ONE, rl.rule("x > 0", "usual", 4), {"p": TABLE.usual.where(X > 0, 4)}),
     "function of the state": (ONE, lambda frame: 5 + frame.x, {"p": 5 + X}),
     "function of the dose": (ONE, lambda frame: frame.p - frame.x, {"p": P - X}),
+    "the whole table": (ONE, lambda frame: frame.assign(p=frame.p - 1), {"p": P - 1}),
     "rule": (ONE, rl.rule("p > 5", "p - 1", "behavior"), {"p": P - (P > 5)}),
     "undefined where not followed": (
         ONE,
@@ -195,3 +196,13 @@ def test_a_policy_may_read_the_time_that_names_its_stage():
     results = quiet_fit(table, "y ~ x | p | id | t", policy=policies, stationary=False)
     assert results.params.iloc[0] == pytest.approx(results.params.iloc[1])
     assert not results.notes.text.str.contains("state does not hold").any()
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_a_shift_of_fractional_labels_allows_for_rounding(dtype):
+    steps = np.floor(2 * Q) - 1
+    table = TABLE.assign(level=(steps / 10).astype(dtype), y=steps)
+    results = quiet_fit(table, "y ~ 1 | level", policy="min(level + 0.1, 0.4)")
+    assert results.params.item() == pytest.approx(np.minimum(steps + 1, 4).mean())
+    with pytest.raises(rl.RLInferError, match=r"np.minimum\(level \+ 0.1, 0.4\)"):
+        quiet_fit(table, "y ~ 1 | level", policy="min(level + 0.101, 0.4)")
