@@ -400,10 +400,12 @@ def stacked(blocks: Sequence[Any]) -> Any:
     return np.vstack(blocks)
 
 
-def last_column(values: Floats, shape: tuple[int, int]) -> Any:
-    """Return a sparse matrix that is zero but for its last column."""
-    where = np.arange(len(values)), np.full(len(values), shape[1] - 1)
-    return sparse.csr_array((values, where), shape)
+def plus_last_column(matrix: Any, values: Floats) -> Any:
+    """Return a dense or sparse matrix with some values added to its last column."""
+    if not sparse.issparse(matrix):
+        return np.column_stack([matrix[:, :-1], matrix[:, -1] + values])
+    where = np.arange(len(values)), np.full(len(values), matrix.shape[1] - 1)
+    return matrix + sparse.csr_array((values, where), matrix.shape)
 
 
 def paired(rows: Any, d: Floats, factors: Floats) -> Floats:

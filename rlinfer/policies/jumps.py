@@ -8,6 +8,7 @@ taken from the way in which the policy was written.
 import ast
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 import pandas as pd
@@ -102,13 +103,18 @@ def _of_part(part: Policy) -> Iterator[Policy]:
         yield _OfFunction(part.name, part)
     rule, natural = (part.rule, part.columns) if isinstance(part, Modified) else (part, ())
     for expression in rule.expressions:
-        of_action = {number for number, key in enumerate(expression.inputs) if key in natural}
-        tree = tree_of(expression.frozen or expression.source)
-        for node in _comparisons(tree, of_action):
-            yield _Comparison(part.name, expression, ast.unparse(node))
+        of_action = (number for number, key in enumerate(expression.inputs) if key in natural)
+        for source in _conditions(expression.frozen or expression.source, frozenset(of_action)):
+            yield _Comparison(part.name, expression, source)
 
 
-def _comparisons(node: ast.AST, of_action: set[int]) -> Iterator[ast.expr]:
+@lru_cache(maxsize=256)
+def _conditions(source: str, of_action: frozenset[int]) -> tuple[str, ...]:
+    """Return the source of each of an expression's `_comparisons`. Every refit asks again."""
+    return tuple(map(ast.unparse, _comparisons(tree_of(source), of_action)))
+
+
+def _comparisons(node: ast.AST, of_action: frozenset[int]) -> Iterator[ast.expr]:
     """Yield the largest parts that compare something, and read none of the inputs `of_action`."""
     read = inputs_in(node)
     if not read or not any(isinstance(each, ast.Compare) for each in ast.walk(node)):

@@ -1,6 +1,7 @@
 """Caches of what was last computed from some rows, so that policies and passes can share it."""
 
 from collections.abc import Callable, Hashable
+from operator import itemgetter
 from typing import Any, TypeVar
 
 import numpy as np
@@ -33,22 +34,23 @@ class KeptArrays:
         entry = self._entries.get(key)
         return None if entry is None else entry[0]
 
-    def offer(self, key: Hashable, value: Any) -> None:
-        """Keep an array, or a list of them, if it is small. The oldest make room for it."""
+    def offer(self, key: Hashable, value: Any) -> bool:
+        """Keep an array or a list of them if it is small, and say so. The oldest make room."""
         arrays = value if isinstance(value, list) else [value]
         for array in arrays:
             if not isinstance(array, np.ndarray) or array.size > _MAX_IN_AN_ARRAY * self._rows:
-                return
+                return False
         size = max(sum(array.size for array in arrays), self._rows)
         if size > _MAX_IN_AN_ENTRY * self._rows:
-            return
+            return False
         self._entries[key] = value, size
         while self._total_size() > _MAX_IN_ALL * self._rows:
             self._entries.pop(next(iter(self._entries)), None)
+        return True
 
     def _total_size(self) -> int:
         # The entries are copied, since another thread may be adding to them.
-        return sum(size for _, size in list(self._entries.values()))
+        return sum(map(itemgetter(1), list(self._entries.values())))
 
 
 class ChunkCache:
@@ -64,12 +66,14 @@ class ChunkCache:
 
     def recall(self, key: Hashable, compute: Callable[[], Value]) -> Value:
         """Return what is cached under `key`, computing it if there is nothing."""
-        value: Value | None = self._entries.pop(key, None)
-        if value is None:
-            value = self._lasting.get(key)
+        value: Value | None = self._lasting.get(key)
+        if value is not None:
+            return value
+        value = self._entries.pop(key, None)
         if value is None:
             value = compute()
-            self._lasting.offer(key, value)
+            if self._lasting.offer(key, value):
+                return value
         # The entries are in the order of their last use.
         while len(self._entries) >= _MAX_ENTRIES:
             self._entries.pop(next(iter(self._entries)), None)

@@ -42,8 +42,8 @@ from rlinfer.linalg.matrices import (
     System,
     Unwritten,
     joined,
-    last_column,
     paired,
+    plus_last_column,
 )
 from rlinfer.policies import Behavior, Policy
 from rlinfer.policies.jumps import jumps_of
@@ -383,7 +383,7 @@ class Equation:
         if self.ridge:
             # Nλ·Cov(ξ) is λG less λ·ΣZ times the mean of ξ, which is the last row of Π.
             G = (1 + self.ridge) * G
-            A = A + last_column(self.ridge * self.moments.ones, A.shape)
+            A = plus_last_column(A, self.ridge * self.moments.ones)
         return self._difference(G, Cross(A, self.Pi))
 
     def _difference(self, G: Matrix, C: Cross) -> System:
@@ -602,17 +602,24 @@ def _imputing_natural(
     if regressors is None or sums.regression is None:
         return seen, sums.moments
     of_psi = None
-    if isinstance(seen, SplineFeatures):
-        of_psi = Penalty.of(SplineFeatures(seen.basis.of_state(), Behavior()), sample)
+    if penalty is not None:
+        key = seen.basis, len(regressors.psi)
+        of_psi = sample.cached(("penalty", *key), partial(_penalty_of_state, sample, *key))
     regression = NaturalRegression(
         regressors,
         sums.regression,
-        psi_inverse=None if of_psi is None else replace(of_psi, size=len(regressors.psi)).inverse,
+        psi_inverse=None if of_psi is None else of_psi.inverse,
         E_inverse=None if penalty is None else penalty.inverse,
     )
     features = ImputedNatural(regression, has_unseen=NextActions.of(sample).unseen > 0)
-    A = joined([sums.regression.xi_regressors, sums.moments.A])
+    A = joined([sums.regression.shared.xi_regressors, sums.moments.A])
     return features, replace(sums.moments, A=A)
+
+
+def _penalty_of_state(sample: Sample, basis: Basis, size: int) -> Penalty | None:
+    """Return the penalty on so many functions of the state, of which the behavior's come first."""
+    penalty = Penalty.of(_features(sample, basis.of_state(), Behavior()), sample)
+    return None if penalty is None else replace(penalty, size=size)
 
 
 def _features(sample: Sample, basis: Basis, policy: Policy) -> Features:

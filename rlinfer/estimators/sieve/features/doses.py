@@ -28,18 +28,15 @@ class AtDoses:
 
     def features(self, states: States) -> Floats:
         """Return one row for each function, and one column for each state."""
-        return self.sieve.features(self._given(states))
+        return self.sieve.features(states.with_doses(self.doses))
 
     def columns(self, states: States) -> Columns:
         """Return the `features`, packed if they are nearly all zero."""
-        return self.sieve.columns(self._given(states))
+        return states.cached(self, lambda: self.columns_at(states, np.arange(len(states))))
 
     def columns_at(self, states: States, at: Ints) -> Columns:
         """Return the `columns` at some positions."""
         return self.sieve.columns_at_doses(states, at, self.doses[at])
-
-    def _given(self, states: States) -> States:
-        return states.cached(self, lambda: states.with_doses(self.doses))
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,6 +1,6 @@
 """A policy that reads the natural action, on a table of cells, with every matrix kept sparse."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -13,8 +13,7 @@ from rlinfer.estimators.sieve.features.cells import Survey, TableFeatures
 from rlinfer.estimators.sieve.features.natural_regression import (
     NaturalRegressors,
     NextActions,
-    RegressionSums,
-    SecondStepSums,
+    RegressorSums,
     lacks_next_action,
     shows_next_action,
 )
@@ -106,34 +105,29 @@ class CellRegressors(NaturalRegressors):
         self.psi = _OfCells(seen.basis)
         self.has_second_step = NextActions.of(sample).has_both
 
-    def sums(self, chunk: Transitions) -> RegressionSums:
-        """Sum over one chunk."""
-        states = chunk.states
-        weight = chunk.row_weights
-        psi = self.psi.columns(states).T
-        at_states: Any = np.bincount(chunk.current, weight, len(states))
-        counts = psi.T @ at_states
-        return RegressionSums(
-            psi_psi=DiagonalGram(counts),
-            psi_one=counts,
-            psi_F=_summed(psi, at_states, self.seen.F(states)),
-            psi_action=psi.T @ (at_states[:, None] * self.seen.mean_action(states)),
-            xi_regressors=self.cross_of_unseen(chunk, weight * chunk.discount),
-            second_step=self._second_step_sums(chunk) if self.has_second_step else None,
-        )
-
-    def _second_step_sums(self, chunk: Transitions) -> SecondStepSums:
-        weight = chunk.weight * shows_next_action(chunk)
-        E = self.E(chunk)
-        counts = E.T @ weight
+    def _shared_sums(self, chunk: Transitions) -> RegressorSums:
+        counts = self.psi.columns(chunk.states) @ _at_own_states(chunk)
+        of_unseen = self.cross_of_unseen(chunk, chunk.weight * chunk.discount)
+        sums = RegressorSums(DiagonalGram(counts), psi_one=counts, xi_regressors=of_unseen)
+        if not self.has_second_step:
+            return sums
+        counts = self.E(chunk).T @ (1.0 * chunk.weight * shows_next_action(chunk))
         # Each function in E is 1 only where the constant is, and the indicator of its own cell.
         cell = np.arange(len(counts)) // self.seen.pairs.slots
-        columns = np.column_stack([cell, np.full(len(cell), len(self.psi))])
-        return SecondStepSums(
-            E_E=DiagonalGram(counts),
-            E_psi_one=Packed(columns.T, np.array([counts, counts]), len(self.psi) + 1).T,
-            E_F=_summed(E, weight, self.seen.F_following(chunk)),
-        )
+        places = np.array([cell, np.full(len(cell), len(self.psi))])
+        E_psi_one = Packed(places, np.array([counts, counts]), len(self.psi) + 1).T
+        return replace(sums, E_E=DiagonalGram(counts), E_psi_one=E_psi_one)
+
+    def _first_step(self, chunk: Transitions) -> tuple[Any, Floats]:
+        states = chunk.states
+        psi = self.psi.columns(states)
+        weight = _at_own_states(chunk)
+        psi_action = psi @ (weight[:, None] * self.seen.mean_action(states))
+        return _summed(psi.T, weight, self.seen.F(states)), psi_action
+
+    def _second_step(self, chunk: Transitions) -> Any:
+        weight = chunk.weight * shows_next_action(chunk)
+        return _summed(self.E(chunk), weight, self.seen.F_following(chunk))
 
     def E(self, chunk: Transitions) -> Any:
         """Return E as a sparse matrix."""
@@ -169,6 +163,11 @@ class CellRegressors(NaturalRegressors):
         actions = self.seen.pairs.slots
         next_cell = self.seen.basis.cells(chunk.states)[chunk.following[rows]]
         return Packed.marking(next_cell * actions + chunk.action[rows], len(self.psi) * actions)
+
+
+def _at_own_states(chunk: Transitions) -> Floats:
+    """Return, for each state, the weight of the transition that starts from it, or else 0."""
+    return np.asarray(np.bincount(chunk.current, chunk.row_weights, len(chunk.states)), dtype=float)
 
 
 def _summed(marks: Any, weight: Floats, values: Any) -> Any:

@@ -15,6 +15,7 @@ natural action" in docs/methods.md. The regressors are in `natural_splines` and 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -23,7 +24,14 @@ from rlinfer.arrays import Bools, Floats
 from rlinfer.data import Sample, States, Transitions
 from rlinfer.estimators.sieve.features.links import Functions
 from rlinfer.estimators.sieve.features.protocol import Features
-from rlinfer.linalg.matrices import BlockGram, DiagonalGram, Matrix, Operator, last_column, stacked
+from rlinfer.linalg.matrices import (
+    BlockGram,
+    DiagonalGram,
+    Matrix,
+    Operator,
+    plus_last_column,
+    stacked,
+)
 from rlinfer.policies.natural import has_natural
 
 # What stands for the inverse of a Gram matrix, where the basis is smoothed.
@@ -64,28 +72,29 @@ class NextActions:
 
 
 @dataclass(frozen=True)
-class SecondStepSums:
-    """The moments of the second step, over the next states whose natural action is seen."""
+class RegressorSums:
+    """The moments that hold no policy. Each is named for its product, with the sampling weights.
 
-    E_E: BlockGram | DiagonalGram
-    E_psi_one: Matrix
-    E_F: Matrix
-
-
-@dataclass(frozen=True)
-class RegressionSums:
-    """The moments of both steps. Each is named for its product, with the sampling weights.
-
-    Those with ψ are over the transitions' own states. `xi_regressors` is over the next states whose
-    natural action is unseen, with the discount, and is what they add to the cross moment.
+    Those with ψ alone are over the transitions' own states. Those with E are over the next states
+    whose natural action is seen, if there is a second step. `xi_regressors` is over the other next
+    states, with the discount, and is what they add to the cross moment.
     """
 
     psi_psi: BlockGram | DiagonalGram
     psi_one: Floats
+    xi_regressors: Matrix
+    E_E: BlockGram | DiagonalGram | None = None
+    E_psi_one: Matrix = None
+
+
+@dataclass(frozen=True)
+class RegressionSums:
+    """Those `shared` moments, and the same with a policy's F and its choice as numbers."""
+
+    shared: RegressorSums
     psi_F: Matrix
     psi_action: Floats
-    xi_regressors: Matrix
-    second_step: SecondStepSums | None
+    E_F: Matrix
 
 
 class NaturalRegressors(ABC):
@@ -105,9 +114,24 @@ class NaturalRegressors(ABC):
     psi: Functions
     has_second_step: bool
 
-    @abstractmethod
     def sums(self, chunk: Transitions) -> RegressionSums:
-        """Sum over one chunk."""
+        """Sum over one chunk. A policy and its identity have the same regressors."""
+        key = self.psi, self.seen.basis, self.has_second_step
+        shared = chunk.cached(key, partial(self._shared_sums, chunk))
+        E_F = self._second_step(chunk) if self.has_second_step else None
+        return RegressionSums(shared, *self._first_step(chunk), E_F)
+
+    @abstractmethod
+    def _shared_sums(self, chunk: Transitions) -> RegressorSums:
+        """Return the moments that hold no policy."""
+
+    @abstractmethod
+    def _first_step(self, chunk: Transitions) -> tuple[Matrix, Floats]:
+        """Return the products of ψ with F, and with the policy's choice as numbers."""
+
+    @abstractmethod
+    def _second_step(self, chunk: Transitions) -> Matrix:
+        """Return the product of E with F."""
 
     @abstractmethod
     def E(self, chunk: Transitions) -> Matrix:
@@ -148,15 +172,15 @@ class NaturalRegression:
     ) -> None:
         self.regressors = regressors
         self._size = len(regressors.psi)
-        self._psi_inverse = _inverse(sums.psi_psi, psi_inverse)
+        shared = sums.shared
+        self._psi_inverse = _inverse(shared.psi_psi, psi_inverse)
         self.of_action = self._psi_inverse @ sums.psi_action
         M = stacked([self._psi_inverse @ sums.psi_F, np.zeros((1, sums.psi_F.shape[1]))])
-        self.M = M + last_column(np.append(-(self._psi_inverse @ sums.psi_one), 1.0), M.shape)
-        second = sums.second_step
-        if second is not None:
-            self._E_inverse = _inverse(second.E_E, E_inverse)
-            self._E_psi = second.E_psi_one[:, : self._size]
-            left = second.E_F - second.E_psi_one @ self.M
+        self.M = plus_last_column(M, np.append(-(self._psi_inverse @ shared.psi_one), 1.0))
+        if shared.E_E is not None:
+            self._E_inverse = _inverse(shared.E_E, E_inverse)
+            self._E_psi = shared.E_psi_one[:, : self._size]
+            left = sums.E_F - shared.E_psi_one @ self.M
             self.M = stacked([self.M, self._E_inverse @ left])
 
     def pull_on_states(self, chunk: Transitions) -> Operator:

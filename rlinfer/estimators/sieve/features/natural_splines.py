@@ -8,14 +8,13 @@ import numpy as np
 
 from rlinfer.arrays import Bools, Floats
 from rlinfer.basis import Sieve
-from rlinfer.data import STAGE, Sample, States, Transitions
+from rlinfer.data import STAGE, Sample, States, Transitions, add_up
 from rlinfer.estimators.sieve.features.doses import AtDoses
 from rlinfer.estimators.sieve.features.links import Functions, Link, SharedRows, linked
 from rlinfer.estimators.sieve.features.natural_regression import (
     NaturalRegressors,
     NextActions,
-    RegressionSums,
-    SecondStepSums,
+    RegressorSums,
     lacks_next_action,
     shows_next_action,
 )
@@ -76,48 +75,45 @@ class SplineRegressors(NaturalRegressors):
         self._places = [slice(*pair) for pair in pairwise(ends)]
         self._width = ends[-1]
 
-    def sums(self, chunk: Transitions) -> RegressionSums:
-        """Sum over one chunk."""
+    def _shared_sums(self, chunk: Transitions) -> RegressorSums:
+        weight = chunk.row_weights
+        first_step = self._of_first_step(chunk)
+        sums = RegressorSums(
+            psi_psi=BlockGram([add_up(group.gram(weight) for group in first_step)]),
+            psi_one=add_up(group.totals(weight) for group in first_step),
+            xi_regressors=self.cross_of_unseen(chunk, weight * chunk.discount),
+        )
+        if not self.has_second_step:
+            return sums
+        E_E: list[Floats] = [np.zeros((len(sieve), len(sieve))) for sieve in self._by_action]
+        E_psi_one = np.zeros((len(self.seen.constant), len(self.psi) + 1))
+        shows = shows_next_action(chunk)
+        for group in self._of_second_step(chunk):
+            if shows[group.rows].any():
+                psi, one, E = (link.cross(weight) for link in self._links(group, shows, chunk))
+                E_psi_one[self.seen.entries(group)] = np.hstack([psi, one])
+                E_E[group.action] = E
+        return replace(sums, E_E=BlockGram(E_E), E_psi_one=E_psi_one)
+
+    def _first_step(self, chunk: Transitions) -> tuple[Floats, Floats]:
         states = chunk.states
         weight = chunk.row_weights
-        size = len(self.psi)
-        psi_psi = np.zeros((size, size))
-        psi_F = np.zeros((size, self.seen.width))
-        one_and_action = np.column_stack([weight, self.seen.mean_action(states)[chunk.current]])
-        one_and_action[:, 1:] *= weight[:, None]
-        totals = np.zeros((size, one_and_action.shape[1]))
-        for group in self._of_first_step(chunk):
-            psi_psi += group.gram(weight)
-            totals += group.totals(one_and_action)
+        groups = self._of_first_step(chunk)
+        psi_F = np.zeros((len(self.psi), self.seen.width))
+        for group in groups:
             for link in group.links_to(self.seen.parts(states), states):
                 psi_F[:, link.at] += link.cross(weight)
-        return RegressionSums(
-            psi_psi=BlockGram([psi_psi]),
-            psi_one=totals[:, 0],
-            psi_F=psi_F,
-            psi_action=totals[:, 1:],
-            xi_regressors=self.cross_of_unseen(chunk, weight * chunk.discount),
-            second_step=self._second_step_sums(chunk) if self.has_second_step else None,
-        )
+        action = weight[:, None] * self.seen.mean_action(states)[chunk.current]
+        return psi_F, add_up(group.totals(action) for group in groups)
 
-    def _second_step_sums(self, chunk: Transitions) -> SecondStepSums:
-        size = len(self.seen.constant)
-        E_E: list[Floats] = [np.zeros((len(sieve), len(sieve))) for sieve in self._by_action]
-        E_psi_one = np.zeros((size, len(self.psi) + 1))
-        E_F = np.zeros((size, self.seen.width))
-        shows = shows_next_action(chunk)
-        weight = chunk.weight * shows
+    def _second_step(self, chunk: Transitions) -> Floats:
+        E_F = np.zeros((len(self.seen.constant), self.seen.width))
+        weight = chunk.weight * shows_next_action(chunk)
         each = zip(self._of_second_step(chunk), self.seen.links(chunk).values(), strict=True)
         for group, links in each:
-            if not shows[group.rows].any():
-                continue
-            own = self.seen.entries(group)
-            psi, one, E = self._links(group, shows, chunk)
-            E_psi_one[own] = np.hstack([psi.cross(weight), one.cross(weight)])
-            E_E[group.action] = E.cross(weight)
             for link in links:
-                E_F[own, link.at] += replace(link, group=group).cross(weight)
-        return SecondStepSums(BlockGram(E_E), E_psi_one, E_F)
+                E_F[self.seen.entries(group), link.at] += replace(link, group=group).cross(weight)
+        return E_F
 
     def E(self, chunk: Transitions) -> Operator:
         """Return E as an operator, which multiplies one action's rows at a time."""
