@@ -12,13 +12,15 @@ from joblib import Parallel, delayed
 from scipy import signal, special
 
 import rlinfer as rl
-from benchmarks import planted_panels, planting
+from benchmarks import delayed_panels, planted_panels, planting
 from benchmarks.harness import main
 
 STEPS = np.arange(9)
 # An action adds SIZE·DECAY^k noise units to the reward k steps later.
 SIZE, DECAY = 0.5, 0.6
 TRUTH_DRAWS = 20
+# The panels that the fit's own study holds out had a part in the design of the delayed effects.
+DESIGNED_ON = planted_panels.DESIGNED_ON + planted_panels.HELD_OUT
 
 
 class Panel:
@@ -195,6 +197,7 @@ def _replicate(panel, name, study, truth, seed):
         "pre-trend rejects": float(effects.pre_trend.p_value < 0.05),
         "mean error in SEs": ((later.estimate - truth[later.index]) / later.std_error).mean(),
         "no interval": later.std_error.isna().mean(),
+        "SE at step 0": later.std_error.iloc[0] / panel.noise,
     }
 
 
@@ -213,13 +216,13 @@ def _coverage(loaders, replications, jobs):
 
 
 def designed_on(study):
-    """the ten panels on which the estimator was chosen"""
-    yield from _coverage(planted_panels.DESIGNED_ON, study.replications or 30, study.jobs)
+    """the seventeen panels on which the estimator was chosen"""
+    yield from _coverage(DESIGNED_ON, study.replications or 18, study.jobs)
 
 
 def held_out(study):
-    """seven panels that had no part in any choice"""
-    yield from _coverage(planted_panels.HELD_OUT, study.replications or 43, study.jobs)
+    """six panels that had no part in any choice"""
+    yield from _coverage(delayed_panels.HELD_OUT, study.replications or 50, study.jobs)
 
 
 def _rejects(panel, name, violation, seed):
@@ -230,8 +233,8 @@ def _rejects(panel, name, violation, seed):
 
 def power(study):
     """how often the pre-trend test finds a violation, on all the panels"""
-    panels = list(map(Panel, planted_panels.DESIGNED_ON + planted_panels.HELD_OUT))
-    cases = [(panel, seed) for panel in panels for seed in range(study.replications or 18)]
+    panels = list(map(Panel, DESIGNED_ON + delayed_panels.HELD_OUT))
+    cases = [(panel, seed) for panel in panels for seed in range(study.replications or 13)]
     for name, violation in VIOLATIONS.items():
         found = Parallel(study.jobs)(delayed(_rejects)(p, name, violation, s) for p, s in cases)
         yield [{"violation": name, "rejects": np.mean(found), "replications": len(found)}]

@@ -42,7 +42,7 @@ print(effects.summary())
 # %% [markdown]
 # The *Design* line says what was compared: each adopter with the states that still had no law at
 # that step, over the same years. Step 0 is the first year with the law. Each estimate from then on
-# is above zero, by 2% to 6%, and each interval includes zero. The steps do not all rest on the same
+# is above zero, by 2% to 9%, and each interval includes zero. The steps do not all rest on the same
 # states: `decisions` falls as the late adopters run out of years.
 
 # %%
@@ -60,7 +60,7 @@ effects.plot()
 # predicted. One test covers all three.
 
 # %%
-print(f"F = {effects.pre_trend.statistic:.2f}, p = {effects.pre_trend.p_value:.2f}")
+print(f"statistic = {effects.pre_trend.statistic:.2f}, p = {effects.pre_trend.p_value:.2f}")
 
 # %% [markdown]
 # That is weak evidence of a trend, and with 21 adopters the test could well miss one. Suppose

@@ -48,10 +48,10 @@ class JointTest:
     @classmethod
     def of(cls, inference: Inference, contrasts: Any) -> "JointTest":
         """Test the rows of `contrasts`. With no rows there is no test."""
-        from rlinfer.inference.hypotheses import wald_test
-
         if not len(contrasts):
             return cls(np.nan, np.nan, 0, np.nan)
+        from rlinfer.inference.hypotheses import wald_test
+
         found = wald_test(inference, contrasts, np.zeros(len(contrasts)), use_f=True)
         return cls(float(found.statistic), float(found.pvalue), found.df_num, found.df_denom)
 

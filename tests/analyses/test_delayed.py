@@ -3,6 +3,7 @@
 import io
 import pickle
 from functools import cache
+from itertools import product
 
 import dask
 import dask.dataframe as dd
@@ -14,7 +15,14 @@ from matplotlib.figure import Figure
 from scipy import signal, special
 
 import rlinfer as rl
-from tests.naive_delayed import local_projection, shifted, with_past
+from rlinfer.analyses.delayed.pre_trend import against_sign_flips
+from tests.naive_delayed import (
+    first_adoption_step,
+    local_projection,
+    shifted,
+    with_hindsight,
+    with_past,
+)
 
 FORMULA = "y ~ linear(x) | a | id | t"
 TWO_WAY = ["id", "t"]
@@ -59,10 +67,11 @@ def trial(n=120, length=9):
 
 @pytest.mark.parametrize("step", [0, 2])
 def test_a_step_is_a_regression_given_the_past(step):
-    table = with_past(trial())
+    table = with_hindsight(with_past(trial()))
     found = fitted(trial(), absorb=TWO_WAY).delayed_effects(1, 0, step).table.loc[step]
     outcome = shifted(table, "y", step)
-    twin = local_projection(table, outcome, "last_y + mean_y + mean_a", ["t", "last"])
+    controls = "last_y + mean_y + mean_a"
+    twin = local_projection(table, outcome, controls, ["t", "last"], instrument="z")
     assert_close([found.estimate, found.std_error], twin)
 
 
@@ -135,6 +144,35 @@ def test_without_subject_effects_it_is_a_mean_of_differences_in_means():
     y = table.y.to_numpy().reshape(-1, 8)
     gaps = [y[start == g, g + 2].mean() - y[start > g + 2, g + 2].mean() for g in (2, 4, 5)]
     assert_close(found.table.estimate, np.average(gaps, weights=[5, 7, 6]))
+
+
+def test_the_level_is_carried_forward_by_a_penalty():
+    rng = np.random.default_rng(0)
+    trait = rng.normal(size=(150, 1))
+    x = trait + rng.normal(size=(150, 7))
+    a = np.maximum.accumulate(rng.random(x.shape) < 0.3 * special.expit(trait), axis=1)
+    table = long(x=x, a=1 * a, y=trait + x + a + rng.normal(size=x.shape))
+    found = fitted(table, absorb=TWO_WAY).delayed_effects(1, 0, 0).table.estimate[0]
+    assert_close(found, first_adoption_step(table), rtol=1e-5)
+
+
+def test_a_state_that_is_nearly_a_trait_costs_adoption_little_precision():
+    """Levels lie far apart and converge, and adoption is at random."""
+    rng = np.random.default_rng(0)
+    series = 20 * rng.normal(size=(300, 1)) * 0.99 ** np.arange(10)
+    series += np.cumsum(rng.normal(size=series.shape), axis=1)
+    a = np.arange(9) >= rng.integers(1, 15, (300, 1))
+    table = long(x=series[:, :-1], a=1 * a, y=series[:, 1:])
+    error = fitted(table, absorb=TWO_WAY).delayed_effects(1, 0, 0).table.std_error[0]
+    assert error < 1.3 / np.sqrt(a.any(axis=1).sum())
+
+
+def test_one_cluster_of_adopters_gives_no_interval():
+    table = staggered(np.repeat([5, 99], [8, 16])).assign(site=lambda d: d.id // 8)
+    table["y"] += np.random.default_rng(0).normal(size=len(table))
+    results = fitted(table, "y ~ 1 | a | id | t", cluster="site", absorb=TWO_WAY)
+    with pytest.warns(rl.RLInferWarning, match="no interval at step 0"):
+        assert results.delayed_effects(1, 0, 0).table.notna().sum(axis=1).tolist() == [1]
 
 
 def test_a_lone_adopter_gives_an_estimate_and_no_interval():
@@ -242,6 +280,17 @@ def test_the_pre_trend_test_finds_a_hidden_cause_but_not_the_state():
     assert fitted(table, "y ~ 1 | a | id | t").delayed_effects(1, 0).pre_trend.p_value < 1e-6
 
 
+@pytest.mark.parametrize("tails", [2, 30])
+def test_the_pre_trend_test_is_near_that_of_all_the_sign_flips(tails):
+    scores = 0.5 + np.random.default_rng(0).standard_t(tails, (16, 3))
+    sums = np.array(list(product([1, -1], repeat=16))) @ scores
+    statistics = (sums @ np.linalg.inv(scores.T @ scores) * sums).sum(axis=1)
+    found = against_sign_flips(scores)
+    assert_close(3 * found.statistic, statistics[0])
+    assert_close(found.p_value, np.mean(statistics >= statistics[0]), atol=0.02)
+    assert against_sign_flips(scores[:3]).df_num == 0
+
+
 # Options
 
 
@@ -317,6 +366,7 @@ def test_dask_and_chunks_change_nothing(design):
         )
     pd.testing.assert_frame_equal(on_dask.table, in_memory.table)
     pd.testing.assert_frame_equal(on_dask.details, in_memory.details)
+    assert_close(on_dask.pre_trend.p_value, in_memory.pre_trend.p_value)
 
 
 def test_dates_are_counted_across_a_gap():

@@ -11,10 +11,12 @@ of allowing for the past. The rest serve those two.
 `contrast`      The two policies that are compared, in the numeric `action_columns`
 `timeline`      Which row comes so many steps after another
 `history`       What was known at each decision
+`levels`        The penalty that carries a subject's level forward
 `follow_up`     The weights for those who drop out, or who adopt later
 `regression`    Instrumental variables with absorbed cells, from sums over chunks
 `projections`   A design's regression at each step, and its influence function
 `covariance`    The clustered covariance of all the steps
+`pre_trend`     The joint test of the backward steps
 `one_step`      What the paper's model implies, for comparison
 `result`        `DelayedEffects`, with its summary and plot
 ==============  ==================================================================================

@@ -1,5 +1,6 @@
 """Choosing the setting and the design that suit a fit, whatever the steps."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from itertools import product
 
@@ -9,7 +10,7 @@ from rlinfer.analyses.delayed.action_columns import ActionColumns
 from rlinfer.analyses.delayed.contrast import Contrast
 from rlinfer.analyses.delayed.covariance import GroupedCovariance
 from rlinfer.analyses.delayed.designs import Adoption, AgainstLaterActions, Design, GivenThePast
-from rlinfer.analyses.delayed.history import Setting
+from rlinfer.analyses.delayed.history import History, Setting
 from rlinfer.analyses.delayed.regression import Equations, Regression, RegressionSums
 from rlinfer.analyses.value_functions import ValueFunctions
 from rlinfer.arrays import Floats
@@ -118,9 +119,24 @@ def choose_design(sample: Sample, setting: Setting, sandwich: Clustered) -> Desi
     if setting.base is not None:
         return _adoption(sample, setting)
     design = GivenThePast(setting)
-    if setting.has_subject_effects and _trait_p_value(sample, design, sandwich) < _TRAIT_LEVEL:
+    if not setting.has_subject_effects:
+        return design
+    if _trait_p_value(sample, design, sandwich) < _TRAIT_LEVEL:
         return _against_later_actions(sample, setting)
-    return design
+    return replace(design, hindsight=_hindsight(sample, design))
+
+
+def _hindsight(sample: Sample, design: GivenThePast) -> float:
+    """Weigh the bias that a trait could leave against the noise of removing it.
+
+    Were a trait behind all that the action shares with the subject's level, `evidence` would be
+    about the squared t statistic of that level, given the state. It is also the ratio of that
+    squared bias to that variance.
+    """
+    by_action = _explained_level(sample, design, design.compared)
+    by_state = _explained_level(sample, design, lambda history: history.state)
+    evidence = len(sample) * by_action * (1 - by_state)
+    return evidence / (1 + evidence)
 
 
 def _against_later_actions(sample: Sample, setting: Setting) -> AgainstLaterActions:
@@ -133,7 +149,7 @@ def _against_later_actions(sample: Sample, setting: Setting) -> AgainstLaterActi
 
 
 def _adoption(sample: Sample, setting: Setting) -> Adoption:
-    """Find how far each function of the state is explained by its means so far."""
+    """Find how far adoption goes with the subjects' levels, if they have any."""
     for side in setting.contrast.sides:
         if side.reads_natural:
             raise RLInferError(
@@ -151,14 +167,24 @@ def _adoption(sample: Sample, setting: Setting) -> Adoption:
     # Each function of the state is told from a trait by the adoptions alone, so few bear no curves.
     if sample.total(adoptions) < ROWS_FOR_A_FUNCTION * len(setting.curves):
         setting = replace(setting, curves=Sieve.of([]))
+    design = Adoption(setting)
+    return replace(design, imbalance=_explained_level(sample, design, design.compared))
+
+
+def _explained_level(sample: Sample, design: Design, columns: Callable[[History], Floats]) -> float:
+    """Return the R² of the subject's past mean reward on some `columns`, within the cells."""
 
     def sums(chunk: Transitions) -> RegressionSums:
-        history = setting.read(chunk)
-        means = history.timeline.mean_so_far(history.state)
-        weight = history.weight * history.may_adopt
-        return Equations(history.state, means, means, weight, history.time).sums(setting.times)
+        history = design.setting.read(chunk)
+        level = history.net_level
+        R = np.hstack([columns(history), level])
+        weight = history.weight * design.decisions(history, 0)
+        return Equations(level, R, R, weight, design.cell(history)).sums(design.cells)
 
-    return Adoption(setting, Regression.of(sample.total(sums)).coefficients)
+    regression = Regression.of(sample.total(sums))
+    if not regression.kept[-1]:
+        return 1.0
+    return float(1 - 1 / (regression.inverse[-1, -1] * regression.moments[-1, -1]))
 
 
 def _trait_p_value(sample: Sample, design: GivenThePast, sandwich: Clustered) -> float:

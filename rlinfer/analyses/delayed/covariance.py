@@ -22,10 +22,12 @@ from rlinfer.inference.variance import spread_of
 class GroupedCovariance(Covariance):
     """The covariance of estimates that come in groups of one size, such as a step's two sides.
 
-    `clusters` has the effective number of clusters behind each group.
+    `clusters` has the effective number of clusters behind each group, and `own_clusters` that
+    behind each estimate.
     """
 
     clusters: Floats = field(kw_only=True)
+    own_clusters: Floats = field(kw_only=True)
 
     @classmethod
     def of(
@@ -44,11 +46,21 @@ class GroupedCovariance(Covariance):
             return Powers.of(sums[:, :count] / unit), shares.sum(axis=0), (shares**2).sum(axis=0)
 
         summands = [estimate.summands for estimate in estimates]
-        summands += [(InfluenceFunction(_SquaredWeights(item)),) for item in contrasts]
+        summands += [
+            (InfluenceFunction(SquaredWeights(item)),) for item in [*estimates, *contrasts]
+        ]
         found = spread_of(summands, sample, sandwich, summarise)
         powers, shares, squares = found.units
         clusters = shares**2 / np.where(squares > 0, squares, np.inf)
-        return cls(found.rows[0], powers, found.count, found.inflation, unit, clusters=clusters)
+        return cls(
+            rows=found.rows[0],
+            units=powers,
+            count=found.count,
+            inflation=found.inflation,
+            unit=unit,
+            clusters=clusters[count:],
+            own_clusters=clusters[:count],
+        )
 
     def degrees_of_freedom(self, contrast: Floats) -> float:
         """Return one less than the fewest clusters that carry any of the contrast's groups."""
@@ -57,16 +69,18 @@ class GroupedCovariance(Covariance):
 
 
 @dataclass(frozen=True)
-class _SquaredWeights:
+class SquaredWeights:
     """Each row's part in an estimate's variance, were all the rewards equally noisy."""
 
     estimate: Estimate
 
     def scores(self, chunk: Transitions) -> Scores:
+        """Return the squares of the rewards' weights, in the place of influences."""
         weight = np.zeros((len(chunk), 1))
         for summand, _, found in scores_of(self.estimate.summands, chunk):
             weight += summand.scale * found.weight
         return Scores(np.square(weight), weight)
 
     def deviations(self, starts: States) -> Floats:
+        """Return zeros, since the first states play no part."""
         return np.zeros(len(starts))

@@ -1,12 +1,12 @@
 """The three ways of making decisions comparable.
 
 Each gives the columns of a regression of a later reward on the action. They all leave a part of the
-action that nothing earlier predicts, and that is what the reward is set against. None of them takes
-a subject's mean over all its rewards, which would hold the very effects that are wanted and cause
-Nickell's bias.
+action that nothing earlier predicts, and that is what the reward is set against. None of them
+subtracts a subject's mean over all its rewards, which would hold the very effects that are wanted
+and cause Nickell's bias.
 
 `GivenThePast`
-    Least squares, among decisions at the same time and after the same last action.
+    A regression among decisions at the same time and after the same last action.
 `AgainstLaterActions`
     For an action that follows a lasting trait: it is set against the subject's own later actions.
 `Adoption`
@@ -20,6 +20,7 @@ from typing import ClassVar
 import numpy as np
 
 from rlinfer.analyses.delayed.history import History, Setting
+from rlinfer.analyses.delayed.levels import LevelColumns
 from rlinfer.arrays import Bools, Floats, Ints
 from rlinfer.data.runs import run_lengths, run_means
 from rlinfer.linalg.interactions import products
@@ -35,11 +36,14 @@ class Columns:
         The regressors, and the instrument of each.
     moderators : array of shape (n, m)
         What multiplies the action's columns, beginning with the constant.
+    levels : LevelColumns, optional
+        Where the subject's level lies among them, if it is to be carried forward.
     """
 
     R: Floats
     Z: Floats
     moderators: Floats
+    levels: LevelColumns | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,19 +90,30 @@ class Design(ABC):
         columns = [history.lines, history.last_action, history.traits, history.past_trend]
         return np.zeros(len(history.rows)), np.hstack([*columns, history.dummies])
 
+    def penalty(self, decisions: int) -> float:
+        """Return the weight of the penalty on any `LevelColumns`, among so many decisions."""
+        return 0.0
+
     @abstractmethod
     def columns(self, history: History, step: int, has_room: bool) -> Columns:
         """Return the columns for a step. If it `has_room`, the effect may vary with the state."""
 
 
+@dataclass(frozen=True, eq=False)
 class GivenThePast(Design):
     """A local projection (Jordà, 2005), which in a trial is that of Boruvka and others (2018).
 
     The action is interacted with the state's lines, so that states count alike whatever their
     chances of each action. A backward step leaves out the summaries of the subject's past, which
     hold the very reward that it looks at.
+
+    A subject's past mean reward is a noisy sign of its level, so adjusting for it removes only a
+    part of a trait. The mean over all its rows is therefore that column's instrument. If the state
+    alone drives the action, any instrument for a summary of the past is sound, even one that holds
+    the effects. But it adds noise, so its `hindsight` grows from 0 to 1 as a trait could matter.
     """
 
+    hindsight: float = 0.0
     description = "decisions with the same past"
 
     @property
@@ -111,7 +126,7 @@ class GivenThePast(Design):
         return np.asarray(history.time * self.setting.last_actions + history.last_label)
 
     def columns(self, history: History, step: int, has_room: bool) -> Columns:
-        """Return the regressors, which are their own instruments."""
+        """Return the regressors, which but for the past mean reward are their own instruments."""
         key = self, step < 0, has_room
         return history.rows.cached(key, lambda: self._columns(history, step < 0, has_room))
 
@@ -124,11 +139,16 @@ class GivenThePast(Design):
         moderators = _moderators(history)
         if has_room:
             moderators = np.hstack([moderators, history.lines])
-        blocks = [self.controls(history, moderators)]
-        if not looks_back:
-            blocks += [history.past_trend, history.traits]
-        R = np.hstack([*blocks, products(moderators, history.action)])
-        return Columns(R, R, moderators)
+        controls = self.controls(history, moderators)
+        effects = products(moderators, history.action)
+        if looks_back or not self.setting.has_subject_effects:
+            R = np.hstack([controls, effects])
+            return Columns(R, R, moderators)
+        controls = np.hstack([controls, history.past_trend, history.last_reward])
+        R = np.hstack([controls, history.level, history.usual_action, effects])
+        Z = R.copy()
+        Z[:, [controls.shape[1]]] += self.hindsight * history.hindsight
+        return Columns(R, Z, moderators)
 
 
 @dataclass(frozen=True, eq=False)
@@ -199,19 +219,13 @@ class Adoption(Design):
     All that is adjusted for is fitted to the comparisons alone. So the estimate is a plain mean
     over the adopters, and no effect of theirs can enter it with a negative weight.
 
-    With subject effects, rewards are measured from the subject's own past mean. Adoption may still
-    follow the state. How far it does is told from the part of the state that the subject's mean
-    state so far does not explain, by these `slopes`, since the rest may be a trait.
+    With subject effects, rewards are measured from the subject's own past mean. How firmly that is
+    carried forward depends on the `imbalance`, which is its R² on adopting.
     """
 
-    slopes: Floats | None = None
+    imbalance: float = 0.0
     description = "adopters with those who have not yet adopted by that step"
     population = "the adoptions"
-
-    @property
-    def subtracts_forecast(self) -> bool:
-        """Whether subjects have levels of their own."""
-        return self.slopes is not None
 
     def decisions(self, history: History, step: int) -> Bools:
         """Mark the rows at which a subject that had not adopted could do so."""
@@ -229,6 +243,10 @@ class Adoption(Design):
         """Mark the adoptions."""
         return history.has_adopted
 
+    def penalty(self, decisions: int) -> float:
+        """Return the squared t statistic of the adopters' level against the comparisons'."""
+        return self.imbalance * decisions
+
     def predictors(self, history: History) -> tuple[Floats, Floats]:
         """Measure everything from the subject's own means, if subjects have levels."""
         if not self.setting.has_subject_effects:
@@ -238,23 +256,19 @@ class Adoption(Design):
         return history.level[:, 0], np.hstack(columns)
 
     def columns(self, history: History, step: int, has_room: bool) -> Columns:
-        """Return the same columns at every step."""
-        return history.rows.cached(self, lambda: self._columns(history))
+        """Return the regressors. The adjustments are their own instruments, on the comparisons."""
+        return history.rows.cached((self, step < 0), lambda: self._columns(history, step < 0))
 
-    def _columns(self, history: History) -> Columns:
+    def _columns(self, history: History, looks_back: bool) -> Columns:
         assert self.setting.base is not None
-        state = history.state
-        pairs = [(history.dummies, history.dummies)]
-        if self.slopes is not None:
-            unexplained = state - history.timeline.mean_so_far(state) @ self.slopes
-            pairs.append((unexplained, state))
-        # With slopes, these add something only for a variable that never changes.
-        pairs.append((state, state))
-        R, Z = map(np.hstack, zip(*pairs, strict=True))
+        controls = np.hstack([history.state, history.dummies])
+        levels = None
+        if self.setting.has_subject_effects:
+            controls, levels = LevelColumns.after(controls, history, looks_back)
         moderators = _moderators(history)
         effects = products(moderators, history.action - self.setting.base)
-        Z = Z * self.baseline(history)[:, None]
-        return Columns(np.hstack([R, effects]), np.hstack([Z, effects]), moderators)
+        Z = np.hstack([controls * self.baseline(history)[:, None], effects])
+        return Columns(np.hstack([controls, effects]), Z, moderators, levels)
 
 
 def _moderators(history: History) -> Floats:

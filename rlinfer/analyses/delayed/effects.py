@@ -17,6 +17,7 @@ from rlinfer.analyses.delayed.designs import Design
 from rlinfer.analyses.delayed.follow_up import FollowUp
 from rlinfer.analyses.delayed.history import Extent, uncached
 from rlinfer.analyses.delayed.one_step import implied_means
+from rlinfer.analyses.delayed.pre_trend import MAX_FLIPPED, pre_trend_test
 from rlinfer.analyses.delayed.projections import Forecasts, Projection, Solved, counted, solved
 from rlinfer.analyses.delayed.result import DelayedEffects
 from rlinfer.analyses.regressors import Regressors, groups_by, refuse_other_groups
@@ -103,6 +104,10 @@ def delayed_effects(
     for text in doubts:
         warn(text)
     differences = _between_groups(contrasts, has_interval & (step >= 0), step)
+    pre_trend = first.pre_trend
+    # Only the pooled covariance has the variance between imputations.
+    if pre_trend is None or len(each) > 1:
+        pre_trend = JointTest.of(effects, contrasts[has_interval & (step < 0)])
     return DelayedEffects(
         _inference=effects,
         _record=record,
@@ -110,7 +115,7 @@ def delayed_effects(
         _notes=[],
         table=table[is_shown],
         details=details[is_shown],
-        pre_trend=JointTest.of(effects, contrasts[has_interval & (step < 0)]),
+        pre_trend=pre_trend,
         heterogeneity=JointTest.of(effects, differences),
         _facts=_facts(design, first.sandwich, has_state=bool(fits[0].sample.space.variables)),
         _doubts=doubts,
@@ -130,6 +135,7 @@ class _Estimated:
     steps: list[int]
     found: "_Found"
     implied: Floats
+    pre_trend: JointTest | None
 
 
 def _estimated(
@@ -157,10 +163,13 @@ def _estimated(
     tick()
     _refuse_without_comparisons(design, solutions, wanted)
     found = _Found.of(functions, sample, sandwich, solutions)
+    pre_trend = None
+    if found.means.covariance.count <= MAX_FLIPPED:
+        pre_trend = pre_trend_test(found.backward(), sample, sandwich, setting.spread)
     tick()
     implied = _implied(design, sample, groups, wanted, scale)
     tick()
-    return _Estimated(design, sandwich, wanted, found, implied)
+    return _Estimated(design, sandwich, wanted, found, implied, pre_trend)
 
 
 def _refuse_without_later_rewards(functions: ValueFunctions) -> None:
@@ -298,7 +307,8 @@ class _Found:
         names = tuple(map(str, range(len(columns))))
         bounds = _bounds(functions, sample, estimates)
         has_interval = is_solved.copy()
-        has_interval[is_solved] = covariance.clusters >= _MIN_CLUSTERS
+        of_a_side = covariance.own_clusters.reshape(-1, 2).min(axis=1)
+        has_interval[is_solved] = np.minimum(covariance.clusters, of_a_side) >= _MIN_CLUSTERS
         return cls(
             solutions, Inference(names, columns[None], values, covariance, bounds), has_interval
         )
@@ -336,6 +346,19 @@ class _Found:
             self.has_interval, _on_scale(reported.reshape(-1, 2), scale)
         )
         return table[INTERVAL], effects, contrasts
+
+    def backward(self) -> list[Estimate]:
+        """Return the backward steps' effects, less any with no interval or exactly at zero."""
+        found = []
+        contrasts = np.kron(np.eye(len(self.solutions)), [1.0, -1.0])
+        for at, item in enumerate(self.solutions):
+            if item is None or item.projection.step >= 0 or not self.has_interval[at]:
+                continue
+            pivot = self.means.pivots(contrasts[at])[0]
+            if pivot.estimate != 0 or pivot.std_error > 0:
+                first, second = item.estimates
+                found.append(first - second)
+        return found
 
     def details(self) -> pd.DataFrame:
         """Return the number of decisions behind each effect, and the effect on the later action."""

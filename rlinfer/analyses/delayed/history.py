@@ -11,6 +11,7 @@ from rlinfer.arrays import Array, Bools, Floats, Ints
 from rlinfer.basis import Sieve
 from rlinfer.data import Sample, States, Transitions
 from rlinfer.data.groupings import Grouping
+from rlinfer.data.runs import run_means
 from rlinfer.estimators.sieve import Lines
 from rlinfer.table.time.clock import Clock
 
@@ -216,6 +217,11 @@ class History:
         return np.hstack(blocks)
 
     @cached_property
+    def departures(self) -> Floats:
+        """The functions of the state, less their means over the subject's rows so far."""
+        return self.state - self.timeline.mean_so_far(self.state)
+
+    @cached_property
     def dummies(self) -> Floats:
         """The indicators of the groupings after the first."""
         blocks = [np.zeros((len(self.rows), 0))]
@@ -229,9 +235,31 @@ class History:
         return self.timeline.past_mean(self.reward[:, None])
 
     @cached_property
+    def net_reward(self) -> Floats:
+        """The rewards less any common path, as a column."""
+        if self.setting.trend is None:
+            return self.reward[:, None]
+        return np.asarray(self.reward - self.setting.trend[self.time])[:, None]
+
+    @cached_property
+    def net_level(self) -> Floats:
+        """The mean of the subject's earlier `net_reward`."""
+        return self.timeline.past_mean(self.net_reward)
+
+    @cached_property
+    def hindsight(self) -> Floats:
+        """How far the mean of all the subject's `net_reward` lies from that of the earlier ones."""
+        return run_means(self.timeline.run, self.net_reward) - self.net_level
+
+    @cached_property
     def last_reward(self) -> Floats:
         """The reward on the row before, as a column."""
         return self.timeline.last_seen(self.reward[:, None])
+
+    @cached_property
+    def usual_action(self) -> Floats:
+        """The mean of the action's columns over the earlier rows."""
+        return self.timeline.past_mean(self.action)
 
     @cached_property
     def past_trend(self) -> Floats:
@@ -245,7 +273,7 @@ class History:
         """What the earlier rows show of the subject, if subjects may differ."""
         if not self.setting.has_subject_effects:
             return np.zeros((len(self.rows), 0))
-        return np.hstack([self.last_reward, self.level, self.timeline.past_mean(self.action)])
+        return np.hstack([self.last_reward, self.level, self.usual_action])
 
 
 def uncached(rows: Transitions) -> Transitions:

@@ -9,6 +9,7 @@ import numpy as np
 from rlinfer.analyses.delayed.designs import Design
 from rlinfer.analyses.delayed.follow_up import Followed, FollowUp
 from rlinfer.analyses.delayed.history import History
+from rlinfer.analyses.delayed.levels import LevelColumns
 from rlinfer.analyses.delayed.regression import (
     Equations,
     Regression,
@@ -82,12 +83,15 @@ class _Rows:
         Each decision's weight in the average, and its later reward.
     changes : list of two arrays
         What each side would add to the regressors that are the action's.
+    levels : LevelColumns, optional
+        As in the design's `Columns`.
     """
 
     equations: Equations
     share: Floats
     reward: Floats
     changes: list[Floats]
+    levels: LevelColumns | None
 
 
 @dataclass(frozen=True, eq=False)
@@ -139,15 +143,17 @@ class Projection:
         design = self.design
         counts, followed = self.decisions(history)
         reward = _later_reward(history, followed)
+        columns = design.columns(history, self.step, self.has_room)
         outcomes = [reward]
         if self.step < 0:
             outcomes = [self.forecasts.surprises(history)[followed.row]]
         elif design.subtracts_forecast:
             outcomes = [reward - self.forecasts.from_the_past(history, self.step)]
+        elif columns.levels is not None:
+            outcomes = [reward - history.net_level[:, 0]]
         if history.action.shape[1] == 1:
             outcomes.append(history.action[followed.row, 0] * ~followed.has_ended)
 
-        columns = design.columns(history, self.step, self.has_room)
         weight = followed.weight * counts
         Y = np.column_stack(outcomes)
         baseline = design.baseline(history)
@@ -156,6 +162,7 @@ class Projection:
             share=weight * design.averaged(history),
             reward=reward,
             changes=[products(columns.moderators, own - history.action) for own in history.chosen],
+            levels=columns.levels,
         )
 
 
@@ -168,6 +175,7 @@ class _Sums:
     share: float
     reward: float
     changes: Floats
+    levels: LevelColumns | None
 
 
 @dataclass(frozen=True, eq=False)
@@ -210,6 +218,9 @@ class Solved:
         fitted = regression.kept.sum() + np.isfinite(regression.cell_weight).sum()
         if sums.decisions - fitted < _MIN_SPARE_ROWS:
             return None
+        if sums.levels is not None:
+            weight = projection.design.penalty(sums.decisions)
+            regression = sums.levels.penalised(regression, sums.regression, weight)
         reward = sums.reward / sums.share
         return cls(projection, regression, sums.decisions, sums.share, reward, changes, first)
 
@@ -315,6 +326,7 @@ def _sums(projections: Sequence[Projection], chunk: Transitions) -> list[_Sums]:
             share=float(rows.share.sum()),
             reward=float(rows.share @ rows.reward),
             changes=np.array([rows.share @ changes for changes in rows.changes]),
+            levels=rows.levels,
         )
         found.append(sums)
     return found

@@ -132,17 +132,14 @@ class Regression:
         columns = sums.columns
         weight = np.where(sums.cell_weight > 0, sums.cell_weight, np.inf)[:, None]
         cell_R = columns.cell_R / weight
-        cell_Y = sums.cell_Y / weight
         moments = columns.Z_R - columns.cell_Z.T @ cell_R + ridge * np.eye(len(columns.Z_R))
         scale = np.outer(_sizes(columns.Z_squares), _sizes(columns.R_squares))
         kept = _informative(moments / scale)
-        block = np.ix_(kept, kept)
-        inverse = np.zeros_like(moments)
-        inverse[block] = np.linalg.inv(moments[block] / scale[block]) / scale[block].T
-        coefficients = inverse @ (sums.Z_Y - columns.cell_Z.T @ cell_Y)
+        inverse = _inverse_on(moments, scale, kept)
+        coefficients, levels = _solution(sums, inverse)
         return cls(
             coefficients=coefficients,
-            levels=cell_Y - cell_R @ coefficients,
+            levels=levels,
             moments=moments,
             inverse=inverse,
             kept=kept,
@@ -150,6 +147,18 @@ class Regression:
             cell_Z=columns.cell_Z / weight,
             cell_R=cell_R,
         )
+
+    def penalised(self, sums: RegressionSums, penalty: Floats, free: Ints) -> "Regression":
+        """Add βᵀ·`penalty`·β to the squared errors, giving up the `free` columns' equations."""
+        columns = sums.columns
+        scale = np.outer(_sizes(columns.Z_squares), _sizes(columns.R_squares))
+        is_exact = self.kept.copy()
+        is_exact[free] = False
+        # These are the changes of the coefficients that leave the other equations solved.
+        directions = self.inverse - _inverse_on(self.moments, scale, is_exact)
+        inverse = np.linalg.solve(np.eye(len(penalty)) + directions @ penalty, self.inverse)
+        coefficients, levels = _solution(sums, inverse)
+        return replace(self, coefficients=coefficients, levels=levels, inverse=inverse)
 
     def unidentified(self, combination: Floats) -> Bools:
         """Mark the columns that were left out, and on which a `combination` of them all depends."""
@@ -178,6 +187,22 @@ class Regression:
         leverage = in_baseline / self.cell_weight[rows.cell]
         leverage[at] += np.einsum("ij,ij->i", Z @ self.inverse.T, rows.R[at] - self.cell_R[cell])
         return np.asarray(leverage.clip(min=0))
+
+
+def _inverse_on(moments: Floats, scale: Floats, kept: Bools) -> Floats:
+    """Invert the block of the `kept` columns, and leave zeros elsewhere."""
+    block = np.ix_(kept, kept)
+    inverse = np.zeros_like(moments)
+    inverse[block] = np.linalg.inv(moments[block] / scale[block]) / scale[block].T
+    return inverse
+
+
+def _solution(sums: RegressionSums, inverse: Floats) -> tuple[Floats, Floats]:
+    """Return the coefficients, and the cells' levels."""
+    weight = np.where(sums.cell_weight > 0, sums.cell_weight, np.inf)[:, None]
+    cell_Y = sums.cell_Y / weight
+    coefficients = inverse @ (sums.Z_Y - sums.columns.cell_Z.T @ cell_Y)
+    return coefficients, cell_Y - sums.columns.cell_R @ coefficients / weight
 
 
 def _sizes(squares: Floats) -> Floats:

@@ -9,7 +9,7 @@ import pandas as pd
 
 from rlinfer.analyses.report import Analysis, interval_table
 from rlinfer.analyses.subgroups import JointTest
-from rlinfer.reports import Cell, Summary, Table, count, decimals_by_row, fixed
+from rlinfer.reports import Cell, Summary, Table, count, decimals_by_row, fixed, p_value
 from rlinfer.reports.plots.canvas import caption
 from rlinfer.reports.plots.events import event_plot
 
@@ -34,7 +34,8 @@ class DelayedEffects(Analysis):
         difference in the action that is still there as a `later_action`; and what the `one_step`
         model implies.
     pre_trend : JointTest
-        The `statistic` and `p_value` of the test that all the backward steps show nothing.
+        The `statistic` and `p_value` of the test that all the backward steps show nothing. Among
+        up to 2,000 clusters it is judged against flips of their signs, and has no `df_denom`.
     heterogeneity : JointTest
         With `by`, the test that the groups have the same effect at every step from 0.
 
@@ -84,11 +85,13 @@ class DelayedEffects(Analysis):
             "nothing shows before the decision": self.pre_trend,
             "the same in every group": self.heterogeneity,
         }
-        tested = [test._table(text) for text, test in tests.items() if test.df_num]
+        tested: list[list[Cell]] = [
+            [text, fixed(test.statistic, 2), count(test.df_num), p_value(test.p_value)]
+            for text, test in tests.items()
+            if test.df_num
+        ]
         if tested:
-            tables.append(
-                Table(tested[0].title, tested[0].columns, [own.rows[0] for own in tested])
-            )
+            tables.append(Table("Joint test", ["hypothesis", "statistic", "df", "p-value"], tested))
         notes = [*self._doubts, *self._remarks()]
         return Summary(
             "Delayed effects", [("Compared", compared), *facts, *self._facts], tables, notes
