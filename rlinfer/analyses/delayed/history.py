@@ -133,7 +133,7 @@ class History:
     @cached_property
     def weight(self) -> Floats:
         """The sampling weights."""
-        return np.asarray(self.rows.weight * np.ones(len(self.rows)))
+        return self.rows.row_weights
 
     @cached_property
     def reward(self) -> Floats:
