@@ -106,15 +106,17 @@ class Sieve:
     def columns_at_doses(self, states: States, at: Ints, doses: Floats) -> Columns:
         """Return the `columns` at some positions, with other `doses` at each.
 
-        The marginals of the state are those that were computed already.
+        The marginals of the state are computed once. The `states` need have no doses of their own.
         """
         given = states.take(at).with_doses(doses)
         if self.is_sparse or self.added or not self.products:
             return self.columns(given)
         moved = states.space.dose_variables
         values = [
-            each.evaluate(given) if each.variable in moved else picked(known, at)
-            for each, known in zip(self._factors[0], self._marginals(states), strict=True)
+            each.evaluate(given)
+            if each.variable in moved
+            else picked(self._marginal(k, states), at)
+            for k, each in enumerate(self._factors[0])
         ]
         return self._multiplied(values, self._is_unknown(states)[at])
 
@@ -147,9 +149,11 @@ class Sieve:
         return list(places), products
 
     def _marginals(self, states: States) -> list[Floats]:
-        return states.cached(
-            (self, "marginals"), lambda: [each.evaluate(states) for each in self._factors[0]]
-        )
+        return [self._marginal(index, states) for index in range(len(self._factors[0]))]
+
+    def _marginal(self, index: int, states: States) -> Floats:
+        marginal = self._factors[0][index]
+        return states.cached((self, "marginal", index), lambda: marginal.evaluate(states))
 
     def _is_unknown(self, states: States) -> Bools:
         def find() -> Bools:
