@@ -28,7 +28,7 @@ _MIN_ROWS = 5
 # The bias, in standard errors, that is warned of. It is low because the rewards that were dropped
 # are only a part of the bias, as those subjects' futures differ too.
 _MIN_BIAS = 0.25
-_POOLING = "If the other columns explain the gaps, fit several imputed tables and use rl.pool. "
+_POOLING = " If the other columns explain the gaps, fit several imputed tables and use rl.pool."
 
 
 def _test(fit: Fitted) -> Iterator[Finding]:
@@ -151,7 +151,7 @@ CHECK = Check(
             check="lost rows",
             sentence="Lost rows: {rows} ({statistic:.1%}) had a missing value or a gap. Dropping "
             "them is valid only if they are missing at random: given the state and action, being "
-            "observed must be unrelated to the reward and the next state. {pooling}{remedy}",
+            "observed must be unrelated to the reward and the next state. {remedy}{pooling}",
             needed="what was lost cannot be brought back, but an analysis of sensitivity "
             "to dropout shows how much it could matter",
             remedies=_imputing,
