@@ -12,7 +12,7 @@ from joblib import Parallel, delayed
 from scipy import signal, special
 
 import rlinfer as rl
-from benchmarks import delayed_panels, planted_panels, planting
+from benchmarks import fresh_panels, planted_panels, planting
 from benchmarks.harness import main
 
 STEPS = np.arange(9)
@@ -222,7 +222,7 @@ def designed_on(study):
 
 def held_out(study):
     """six panels that had no part in any choice"""
-    yield from _coverage(delayed_panels.HELD_OUT, study.replications or 50, study.jobs)
+    yield from _coverage(fresh_panels.HELD_OUT, study.replications or 50, study.jobs)
 
 
 def _rejects(panel, name, violation, seed):
@@ -233,7 +233,7 @@ def _rejects(panel, name, violation, seed):
 
 def power(study):
     """how often the pre-trend test finds a violation, on all the panels"""
-    panels = list(map(Panel, DESIGNED_ON + delayed_panels.HELD_OUT))
+    panels = list(map(Panel, DESIGNED_ON + fresh_panels.HELD_OUT))
     cases = [(panel, seed) for panel in panels for seed in range(study.replications or 13)]
     for name, violation in VIOLATIONS.items():
         found = Parallel(study.jobs)(delayed(_rejects)(p, name, violation, s) for p, s in cases)

@@ -12,7 +12,7 @@ import pandas as pd
 from joblib import Parallel, delayed
 
 import rlinfer as rl
-from benchmarks import planted, planted_doses, planted_panels
+from benchmarks import fresh_panels, planted, planted_doses, planted_panels
 from benchmarks.dose_processes import Prices, Skewed
 from benchmarks.harness import main
 
@@ -160,9 +160,14 @@ def designed_on(study):
 
 
 def held_out(study):
-    """The same, in seven panels that had no part in the design."""
+    """The same, in seven panels that had a part only in choosing the terms for habits."""
     yield from _in_panels(planted_panels.HELD_OUT, study)
 
 
+def fresh(study):
+    """The same, in six panels that had no part in any choice."""
+    yield from _in_panels(fresh_panels.HELD_OUT, study)
+
+
 if __name__ == "__main__":
-    main(__doc__, [skewed, prices, designed_on, held_out])
+    main(__doc__, [skewed, prices, designed_on, held_out, fresh])

@@ -1,4 +1,4 @@
-"""Six real panels that had no part in the design of the delayed effects.
+"""Six real panels that had no part in the design of the delayed effects, or of doses.
 
 They have the form of those in `benchmarks.planted_panels`. docs/delayed-effects.md credits them.
 """
