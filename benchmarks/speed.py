@@ -8,8 +8,6 @@ import argparse
 import resource
 import subprocess
 import sys
-import time
-import tracemalloc
 from functools import cache, partial
 
 import numpy as np
@@ -20,41 +18,16 @@ from threadpoolctl import threadpool_limits
 
 import rlinfer as rl
 from benchmarks.locations import OUTSIDE_DATA
+from benchmarks.speed_panel import panel_default, panel_fixed
+from benchmarks.timing import in_turn, peak_megabytes, report, seconds
 
 ENV = rl.environments.scenario("B")
 FORMULA = "reward ~ te(x1, x2, df=6) | action | id | t"
 QUADRANT = "(x1 > 0) & (x2 > 0)"
 
 
-def seconds(work, repeats=3, clock=time.process_time):
-    times = []
-    for _ in range(repeats):
-        start = clock()
-        work()
-        times.append(clock() - start)
-    return min(times)
-
-
-def in_turn(works, repeats):
-    """Time several jobs alternately, so that a busy spell on the machine slows them all."""
-    return np.min([[seconds(work, 1) for work in works] for _ in range(repeats)], axis=0)
-
-
-def peak_megabytes(work):
-    tracemalloc.start()
-    work()
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    return peak / 1e6
-
-
 def interval(table):
     return lambda: rl.fit(table, FORMULA, policy=QUADRANT, progress=False).conf_int()
-
-
-def report(label, ours, baseline=None, theirs=None):
-    against = f"; {baseline} {theirs:.3f} s; ratio {ours / theirs:.2f}" if baseline else ""
-    print(f"{label}: {ours:.3f} s{against}", flush=True)
 
 
 @cache
@@ -337,6 +310,7 @@ def importing():
 if __name__ == "__main__":
     every = [study, default_call, discounts, million, horizons, ten_million, shapes, prediction]
     every += [remedies, simulation, selection, periods, shifts, lmtp, delayed, importing]
+    every += [panel_fixed, panel_default]
     parts = {part.__name__: part for part in every}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", help=f"of {', '.join(parts)}; by default all")
