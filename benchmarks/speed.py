@@ -5,9 +5,6 @@ The part `lmtp` reads a table that docs/outside-data.md credits.
 """
 
 import argparse
-import resource
-import subprocess
-import sys
 from functools import cache, partial
 
 import numpy as np
@@ -18,6 +15,7 @@ from threadpoolctl import threadpool_limits
 
 import rlinfer as rl
 from benchmarks.locations import OUTSIDE_DATA
+from benchmarks.speed_import import importing
 from benchmarks.speed_panel import panel_default, panel_fixed
 from benchmarks.timing import in_turn, peak_megabytes, report, seconds
 
@@ -291,20 +289,6 @@ def lmtp():
         with rl.errors.silenced():
             ours, theirs = in_turn(fits, repeats)
         report(f"sim_t4, {formula}", ours, "the behavior alone", theirs)
-
-
-def importing():
-    def children():
-        usage = resource.getrusage(resource.RUSAGE_CHILDREN)
-        return usage.ru_utime + usage.ru_stime
-
-    ours, theirs = (
-        seconds(
-            lambda code=code: subprocess.run([sys.executable, "-c", code], check=True), 5, children
-        )
-        for code in ("import rlinfer", "import formulaic, scipy.stats")
-    )
-    report("import rlinfer", ours, "formulaic and scipy.stats", theirs)
 
 
 if __name__ == "__main__":

@@ -3,11 +3,15 @@
 After adding to the interface, rewrite the list with: python -m tests.test_public_interface
 """
 
+import ast
+import importlib
 import inspect
 import re
 import subprocess
 import sys
 from pathlib import Path
+
+import pytest
 
 import rlinfer as rl
 from rlinfer import action_sets, finite, studies
@@ -54,14 +58,39 @@ def test_the_public_interface_is_as_pinned():
     assert list(interface()) == PINNED.read_text(encoding="utf-8").splitlines()
 
 
-def test_importing_and_fitting_load_no_extra():
+def test_a_program_gets_the_names_that_a_type_checker_sees():
+    statements = ast.walk(ast.parse(inspect.getsource(rl)))
+    declared = {
+        alias.name: getattr(importlib.import_module(statement.module), alias.name)
+        for statement in statements
+        if isinstance(statement, ast.ImportFrom) and statement.module.startswith("rlinfer")
+        for alias in statement.names
+    }
+    assert declared == {name: getattr(rl, name) for name in rl.__all__}
+
+
+@pytest.mark.parametrize("name", ["fits", "model.call", "", "__main__", "__wrapped__"])
+def test_any_other_name_is_missing(name):
+    assert not hasattr(rl, name)
+
+
+def test_a_program_loads_only_what_it_uses():
     """pyarrow is left out, since pandas loads it by itself if it is installed."""
-    program = (
-        "import sys, rlinfer as rl; env = rl.environments.scenario('A'); rl.diabetes; rl.recsys;"
-        "rl.fit(env.simulate(25, 30), env.formula).summary().as_html(); print(*sys.modules)"
-    )
-    loaded = subprocess.check_output([sys.executable, "-c", program], text=True)
-    assert not re.findall(r" (matplotlib|sklearn|pywt|openpyxl|gymnasium|dask|torch) ", loaded)
+    program = """
+import sys, rlinfer as rl
+print(*dir(rl))
+print(*sys.modules)
+rl.errors.RLInferError, rl.finite.FiniteMDP, rl.diabetes, rl.recsys
+env = rl.environments.scenario("A")
+rl.fit(env.simulate(25, 30), env.formula).summary().as_html()
+from rlinfer import *
+print(*sys.modules)
+"""
+    printed = subprocess.check_output([sys.executable, "-c", program], text=True)
+    names, at_first, at_last = printed.splitlines()
+    assert set(names.split()) >= set(rl.__all__)
+    assert not re.findall(r"rlinfer\.|pandas", at_first)
+    assert not re.findall(r" (matplotlib|sklearn|pywt|openpyxl|gymnasium|dask|torch) ", at_last)
 
 
 if __name__ == "__main__":
