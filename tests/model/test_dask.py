@@ -19,11 +19,24 @@ from rlinfer.data.chunks import spill
 from rlinfer.data.chunks.partitions import DaskPartitions, _Opaque
 from tests.shared import FORMULA, QUADRANT, assert_same, quiet_fit
 
+pytestmark = pytest.mark.filterwarnings("error:Sending large graph")
+# No dashboard shows these measurements, and on tables this small they cost as much as the work.
+UNWATCHED = {
+    "distributed.worker.profile.enabled": False,
+    "distributed.admin.tick.interval": "500ms",
+    "distributed.admin.system-monitor.interval": "5s",
+}
+
 
 @pytest.fixture(scope="module", autouse=True)
 def client():
     options = {"n_workers": 2, "threads_per_worker": 1, "host": "127.0.0.1"}
-    with LocalCluster(dashboard_address=None, **options) as cluster, Client(cluster) as client:
+    with (
+        dask.config.set(UNWATCHED),
+        LocalCluster(dashboard_address=None, **options) as cluster,
+        Client(cluster) as client,
+    ):
+        client.run(gc.set_threshold, *gc.get_threshold())
         yield client
 
 
@@ -134,6 +147,25 @@ def test_a_partition_on_disk_can_be_spilled_and_sent_to_another_worker(client, s
             == -499_500
         )
     assert np.array_equal(held[0].result(), -np.arange(1000.0))
+
+
+def test_a_large_function_is_sent_again_if_its_worker_loses_it(client, monkeypatch):
+    def lose(dask_scheduler, key):
+        """Do what the scheduler does with scattered data when their worker dies."""
+        dask_scheduler.transitions({key: "forgotten"}, stimulus_id="lost")
+
+    def scattered_and_lost(functions, **options):
+        sent.append(Client.scatter(client, functions, **options))
+        client.run_on_scheduler(lose, key=sent[-1].key)
+        return sent[-1]
+
+    sent = []
+    large = np.arange(200_000.0)
+    parts = DaskPartitions([dask.delayed(np.arange)(size) for size in (3, 5)]).map(np.abs)
+    assert parts.collect(lambda part: large[part].sum()) == [3, 10]
+    monkeypatch.setattr(client, "scatter", scattered_and_lost)
+    assert parts.collect(lambda part: large[part].sum()) == [3, 10]
+    assert len(sent) == 1
 
 
 def test_a_pass_cannot_change_a_partition_on_disk(tmp_path):

@@ -3,7 +3,10 @@
 import pickle
 import sys
 from collections.abc import Callable, Sequence
+from concurrent.futures import CancelledError
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Generic, TypeVar, cast
 
 from rlinfer.data.chunks.spill import Spilled, spilled
@@ -11,6 +14,8 @@ from rlinfer.errors import RLInferError
 
 Part = TypeVar("Part", covariant=True)
 Result = TypeVar("Result")
+# In bytes. A smaller function is copied into each task, which is quicker than fetching it.
+_LARGE_FUNCTION = 500_000
 
 
 @dataclass(frozen=True)
@@ -59,7 +64,17 @@ class DaskPartitions(Partitions[Part]):
         """Compute a small summary of each part on its worker, and bring the summaries back."""
         import dask
 
-        return list(dask.compute(*self._tasks(function)))
+        _refuse_closed_cluster(self.parts[0])
+        clients = _clients_of(self.parts[0])
+        functions = _Opaque(*self.views, function)
+        if not clients or len(functions.pickled) < _LARGE_FUNCTION:
+            return list(dask.compute(*self._applied(functions)))
+        # Large matrices go to a worker as data. In the graph they would weigh on the scheduler.
+        with suppress(CancelledError):
+            sent = clients[0].scatter(functions, hash=False)
+            return list(dask.compute(*self._applied(sent)))
+        # They were lost with their worker, and Dask can only make again what a graph holds.
+        return list(dask.compute(*self._applied(_node(functions))))
 
     def as_dask_table(self, function: Callable[[Part], Any]) -> Any:
         """Return the Dask DataFrame whose partitions `function` makes, when they are needed."""
@@ -77,12 +92,16 @@ class DaskPartitions(Partitions[Part]):
         )
 
     def _tasks(self, *functions: Callable[[Any], Any]) -> list[Any]:
+        """Return a task for each part that Dask can always run again, if its result is lost."""
+        _refuse_closed_cluster(self.parts[0])
+        return self._applied(_node(_Opaque(*self.views, *functions)))
+
+    def _applied(self, functions: Any) -> list[Any]:
+        """Return a task for each part. `functions` is an `_Opaque`, or Dask's handle on one."""
         import dask
 
-        _refuse_closed_cluster(self.parts[0])
-        # One opaque node for the function: Dask would otherwise copy it into every task.
-        shared = dask.delayed(_Opaque(*self.views, *functions), pure=False, traverse=False)
-        return [dask.delayed(_Opaque.apply, pure=False)(shared, part) for part in self.parts]
+        apply = dask.delayed(_Opaque.apply, pure=False)
+        return [apply(functions, part) for part in self.parts]
 
 
 def summary_on_dask(name: str) -> RLInferError:
@@ -93,15 +112,26 @@ def summary_on_dask(name: str) -> RLInferError:
     )
 
 
-def _refuse_closed_cluster(part: Any) -> None:
+def _clients_of(part: Any) -> list[Any]:
+    """Return the client of each piece of the part that a cluster holds."""
     distributed = sys.modules.get("distributed")
-    if distributed is None:
-        return
-    if any(future.client.status != "running" for future in distributed.futures_of(part)):
+    futures = [] if distributed is None else distributed.futures_of(part)
+    return [future.client for future in futures]
+
+
+def _refuse_closed_cluster(part: Any) -> None:
+    if any(client.status != "running" for client in _clients_of(part)):
         raise RLInferError(
             "This needs the table's rows, and the Dask cluster that held them has closed. Call it "
             "while the cluster runs, inside the `with Client(...)` block, or fit again."
         )
+
+
+def _node(functions: "_Opaque") -> Any:
+    """Make the functions one node of the graph, which all the tasks share."""
+    import dask
+
+    return dask.delayed(functions, pure=False, traverse=False)
 
 
 class _Opaque:
@@ -109,17 +139,23 @@ class _Opaque:
 
     def __init__(self, *functions: Callable[[Any], Any]) -> None:
         self.functions = functions
-        self.pickled = b""
 
-    def __getstate__(self) -> bytes:
-        """Pickle once. A worker that passes this on may be filling its caches at the same time."""
+    @cached_property
+    def pickled(self) -> bytes:
+        """Pickled once. A worker that passes this on may be filling its caches at the same time."""
         import cloudpickle
 
-        self.pickled = self.pickled or cloudpickle.dumps(self.functions)
+        return bytes(cloudpickle.dumps(self.functions))
+
+    @cached_property
+    def functions(self) -> tuple[Callable[[Any], Any], ...]:
+        """Unpickled on first use, which spares the scheduler, since it only passes them on."""
+        return tuple(pickle.loads(self.pickled))
+
+    def __getstate__(self) -> bytes:
         return self.pickled
 
     def __setstate__(self, pickled: bytes) -> None:
-        self.functions = pickle.loads(pickled)
         self.pickled = pickled
 
     def apply(self, part: Any) -> Any:
