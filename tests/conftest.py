@@ -1,19 +1,11 @@
 import pytest
 from hypothesis import settings
-from threadpoolctl import threadpool_limits
 
 import rlinfer as rl
 from benchmarks.locations import OUTSIDE_DATA
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
-
-
-@pytest.fixture(scope="session", autouse=True)
-def _one_thread():
-    """The matrices are small, and the cores are better spent on other tests."""
-    with threadpool_limits(1):
-        yield
 
 
 @pytest.fixture(scope="session")
