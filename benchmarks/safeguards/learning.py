@@ -114,12 +114,12 @@ LEARNING = [
     Rule("Unusable blocks", {"model.learning.flaw_of": returning(None)}, [THIN]),
     Rule(
         "The behavior as control",
-        {"estimators.save.evaluation.BlockEvaluator.usual_control": None},
+        {"estimators.save.controls.Controls.usual": returning(None)},
         [RISING],
     ),
     Rule(
         "A constant as control",
-        {"estimators.save.sequential.ignores_the_state": returning(False)},
+        {"estimators.save.controls.ignores_the_state": returning(False)},
         [TIED],
     ),
     Rule("Noisy blocks", {"estimators.save.sequential._MAX_MISJUDGED": 1e12}, [NOISY_END]),

@@ -99,14 +99,16 @@ def _of_fixed_policies(problem: Problem) -> dict[str, Estimate]:
 def _of_learned_policies(problem: Problem, fixed: Mapping[str, Estimate]) -> dict[str, Estimate]:
     """Learn and evaluate each, or for a further outcome evaluate what was learned before."""
     learning = Learning(problem.design, problem.reader, problem.options, problem.specification)
-    behavior = None if problem.behavior_name is None else fixed[problem.behavior_name]
+    known = {problem.estimands[name].policy: estimate for name, estimate in fixed.items()}
+    if problem.options.method is not None:
+        known = {policy: estimate for policy, estimate in known.items() if not policy.is_stated}
     estimates = {}
     for name, optimal in problem.request.learned.items():
         estimator: Estimator
         if problem.learned is not None and name in problem.learned:
             estimator = Revaluation(problem.learned[name], problem.evaluator)
         else:
-            estimator = learning.estimator(optimal, problem.reference, problem.scope.tick, behavior)
+            estimator = learning.estimator(optimal, problem.reference, problem.scope.tick, known)
         (estimates[name],) = estimator.estimate(problem.design.sample, [problem.estimands[name]])
     return estimates
 

@@ -83,7 +83,7 @@ class Learning:
         optimal: Optimal,
         reference: Reference,
         tick: Callable[[], object],
-        behavior: Estimate | None,
+        known: Mapping[Policy, Estimate],
     ) -> Estimator:
         """Return the estimator of a learned policy's value.
 
@@ -95,8 +95,8 @@ class Learning:
             The starting states.
         tick : callable
             Moves the progress bar.
-        behavior : Estimate or None
-            The behavior's value, if the call has estimated it already.
+        known : mapping from Policy to Estimate
+            The values that the call's sieve has estimated already.
         """
         sieve = self.specification.sieve
         trainer = self.trainer(optimal, reference)
@@ -105,7 +105,7 @@ class Learning:
             under_the_model = partial(net_rewards, sieve, self.options.horizon)
             trainer = replace(trainer, net_rewards=under_the_model)
         selector = BlockSelector(BlockEvaluator(sieve, self.specification.sandwich), flaw_of)
-        save = SAVE(optimal, trainer, selector, tick, behavior)
+        save = SAVE(optimal, trainer, selector, tick, known)
         return BesideUnrestricted(save) if isinstance(optimal.learner, RuleClass) else save
 
     def _net_rewards(self, rows: Transitions, basis: Basis) -> Floats:

@@ -92,10 +92,11 @@ def gather_evidence(
 
     This is run before the tests, because the results report the evidence whatever it shows.
     """
+    # A learned policy may rest on the very fit that a fixed one does.
+    distinct = {id(fit): fit for estimate in estimates.values() for fit in estimate.fits}
     together: dict[tuple[Sample, int], list[Fit]] = {}
-    for estimate in estimates.values():
-        for fit in estimate.fits:
-            together.setdefault((fit.sample, id(fit.basis)), []).append(fit)
+    for fit in distinct.values():
+        together.setdefault((fit.sample, id(fit.basis)), []).append(fit)
 
     of_fit = {}
     for fits in together.values():

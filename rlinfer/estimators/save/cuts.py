@@ -103,9 +103,9 @@ def cuts_to_try(
             return
 
 
-def halves(sample: Sample, seed: int, clustered: bool) -> Cut | None:
-    """Cut the subjects at random in two, unless they are too few or too uneven for that."""
-    cut = next(cuts_to_try(sample, [2], random_order(sample, seed), clustered), None)
+def random_cut(sample: Sample, count: int, seed: int, clustered: bool) -> Cut | None:
+    """Deal the subjects into `count` blocks, unless they are too few or too uneven for that."""
+    cut = next(cuts_to_try(sample, [count], random_order(sample, seed), clustered), None)
     return cut if cut is not None and cut.kind is CutKind.SUBJECT else None
 
 

@@ -14,7 +14,7 @@ from rlinfer.inference.estimate import Estimate, Selector
 from rlinfer.inference.sandwich import HC2, Sandwich
 from rlinfer.inference.variance import Joint
 from rlinfer.learners.training import Trained
-from rlinfer.policies import Behavior, Policy
+from rlinfer.policies import Policy
 
 # Appendix B.2.2 of the paper needs a floor under σ that falls more slowly than N^(−1/6).
 _FLOOR_RATE = -1 / 7
@@ -43,14 +43,6 @@ class BlockEvaluator:
         """Return the estimates on a block, with their covariance over its rows."""
         return Joint.of(self.sieve.estimate(sample, estimands, basis), sample, self._by_row)
 
-    @property
-    def usual_control(self) -> Policy | None:
-        """The control variate that fixed effects call for.
-
-        Where subjects or times differ, so do blocks, and the behavior's value says by how much.
-        """
-        return Behavior() if self.sieve.panel.effects else None
-
     def with_control(
         self, sample: Sample, estimand: Estimand, control: Policy | None
     ) -> tuple[Joint, Estimate | None]:
@@ -60,7 +52,7 @@ class BlockEvaluator:
             estimands.append(replace(estimand, policy=control))
         estimates = self.sieve.estimate(sample, estimands)
         of_control = None if control is None else estimates[-1]
-        return self._with_variance(estimates[0], sample), of_control
+        return self.with_variance(estimates[0], sample), of_control
 
     def control(self, sample: Sample, estimand: Estimand, policy: Policy) -> Control:
         """Estimate the value of a control policy on the whole sample."""
@@ -122,10 +114,10 @@ class BlockEvaluator:
         coverings = max(sizes.sum() / len(sample), 1.0)
         return weighted_sum(differences, shares), added * coverings
 
-    def _with_variance(self, estimate: Estimate, sample: Sample) -> Joint:
+    def with_variance(self, estimate: Estimate, sample: Sample) -> Joint:
         """Add up the influences. On a large block, a part may do for σ and for the overlap."""
         part = sample.gathered()
-        if len(part) < len(sample) and not self.sieve.panel:
+        if len(part) < len(sample):
             found = Joint.of([estimate], part, self._by_row)
             if _is_steady(found, _DF_FOR_A_BLOCK):
                 factor = len(sample) / len(part)

@@ -5,8 +5,8 @@ are averaged. Unless the call asks for that, `rotation` is tried first, as it ev
 """
 
 import math
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 import numpy as np
@@ -14,6 +14,7 @@ import numpy as np
 from rlinfer.data import Sample
 from rlinfer.errors import RLInferError
 from rlinfer.estimands.estimand import Estimand
+from rlinfer.estimators.save.controls import Controls
 from rlinfer.estimators.save.cuts import (
     MIN_ROWS_IN_A_BLOCK,
     Cut,
@@ -34,9 +35,8 @@ from rlinfer.inference.estimate import Estimate
 from rlinfer.learners import DoubleFQI, Trainer
 from rlinfer.learners.q_learning.caution import CautiousFQI
 from rlinfer.learners.rules.classes import RuleClass
-from rlinfer.learners.rules.improvement import ignores_the_state
 from rlinfer.learners.training import Trained
-from rlinfer.policies import Behavior, Policy
+from rlinfer.policies import Policy
 
 # If the call does not say, there is a block for so many rows, up to so many blocks.
 ROWS_FOR_A_BLOCK = 700
@@ -62,15 +62,15 @@ class SAVE:
         How each block is specified and judged.
     tick : callable
         Is called after each block, for the progress bar.
-    behavior : Estimate, optional
-        The behavior's value on the whole sample, if the call has estimated it already.
+    known : mapping from Policy to Estimate
+        The values that the call's sieve has estimated already, any of which may be the control.
     """
 
     options: Optimal
     trainer: Trainer
     selector: BlockSelector
     tick: Callable[[], object] = bool
-    behavior: Estimate | None = None
+    known: Mapping[Policy, Estimate] = field(default_factory=dict)
 
     def estimate(self, sample: Sample, estimands: Sequence[Estimand]) -> list[Estimate]:
         """Return the learned policy's value for each estimand."""
@@ -108,17 +108,15 @@ class SAVE:
 
     def _orderings(self, sample: Sample, estimand: Estimand) -> list[Ordering] | Finding:
         """Return the evaluated orderings, or else the reason why one has no usable blocks."""
+        controls = Controls(sample, estimand, self.selector.evaluate, self.known)
         if not self.options._is_sequential:
-            choose_control = partial(self._control, sample, estimand)
-            rotator = Rotator(
-                sample, estimand, self.trainer, self.selector, choose_control, self.tick
-            )
+            rotator = Rotator(sample, estimand, self.trainer, self.selector, controls, self.tick)
             *seeds, spare_seed = self._seeds(3)
             rotation = rotator.rotate(seeds, spare_seed)
             if rotation is not None:
                 return [rotation]
 
-        control = self._control(sample, estimand)
+        control = controls.usual()
         orderings = []
         for seed in self._seeds(self.options.orderings):
             order = np.asarray if self.options.order == "ids" else random_order(sample, seed)
@@ -133,24 +131,6 @@ class SAVE:
     def _seeds(self, count: int) -> list[int]:
         rng = np.random.default_rng(self.trainer.seed)
         return [int(seed) for seed in rng.integers(2**63, size=count)]
-
-    def _control(
-        self, sample: Sample, estimand: Estimand, learned: Sequence[Policy] = ()
-    ) -> Control | None:
-        """Choose the control variate, and value it on the whole sample.
-
-        A `learned` policy that ignores the state has found no luck in the rows, so they can all
-        value it.
-        """
-        evaluate = self.selector.evaluate
-        states = sample.gather().here
-        constant = (policy for policy in learned if ignores_the_state(policy, states))
-        policy = next(constant, evaluate.usual_control)
-        if policy is None:
-            return None
-        if isinstance(policy, Behavior) and self.behavior is not None:
-            return Control(policy, self.behavior)
-        return evaluate.control(sample, estimand, policy)
 
     def _cuts(self, sample: Sample, order: Order) -> Iterator[Cut]:
         """Yield the cuts that the options allow, with the most wanted first."""
