@@ -15,6 +15,8 @@ _OUTSIDE = 1e-4
 _ROUNDING = 1e-24
 # Past so many functions, it pays to avoid eigenvectors and changes of basis.
 _LARGE = 200
+# So many columns are multiplied at a time, so that the product stays in the processor's cache.
+_AT_ONCE = 2_048
 
 
 @dataclass(frozen=True)
@@ -84,7 +86,12 @@ class Span:
         """Return the variance of a fitted value at each column, as a multiple of one row's."""
         if isinstance(features, Packed):
             return forms(features, self.inverse, features)
-        return np.asarray(np.square(self.basis.T @ features).sum(axis=0))
+        leverage = np.empty(features.shape[1])
+        for start in range(0, len(leverage), _AT_ONCE):
+            some = slice(start, start + _AT_ONCE)
+            whitened = self.basis.T @ features[:, some]
+            leverage[some] = np.einsum("ij,ij->j", whitened, whitened)
+        return leverage
 
     def holds(self, features: Columns) -> Bools:
         """Whether each column of `features` lies in the span."""

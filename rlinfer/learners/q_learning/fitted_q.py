@@ -176,7 +176,7 @@ class DoubleFQI(FQI):
     def _sweeps(self, rows: Transitions, basis: Basis, folds: list[Ints], seed: int) -> Sweeps:
         sweeps = super()._sweeps(rows, basis, folds, seed)
         if self.shrink and isinstance(sweeps, LinearSweeps):
-            sweeps.refit = shrinker(basis, rows)
+            sweeps.refit = shrinker(basis, rows, sweeps)
         return sweeps
 
     def _folds(self, rows: Transitions, gamma: float, seed: int) -> list[Ints]:

@@ -136,13 +136,15 @@ class _NearSpan(Span):
 class _Group:
     """One fold's rows of one action, on its `sieve`, with their sums in the `span`'s coordinates.
 
-    `onward` is each row's weight times its discount, `b` is Σ w·ξY and `ones` is Σ w·ξ.
+    `onward` is each row's weight times its discount, `b` is Σ w·ξY and `ones` is Σ w·ξ. The `gram`
+    matrix is in the sieve's own coordinates.
     """
 
     fold: int
     sieve: Sieve
     span: Span
     own: ActionRows
+    gram: Floats
     onward: Floats
     b: Floats
     ones: Floats
@@ -160,6 +162,7 @@ class _Group:
             sieve=sieve,
             span=span,
             own=own,
+            gram=gram,
             onward=weight * rows.discount[at],
             b=span.basis.T @ (own.here @ (weight * rows.reward[at])),
             ones=span.basis.T @ gram[0],
@@ -170,6 +173,23 @@ class _Group:
         values = ahead.take(self.own.following)
         values *= self.onward
         return np.asarray(self.b + (self.own.here @ values) @ self.span.basis)
+
+
+@dataclass(frozen=True)
+class JoinedFolds:
+    """One action's regression on the rows of all the folds, which is made from their own sums.
+
+    The `features` are those of its sieve at every state.
+    """
+
+    features: Columns
+    span: Span
+    folds: Sequence[ActionRows]
+
+    def coefficients(self, weighted: Floats) -> Floats:
+        """Regress some targets on the sieve, given each row's times its weight."""
+        totals = np.sum([own.totals(weighted) for own in self.folds], axis=0)
+        return np.asarray(self.span.basis @ (totals @ self.span.basis))
 
 
 class SieveSweeps(LinearSweeps):
@@ -200,17 +220,17 @@ class SieveSweeps(LinearSweeps):
         """Return θ, from each group's regression on its own fold's V."""
         return np.concatenate([group.fitted(ahead[group.fold]) for group in self._groups])
 
-    @property
-    def spans(self) -> tuple[Span, ...]:
-        """The span of each fold's rows of each action."""
-        return tuple(group.span for group in self._groups)
-
-    def regressed(self, targets: Floats) -> Floats:
-        """Return θ for any targets, one for each row."""
-        weighted = self.rows.weight * targets
-        return np.concatenate(
-            [group.own.totals(weighted) @ group.span.basis for group in self._groups]
-        )
+    def joined_folds(self) -> list[JoinedFolds]:
+        """Return each action's regression on all the rows."""
+        actions = len(self._groups) // len(self.folds)
+        joined = []
+        for action in range(actions):
+            groups = self._groups[action::actions]
+            features = self._features[groups[0].sieve]
+            gram = np.sum([group.gram for group in groups], axis=0)
+            span = _NearSpan.if_needed(Span.of(gram), features)
+            joined.append(JoinedFolds(features, span, [group.own for group in groups]))
+        return joined
 
     def greedy(self, fitted: Floats) -> tuple[Floats, Ints]:
         """Return V and the choices behind it. A choice is the number of a group."""

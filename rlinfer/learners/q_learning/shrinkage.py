@@ -11,7 +11,7 @@ each reading's d. τ is chosen by leave-one-out cross-validation. At 0, and with
 takes the best single action. At ∞ nothing is shrunk.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -24,10 +24,16 @@ from rlinfer.basis import Basis, Cells, SplineBasis
 from rlinfer.data.states import States
 from rlinfer.data.transitions import Transitions
 from rlinfer.learners.q_learning.dose_shrinkage import DoseShrinker
-from rlinfer.learners.q_learning.linear_sweeps import CellSweeps, SieveSweeps
+from rlinfer.learners.q_learning.linear_sweeps import (
+    CellSweeps,
+    JoinedFolds,
+    LinearSweeps,
+    SieveSweeps,
+)
 from rlinfer.learners.q_learning.moderators import MAX_ACTIONS, Trends, TrendSearch
 from rlinfer.learners.q_learning.q_function import QFunction
 from rlinfer.learners.q_learning.regressions import Predict, SieveRegression
+from rlinfer.linalg.packing import Columns, picked
 from rlinfer.linalg.span import Span
 
 # The values of τ that are tried between 0 and ∞, as multiples of the rows' mean leverage.
@@ -46,13 +52,23 @@ class Readings:
     action: Ints
     variance: Floats
 
+    @classmethod
+    def of(cls, variances: Floats) -> "Readings":
+        """List the entries that are not 0, in an array (actions, states)."""
+        action, state = np.nonzero(variances)
+        return cls(state, action, variances[action, state])
+
     def take(self, chosen: Bools) -> "Readings":
         """Return the `chosen` readings."""
         return Readings(self.state[chosen], self.action[chosen], self.variance[chosen])
 
     def totals(self, numbers: Floats) -> Floats:
         """Return, for each reading, the sum of `numbers` over those of its state."""
-        return np.asarray(np.bincount(self.state, numbers)[self.state], dtype=float)
+        return self.by_state(numbers)[self.state]
+
+    def by_state(self, numbers: Floats) -> Floats:
+        """Return, for each state, the sum of `numbers` over its readings."""
+        return np.asarray(np.bincount(self.state, numbers), dtype=float)
 
 
 @dataclass(frozen=True)
@@ -100,16 +116,19 @@ class _CrossValidation:
         residual = (targets[can_leave] - q_values[own]) / unexplained
         level_without = level[own] - weight * variance * residual
         variance_without = variance / unexplained
+        state = self.readings.state[own]
+        own_level = level[own]
 
         def loss(spread: float) -> float:
             if np.isinf(spread):
                 return float(weight @ np.square(residual))
             precision = 1 / (spread + self.readings.variance)
-            precision_without = 1 / (spread + variance_without)
-            others = self.readings.totals(precision)[own] - precision[own]
-            their_total = (self.readings.totals(precision * level) - precision * level)[own]
-            mean = (their_total + precision_without * level_without) / (others + precision_without)
-            shrinkage = variance_without * precision_without * (level_without - mean)
+            own_precision = precision[own]
+            others = self.readings.by_state(precision)[state] - own_precision
+            theirs = self.readings.by_state(precision * level)[state] - own_precision * own_level
+            # This is how far the row's reading moves towards the mean that includes it.
+            gap = others * level_without - theirs
+            shrinkage = variance_without * gap / (1 + others * (spread + variance_without))
             return float(weight @ np.square(residual + shrinkage))
 
         spreads = [np.inf, *(variance.mean() * _SPREADS), 0.0]
@@ -224,42 +243,51 @@ class ShrunkRegression:
 
     def readings(self, states: States) -> Readings:
         """List the actions that are available and have data, in each state."""
-        variance = states.cached(self, lambda: np.array(list(self._variances(states))))
-        action, state = np.nonzero(variance)
-        return Readings(state, action, variance[action, state])
 
-    def _variances(self, states: States) -> Iterator[Floats]:
-        sieves = self.plain.basis.by_action
-        features = {sieve: sieve.columns(states) for sieve in set(sieves)}
-        available = states.available()
-        for action, span in enumerate(self.spans):
-            own = features[sieves[action]]
-            is_open = True if available is None else available[:, action]
-            yield span.leverage(own) * (span.covers(own) & is_open)
+        def variances() -> Floats:
+            sieves = self.plain.basis.by_action
+            features = {sieve: sieve.columns(states) for sieve in set(sieves)}
+            return _variances(self.spans, [features[sieve] for sieve in sieves], states)
+
+        return Readings.of(states.cached(self, variances))
+
+
+def _variances(spans: Sequence[Span], features: Sequence[Columns], states: States) -> Floats:
+    """Return the leverage by action and state, or 0 if it is not available or has no data."""
+    each = zip(spans, features, strict=True)
+    variances = np.array([span.leverage(own) * span.covers(own) for span, own in each])
+    available = states.available()
+    return variances if available is None else variances * available.T
 
 
 class SieveShrinker:
     """Regresses targets on the sieve, with all the rows, and shrinks the result."""
 
-    def __init__(self, basis: SplineBasis, rows: Transitions) -> None:
-        self._sweeps = SieveSweeps(basis, rows, [np.arange(len(rows))])
-        self._regression = ShrunkRegression(SieveRegression(basis), self._sweeps.spans)
-        actions = len(rows.states.space.actions)
-        self._used = np.arange(0, len(rows), len(rows) * actions // _MAX_READINGS + 1)
-        states = rows.states.take(rows.current[self._used])
-        readings = self._regression.readings(states)
+    def __init__(self, basis: SplineBasis, rows: Transitions, joined: list[JoinedFolds]) -> None:
+        self._joined = joined
+        self._weight = np.broadcast_to(rows.weight, len(rows))
+        spans = tuple(own.span for own in joined)
+        self._regression = ShrunkRegression(SieveRegression(basis), spans)
+        self._used = np.arange(0, len(rows), len(rows) * len(joined) // _MAX_READINGS + 1)
+        at = rows.current[self._used]
+        states = rows.states.take(at)
+        by_sieve = dict(zip(basis.by_action, (own.features for own in joined), strict=True))
+        of_used = {sieve: picked(features, at) for sieve, features in by_sieve.items()}
+        self._features = [of_used[sieve] for sieve in basis.by_action]
+        readings = Readings.of(_variances(spans, self._features, states))
         self._readings = readings
-        self._predict = self._regression.plain.predictor(states)
         own = np.full(len(states), -1)
         is_taken = readings.action == rows.action[self._used][readings.state]
         own[readings.state[is_taken]] = np.flatnonzero(is_taken)
-        weight = np.broadcast_to(rows.weight, len(rows))[self._used]
-        self._validation = _ByStage(states, readings, own, weight)
+        self._validation = _ByStage(states, readings, own, self._weight[self._used])
 
     def __call__(self, plain: QFunction, targets: Floats) -> QFunction:
         """Return the `plain` Q-function with the shrunk regression in place of its own."""
-        (model,) = self._sweeps.models(self._sweeps.regressed(targets))
-        q_values = self._predict(model)[self._readings.state, self._readings.action]
+        weighted = self._weight * targets
+        model = [(own.span, own.coefficients(weighted)) for own in self._joined]
+        each = zip(model, self._features, strict=True)
+        fitted = np.array([beta @ features for (_, beta), features in each])
+        q_values = fitted[self._readings.action, self._readings.state]
         priors = self._validation.priors(q_values, targets[self._used])
         return replace(plain, regression=self._regression, models=[(model, priors)])
 
@@ -284,10 +312,13 @@ class CellShrinker:
         return replace(plain, regression=sweeps.regression, models=sweeps.models(shrunk))
 
 
-def shrinker(basis: Basis, rows: Transitions) -> Callable[[QFunction, Floats], QFunction]:
+def shrinker(
+    basis: Basis, rows: Transitions, sweeps: LinearSweeps
+) -> Callable[[QFunction, Floats], QFunction]:
     """Return the function from a Q-function and each row's target to the shrunk Q-function."""
     if basis.is_table:
         return CellShrinker(basis, rows)
     if basis.doses:
         return DoseShrinker(basis, rows)
-    return SieveShrinker(basis, rows)
+    assert isinstance(sweeps, SieveSweeps)
+    return SieveShrinker(basis, rows, sweeps.joined_folds())
