@@ -5,7 +5,8 @@ import pandas as pd
 import pytest
 
 import rlinfer as rl
-from tests.naive_methods import rotation
+from tests.naive import naive_fit
+from tests.naive_methods import phi, rotation
 from tests.shared import FORMULA, PAPERS, assert_same, failed_checks, quiet_fit
 
 PROBES = pd.DataFrame(np.random.default_rng(0).normal(size=(300, 2)), columns=["x1", "x2"])
@@ -224,6 +225,54 @@ def test_the_rotation_against_its_twin(study, monkeypatch):
     assert results.params.item() == pytest.approx(value, abs=1e-9)
     assert results.bse.item() ** 2 == pytest.approx(variance, abs=1e-9)
     assert results.blocks.nobs.sum() == 2 * results.nobs
+
+
+def test_a_large_table_is_cut_into_thirds_that_learn_in_a_circle(study, monkeypatch):
+    monkeypatch.setattr("rlinfer.estimators.save.rotation.MAX_ROWS", 500)
+    seen = []
+
+    def learner(table):
+        seen.append(table.id.unique())
+        return f"x1 > {table.reward.mean()}"
+
+    options = {"gamma": 0.6, "reference": PROBES, **PAPERS}
+    results = quiet_fit(study, LINEAR, policy=rl.Optimal(learner), **options)
+    *thirds, _ = (study[study.id.isin(ids)] for ids in seen)
+    assert sorted(np.concatenate(seen[:3])) == sorted(seen[3])
+    value = variance = 0.0
+    for own, other in zip([thirds[-1], *thirds[:-1]], thirds, strict=True):
+        threshold = other.reward.mean()
+
+        def rule(row, threshold=threshold):
+            return np.eye(2)[int(row["x1"] > threshold)]
+
+        fit = naive_fit(own, phi, rule, 0.6, reference=PROBES)
+        share = len(fit.by_row) / results.nobs
+        value += share * fit.value
+        variance += sum((share * term) ** 2 / (1 - leverage) for _, term, leverage in fit.by_row)
+    assert results.params.item() == pytest.approx(value, abs=1e-9)
+    assert results.bse.item() ** 2 == pytest.approx(variance, abs=1e-9)
+    assert "thirds" in dict(results.summary().facts)["Learner"]
+
+
+@pytest.mark.parametrize("others", [{}, {"one": 1, "zero": 0}], ids=["alone", "with constants"])
+@pytest.mark.parametrize("options", [{}, {"absorb": "id"}, {"horizon": 3}], ids=str)
+def test_a_constant_that_every_half_learns_is_valued_on_all_the_rows(study, others, options):
+    table = study.assign(other=study.x2)
+    options = {"outcomes": ["other"], **options}
+    policies = {"learned": rl.Optimal(lambda table: "x1 < 100"), **others}
+    results = quiet_fit(table, FORMULA, policy=policies, **options)
+    fixed = quiet_fit(table, FORMULA, policy=1, **options)
+    for found, expected in ((results, fixed), (results.outcome("other"), fixed.outcome("other"))):
+        assert found.params["learned"] == pytest.approx(expected.params.item(), abs=1e-9)
+        assert found.bse["learned"] == pytest.approx(expected.bse.item(), abs=1e-9)
+    assert results.blocks[["trained_on", "nobs", "weight"]].to_numpy().tolist() == [[800, 1600, 1]]
+
+
+def test_halves_that_learn_different_constants_are_each_evaluated(study):
+    answers = iter([1, 1, 1, 0, 1, 1, 1])
+    results = quiet_fit(study, FORMULA, policy=[rl.Optimal(lambda table: next(answers)), 0, 1])
+    assert len(results.blocks) == 4
 
 
 def test_a_steady_rule_is_valued_as_precisely_as_a_fixed_one(study):
