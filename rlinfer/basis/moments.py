@@ -16,7 +16,7 @@ import numpy as np
 from scipy import sparse
 
 from rlinfer.arrays import Floats, Ints
-from rlinfer.linalg.packing import Columns, picked, times_rows
+from rlinfer.linalg.packing import Columns, picked, rows_of, times_columns
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,7 +45,7 @@ class ActionRows:
 
     def totals(self, values: Any) -> Floats:
         """Return Σ Φ(X)·y, given the `values` of all the transitions as a vector or as columns."""
-        return times_rows(self.here, values, self.rows)
+        return times_columns(self.here, rows_of(values, self.rows))
 
     def cross(self, among: Ints | slice, weight: Floats, ahead: Columns) -> Floats:
         """Return Σ w·Φ(X)Φ(X′)ᵀ over some of these rows.

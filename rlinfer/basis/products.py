@@ -97,7 +97,7 @@ class Sieve:
 
         It is quicker to pick out the few marginals and multiply them than to pick out products.
         """
-        if self.is_sparse or all(len(factors) == 1 for factors in self.products):
+        if self.is_sparse or self._is_additive:
             columns: Columns = picked(self.columns(states), at)
             return columns
         values = [each.take(at, axis=1, mode="clip") for each in self._marginals(states)]
@@ -137,6 +137,10 @@ class Sieve:
         """Whether so few functions are nonzero in a state that packing them pays."""
         return len(self) >= max(_MIN_PACKED, _SPARSITY * self.width)
 
+    @cached_property
+    def _is_additive(self) -> bool:
+        return all(len(factors) == 1 for factors in self.products)
+
     @property
     def _all(self) -> tuple[Product, ...]:
         return (*self.products, *((term,) for term in self.added))
@@ -165,7 +169,12 @@ class Sieve:
         return states.cached((self, "unknown"), find) if self.known else find()
 
     def _evaluate(self, states: States) -> Floats:
-        return self._multiplied(self._marginals(states), self._is_unknown(states))
+        # Without products the features are the marginals, which need not be cached beside them.
+        if self._is_additive:
+            values = [marginal.evaluate(states) for marginal in self._factors[0]]
+        else:
+            values = self._marginals(states)
+        return self._multiplied(values, self._is_unknown(states))
 
     def _packed(self, states: States) -> Packed:
         marginals, products = self._factors

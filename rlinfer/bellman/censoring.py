@@ -19,17 +19,19 @@ known of V, which gives three cases:
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Protocol
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from rlinfer.arrays import Array, Floats
+from rlinfer.arrays import Array, Floats, Ints
 from rlinfer.bellman.predictors import Predictors, by_stage, known_rewards
 from rlinfer.data import Sample, Transitions, add_up
 from rlinfer.data.transitions import by_chunk, pieces
-from rlinfer.linalg.matrices import Matrix, Operator, dense
+from rlinfer.linalg.blocks import Block, Blocks, products_with
+from rlinfer.linalg.matrices import Matrix, Operator
 
 # A predictor of which ξ leaves less than this share of its squared range is left out.
 _NOTHING_LEFT = 1e-10
@@ -133,17 +135,18 @@ class _Scaling:
         """Return (1, E) for each transition."""
 
         def compute() -> Floats:
-            E = (self.predictors(chunk) - self.center) / self.spread
-            return np.column_stack([np.ones(len(chunk)), E])
+            E = np.ones((len(chunk), 1 + len(self.center)), order="F")
+            E[:, 1:] = (self.predictors(chunk) - self.center) / self.spread
+            return E
 
         return chunk.cached(self, compute)
 
     def stretch(self, chunk: Transitions) -> Floats:
-        """Return each step's discount over `gamma`.
+        """Return each step's discount over `gamma`, as a column or as one number for all.
 
         A censored step's length is unknown too, so the regression takes in the discount.
         """
-        return np.ones(len(chunk)) * (chunk.gamma / self.gamma if self.gamma else 1.0)
+        return np.reshape(chunk.gamma / self.gamma if self.gamma else 1.0, (-1, 1))
 
 
 @dataclass(frozen=True)
@@ -162,23 +165,34 @@ class _Sums:
     censored_xi_E: Floats
 
     @classmethod
-    def of(cls, features: LinearValues, scaling: _Scaling, chunk: Transitions) -> "_Sums":
+    def of_each(
+        cls, each: Sequence[LinearValues], scaling: _Scaling, chunk: Transitions
+    ) -> list["_Sums"]:
+        """Sum over one chunk for each policy's features, which share what they have in common."""
         E = scaling.standardised(chunk)
         stretch = scaling.stretch(chunk)
-        xi = features.xi(chunk)
         observed = chunk.weight * chunk.has_next
         censored = chunk.weight * chunk.discount * chunk.censored
-        observed_E = observed[:, None] * E
-        F_E = features.F_next(chunk).T @ (stretch[:, None] * observed_E)
-        return cls(
-            xi_xi=features.gram(chunk, observed),
-            xi_F=features.cross(chunk, observed * stretch),
-            xi_E=xi.T @ observed_E,
-            E_E=E.T @ observed_E,
-            E_F=F_E.T,
-            censored_xi_xi=features.gram(chunk, censored),
-            censored_xi_E=xi.T @ (censored[:, None] * E),
-        )
+        observed_E = np.ascontiguousarray(observed[:, None] * E)
+        rows = _censored_rows(chunk)
+        xis = [features.xi(chunk) for features in each]
+        xi_E = products_with(xis, observed_E)
+        censored_xi_E = products_with([xi[rows] for xi in xis], censored[rows, None] * E[rows])
+        ahead = [features.F_next(chunk) for features in each]
+        F_E = products_with(ahead, stretch * observed_E)
+        E_E = E.T @ observed_E
+        return [
+            cls(
+                xi_xi=features.gram(chunk, observed),
+                xi_F=features.cross(chunk, observed * stretch[:, 0]),
+                xi_E=xi_E[index],
+                E_E=E_E,
+                E_F=F_E[index].T,
+                censored_xi_xi=features.gram(chunk, censored),
+                censored_xi_E=censored_xi_E[index],
+            )
+            for index, features in enumerate(each)
+        ]
 
 
 class ImputedFeatures:
@@ -230,58 +244,65 @@ class ImputedFeatures:
         Where a basis is smoothed, its `penalised_inverses` entry turns Σξξᵀ into what stands for
         its inverse.
         """
-        scaling = _Scaling.of(sample, predictors)
-        sums = sample.total(lambda chunk: [_Sums.of(features, scaling, chunk) for features in each])
+        scaling = sample.cached(predictors, partial(_Scaling.of, sample, predictors))
+        sums = sample.total(partial(_Sums.of_each, each, scaling))
         return [
             cls(features, scaling, own, inverse)
             for features, own, inverse in zip(each, sums, penalised_inverses, strict=True)
         ]
 
-    def fitted(self, chunk: Transitions) -> Operator:
-        """Return F̂ for every transition."""
-        xi = self.features.xi(chunk)
-        remainder = self._remainder(chunk)
-        return Operator(
-            lambda v: xi @ (self.M @ v) + remainder @ (self.slopes @ v),
-            lambda z: self.M.T @ (xi.T @ z) + self.slopes.T @ (remainder.T @ z),
+    def censored(self, chunk: Transitions) -> Blocks:
+        """Return g·F̂ on the censored rows, and zeros on the others."""
+        rows, xi, remainder = self._of_censored(chunk)
+        fitted = Operator(
+            times=lambda v: xi @ (self.M @ v) + remainder @ (self.slopes @ v),
+            transposed_times=lambda z: self.M.T @ (xi.T @ z) + self.slopes.T @ (remainder.T @ z),
         )
+        width = self.slopes.shape[1]
+        block = Block(rows, slice(0, width), fitted.T, chunk.discount[rows])
+        return Blocks([block] if len(rows) else [], (len(chunk), width), are_apart=True)
 
-    def exposed(self, chunk: Transitions) -> Operator:
+    def exposed(self, chunk: Transitions) -> Blocks:
         """Return g·(ξ, Ẽ) on the censored rows. Times an instrument, it is the `Exposure`."""
-        rows = np.flatnonzero(chunk.censored * chunk.discount)
-        places = rows, np.arange(len(rows))
-        picked = sparse.csr_array((np.ones(len(rows)), places), (len(chunk), len(rows)))
-
-        def own() -> Floats:
-            both = [dense(self.features.xi(chunk).T @ picked), self._remainder(chunk)[rows].T]
-            return np.asarray(np.vstack(both) * chunk.discount[rows])
-
-        columns = chunk.cached((self, "exposed"), own)
-        return Operator(NotImplemented, lambda z: columns @ dense(picked.T @ z))
+        rows, xi, remainder = self._of_censored(chunk)
+        written = Blocks.of(xi, (len(rows), len(self.regression.K))).written()
+        values = np.hstack([written, remainder]).T * chunk.discount[rows]
+        block = Block(rows, slice(0, len(values)), values)
+        return Blocks([block] if len(rows) else [], (len(chunk), len(values)))
 
     def pull(self, chunk: Transitions, exposure: Exposure) -> Operator:
         """Return what turns a representer into the weight that imputing gives each observed row."""
-        xi = self.features.xi(chunk)
-        remainder = self._remainder(chunk)
 
         def times(d: Floats) -> Floats:
             M, slopes = self.regression.coefficients(exposure.xi @ d, exposure.remainder @ d)
-            return np.asarray(xi @ M + remainder @ slopes)
+            return self._at(chunk, M, slopes)
 
         return Operator(times, NotImplemented)
 
     def surprise(self, chunk: Transitions, v: Floats) -> Floats:
         """Return the regression's residuals for the columns V = Fᵀv, on the observed rows."""
-        values = self.features.F_next(chunk) @ v
-        residuals = self._scaling.stretch(chunk)[:, None] * values - self.fitted(chunk) @ v
+        values = self._scaling.stretch(chunk) * (self.features.F_next(chunk) @ v)
+        residuals = values - self._at(chunk, self.M @ v, self.slopes @ v)
         return np.asarray((chunk.weight * chunk.has_next)[:, None] * residuals)
 
-    def _remainder(self, chunk: Transitions) -> Floats:
-        def compute() -> Floats:
-            E = self._scaling.standardised(chunk)
-            return self.regression.remainder(self.features.xi(chunk), E)
+    def _of_censored(self, chunk: Transitions) -> tuple[Ints, Matrix, Floats]:
+        """Return the positions of the censored rows that have a future, and their ξ and Ẽ."""
 
-        return chunk.cached((self, "remainder"), compute)
+        def compute() -> tuple[Ints, Matrix, Floats]:
+            rows = _censored_rows(chunk)
+            xi = self.features.xi(chunk)[rows]
+            return rows, xi, self.regression.remainder(xi, self._scaling.standardised(chunk)[rows])
+
+        return chunk.cached((self, "censored"), compute)
+
+    def _at(self, chunk: Transitions, M: Floats, slopes: Floats) -> Floats:
+        """Return ξᵀM + ẼᵀΛ for each transition, without writing out the remainder."""
+        of_xi = self.features.xi(chunk) @ (M - self.regression.K @ slopes)
+        return np.asarray(of_xi + self._scaling.standardised(chunk) @ slopes)
+
+
+def _censored_rows(chunk: Transitions) -> Ints:
+    return chunk.cached("censored", lambda: np.flatnonzero(chunk.censored * chunk.discount))
 
 
 def _censored_gamma(part: Transitions) -> float:

@@ -1,43 +1,91 @@
 """Runs of equal labels, such as a subject's rows, and sums within them."""
 
+from dataclasses import dataclass
+from functools import cached_property
+
 import numpy as np
+from scipy import sparse
 from scipy.linalg import lapack
 
-from rlinfer.arrays import Bools, Floats, Ints
+from rlinfer.arrays import Array, Bools, Floats, Ints
 
-# One step of all the runs' traces takes about as long as LAPACK does over so many entries.
-_ENTRIES_FOR_A_STEP = 4_000
+# Past so many columns, a sparse product adds up the runs sooner than a reduction does.
+_FEW_TO_SUM = 8
+# LAPACK traces a column an entry at a time. Past so many columns and entries, it is quicker to
+# trace a stretch of rows by a small matrix product.
+_FEW_TO_TRACE = 3
+_FEW_ENTRIES = 12_000
+_STRETCH = 8
+
+
+@dataclass(frozen=True, eq=False)
+class Runs:
+    """Runs of rows. The `edges` are the position at which each begins, and then the last's end."""
+
+    edges: Ints
+
+    @classmethod
+    def of(cls, labels: Ints) -> "Runs":
+        """Find the runs of equal labels."""
+        is_edge = np.ones(len(labels) + 1, dtype=bool)
+        is_edge[1:-1] = labels[1:] != labels[:-1]
+        return cls(is_edge.nonzero()[0])
+
+    def __len__(self) -> int:
+        return len(self.edges) - 1
+
+    @property
+    def size(self) -> int:
+        """The number of rows."""
+        return int(self.edges[-1])
+
+    @cached_property
+    def lengths(self) -> Ints:
+        """The length of each run."""
+        return self.edges[1:] - self.edges[:-1]
+
+    def sums(self, columns: Floats) -> Floats:
+        """Return the sum over each run of a vector, or of some columns."""
+        if columns.size <= _FEW_TO_SUM * len(columns):
+            return np.asarray(np.add.reduceat(columns, self.edges[:-1]))
+        rows = np.ones(self.size), np.arange(self.size), self.edges
+        return np.asarray(sparse.csr_array(rows, (len(self), self.size)) @ columns)
+
+    def spread(self, by_run: Array) -> Array:
+        """Repeat each run's value, or its row of values, for all of its rows."""
+        return by_run.repeat(self.lengths, axis=0)
 
 
 def run_starts(labels: Ints) -> Ints:
     """Return the position at which each run of equal labels begins."""
-    return _run_edges(labels)[:-1]
+    return Runs.of(labels).edges[:-1]
 
 
 def run_firsts(labels: Ints) -> Ints:
     """Return, for each label, the position at which its run begins."""
-    edges = _run_edges(labels)
-    return edges[:-1].repeat(edges[1:] - edges[:-1])
+    runs = Runs.of(labels)
+    return runs.spread(runs.edges[:-1])
 
 
 def run_lengths(labels: Ints) -> Ints:
     """Return, for each label, the length of its run."""
-    lengths = np.diff(_run_edges(labels))
-    return lengths.repeat(lengths)
+    runs = Runs.of(labels)
+    return runs.spread(runs.lengths)
 
 
 def run_means(labels: Ints, columns: Floats) -> Floats:
     """Replace each row of `columns`, of shape (n, k), by the mean over its run of equal labels."""
-    edges = _run_edges(labels)
-    lengths = edges[1:] - edges[:-1]
-    means = np.add.reduceat(columns, edges[:-1]) / lengths[:, None]
-    return np.repeat(means, lengths, axis=0)
+    runs = Runs.of(labels)
+    return runs.spread(runs.sums(columns) / runs.lengths[:, None])
 
 
 def running_sums(labels: Ints, columns: Floats) -> Floats:
     """Replace each row by the sum of the earlier rows in its run of equal labels."""
-    before = np.cumsum(columns, axis=0) - columns
-    return np.asarray(before - before[run_firsts(labels)])
+    runs = Runs.of(labels)
+    before = np.cumsum(columns, axis=0)
+    before -= columns
+    before -= runs.spread(before[runs.edges[:-1]])
+    return before
 
 
 def in_second_half(labels: Ints) -> Bools:
@@ -58,20 +106,30 @@ def traced(columns: Floats, kept: Floats) -> Floats:
     """Return the eligibility trace z, where z[t] = columns[t] + kept[t]·z[t − 1]."""
     if not (columns.size and kept.any()):
         return columns
-    depth = np.arange(len(kept)) - run_firsts(np.cumsum(kept == 0))
-    if columns.size > _ENTRIES_FOR_A_STEP * depth.max():
-        # Where the runs are short or the columns many, it is quicker to step all runs at once.
-        z = np.array(columns, dtype=float, order="C")
-        for step in range(1, depth.max() + 1):
-            rows = np.flatnonzero(depth == step)
-            z[rows] += (kept[rows] * z[rows - 1].T).T
-        return z
-    bands = np.array([np.ones(len(kept)), -np.roll(kept, -1)])
+    if columns.size > max(_FEW_TO_TRACE * len(columns), _FEW_ENTRIES):
+        return _traced_by_stretch(columns, kept)
+    bands = np.zeros((2, len(kept)), order="F")
+    np.negative(kept[1:], out=bands[1, :-1])
     return np.asarray(lapack.dtbtrs(bands, columns, uplo="L", diag="U")[0])
 
 
-def _run_edges(labels: Ints) -> Ints:
-    """Return the position at which each run begins, and then the end of the last."""
-    is_edge = np.ones(len(labels) + 1, dtype=bool)
-    is_edge[1:-1] = labels[1:] != labels[:-1]
-    return is_edge.nonzero()[0]
+def _traced_by_stretch(columns: Floats, kept: Floats) -> Floats:
+    """Trace each short stretch of rows by a triangular matrix, with what the one before left."""
+    size, width = columns.shape
+    spare = -size % _STRETCH
+    x = np.concatenate([columns, np.zeros((spare, width))], dtype=float)
+    x = np.ascontiguousarray(x).reshape(-1, _STRETCH, width)
+    kept = np.append(kept, np.zeros(spare)).reshape(-1, _STRETCH).T
+
+    # Entry (i, j) is the share of a stretch's row j that is left at its row i.
+    shares = np.zeros((_STRETCH, _STRETCH, len(x)))
+    for row in range(_STRETCH):
+        shares[row, :row] = kept[row] * shares[row - 1, :row]
+        shares[row, row] = 1.0
+    triangles = np.ascontiguousarray(shares.transpose(2, 0, 1))
+
+    # The stretches' last rows are themselves a trace.
+    if len(x) > 1:
+        last = traced((triangles[:, -1:] @ x)[:, 0], kept[0] * shares[-1, 0])
+        x[1:, 0] += kept[0, 1:, None] * last[:-1]
+    return np.asarray((triangles @ x).reshape(-1, width)[:size])

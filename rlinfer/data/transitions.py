@@ -31,9 +31,9 @@ _BY_ROW = (
     "outcomes",
     "together",
 )
-# Up to so many transitions, small arrays are cached from one pass to the next. The checks go over
-# about 50,000 many times.
-_MAX_CACHED_BETWEEN_PASSES = 8 * CHUNK
+# Up to so many transitions, small arrays are cached from one pass to the next. A fit makes up to
+# five passes, and the checks go over about 50,000 many times more.
+_MAX_CACHED_BETWEEN_PASSES = 16 * CHUNK
 Value = TypeVar("Value")
 
 
@@ -121,7 +121,7 @@ class Transitions:
         """The factor of the next state's value, of shape (n,): γ, or 0 at a terminal event."""
         return np.asarray(self.gamma * self.continues)
 
-    @property
+    @cached_property
     def has_next(self) -> Bools:
         """Whether X′ was observed, of shape (n,): there is no terminal event and no censoring."""
         if isinstance(self.censored, np.ndarray):

@@ -149,23 +149,25 @@ def concatenated(parts: Sequence[Any]) -> Any:
     return Packed(rows, np.concatenate([part.values for part in parts], axis=1), first.size)
 
 
-def times_rows(features: Columns, values: Any, rows: Ints, factor: Floats | None = None) -> Floats:
-    """Return `features` @ `values`[`rows`], with each of those rows times any `factor`.
-
-    The values are a vector, or dense or sparse columns. A `factor` needs columns.
-    """
+def rows_of(values: Any, rows: Ints | slice) -> Any:
+    """Return some rows of a vector, or of dense or sparse columns."""
+    if isinstance(rows, slice):
+        return values if rows == slice(None) else values[rows]
     if sparse.issparse(values):
-        own = values.tocsr()[rows]
-    else:
-        # `take` is the quicker, but would first copy the whole of an array that lies by columns.
-        own = values.take(rows, axis=0) if values.flags.c_contiguous else values[rows]
-    if factor is not None and (factor != 1).any():
-        own = own * factor[:, None]
-    is_narrow = isinstance(own, np.ndarray) and own.ndim == 2 and own.shape[1] <= _FEW_COLUMNS
+        return values.tocsr()[rows]
+    # `take` is the quicker, but would first copy the whole of an array that lies by columns.
+    return values.take(rows, axis=0) if values.flags.c_contiguous else values[rows]
+
+
+def times_columns(features: Any, values: Any) -> Floats:
+    """Return `features` @ `values` as an array, for a vector or for dense or sparse columns."""
+    is_narrow = isinstance(values, np.ndarray) and values.ndim == 2
+    is_narrow = is_narrow and 1 < values.shape[1] <= _FEW_COLUMNS
     if is_narrow and isinstance(features, np.ndarray):
         # A product of matrices first copies the features, which costs more than a few of vectors.
-        return np.asarray((features @ own.T[:, :, None])[:, :, 0].T)
-    return np.asarray(features @ own)
+        return np.asarray((features @ values.T[:, :, None])[:, :, 0].T)
+    product = features @ values
+    return np.asarray(product.toarray() if sparse.issparse(product) else product)
 
 
 def scattered(parts: Sequence[tuple[Columns, int, Ints]], shape: tuple[int, int]) -> Any:

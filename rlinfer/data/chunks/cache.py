@@ -9,7 +9,7 @@ import numpy as np
 _MAX_ENTRIES = 64
 # How many numbers for each row may be kept from pass to pass. The limit on one array lets in a
 # variable's spline, and keeps out the products of several.
-_MAX_IN_AN_ARRAY = 20
+_MAX_IN_AN_ARRAY = 25
 _MAX_IN_AN_ENTRY = 50
 _MAX_IN_ALL = 200
 
@@ -35,8 +35,11 @@ class KeptArrays:
         return None if entry is None else entry[0]
 
     def offer(self, key: Hashable, value: Any) -> bool:
-        """Keep an array or a list of them if it is small, and say so. The oldest make room."""
-        arrays = value if isinstance(value, list) else [value]
+        """Keep a value if it is small, and say so. The oldest make room.
+
+        It may be an array, a list of them, or anything that lists its `arrays`.
+        """
+        arrays = value if isinstance(value, list) else getattr(value, "arrays", [value])
         for array in arrays:
             if not isinstance(array, np.ndarray) or array.size > _MAX_IN_AN_ARRAY * self._rows:
                 return False

@@ -14,7 +14,8 @@ What is behind an estimate
     matrices of LSTD. `functional_of` gives its `Functional`, which has the weights.
 Describing the panel model
     A `Panel` has `Effects`, and may add `LaggedTerms` and `Traits`, which are made of `Lines`
-    and `Contrasts`. The constants and `coefficients_of` say what it can hold.
+    and `Contrasts`. The constants and `coefficients_of` say what it can hold. `Within` takes
+    the effects out of some rows.
 Judging a fit
     `ScoreTest`, with `rows_to_test` and `residuals_of`, tests terms that were left out.
     `durations`, `may_never_end` and `share_without_positivity` look at the policy's future.
@@ -36,6 +37,7 @@ from rlinfer.estimators.sieve.panel.model import (
 from rlinfer.estimators.sieve.panel.net_rewards import net_rewards
 from rlinfer.estimators.sieve.panel.terms import Contrasts, LaggedTerms, Lines
 from rlinfer.estimators.sieve.panel.traits import Traits
+from rlinfer.estimators.sieve.panel.within import Within
 from rlinfer.estimators.sieve.positivity import share_without_positivity
 from rlinfer.estimators.sieve.score_tests import ScoreTest, residuals_of, rows_to_test
 from rlinfer.estimators.sieve.solution import Functional, SieveQ, functional_of, solution_of
@@ -56,6 +58,7 @@ __all__ = [
     "SieveEstimator",
     "SieveQ",
     "Traits",
+    "Within",
     "coefficients_of",
     "durations",
     "fit_q",

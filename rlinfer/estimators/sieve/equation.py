@@ -35,6 +35,7 @@ from rlinfer.estimators.sieve.features.protocol import Features
 from rlinfer.estimators.sieve.features.splines import SplineFeatures
 from rlinfer.estimators.sieve.features.usual_care import ImputedNatural
 from rlinfer.estimators.sieve.penalty import Penalty, SmoothedSystem
+from rlinfer.linalg.blocks import scaled
 from rlinfer.linalg.matrices import (
     Cross,
     Matrix,
@@ -227,21 +228,14 @@ class Equation:
         ahead = self.ahead(chunk)
         return Operator(lambda beta: xi @ beta - ahead @ beta, lambda z: xi.T @ z - ahead.T @ z)
 
-    def ahead(self, chunk: Transitions) -> Operator:
+    def ahead(self, chunk: Transitions) -> Matrix:
         """Return g·U(X′) for each transition."""
-        Pi = self.Pi
-        observed = self.features.F_next(chunk)
-        g = chunk.discount[:, None]
+        F = scaled(self.features.F_next(chunk), chunk.discount)
         if self.imputation is None:
-            return Operator(
-                lambda beta: g * (observed @ (Pi @ beta)), lambda z: Pi.T @ (observed.T @ (g * z))
-            )
-        fitted = self.imputation.fitted(chunk)
-        censored = np.reshape(chunk.censored, (-1, 1))
-        return Operator(
-            lambda beta: g * np.where(censored, fitted @ (Pi @ beta), observed @ (Pi @ beta)),
-            lambda z: Pi.T @ (observed.T @ (g * z) + fitted.T @ (g * censored * z)),
-        )
+            return Cross(F, self.Pi)
+        censored = self.imputation.censored(chunk)
+        both = Operator(lambda v: F @ v + censored @ v, lambda z: F.T @ z + censored.T @ z)
+        return Cross(both, self.Pi)
 
     def imputing_natural(self, chunk: Transitions, totals: Floats, betas: Floats) -> Floats:
         """Return the influence that each row has by standing in for unseen natural actions.

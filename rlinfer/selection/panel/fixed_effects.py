@@ -11,7 +11,13 @@ from rlinfer.data import Transitions
 from rlinfer.data.groupings import Grouping
 from rlinfer.data.runs import in_second_half, run_lengths, run_means
 from rlinfer.errors import RLInferError
-from rlinfer.estimators.sieve import MAX_COEFFICIENTS, MAX_GROUPS, MIN_FOR_JACKKNIFE, Effects
+from rlinfer.estimators.sieve import (
+    MAX_COEFFICIENTS,
+    MAX_GROUPS,
+    MIN_FOR_JACKKNIFE,
+    Effects,
+    Within,
+)
 from rlinfer.formula import Input
 from rlinfer.selection.constraints import Constraints
 from rlinfer.selection.panel.obstacles import MAX_ROWS_OF_A_SUBJECT, Obstacle, Part, Reason
@@ -272,7 +278,9 @@ class PanelStructure:
         moment = effects.groupings[-1].of_rows(rows)
         for variable in self.design.space.variables.values():
             if is_clock(rows, variable):
-                values = effects.demeaned(rows, rows.here.values(variable)[:, None])[:, 0]
+                values = Within.of(effects, rows).demeaned(rows.here.values(variable)[:, None])[
+                    :, 0
+                ]
                 means = np.bincount(moment, values) / np.maximum(np.bincount(moment), 1)
                 left = np.var(values - means[moment]) / (np.var(values) or np.inf)
                 if 1e-12 < left < _MIN_LEFT:

@@ -10,22 +10,12 @@ from functools import cached_property
 from typing import Any, Protocol
 
 import numpy as np
-from scipy import sparse
 
 from rlinfer.arrays import Bools, Floats, Ints
 from rlinfer.basis.moments import ActionRows
 from rlinfer.data import States, add_up
-from rlinfer.linalg.matrices import Operator
-from rlinfer.linalg.packing import (
-    Columns,
-    Packed,
-    concatenated,
-    forms,
-    outer_sum,
-    packed,
-    picked,
-    times_rows,
-)
+from rlinfer.linalg.blocks import Block, Blocks
+from rlinfer.linalg.packing import Columns, Packed, forms, outer_sum, packed, picked
 
 # Above this share of a run of rows, picking them out costs more than multiplying the rest by zero.
 _MOSTLY = 0.5
@@ -60,6 +50,19 @@ class PartOfF:
 
 
 @dataclass(frozen=True, eq=False)
+class _Product:
+    """The `total` of a product over the rows `at` some positions, with these `weights`.
+
+    It is found by the ids of its two `factors`. Holding them keeps those from being used again.
+    """
+
+    factors: tuple[Columns, Columns]
+    at: Ints
+    weights: Floats
+    total: Floats
+
+
+@dataclass(frozen=True, eq=False)
 class SharedRows(ActionRows):
     """The rows of a chunk that took one `action`, with the products that policies share.
 
@@ -70,9 +73,7 @@ class SharedRows(ActionRows):
     action: int
     next_natural: Ints | None = None
     ahead: dict[Functions, Columns] = field(default_factory=dict)
-    _products: dict[tuple[int, int, bytes], tuple[Floats, Columns, Columns]] = field(
-        default_factory=dict
-    )
+    _products: dict[tuple[int, int, int], list[_Product]] = field(default_factory=dict)
     _squares: dict[bytes, Floats] = field(default_factory=dict)
 
     def gram(self, weight: Floats | float) -> Floats:
@@ -98,12 +99,13 @@ class SharedRows(ActionRows):
             return np.zeros((self.here.shape[0], right.shape[0]))
         largest = np.abs(weights).max()
         weights = weights / largest
-        key = id(self.here), id(right), at.tobytes() + weights.tobytes()
-        if key not in self._products:
-            among, weights = _as_run(at, weights)
-            # Holding the two factors keeps their ids from being used again.
-            self._products[key] = outer_sum(self.here, right, among, weights), self.here, right
-        return np.asarray(largest * self._products[key][0])
+        alike = self._products.setdefault((id(self.here), id(right), len(at)), [])
+        for known in alike:
+            if (known.at == at).all() and (known.weights == weights).all():
+                return np.asarray(largest * known.total)
+        total = outer_sum(self.here, right, *_as_run(at, weights))
+        alike.append(_Product((self.here, right), at, weights, total))
+        return np.asarray(largest * total)
 
     def among(self, is_kept: Bools) -> "SharedRows":
         """Return those of its rows that are kept, given a flag for each of the chunk's."""
@@ -155,7 +157,7 @@ class Link:
     @cached_property
     def rows(self) -> Ints:
         """Their positions in the chunk."""
-        return self.group.rows[self.among]
+        return self.group.rows if self._has_all else self.group.rows[self.among]
 
     @property
     def here(self) -> Any:
@@ -165,7 +167,13 @@ class Link:
     @property
     def ahead(self) -> Any:
         """Φ(X′) for each of the rows."""
-        return picked(self.group.ahead[self.sieve], self.among)
+        ahead = self.group.ahead[self.sieve]
+        return ahead if self._has_all else picked(ahead, self.among)
+
+    @property
+    def _has_all(self) -> bool:
+        """Whether it has all of the group's rows. Other policies' links may then be the same."""
+        return len(self.share) == len(self.group.rows)
 
     def cross(self, weight: Floats) -> Floats:
         """Return its block of Σ weight·ξF(X′)ᵀ."""
@@ -182,28 +190,10 @@ class Link:
         return (here.T @ ahead).tocsr()
 
 
-def linked(links: Sequence[Link], shape: tuple[int, int]) -> Operator:
+def linked(links: Sequence[Link], shape: tuple[int, int]) -> Blocks:
     """Return the matrix whose rows are what the links make of F(X′), and zero elsewhere."""
-    size, width = shape
-
-    def times(columns: Floats) -> Floats:
-        product = np.zeros((size, columns.shape[1]))
-        for link in links:
-            product[link.rows] += (link.share * (columns[link.at].T @ link.ahead)).T
-        return product
-
-    def transposed_times(columns: Any) -> Floats:
-        # Each product with a sparse matrix is slow to start, so those are made as few as can be.
-        batches = _by_part(links) if sparse.issparse(columns) else [[link] for link in links]
-        product = np.zeros((width, columns.shape[1]))
-        for each in batches:
-            ahead = concatenated([link.ahead for link in each])
-            rows = np.concatenate([link.rows for link in each])
-            share = np.concatenate([link.share for link in each])
-            product[each[0].at] += times_rows(ahead, columns, rows, share)
-        return product
-
-    return Operator(times, transposed_times)
+    blocks = [Block(link.rows, link.at, link.ahead, link.share) for link in links]
+    return Blocks(blocks, shape, are_apart=len({link.group for link in links}) == len(links))
 
 
 def _as_run(at: Ints, values: Floats) -> tuple[Ints | slice, Floats]:
@@ -217,11 +207,3 @@ def _as_run(at: Ints, values: Floats) -> tuple[Ints | slice, Floats]:
     spread = np.zeros(length)
     spread[at - run.start] = values
     return run, spread
-
-
-def _by_part(links: Sequence[Link]) -> list[list[Link]]:
-    """Gather the links that lead to each part of F, whatever action their rows took."""
-    found: dict[int, list[Link]] = {}
-    for link in links:
-        found.setdefault(link.at.start, []).append(link)
-    return list(found.values())

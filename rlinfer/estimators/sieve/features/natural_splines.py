@@ -19,6 +19,7 @@ from rlinfer.estimators.sieve.features.natural_regression import (
     shows_next_action,
 )
 from rlinfer.estimators.sieve.features.splines import SplineFeatures
+from rlinfer.linalg.blocks import Block, Blocks
 from rlinfer.linalg.matrices import BlockGram, DenseSystem, Operator
 from rlinfer.linalg.packing import Columns, forms
 from rlinfer.policies import Policy
@@ -115,19 +116,14 @@ class SplineRegressors(NaturalRegressors):
                 E_F[self.seen.entries(group), link.at] += replace(link, group=group).cross(weight)
         return E_F
 
-    def E(self, chunk: Transitions) -> Operator:
-        """Return E as an operator, which multiplies one action's rows at a time."""
+    def E(self, chunk: Transitions) -> Blocks:
+        """Return E, which has a block for each action's rows."""
+        groups = self._of_second_step(chunk)
+        blocks = [Block(own.rows, self.seen.entries(own), own.here) for own in groups]
+        return Blocks(blocks, (len(chunk), len(self.seen.constant)), are_apart=True)
 
-        def times(columns: Floats) -> Floats:
-            product = np.empty((len(chunk), columns.shape[1]))
-            for group in self._of_second_step(chunk):
-                product[group.rows] = group.here.T @ columns[self.seen.entries(group)]
-            return product
-
-        return Operator(times, NotImplemented)
-
-    def of_unseen(self, chunk: Transitions) -> Operator:
-        """Return (ψ(X′), 1, E) as an operator, on the rows whose next natural action is unseen."""
+    def of_unseen(self, chunk: Transitions) -> Blocks:
+        """Return (ψ(X′), 1, E) on the rows whose next natural action is unseen."""
         return linked(self._links_to_unseen(chunk), (len(chunk), self._width))
 
     def cross_of_unseen(self, chunk: Transitions, weight: Floats) -> Floats:

@@ -15,7 +15,7 @@ import numpy as np
 from rlinfer.arrays import Bools, Floats, Ints
 from rlinfer.basis import Basis
 from rlinfer.data import States, Transitions
-from rlinfer.linalg.matrices import Matrix, Operator, Unwritten, dense
+from rlinfer.linalg.matrices import Matrix, Operator, Unwritten
 from rlinfer.policies import Policy
 
 
@@ -57,10 +57,6 @@ class Features(ABC):
     def xi(self, chunk: Transitions) -> Any:
         """Return the matrix with ξ for each transition as a row."""
 
-    def write_xi(self, chunk: Transitions, zeros: Floats) -> None:
-        """Write that matrix out, into an array of `zeros`."""
-        zeros[:] = dense(self.xi(chunk))
-
     def Z(self, chunk: Transitions) -> Operator:
         """Return the matrix with the paper's instrument, ξ times the sampling weight, as rows."""
         xi = self.xi(chunk)
@@ -77,7 +73,7 @@ class Features(ABC):
     def F(self, states: States) -> Any:
         """Return the matrix with F(x) for each state as a row."""
 
-    def F_next(self, chunk: Transitions) -> Operator:
+    def F_next(self, chunk: Transitions) -> Matrix:
         """Return the matrix with F(X′) for each transition as a row, or zeros if there is none."""
         F = self.F(chunk.states)
         has_next = chunk.has_next[:, None]

@@ -1,7 +1,7 @@
 """The features of a policy on splines, or on any basis that is written out as sieves."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import accumulate, pairwise
 from math import prod
 from typing import Any
@@ -14,7 +14,8 @@ from rlinfer.basis import Sieve, SplineBasis
 from rlinfer.data import States, Transitions
 from rlinfer.estimators.sieve.features.links import Link, PartOfF, SharedRows, linked
 from rlinfer.estimators.sieve.features.protocol import Features, Shares
-from rlinfer.linalg.matrices import BlockGram, DenseSystem, Operator, dense
+from rlinfer.linalg.blocks import Block, Blocks, scaled
+from rlinfer.linalg.matrices import BlockGram, DenseSystem, Matrix, Operator
 from rlinfer.linalg.packing import forms, picked, scattered
 from rlinfer.linalg.span import Span
 from rlinfer.policies import Policy
@@ -63,28 +64,10 @@ class SplineFeatures(Features):
             return super().identified()
         return np.concatenate([span.holds(np.eye(len(span.scale))) for span in self.spans])
 
-    def xi(self, chunk: Transitions) -> Operator:
-        """Return ξ as an operator, which multiplies one action's rows at a time."""
-        groups = [(self.entries(group), group) for group in self.groups(chunk)]
-
-        def times(columns: Floats) -> Floats:
-            product = np.empty((len(chunk), columns.shape[1]))
-            for slot, group in groups:
-                product[group.rows] = group.here.T @ columns[slot]
-            return product
-
-        def transposed_times(columns: Floats) -> Floats:
-            product = np.zeros((len(self.constant), columns.shape[1]))
-            for slot, group in groups:
-                product[slot] += group.totals(columns)
-            return product
-
-        return Operator(times, transposed_times)
-
-    def write_xi(self, chunk: Transitions, zeros: Floats) -> None:
-        """Write each action's rows into its own slot of the `zeros`."""
-        for group in self.groups(chunk):
-            zeros[group.rows, self.entries(group)] = dense(group.here.T)
+    def xi(self, chunk: Transitions) -> Blocks:
+        """Return ξ, which has a block for each action's rows."""
+        blocks = [Block(own.rows, self.entries(own), own.here) for own in self.groups(chunk)]
+        return Blocks(blocks, (len(chunk), len(self.constant)), are_apart=True)
 
     def F(self, states: States) -> Operator:
         """Return F as an operator, which skips the parts that are zero."""
@@ -104,15 +87,13 @@ class SplineFeatures(Features):
 
         return Operator(times, transposed_times)
 
-    def F_next(self, chunk: Transitions) -> Operator:
-        """Return F(X′) as an operator, which multiplies one link's rows at a time."""
+    def F_next(self, chunk: Transitions) -> Matrix:
+        """Return F(X′), which has a block for each link's rows."""
 
-        def of_links() -> Operator:
+        def of_links() -> Matrix:
             links = [link for each in self.links(chunk).values() for link in each]
-            if not chunk.has_next.all():
-                has_next = chunk.has_next
-                links = [replace(link, share=link.share * has_next[link.rows]) for link in links]
-            return linked(links, (len(chunk), self.width))
+            F = linked(links, (len(chunk), self.width))
+            return F if chunk.has_next.all() else scaled(F, 1.0 * chunk.has_next)
 
         return chunk.cached((self, "F_next"), of_links)
 
@@ -254,8 +235,7 @@ class SplineFeatures(Features):
 
         def grouped() -> list[SharedRows]:
             natural = self._next_natural(chunk)
-            keys = [] if natural is None else [natural]
-            order = np.lexsort((*keys, self._next_slot(chunk), chunk.action))
+            order = chunk.cached((self.policy, "order"), partial(self._order, chunk))
             ends = chunk.action[order].searchsorted(range(len(sieves)), "right").tolist()
             groups = []
             for action, (first, last) in enumerate(pairwise([0, *ends])):
@@ -268,6 +248,12 @@ class SplineFeatures(Features):
             return groups
 
         return chunk.cached(sieves, grouped)
+
+    def _order(self, chunk: Transitions) -> Ints:
+        """Sort the rows by their action, and then by what the policy does next."""
+        natural = self._next_natural(chunk)
+        keys = [] if natural is None else [natural]
+        return np.lexsort((*keys, self._next_slot(chunk), chunk.action))
 
     def _next_slot(self, chunk: Transitions) -> Ints:
         """Return the last slot that the policy may choose at each next state, as a key to sort by.

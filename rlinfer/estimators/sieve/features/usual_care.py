@@ -148,10 +148,6 @@ class ImputedNatural(Features):
         """Return the matrix with ξ for each transition as a row."""
         return self.seen.xi(chunk)
 
-    def write_xi(self, chunk: Transitions, zeros: Floats) -> None:
-        """Write that matrix out, into an array of `zeros`."""
-        self.seen.write_xi(chunk, zeros)
-
     def xi_columns(self, states: States, action: int) -> Any:
         """Return ξ(x, `action`) for each state as a column."""
         return self.seen.xi_columns(states, action)

@@ -8,6 +8,7 @@ once, and each policy's coefficients are applied after the pass.
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -16,7 +17,8 @@ from rlinfer.data import Transitions
 from rlinfer.estimators.sieve.equation import Equation
 from rlinfer.estimators.sieve.panel.instrument import PanelRegressors
 from rlinfer.estimators.sieve.panel.terms import side_by_side
-from rlinfer.linalg.matrices import Matrix, Operator, beside, dense
+from rlinfer.linalg.blocks import scaled
+from rlinfer.linalg.matrices import Cross, Matrix, dense
 
 # Each gives a matrix with a row for each transition. Those under equal keys give the same.
 Matrices = dict[Hashable, Callable[[Transitions], Matrix]]
@@ -33,7 +35,7 @@ class Ahead:
     @property
     def parts(self) -> Matrices:
         """What is seen of it, and the regressors of whatever is imputed."""
-        parts: Matrices = {self: self._seen}
+        parts: Matrices = {(self, "seen"): self._seen, (self, "added"): self.added}
         if self.pooled.natural_exposure is not None:
             parts[self._natural_key] = self._unseen
         if self.pooled.imputation is not None:
@@ -42,7 +44,7 @@ class Ahead:
 
     def product(self, sums: Mapping[Hashable, Floats]) -> Floats:
         """Return an instrument's product with it, given the `sums` of that with the `parts`."""
-        product = sums[self].copy()
+        product = np.hstack([sums[self, "seen"], sums[self, "added"]])
         of_basis = product[:, : len(self.pooled.b)]
         if self.pooled.natural_exposure is not None:
             unseen = sums[self._natural_key]
@@ -60,20 +62,27 @@ class Ahead:
             return unseen
         return np.asarray(unseen + sums[CENSORED] @ self._censored_F()[:, : unseen.shape[1]])
 
-    def _seen(self, chunk: Transitions) -> Operator:
+    def added(self, chunk: Transitions) -> Floats:
+        """Return g times the added terms at each transition's next state."""
+
+        def added() -> Floats:
+            each = [item.ahead(chunk, self.pooled.features) for item in self.regressors.terms]
+            return np.asarray((side_by_side(each, len(chunk)).T * chunk.discount).T)
+
+        terms = self.regressors.terms
+        is_own = any(item.reads_policy for item in terms)
+        key: Any = (*terms, self.pooled.features if is_own else None, "ahead")
+        return chunk.cached(key, added)
+
+    def _seen(self, chunk: Transitions) -> Cross:
         pooled = self.pooled
         seen = pooled.features if pooled.natural is None else pooled.natural.seen
         Pi = seen.Pi(pooled.moments.ones / pooled.moments.weight)
-        F = seen.F_next(chunk)
-        g = chunk.discount[:, None]
-        of_basis = Operator(NotImplemented, lambda z: Pi.T @ (F.T @ (g * z)))
-        return beside(of_basis, added_ahead(pooled, self.regressors, chunk))
+        return Cross(scaled(seen.F_next(chunk), chunk.discount), Pi)
 
-    def _unseen(self, chunk: Transitions) -> Operator:
+    def _unseen(self, chunk: Transitions) -> Matrix:
         assert self.pooled.natural is not None
-        regressors = self.pooled.natural.regressors.of_unseen(chunk)
-        g = chunk.discount[:, None]
-        return Operator(NotImplemented, lambda z: dense(regressors.T @ (g * z)))
+        return scaled(self.pooled.natural.regressors.of_unseen(chunk), chunk.discount)
 
     @property
     def _natural_key(self) -> Hashable:
@@ -92,9 +101,3 @@ class Ahead:
     def _censored_F(self) -> Floats:
         assert self.pooled.imputation is not None
         return np.vstack([dense(self.pooled.imputation.M), self.pooled.imputation.slopes])
-
-
-def added_ahead(pooled: Equation, regressors: PanelRegressors, chunk: Transitions) -> Floats:
-    """Return g times the added terms at each transition's next state."""
-    each = [item.ahead(chunk, pooled.features) for item in regressors.terms]
-    return np.asarray(chunk.discount[:, None] * side_by_side(each, len(chunk)))

@@ -15,7 +15,7 @@ from rlinfer.bellman.censoring import Exposure
 from rlinfer.bellman.recursion import LaggedMoments
 from rlinfer.data import States, Transitions
 from rlinfer.estimators.sieve.equation import BellmanErrors, Equation, Loadings, PooledMoments
-from rlinfer.estimators.sieve.panel.ahead import CENSORED, Ahead, Matrices, added_ahead
+from rlinfer.estimators.sieve.panel.ahead import CENSORED, Ahead, Matrices
 from rlinfer.estimators.sieve.panel.innovations import Innovations
 from rlinfer.estimators.sieve.panel.instrument import (
     Instrument,
@@ -26,6 +26,8 @@ from rlinfer.estimators.sieve.panel.instrument import (
 )
 from rlinfer.estimators.sieve.panel.model import Panel
 from rlinfer.estimators.sieve.panel.terms import at_action, side_by_side
+from rlinfer.estimators.sieve.panel.within import Within
+from rlinfer.linalg.blocks import Blocks
 from rlinfer.linalg.matrices import Cross, DenseSystem, Operator, System, beside, dense, paired
 
 
@@ -48,6 +50,7 @@ class PanelEquation(Equation):
         self._pooled = pooled
         self._unadjusted = pooled.unadjusted
         self._known = {}
+        self._ahead = ahead
         self.instrument = instrument
         self.effects = instrument.effects
         self.terms = instrument.regressors.terms
@@ -77,14 +80,13 @@ class PanelEquation(Equation):
         """The names of the added terms' coefficients."""
         return [name for item in self.terms for name in item.names]
 
-    def xi(self, chunk: Transitions) -> Operator:
+    def xi(self, chunk: Transitions) -> Blocks:
         """Return ξ for each transition, with the added terms on the right."""
         return self.instrument.regressors.xi(chunk)
 
     def ahead(self, chunk: Transitions) -> Operator:
         """Return g·U(X′) for each transition, with the added terms on the right."""
-        added = added_ahead(self.pooled, self.instrument.regressors, chunk)
-        return beside(self.pooled.ahead(chunk), added)
+        return beside(self.pooled.ahead(chunk), self._ahead.added(chunk))
 
     def U(self, states: States) -> Operator:
         """Return U(x) for each state, with the added terms on the right."""
@@ -110,17 +112,17 @@ class PanelEquation(Equation):
 
         In the half-panel fit a row shares its effect with half as many others.
         """
-        effects = self.effects
-        own = effects.shares(chunk)[:, 0] * effects.subjects
-        if effects.halves:
+        within = Within.of(self.effects, chunk)
+        own = within.shares() * self.effects.subjects
+        if self.effects.halves:
             own = 2 * own
-        of_groups = effects.dummies(chunk) @ (1 / self.instrument.group_sizes)
+        of_groups = within.at_groups(1 / self.instrument.group_sizes)
         return np.asarray(own + chunk.weight * of_groups)
 
     def net(self, chunk: Transitions, errors: BellmanErrors) -> Floats:
         """Return the errors after the within transformation, less the groups' effects."""
-        fitted = self.effects.dummies(chunk) @ self._fitted_effects(errors)
-        return self.effects.demeaned(chunk, errors.raw(chunk) - fitted)
+        within = Within.of(self.effects, chunk)
+        return within.demeaned(errors.raw(chunk) - within.at_groups(self._fitted_effects(errors)))
 
     def shared(self, chunk: Transitions, errors: BellmanErrors, d: Floats) -> Floats | float:
         """Return the fixed effects' influence, which belongs to each subject as a whole.
@@ -132,7 +134,7 @@ class PanelEquation(Equation):
         variation = self.instrument.variation
         of_time = self.effects.is_time[:, None] * self._fitted_effects(errors)
         mean = variation.T_shares @ of_time / variation.shares
-        passing = self.effects.dummies(chunk) @ of_time - mean
+        passing = Within.of(self.effects, chunk).at_groups(of_time) - mean
         lasting = errors.raw(chunk) - passing - self.net(chunk, errors)
         between = Operator(partial(self.instrument.between, chunk), NotImplemented)
         return paired(between, d[: len(self.b)], lasting)
@@ -143,7 +145,7 @@ class PanelEquation(Equation):
             return 0.0
         coefficients = own[-len(self._innovations.names) :]
         totals = np.tensordot(self._innovation_exposure[: len(d)].T, d, axes=1)
-        return self._innovations.influence(chunk, np.einsum("wke,jk->wje", totals, coefficients))
+        return self._innovations.influence(chunk, totals, coefficients)
 
     def _added(self, states: States) -> Floats:
         return self._terms_at(states, self.features.mean_action(states))
@@ -191,20 +193,14 @@ def panel_equations(
         for each in alike.values()
     }
     fits = panel.effects.fits()
+    effects = [own for _, own in fits]
     variations = sample.total(
-        lambda chunk: [
-            [Variation.of(regressors, effects, chunk) for _, effects in fits]
-            for regressors in sharing
-        ]
+        lambda chunk: [Variation.of_each(regressors, effects, chunk) for regressors in sharing]
     )
     instruments = [
-        [
-            Instrument.of(regressors, effects, panel.decay, lags, variation)
-            for (_, effects), variation in zip(fits, own, strict=True)
-        ]
-        for regressors, own in zip(sharing, variations, strict=True)
+        _instruments(regressors, each[0], panel, lags, own)
+        for (regressors, each), own in zip(sharing.items(), variations, strict=True)
     ]
-    instruments = [[item.without_drift(own[0]) for item in own] for own in instruments]
     aheads = [[Ahead(equation, key) for equation in each] for key, each in sharing.items()]
     matrices = [_matrices(each) for each in aheads]
     makers = [list(each.values()) for each in matrices]
@@ -219,8 +215,24 @@ def panel_equations(
         for instrument, of_fit in zip(own, products, strict=True):
             for equation in _completed(instrument, each, list(keys), of_fit):
                 found[instrument.effects, equation.pooled] = equation
-    for scale, effects in fits:
-        yield scale, [found[effects, equation] for equation in pooled]
+    for scale, own_effects in fits:
+        yield scale, [found[own_effects, equation] for equation in pooled]
+
+
+def _instruments(
+    regressors: PanelRegressors,
+    pooled: Equation,
+    panel: Panel,
+    lags: int | None,
+    variations: Sequence[Variation],
+) -> list[Instrument]:
+    """Return the instrument of each fit, given its variation and any `pooled` equation on ξ."""
+    G = regressors.gram(pooled.G, variations[0].xi_added)
+    each = [
+        Instrument.of(regressors, effects, panel.decay, lags, variation, G)
+        for (_, effects), variation in zip(panel.effects.fits(), variations, strict=True)
+    ]
+    return [item.without_drift(each[0]) for item in each]
 
 
 def _matrices(aheads: Sequence[Ahead]) -> Matrices:

@@ -11,6 +11,7 @@ spline of the dose is among the columns.
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import ClassVar
 
 import numpy as np
 
@@ -23,7 +24,9 @@ from rlinfer.data import Sample, States, Transitions
 from rlinfer.estimators.sieve.features.protocol import Features
 from rlinfer.estimators.sieve.panel.effects import Effects, inverse_of_groups, weights_of
 from rlinfer.estimators.sieve.panel.terms import Contrasts, Lines
+from rlinfer.estimators.sieve.panel.within import Totalling, Within
 from rlinfer.formula import Formula
+from rlinfer.linalg.matrices import paired
 from rlinfer.policies.natural import has_natural
 
 _NEGLIGIBLE = 1e-9
@@ -47,7 +50,8 @@ class _Columns:
         def compute() -> tuple[Ints, Transitions, Floats]:
             states = chunk.states
             is_seen = chunk.has_next & has_natural(states)[chunk.following]
-            at = np.flatnonzero(is_seen & ~self.effects.is_forward(chunk))
+            is_forward = Within.of(self.effects, chunk).is_forward
+            at = np.flatnonzero(is_seen if is_forward is None else is_seen & ~is_forward)
             lines = self.lines.at(states)[:, 1:]
             ahead = np.hstack([lines, self.curves.features(states)[1:].T])[chunk.following]
             following = self.contrasts.natural(states)[chunk.following]
@@ -75,10 +79,10 @@ class _Regression:
             _, rows, values = columns.seen(chunk)
             if not len(rows):
                 return None
-            T = effects.dummies(rows)
-            weighted = weights_of(rows) * effects.demeaned(rows, values)
-            T_T = effects.totals(rows, T).of_groups
-            return [values.T @ weighted, T.T @ weighted, T_T, T.T @ weights_of(rows)[:, 0]]
+            within = Within.of(effects, rows)
+            weighted = within.weighted(within.demeaned(values))
+            (totals,) = Totalling([within])([values])
+            return [values.T @ weighted, totals.of_groups, within.T_M_T(), within.by_group()]
 
         totals = sample.total(sums)
         assert totals is not None
@@ -91,7 +95,8 @@ class _Regression:
 
     def scores(self, rows: Transitions, values: Floats) -> tuple[Floats, Floats]:
         """Return the two factors of each row's influence on the slopes: (WᵀMW)⁻¹MW, and Mη."""
-        net = self.effects.demeaned(rows, values - self.effects.dummies(rows) @ self.of_groups)
+        within = Within.of(self.effects, rows)
+        net = within.demeaned(values - within.at_groups(self.of_groups))
         W, following = np.hsplit(net, [len(self.inverse)])
         return weights_of(rows) * W @ self.inverse, following - W @ self.slopes
 
@@ -102,6 +107,7 @@ class Innovations:
 
     columns: _Columns
     fits: Sequence[tuple[float, _Regression]]
+    reads_policy: ClassVar[bool] = False
 
     @classmethod
     def of(cls, sample: Sample, formula: Formula, effects: Effects) -> "Innovations | None":
@@ -142,25 +148,28 @@ class Innovations:
         """Return W, through which an error in the slopes reaches each row's residual."""
         return self._within(chunk)[:, : -len(self.names)]
 
-    def influence(self, chunk: Transitions, totals: Floats) -> Floats:
+    def influence(self, chunk: Transitions, totals: Floats, coefficients: Floats) -> Floats | float:
         """Return each row's influence on some estimates, through the slopes.
 
-        `totals`, of shape (predictors, terms, estimates), holds their derivatives in the slopes.
+        The innovations have `coefficients` in each of k errors. `totals`, of shape (predictors, k,
+        estimates), holds the predictors' products with the weights on each of those.
         """
         at, rows, values = self.columns.seen(chunk)
-        influence = np.zeros((len(chunk), totals.shape[2]))
-        for scale, fit in self.fits if len(at) else ():
+        if not len(at):
+            return 0.0
+        each = []
+        for scale, fit in self.fits:
             pull, residuals = fit.scores(rows, values)
-            influence[at] += scale * np.einsum(
-                "ijk,ij->ik", np.tensordot(pull, totals, 1), residuals
-            )
+            each.append(scale * paired(pull, totals, residuals @ coefficients))
+        influence = np.zeros((len(chunk), each[0].shape[1]))
+        influence[at] = sum(each)
         return influence
 
     def _within(self, chunk: Transitions) -> Floats:
         at, rows, values = self.columns.seen(chunk)
         within = np.zeros((len(chunk), values.shape[1]))
         if len(at):
-            within[at] = self.columns.effects.demeaned(rows, values)
+            within[at] = Within.of(self.columns.effects, rows).demeaned(values)
         return within
 
 

@@ -18,22 +18,20 @@ A finite horizon needs each lag of the trace apart, so its instrument has a bloc
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from rlinfer.arrays import Floats
 from rlinfer.data import Transitions
-from rlinfer.data.runs import lagged, run_means, traced
+from rlinfer.data.runs import lagged, traced
 from rlinfer.estimators.sieve.features.protocol import Features
-from rlinfer.estimators.sieve.panel.effects import (
-    NOTHING_LEFT,
-    Effects,
-    inverse_of_groups,
-    weights_of,
-)
+from rlinfer.estimators.sieve.panel.effects import NOTHING_LEFT, Effects, inverse_of_groups
 from rlinfer.estimators.sieve.panel.terms import Terms, side_by_side
-from rlinfer.linalg.matrices import Operator, beside, dense
+from rlinfer.estimators.sieve.panel.within import Totalling, Within
+from rlinfer.linalg.blocks import Blocks, products_with
+from rlinfer.linalg.matrices import Matrix, dense
 from rlinfer.linalg.span import Span
 
 # A function that varies only on last rows has no forward deviations. This share of the plain
@@ -48,7 +46,7 @@ class PanelRegressors:
     features: Features
     terms: Sequence[Terms]
 
-    @property
+    @cached_property
     def size(self) -> int:
         """The number of coefficients."""
         return len(self.features.constant) + sum(len(item.names) for item in self.terms)
@@ -59,36 +57,29 @@ class PanelRegressors:
         own = self.features.constant
         return np.pad(own, (0, self.size - len(own)))
 
-    def xi(self, chunk: Transitions) -> Operator:
-        """Return ξ as an operator, with a row for each transition."""
-        return beside(self.features.xi(chunk), self._added(chunk))
+    def xi(self, chunk: Transitions) -> Blocks:
+        """Return the matrix with ξ for each transition as a row."""
 
-    def matrix(self, chunk: Transitions) -> Floats:
-        """Return ξ written out."""
+        def blocks() -> Blocks:
+            shape = len(chunk), len(self.features.constant)
+            return Blocks.of(self.features.xi(chunk), shape).beside(self._added(chunk))
 
-        def written() -> Floats:
-            own = len(self.features.constant)
-            matrix = np.zeros((len(chunk), self.size))
-            self.features.write_xi(chunk, matrix[:, :own])
-            matrix[:, own:] = self._added(chunk)
-            return matrix
+        return chunk.cached(self, blocks)
 
-        return chunk.cached((self, "matrix"), written)
+    def with_added(self, chunk: Transitions) -> Floats:
+        """Return the columns of ξᵀWξ that are for the added terms."""
+        return self.xi(chunk).T @ (self._added(chunk).T * chunk.weight).T
 
-    def gram(self, chunk: Transitions) -> Floats:
-        """Return ξᵀWξ."""
-
-        def summed() -> Floats:
-            own = dense(self.features.gram(chunk, chunk.weight).matrix)
-            added = self.xi(chunk).T @ _weighted(chunk, self._added(chunk))
-            return np.hstack([np.vstack([own, added[: len(own)].T]), added])
-
-        return chunk.cached((self, "gram"), summed)
+    def gram(self, G: Matrix, added: Floats) -> Floats:
+        """Return ξᵀWξ, given the pooled equation's G and the sums `with_added`."""
+        own = dense(G.matrix)
+        return np.hstack([np.vstack([own, added[: len(own)].T]), added])
 
     def _added(self, chunk: Transitions) -> Floats:
-        return chunk.cached(
-            self, lambda: side_by_side([item.here(chunk) for item in self.terms], len(chunk))
-        )
+        def added() -> Floats:
+            return side_by_side([item.here(chunk) for item in self.terms], len(chunk))
+
+        return chunk.cached((*self.terms, "added"), added)
 
     def of_actions_alone(self) -> Floats:
         """Return, as columns, the coefficients of the functions that hold no state."""
@@ -111,8 +102,8 @@ class Variation:
     subject, and T's effects are taken out later. `shares` count each subject once.
     """
 
-    xi_xi: Floats
-    xi_M_xi: Floats
+    xi_added: Floats
+    xi_R_R_xi: Floats
     T_M_xi: Floats
     T_M_T: Floats
     T_weights: Floats
@@ -121,24 +112,24 @@ class Variation:
     shares: float
 
     @classmethod
-    def of(cls, regressors: PanelRegressors, effects: Effects, chunk: Transitions) -> "Variation":
-        """Sum over one chunk of whole subjects."""
-        T = effects.dummies(chunk)
-        W = weights_of(chunk)
-        matrix = regressors.matrix(chunk)
-        gram = regressors.gram(chunk)
-        xi = effects.totals(chunk, matrix)
-        shares = (W * effects.shares(chunk))[:, 0]
-        return cls(
-            xi_xi=gram,
-            xi_M_xi=gram - xi.of_runs.T @ xi.of_runs,
-            T_M_xi=xi.of_groups,
-            T_M_T=effects.totals(chunk, T).of_groups,
-            T_weights=T.T @ W[:, 0],
-            T_shares=T.T @ shares,
-            weight=W.sum(),
-            shares=shares.sum(),
-        )
+    def of_each(
+        cls, regressors: PanelRegressors, fits: Sequence[Effects], chunk: Transitions
+    ) -> list["Variation"]:
+        """Sum over one chunk of whole subjects, for each fit's effects."""
+        totalling = Totalling.of(fits, chunk)
+        added = regressors.with_added(chunk)
+        first = totalling.fits[0]
+        shares = first.shares()
+        alike = {
+            "T_weights": first.by_group(),
+            "T_shares": first.by_group(shares),
+            "weight": chunk.row_weights.sum(),
+            "shares": (chunk.weight * shares).sum(),
+        }
+        return [
+            cls(added, xi.of_runs.T @ xi.of_runs, xi.of_groups, within.T_M_T(), **alike)
+            for within, xi in zip(totalling.fits, totalling([regressors.xi(chunk)]), strict=True)
+        ]
 
 
 @dataclass(frozen=True)
@@ -203,14 +194,15 @@ class Instrument:
         decay: float,
         lags: int | None,
         variation: Variation,
+        G: Floats,
     ) -> "Instrument":
-        """Split ξ into the functions that the fixed effects absorb, and those that vary."""
-        G = variation.xi_xi
+        """Split ξ into the functions that the effects absorb and those that vary. G is ξᵀWξ."""
         span = Span.of(G).basis
         T_inverse = inverse_of_groups(variation.T_M_T, _positive(variation.T_weights))
         absorbed = regressors.constant[:, None] / np.sqrt(variation.weight)
         if effects:
-            within = variation.xi_M_xi - variation.T_M_xi.T @ (T_inverse @ variation.T_M_xi)
+            of_groups = variation.T_M_xi.T @ (T_inverse @ variation.T_M_xi)
+            within = G - variation.xi_R_R_xi - of_groups
             left, directions = np.linalg.eigh(span.T @ within @ span)
             absorbed = span @ directions[:, left < NOTHING_LEFT]
         loadings = (G @ absorbed).T
@@ -251,26 +243,24 @@ class Instrument:
     def times(self, chunk: Transitions, d: Floats) -> Floats:
         """Return Z·d, where d has the coefficients of each block in turn."""
         assert self.Gamma is not None
+        within = Within.of(self.effects, chunk)
         kept = _decays(chunk, self.decay)
-        xi = self.centred(chunk)
-        *blocks, last = np.split(np.hstack(self._by_part(d)), len(d) // self.regressors.size)
-        z: Floats = xi @ last
+        *blocks, last = self._by_part(d)
+        z = self._centred_times(chunk, last)
         for block in blocks[::-1]:
             z = lagged(z, kept)
-            z += xi @ block
+            z += self._centred_times(chunk, block)
         if self.lags is None:
             z = traced(z, kept)
-        first, *others = np.hsplit(z, len(self.parts))
-        z = sum(others, self.deviations(chunk, first))
-        of_groups = self.effects.dummies(chunk) @ (self.Gamma[:, : len(d)] @ d)
-        within = self.effects.demeaned(chunk, z - of_groups)
-        return np.asarray(weights_of(chunk) * within + self.between(chunk, d))
+        first = _deviations(within, z[:, : d.shape[1]])
+        z = first + z[:, d.shape[1] :] if len(self.parts) > 1 else first
+        z = within.demeaned(z - within.at_groups(self.Gamma[:, : len(d)] @ d))
+        return np.asarray(within.weighted(z) + self.between(chunk, d))
 
     def between(self, chunk: Transitions, d: Floats) -> Floats:
         """Return the part of Z·d that the absorbed functions give."""
-        return np.asarray(
-            self.absorbed_at(chunk) @ (self.absorbed_loadings @ d[: self.regressors.size])
-        )
+        loadings = self.absorbed_loadings @ d[: self.regressors.size]
+        return np.asarray(self.absorbed_at(chunk).dot(loadings))
 
     @property
     def group_sizes(self) -> Floats:
@@ -290,86 +280,88 @@ class Instrument:
             projected.append(own)
         return np.hstack(projected)
 
-    def _by_part(self, d: Floats) -> list[Floats]:
-        """Project each block of d on each of the `parts`."""
+    def _by_part(self, d: Floats) -> Floats:
+        """Return each block of d, with its projections on the `parts` side by side."""
         blocks = d.reshape(-1, self.regressors.size, d.shape[1])
-        return [(part @ blocks).reshape(d.shape) for part in self.parts]
+        return np.concatenate([part @ blocks for part in self.parts], axis=2)
 
     def absorbed_at(self, chunk: Transitions) -> Floats:
         """Return the absorbed functions, weighted so that each subject counts once."""
 
         def absorbed() -> Floats:
             scale = self.variation.weight / self.variation.shares
-            weight = scale * weights_of(chunk) * self.effects.shares(chunk)
-            return np.asarray(weight * (self.regressors.xi(chunk) @ self.absorbed))
+            weight = scale * chunk.weight * Within.of(self.effects, chunk).shares()
+            return np.asarray(weight[:, None] * (self.regressors.xi(chunk) @ self.absorbed))
 
         return chunk.cached((self.regressors, self.effects), absorbed)
 
-    def centred(self, chunk: Transitions) -> Operator:
-        """Return ξ, ready to be traced, as an operator."""
-        xi = self.regressors.xi(chunk)
-
-        def times(d: Floats) -> Floats:
-            drift = None if self.drift is None else self.drift @ d
-            return self._centred(chunk, xi @ d, drift)
-
-        return Operator(times, NotImplemented)
-
     def centred_matrix(self, chunk: Transitions) -> Floats:
-        """Return the same written out. Both fits of the jackknife have the same."""
-        return self._centred(chunk, self.regressors.matrix(chunk), self.drift)
+        """Return ξ written out, ready to be traced. Both fits of the jackknife have the same."""
+        return self._centred(chunk, self.regressors.xi(chunk).written(), self.drift)
+
+    def _centred_times(self, chunk: Transitions, d: Floats) -> Floats:
+        drift = None if self.drift is None else self.drift @ d
+        return self._centred(chunk, self.regressors.xi(chunk) @ d, drift)
 
     def _centred(self, chunk: Transitions, columns: Floats, drift: Floats | None) -> Floats:
+        """Centre some columns in place."""
+        within = Within.of(self.effects, chunk)
         if drift is not None:
-            columns = columns - self.effects.dummies(chunk) @ drift
-        if not (self.effects.subjects and self.decay):
-            return columns
-        is_long = ~self.effects.is_forward(chunk)[:, None]
-        return np.asarray(columns - is_long * run_means(self.effects.trajectories(chunk), columns))
-
-    def deviations(self, chunk: Transitions, z: Floats) -> Floats:
-        """Take forward deviations on the short trajectories."""
-        is_forward = self.effects.is_forward(chunk)[:, None]
-        if not is_forward.any():
-            return z
-        return np.where(is_forward, self.effects.forward(chunk, z) + _PLAIN_SHARE * z, z)
+            columns -= within.at_groups(drift)
+        if self.effects.subjects and self.decay:
+            runs = within.trajectories
+            is_long = runs.lengths >= self.effects.forward_below
+            columns -= runs.spread(runs.sums(columns) * (is_long / runs.lengths)[:, None])
+        return columns
 
 
 def products_of(
-    instruments: Sequence[Instrument], chunk: Transitions, matrices: Sequence[Any]
+    instruments: Sequence[Instrument], chunk: Transitions, matrices: Sequence[Matrix]
 ) -> list[InstrumentProducts]:
     """Return a chunk's sums for each fit's instrument, from which `completed` makes each ZᵀX.
 
     The fits differ only in their runs and in their projections, so they share each XᵀWz.
     """
     first = instruments[0]
+    totalling = Totalling.of([item.effects for item in instruments], chunk)
+    within = totalling.fits[0]
+    X_totals = totalling(matrices)
     kept = _decays(chunk, first.decay)
     z = first.centred_matrix(chunk)
     if first.lags is None:
         z = traced(z, kept)
-    totals = [[item.effects.totals(chunk, X) for X in matrices] for item in instruments]
-    X_runs = [np.hstack([X.of_runs for X in own]).T for own in totals]
-    blocks: list[list[Floats]] = [[] for _ in instruments]
+
+    X_z: list[list[Floats]] = [[] for _ in instruments]
+    T_z: list[list[Floats]] = [[] for _ in instruments]
     for lag in range(1 + (first.lags or 0)):
         if lag:
             z = lagged(z, kept)
-        # A part that is strictly exogenous needs no forward deviations.
-        exogenous = [z] * (len(first.parts) - 1)
-        each_part = first.deviations(chunk, z)
-        if exogenous:
-            each_part = np.hstack([each_part, *exogenous])
-        weighted = _weighted(chunk, each_part)
-        X_z = np.vstack([X.T @ weighted for X in matrices])
-        for item, runs, own in zip(instruments, X_runs, blocks, strict=True):
-            of_z = item.effects.totals(chunk, each_part)
-            own.append(np.vstack([X_z - runs @ of_z.of_runs, of_z.of_groups]))
+        each_part = _deviations(within, z)
+        if len(first.parts) > 1:
+            # The part that is strictly exogenous needs no forward deviations.
+            each_part = np.hstack([each_part, z])
+        each_part = np.ascontiguousarray(each_part)
+        plain = np.vstack(products_with(matrices, within.weighted(each_part)))
+        for fit, of_z in enumerate(totalling([each_part])):
+            X_z[fit].append(plain - X_totals[fit].of_runs.T @ of_z.of_runs)
+            T_z[fit].append(of_z.of_groups)
+
+    absorbed = [item.absorbed_at(chunk) for item in instruments]
+    X_absorbed = products_with(matrices, np.hstack(absorbed))
+    of_fits = np.cumsum([own.shape[1] for own in absorbed])[:-1]
+    of_matrices = np.cumsum([len(own) for own in X_absorbed])[:-1]
     found = []
-    for item, own, X_totals in zip(instruments, blocks, totals, strict=True):
-        absorbed = item.absorbed_at(chunk)
-        X_absorbed = np.vstack([X.T @ absorbed for X in matrices])
-        X_z, T_z = np.vsplit(np.hstack(own), [len(X_absorbed)])
-        found.append(InstrumentProducts(X_z, T_z, X_absorbed, [X.of_groups for X in X_totals]))
+    for fit, own in enumerate(np.hsplit(np.vstack(X_absorbed), of_fits)):
+        T_X = np.hsplit(X_totals[fit].of_groups, of_matrices)
+        found.append(InstrumentProducts(np.hstack(X_z[fit]), np.hstack(T_z[fit]), own, T_X))
     return found
+
+
+def _deviations(within: Within, z: Floats) -> Floats:
+    """Take forward deviations on the short trajectories."""
+    if within.is_forward is None:
+        return z
+    return np.where(within.is_forward[:, None], within.forward(z) + _PLAIN_SHARE * z, z)
 
 
 def _decays(chunk: Transitions, decay: float) -> Floats:
@@ -377,13 +369,11 @@ def _decays(chunk: Transitions, decay: float) -> Floats:
 
     It is `decay`, or the discount between the two rows if that is less, and 0 after a gap.
     """
-    return np.asarray(np.minimum(decay, np.roll(chunk.discount, 1)) * chunk.follows)
 
+    def decays() -> Floats:
+        return np.asarray(np.minimum(decay, np.roll(chunk.discount, 1)) * chunk.follows)
 
-def _weighted(chunk: Transitions, columns: Floats) -> Floats:
-    """Return W times some columns, laid out by rows, since products pick those."""
-    is_weighted = np.ndim(chunk.weight) or chunk.weight != 1
-    return np.ascontiguousarray(weights_of(chunk) * columns if is_weighted else columns)
+    return chunk.cached(("decays", decay), decays)
 
 
 def _positive(sizes: Floats) -> Floats:

@@ -9,11 +9,11 @@ from rlinfer.arrays import Floats
 from rlinfer.basis import StateBasis
 from rlinfer.bellman.predictors import known_rewards, rewards_alone
 from rlinfer.data import Sample, Transitions
-from rlinfer.data.runs import running_sums
+from rlinfer.data.runs import run_firsts, running_sums
 from rlinfer.estimators.sieve.features.protocol import Features
 from rlinfer.estimators.sieve.panel.effects import Effects
 from rlinfer.estimators.sieve.panel.innovations import Innovations
-from rlinfer.estimators.sieve.panel.terms import LaggedTerms, Terms
+from rlinfer.estimators.sieve.panel.terms import LaggedTerms, Terms, side_by_side
 from rlinfer.estimators.sieve.panel.traits import Traits
 from rlinfer.formula import Formula
 
@@ -72,10 +72,10 @@ class Panel:
         if self.effects.subjects:
             here = chunk.here
             state = map(here.values, here.space.variables.values())
-            own = np.column_stack([np.ones(len(chunk)), known_rewards(chunk), *state])
-            sums = own + running_sums(chunk.subject, own)
-            columns.append(sums[:, 1:] / sums[:, :1])
-        return np.hstack(columns)
+            own = np.array([*known_rewards(chunk).T, *state]).T
+            count = 1 + np.arange(len(chunk)) - run_firsts(chunk.subject)
+            columns.append((own + running_sums(chunk.subject, own)) / count[:, None])
+        return side_by_side(columns, len(chunk))
 
 
 def coefficients_of(basis: StateBasis, sample: Sample) -> int:

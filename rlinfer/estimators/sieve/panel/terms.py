@@ -7,7 +7,7 @@ first rows show what came before them.
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Protocol
+from typing import Any, ClassVar, Protocol
 
 import numpy as np
 import pandas as pd
@@ -39,7 +39,9 @@ _HAS_PAST = Input(OwnColumn("has a past"))
 
 
 class Terms(Protocol):
-    """Some columns of ξ and of U(x)."""
+    """Some columns of ξ and of U(x). Unless `reads_policy`, all policies have the same."""
+
+    reads_policy: ClassVar[bool]
 
     @property
     def names(self) -> list[str]:
@@ -85,6 +87,10 @@ class Lines:
         """Return a row for each state, with the constant first."""
         values = [marginal.evaluate(states) for marginal in self.marginals]
         return np.vstack([np.ones(len(states)), *values]).T
+
+    def now(self, rows: Transitions) -> Floats:
+        """Return a row for each transition's own state."""
+        return self.at(rows.states).T.take(rows.current, axis=1).T
 
 
 @dataclass(frozen=True)
@@ -169,6 +175,7 @@ class LaggedTerms:
     kept: Ints
     slopes: Floats
     knows_start: bool = False
+    reads_policy: ClassVar[bool] = False
 
     @classmethod
     def of(
@@ -226,9 +233,14 @@ class LaggedTerms:
 
     def here(self, chunk: Transitions) -> Floats:
         """Return what the row before left, or its prediction where there is no such row."""
-        seen = np.roll(self._after(chunk), 1, axis=0)
-        predicted = self._predicted(chunk.states)[chunk.current]
-        return np.where(chunk.follows[:, None], seen, predicted)
+
+        def before() -> Floats:
+            values = np.roll(self._after(chunk), 1, axis=0)
+            first = np.flatnonzero(~chunk.follows)
+            values[first] = self._predicted(chunk.states.take(chunk.current[first]))
+            return values
+
+        return chunk.cached((self, "here"), before)
 
     def ahead(self, chunk: Transitions, features: Features) -> Floats:
         """Return what each transition leaves for the next, whatever the policy."""
@@ -239,9 +251,10 @@ class LaggedTerms:
         return self._predicted(states)
 
     def _after(self, chunk: Transitions) -> Floats:
-        return chunk.cached(
-            self, lambda: _steps(self.lines, self.contrasts, self.decay, chunk)[:, self.kept]
-        )
+        def after() -> Floats:
+            return _steps(self.lines, self.contrasts, self.decay, chunk).T[self.kept].T
+
+        return chunk.cached(self, after)
 
     def _predicted(self, states: States) -> Floats:
         def predicted() -> Floats:
@@ -263,7 +276,11 @@ def at_action(terms: Sequence[Terms], states: States, action: int) -> Floats:
 
 def side_by_side(blocks: Sequence[Floats], rows: int) -> Floats:
     """Join blocks of columns, of which there may be none."""
-    return np.hstack([np.zeros((rows, 0)), *blocks])
+    if len(blocks) == 1:
+        return blocks[0]
+    # Arithmetic on a few columns is several times quicker if each of them lies together.
+    joined = np.empty((rows, sum(block.shape[1] for block in blocks)), order="F")
+    return np.concatenate(blocks, axis=1, out=joined) if blocks else joined
 
 
 def _scale_of(dose: DoseProfile) -> Scale:
@@ -273,9 +290,9 @@ def _scale_of(dose: DoseProfile) -> Scale:
 
 def _steps(lines: Lines, contrasts: Contrasts, decay: float, rows: Transitions) -> Floats:
     """Return what each transition leaves for the next, as the lagged terms."""
-    state = lines.at(rows.states)[rows.current, 1:]
+    state = lines.now(rows)[:, 1:]
     action = contrasts.taken(rows)
-    return np.hstack([state, action, traced(action, decay * rows.follows)])
+    return side_by_side([state, action, traced(action, decay * rows.follows)], len(rows))
 
 
 def linear_prediction(outcomes: Floats, predictors: Floats, weights: Floats) -> Floats:

@@ -7,7 +7,7 @@ part, as the double-demeaned estimator does (Giesselmann and Schmidt-Catran, 202
 """
 
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -52,6 +52,7 @@ class Traits:
     slopes: Floats
     of_state: bool
     of_action: bool
+    reads_policy: ClassVar[bool] = True
 
     @classmethod
     def of(cls, sample: Sample, of_state: bool, of_action: bool) -> "Traits":
