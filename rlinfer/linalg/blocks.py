@@ -135,11 +135,16 @@ class _Products:
     def __init__(self, right: Matrix) -> None:
         self.right = right
         self._picks: dict[int, Matrix] = {}
+        self._of_arrays: dict[int, tuple[Floats, Floats]] = {}
         self._known: dict[int, list[tuple[Block, Floats]]] = {}
 
     def of(self, X: Matrix) -> Floats:
         if isinstance(X, Cross):
             return np.asarray(X.Pi.T @ self.of(X.A))
+        if isinstance(X, np.ndarray):
+            if id(X) not in self._of_arrays:
+                self._of_arrays[id(X)] = X, times_columns(X.T, self.right)
+            return self._of_arrays[id(X)][1]
         if not isinstance(X, Blocks):
             return dense(X.T @ self.right)
         blocks = X.blocks

@@ -46,7 +46,8 @@ class ScoreTest:
     @classmethod
     def of(cls, solution: SieveQ, rows: Transitions, e: Floats, terms: Floats) -> "ScoreTest":
         """Score the `terms`, of shape (terms, rows), against the residuals `e` of a `solution`."""
-        weighted = (terms * rows.weight).T
+        # Products with the features pick out rows, so each row's terms must lie together.
+        weighted = np.multiply(terms.T, np.reshape(rows.weight, (-1, 1)), order="C")
         gradient = add_up(solution.D(chunk).T @ own for chunk, own in pieces(rows, weighted))
         d = lstd.representer(solution.S, gradient)
         variance = np.mean(np.square(e))
@@ -56,10 +57,10 @@ class ScoreTest:
             adjusted = own - lstd.weights(solution.Z(chunk), d)
             influence = lstd.influence(adjusted, e[at])
             return cls(
-                total=influence.sum(axis=0),
+                total=e[at] @ adjusted,
                 robust=lstd.variance(influence),
                 pooled=variance * (adjusted.T @ adjusted),
-                raw=variance * np.square(own).sum(axis=0),
+                raw=variance * np.einsum("ij,ij->j", own, own),
             )
 
         return add_up(of_chunk(chunk, at) for chunk, at in pieces(rows, np.arange(len(rows))))

@@ -12,10 +12,10 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from rlinfer.arrays import Floats
+from rlinfer.arrays import Floats, Ints
 from rlinfer.basis import Basis, Cells
 from rlinfer.data import Sample, Transitions
-from rlinfer.data.runs import lagged, running_sums, traced
+from rlinfer.data.runs import lagged, run_firsts, running_sums, traced
 from rlinfer.estimands.horizons import Horizon
 from rlinfer.estimators.sieve import (
     Contrasts,
@@ -149,9 +149,17 @@ def leading_columns(rows: Transitions) -> list[Floats]:
 
 def time_ranks(rows: Transitions) -> Floats:
     """Return each transition's place in time, from −1 to 1."""
-    moment = pd.factorize(rows.when, sort=True)[0]
+    return _ranks(_moments(rows))
+
+
+def _moments(rows: Transitions) -> Ints:
+    """Return the place of each transition's time among the distinct times."""
+    return np.asarray(pd.factorize(rows.when, sort=True)[0])
+
+
+def _ranks(moment: Ints) -> Floats:
     counts = np.bincount(moment)
-    return np.asarray((2 * np.cumsum(counts) - counts)[moment] / len(rows) - 1)
+    return np.asarray(((2 * np.cumsum(counts) - counts) / len(moment) - 1)[moment])
 
 
 def _tested(sample: Sample, sieve: SieveEstimator, horizon: Horizon) -> tuple[Sample, Basis]:
@@ -176,8 +184,8 @@ def _outcome_tests(part: Sample, sieve: SieveEstimator, basis: Basis, unit: floa
     values -= values.mean()
     rewards = (rows.reward - rows.reward.mean()) / unit
     actions = Contrasts.of(part, _MAX_ACTIONS).taken(rows)
-    state = Lines.of(part).at(rows.states)[rows.current, 1 : 1 + _MAX_VARIABLES]
-    last_step = np.column_stack([e, values, actions, np.arcsinh(state - state.mean(axis=0))])
+    state = Lines.of(part).now(rows)[:, 1 : 1 + _MAX_VARIABLES]
+    last_step = np.vstack([e, values, actions.T, np.arcsinh(state - state.mean(axis=0)).T]).T
     follows = 1.0 * rows.follows
     each_delay = [lagged(actions[:, :1], follows)]
     for _ in range(1, _DELAYS):
@@ -196,7 +204,7 @@ def _outcome_tests(part: Sample, sieve: SieveEstimator, basis: Basis, unit: floa
         last_step=lagged(last_step, follows).T,
         traced_residual=lagged(traced(e[:, None], _DECAY * follows), follows).T,
         traced_actions=lagged(traced(actions, _DECAY * follows), follows).T,
-        each_delay=np.hstack(each_delay).T,
+        each_delay=[column[:, 0] for column in each_delay],
     )
 
 
@@ -244,8 +252,9 @@ class _Tests:
     def __init__(
         self, solution: SieveQ, rows: Transitions, e: Floats, **groups: Floats | list[Floats]
     ) -> None:
-        time = time_ranks(rows)
-        groups |= {"line": [time], "curve": [time**2, time**3]}
+        self.moment = _moments(rows)
+        time = _ranks(self.moment)
+        groups |= {"line": [time], "curve": [time**2, time**2 * time]}
         self.rows = rows
         self.e = e
         self.names = np.repeat(list(groups), [len(terms) for terms in groups.values()])
@@ -277,7 +286,7 @@ class _Tests:
         """
         if holds_a_clock(self.rows):
             return 1.0
-        moment = pd.factorize(self.rows.when)[0]
+        moment = self.moment
         counts = np.bincount(moment)
         sums = np.bincount(moment, self.e)
         squares = np.bincount(moment, np.square(self.e))
@@ -292,5 +301,5 @@ class _Tests:
 
 def _running_mean(rows: Transitions, values: Floats, prior: int) -> Floats:
     """Return the mean of each subject's earlier values, as if `prior` zeros came before them."""
-    earlier = running_sums(rows.subject, np.ones(len(rows)))
+    earlier = np.arange(len(rows)) - run_firsts(rows.subject)
     return np.asarray(running_sums(rows.subject, values) / (earlier + prior))

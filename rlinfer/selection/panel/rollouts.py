@@ -53,7 +53,7 @@ def unusual_past(history: LaggedTerms, sample: Sample) -> Floats | None:
     later = np.flatnonzero(rows.follows)
     if not (len(first) and history.of_actions.any()):
         return None
-    lines = history.lines.at(rows.states)[rows.current]
+    lines = history.lines.now(rows)
     root = np.sqrt(rows.states.weights[rows.current[later], None])
     slopes = np.linalg.lstsq(root * lines[later], root * actions[later - 1], rcond=None)[0]
     weights = rows.states.weights[rows.current[first]]

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from rlinfer.arrays import Floats, Ints
+from rlinfer.data.runs import run_starts
 
 # With fewer subjects than this, the repeats could be chance.
 _MIN_SUBJECTS = 10
@@ -38,7 +39,7 @@ class Repeats:
         values = values[known]
         again = np.flatnonzero(np.diff(subject) == 0)
         return cls(
-            subjects=len(np.unique(subject[again])),
+            subjects=len(run_starts(subject[again])),
             changes=bool((values[again] != values[again + 1]).any()),
             lowest=float(values[again].min(initial=np.inf)),
             highest=float(values[again].max(initial=-np.inf)),

@@ -13,11 +13,12 @@ from rlinfer.arrays import Floats
 from rlinfer.bellman import lstd
 from rlinfer.bellman.censoring import Exposure
 from rlinfer.bellman.recursion import LaggedMoments
-from rlinfer.data import States, Transitions
+from rlinfer.data import Sample, States, Transitions
 from rlinfer.estimators.sieve.equation import BellmanErrors, Equation, Loadings, PooledMoments
 from rlinfer.estimators.sieve.panel.ahead import CENSORED, Ahead, Matrices
 from rlinfer.estimators.sieve.panel.innovations import Innovations
 from rlinfer.estimators.sieve.panel.instrument import (
+    GroupSums,
     Instrument,
     InstrumentProducts,
     PanelRegressors,
@@ -73,7 +74,7 @@ class PanelEquation(Equation):
         if pooled.penalty is not None:
             self.penalty = replace(pooled.penalty, size=size)
         of_groups = T_X["xi"], T_X["rewards"], ahead.product(T_X)
-        self._effects_of = [instrument.T_inverse @ totals for totals in of_groups]
+        self._effects_of = [instrument.groups.inverse @ totals for totals in of_groups]
 
     @property
     def added_names(self) -> list[str]:
@@ -116,7 +117,7 @@ class PanelEquation(Equation):
         own = within.shares() * self.effects.subjects
         if self.effects.halves:
             own = 2 * own
-        of_groups = within.at_groups(1 / self.instrument.group_sizes)
+        of_groups = within.at_groups(1 / self.instrument.groups.sizes)
         return np.asarray(own + chunk.weight * of_groups)
 
     def net(self, chunk: Transitions, errors: BellmanErrors) -> Floats:
@@ -131,9 +132,9 @@ class PanelEquation(Equation):
         """
         if not self.effects:
             return 0.0
-        variation = self.instrument.variation
+        groups = self.instrument.groups
         of_time = self.effects.is_time[:, None] * self._fitted_effects(errors)
-        mean = variation.T_shares @ of_time / variation.shares
+        mean = groups.T_shares @ of_time / groups.shares
         passing = Within.of(self.effects, chunk).at_groups(of_time) - mean
         lasting = errors.raw(chunk) - passing - self.net(chunk, errors)
         between = Operator(partial(self.instrument.between, chunk), NotImplemented)
@@ -193,14 +194,7 @@ def panel_equations(
         for each in alike.values()
     }
     fits = panel.effects.fits()
-    effects = [own for _, own in fits]
-    variations = sample.total(
-        lambda chunk: [Variation.of_each(regressors, effects, chunk) for regressors in sharing]
-    )
-    instruments = [
-        _instruments(regressors, each[0], panel, lags, own)
-        for (regressors, each), own in zip(sharing.items(), variations, strict=True)
-    ]
+    instruments = _instruments(sample, panel, lags, sharing)
     aheads = [[Ahead(equation, key) for equation in each] for key, each in sharing.items()]
     matrices = [_matrices(each) for each in aheads]
     makers = [list(each.values()) for each in matrices]
@@ -213,32 +207,40 @@ def panel_equations(
     found = {}
     for each, keys, own, products in zip(aheads, matrices, instruments, sums, strict=True):
         for instrument, of_fit in zip(own, products, strict=True):
-            for equation in _completed(instrument, each, list(keys), of_fit):
+            for equation in _completed(instrument, each, ["xi", *keys], of_fit):
                 found[instrument.effects, equation.pooled] = equation
     for scale, own_effects in fits:
         yield scale, [found[own_effects, equation] for equation in pooled]
 
 
 def _instruments(
-    regressors: PanelRegressors,
-    pooled: Equation,
+    sample: Sample,
     panel: Panel,
     lags: int | None,
-    variations: Sequence[Variation],
-) -> list[Instrument]:
-    """Return the instrument of each fit, given its variation and any `pooled` equation on ξ."""
-    G = regressors.gram(pooled.G, variations[0].xi_added)
-    each = [
-        Instrument.of(regressors, effects, panel.decay, lags, variation, G)
-        for (_, effects), variation in zip(panel.effects.fits(), variations, strict=True)
-    ]
-    return [item.without_drift(each[0]) for item in each]
+    sharing: Mapping[PanelRegressors, Sequence[Equation]],
+) -> list[list[Instrument]]:
+    """Return each fit's instrument for each ξ, given the pooled equations on that ξ."""
+    fits = [effects for _, effects in panel.effects.fits()]
+    distinct = list(sharing)
+    groups = GroupSums.of_each(fits, sample)
+    variations = sample.total(
+        lambda chunk: [Variation.of_each(regressors, fits, chunk) for regressors in distinct]
+    )
+    instruments = []
+    for regressors, by_fit in zip(distinct, variations, strict=True):
+        G = regressors.gram(sharing[regressors][0].G, by_fit[0].xi_added)
+        each = [
+            Instrument.of(regressors, effects, panel.decay, lags, sums, variation, G)
+            for effects, sums, variation in zip(fits, groups, by_fit, strict=True)
+        ]
+        instruments.append([item.without_drift(each[0]) for item in each])
+    return instruments
 
 
 def _matrices(aheads: Sequence[Ahead]) -> Matrices:
-    """List what one instrument is summed with: ξ, the rewards, and what lies ahead of each row."""
+    """List what an instrument is summed with, beside ξ: the rewards, and what lies ahead."""
     regressors = aheads[0].regressors
-    matrices: Matrices = {"xi": regressors.xi, "rewards": attrgetter("rewards")}
+    matrices: Matrices = {"rewards": attrgetter("rewards")}
     innovations = _innovations_of(regressors)
     if innovations is not None:
         matrices["innovations"] = innovations.predictors

@@ -81,7 +81,8 @@ class _Regression:
                 return None
             within = Within.of(effects, rows)
             weighted = within.weighted(within.demeaned(values))
-            (totals,) = Totalling([within])([values])
+            totalling = Totalling([within])
+            (totals,) = totalling.totals(totalling.sums([values]))
             return [values.T @ weighted, totals.of_groups, within.T_M_T(), within.by_group()]
 
         totals = sample.total(sums)

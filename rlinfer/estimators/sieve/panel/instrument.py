@@ -18,13 +18,13 @@ A finite horizon needs each lag of the trace apart, so its instrument has a bloc
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
 from rlinfer.arrays import Floats
-from rlinfer.data import Transitions
+from rlinfer.data import Sample, Transitions
 from rlinfer.data.runs import lagged, traced
 from rlinfer.estimators.sieve.features.protocol import Features
 from rlinfer.estimators.sieve.panel.effects import NOTHING_LEFT, Effects, inverse_of_groups
@@ -66,6 +66,10 @@ class PanelRegressors:
 
         return chunk.cached(self, blocks)
 
+    def sums(self, totalling: Totalling, chunk: Transitions) -> Floats:
+        """Return the sums of ξ by group and by run, which both passes need."""
+        return chunk.cached((self, totalling), lambda: totalling.sums([self.xi(chunk)]))
+
     def with_added(self, chunk: Transitions) -> Floats:
         """Return the columns of ξᵀWξ that are for the added terms."""
         return self.xi(chunk).T @ (self._added(chunk).T * chunk.weight).T
@@ -95,21 +99,61 @@ class PanelRegressors:
 
 
 @dataclass(frozen=True)
-class Variation:
-    """The sums that show what the fixed effects leave of ξ.
+class GroupSums:
+    """The sums of one fit's dummies, with the sampling weights. They are the same for any basis.
 
-    Each is named for its product, with the sampling weights: `T_M_xi` is TᵀWMξ. Here M demeans by
-    subject, and T's effects are taken out later. `shares` count each subject once.
+    M demeans by subject, and `shares` count each subject once.
     """
 
-    xi_added: Floats
-    xi_R_R_xi: Floats
-    T_M_xi: Floats
     T_M_T: Floats
     T_weights: Floats
     T_shares: Floats
     weight: float
     shares: float
+
+    @classmethod
+    def of_each(cls, fits: Sequence[Effects], sample: Sample) -> list["GroupSums"]:
+        """Sum over a sample for each fit's effects, in one pass for all the bases to come."""
+
+        def of_chunk(chunk: Transitions) -> list[GroupSums]:
+            return [cls._of(effects, chunk) for effects in fits]
+
+        return sample.cached((cls, *fits), partial(sample.total, of_chunk))
+
+    @classmethod
+    def _of(cls, effects: Effects, chunk: Transitions) -> "GroupSums":
+        within = Within.of(effects, chunk)
+        shares = within.shares()
+        return cls(
+            T_M_T=within.T_M_T(),
+            T_weights=within.by_group(),
+            T_shares=within.by_group(shares),
+            weight=chunk.row_weights.sum(),
+            shares=(chunk.weight * shares).sum(),
+        )
+
+    @cached_property
+    def sizes(self) -> Floats:
+        """The total weight of each group, or 1 for an empty one."""
+        return np.where(self.T_weights > 0, self.T_weights, 1)
+
+    @cached_property
+    def inverse(self) -> Any:
+        """That of TᵀWMT."""
+        return inverse_of_groups(self.T_M_T, self.sizes)
+
+
+@dataclass(frozen=True)
+class Variation:
+    """The sums that show what one fit's fixed effects leave of ξ.
+
+    Each is named for its product, with the sampling weights: `T_M_xi` is TᵀWMξ. Here M demeans by
+    subject, and T's effects are taken out later.
+    """
+
+    xi_added: Floats
+    xi_R_R_xi: Floats
+    T_M_xi: Floats
 
     @classmethod
     def of_each(
@@ -118,18 +162,8 @@ class Variation:
         """Sum over one chunk of whole subjects, for each fit's effects."""
         totalling = Totalling.of(fits, chunk)
         added = regressors.with_added(chunk)
-        first = totalling.fits[0]
-        shares = first.shares()
-        alike = {
-            "T_weights": first.by_group(),
-            "T_shares": first.by_group(shares),
-            "weight": chunk.row_weights.sum(),
-            "shares": (chunk.weight * shares).sum(),
-        }
-        return [
-            cls(added, xi.of_runs.T @ xi.of_runs, xi.of_groups, within.T_M_T(), **alike)
-            for within, xi in zip(totalling.fits, totalling([regressors.xi(chunk)]), strict=True)
-        ]
+        each = totalling.totals(regressors.sums(totalling, chunk))
+        return [cls(added, xi.of_runs.T @ xi.of_runs, xi.of_groups) for xi in each]
 
 
 @dataclass(frozen=True)
@@ -177,8 +211,8 @@ class Instrument:
     effects: Effects
     decay: float
     lags: int | None
+    groups: GroupSums
     variation: Variation
-    T_inverse: Any
     span: Floats
     absorbed: Floats
     absorbed_loadings: Floats
@@ -193,15 +227,15 @@ class Instrument:
         effects: Effects,
         decay: float,
         lags: int | None,
+        groups: GroupSums,
         variation: Variation,
         G: Floats,
     ) -> "Instrument":
         """Split ξ into the functions that the effects absorb and those that vary. G is ξᵀWξ."""
         span = Span.of(G).basis
-        T_inverse = inverse_of_groups(variation.T_M_T, _positive(variation.T_weights))
-        absorbed = regressors.constant[:, None] / np.sqrt(variation.weight)
+        absorbed = regressors.constant[:, None] / np.sqrt(groups.weight)
         if effects:
-            of_groups = variation.T_M_xi.T @ (T_inverse @ variation.T_M_xi)
+            of_groups = variation.T_M_xi.T @ (groups.inverse @ variation.T_M_xi)
             within = G - variation.xi_R_R_xi - of_groups
             left, directions = np.linalg.eigh(span.T @ within @ span)
             absorbed = span @ directions[:, left < NOTHING_LEFT]
@@ -217,8 +251,8 @@ class Instrument:
             effects=effects,
             decay=decay,
             lags=lags,
+            groups=groups,
             variation=variation,
-            T_inverse=T_inverse,
             span=span,
             absorbed=absorbed,
             absorbed_loadings=loadings,
@@ -229,11 +263,11 @@ class Instrument:
         """With doses, centre ξ at the groups' effects in the fit to `whole` trajectories."""
         if not (self.regressors.features.basis.doses and self.decay and self.effects.groupings):
             return self
-        return replace(self, drift=whole.T_inverse @ whole.variation.T_M_xi)
+        return replace(self, drift=whole.groups.inverse @ whole.variation.T_M_xi)
 
     def completed(self, sums: InstrumentProducts) -> tuple["Instrument", list[Floats]]:
         """Take out the groups' fixed effects. Return the instrument, and each ZᵀX."""
-        Gamma = self.T_inverse @ self._projected(sums.T_z)
+        Gamma = self.groups.inverse @ self._projected(sums.T_z)
         X_Z = self._projected(sums.X_z)
         X_Z[:, : self.regressors.size] += sums.X_absorbed @ self.absorbed_loadings
         ends = np.cumsum([T_X.shape[1] for T_X in sums.T_X])
@@ -262,11 +296,6 @@ class Instrument:
         loadings = self.absorbed_loadings @ d[: self.regressors.size]
         return np.asarray(self.absorbed_at(chunk).dot(loadings))
 
-    @property
-    def group_sizes(self) -> Floats:
-        """The total weight of each of T's groups, or 1 for an empty one."""
-        return _positive(self.variation.T_weights)
-
     def _projected(self, products: Floats) -> Floats:
         """Project each part of each block of some products with the instrument, and add them."""
         size = self.regressors.size
@@ -289,7 +318,7 @@ class Instrument:
         """Return the absorbed functions, weighted so that each subject counts once."""
 
         def absorbed() -> Floats:
-            scale = self.variation.weight / self.variation.shares
+            scale = self.groups.weight / self.groups.shares
             weight = scale * chunk.weight * Within.of(self.effects, chunk).shares()
             return np.asarray(weight[:, None] * (self.regressors.xi(chunk) @ self.absorbed))
 
@@ -316,16 +345,19 @@ class Instrument:
 
 
 def products_of(
-    instruments: Sequence[Instrument], chunk: Transitions, matrices: Sequence[Matrix]
+    instruments: Sequence[Instrument], chunk: Transitions, others: Sequence[Matrix]
 ) -> list[InstrumentProducts]:
     """Return a chunk's sums for each fit's instrument, from which `completed` makes each ZᵀX.
 
-    The fits differ only in their runs and in their projections, so they share each XᵀWz.
+    The matrices X are ξ, and then the `others`. The fits differ only in their runs and in their
+    projections, so they share each XᵀWz.
     """
     first = instruments[0]
     totalling = Totalling.of([item.effects for item in instruments], chunk)
     within = totalling.fits[0]
-    X_totals = totalling(matrices)
+    X_sums = [first.regressors.sums(totalling, chunk), totalling.sums(others)]
+    X_totals = totalling.totals(np.vstack(X_sums))
+    matrices = [first.regressors.xi(chunk), *others]
     kept = _decays(chunk, first.decay)
     z = first.centred_matrix(chunk)
     if first.lags is None:
@@ -342,7 +374,7 @@ def products_of(
             each_part = np.hstack([each_part, z])
         each_part = np.ascontiguousarray(each_part)
         plain = np.vstack(products_with(matrices, within.weighted(each_part)))
-        for fit, of_z in enumerate(totalling([each_part])):
+        for fit, of_z in enumerate(totalling.totals(totalling.sums([each_part]))):
             X_z[fit].append(plain - X_totals[fit].of_runs.T @ of_z.of_runs)
             T_z[fit].append(of_z.of_groups)
 
@@ -374,7 +406,3 @@ def _decays(chunk: Transitions, decay: float) -> Floats:
         return np.asarray(np.minimum(decay, np.roll(chunk.discount, 1)) * chunk.follows)
 
     return chunk.cached(("decays", decay), decays)
-
-
-def _positive(sizes: Floats) -> Floats:
-    return np.where(sizes > 0, sizes, 1)

@@ -10,7 +10,6 @@ from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Protocol
 
 import numpy as np
-import pandas as pd
 
 from rlinfer.arrays import Array, Bools, Floats, Ints
 from rlinfer.basis.doses.planner import DoseProfile, dose_profiles
@@ -192,12 +191,14 @@ class LaggedTerms:
         rows = sample.gather()
         following = np.flatnonzero(rows.follows)
         earlier = _steps(lines, contrasts, decay, rows)[following - 1]
-        now = lines.at(rows.states)[rows.current[following]]
+        now = lines.now(rows)[following]
         slopes = linear_prediction(earlier, now, weights_of(rows)[following])
-        both = np.hstack([now, earlier])
+        both = side_by_side([now, earlier], len(now))
         for grouping in groupings:
             groups = grouping.of_rows(rows)[following]
-            both -= pd.DataFrame(both).groupby(groups).transform("mean").to_numpy()
+            counts = np.bincount(groups).clip(min=1)
+            for column in both.T:
+                column -= (np.bincount(groups, column) / counts)[groups]
         kept = not_spanned(both, given=now.shape[1])
         return cls(lines, contrasts, decay, kept, slopes[:, kept])
 
@@ -207,7 +208,7 @@ class LaggedTerms:
         rows = sample.gather()
         following = np.flatnonzero(rows.follows)
         earlier = _steps(self.lines, contrasts, self.decay, rows)[following - 1]
-        now = self.lines.at(rows.states)[rows.current[following]]
+        now = self.lines.now(rows)[following]
         slopes = linear_prediction(earlier[:, self.kept], now, weights_of(rows)[following])
         return replace(self, contrasts=contrasts, slopes=slopes, knows_start=True)
 

@@ -7,7 +7,10 @@ effect, scaled so that demeaning turns W into W − RRᵀ.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property, partial, reduce
+from itertools import accumulate, pairwise
+from math import prod
+from operator import add
 from typing import Any
 
 import numpy as np
@@ -100,7 +103,8 @@ class Within:
 
     def at_groups(self, of_groups: Floats) -> Floats | float:
         """Return T times some columns, which have a row for each group."""
-        return sum((of_groups.take(own, axis=0) for own in self.codes), 0.0)
+        each = [of_groups.take(own, axis=0) for own in self.codes]
+        return reduce(add, each) if each else 0.0
 
     def by_group(self, values: Floats | float = 1.0) -> Floats:
         """Return TᵀW times a vector."""
@@ -135,14 +139,17 @@ class Within:
         shape = self.effects.groups, self.run_count
         if not all(shape):
             return np.zeros(shape)
-        codes = np.column_stack(self.codes)
-        entries = self.R_entries()[1].repeat(len(self.codes))
-        T_R = sparse.csc_array((entries, codes.ravel(), len(self.codes) * self.runs.edges), shape)
-        return T_R.toarray() if shape[0] * shape[1] <= _MAX_WRITTEN * len(codes) else T_R
+        runs, entries = self.R_entries()
+        groups = np.concatenate(self.codes)
+        runs = np.tile(runs, len(self.codes))
+        entries = np.tile(entries, len(self.codes))
+        if prod(shape) > _MAX_WRITTEN * self.runs.size:
+            return sparse.csr_array((entries, (groups, runs)), shape)
+        return np.bincount(groups * shape[1] + runs, entries, prod(shape)).reshape(shape)
 
     @property
     def _weights(self) -> Floats:
-        return np.broadcast_to(self.weight, self.runs.size)
+        return np.full(self.runs.size, self.weight)
 
     @cached_property
     def _run_weights(self) -> Floats:
@@ -169,30 +176,48 @@ class Totalling:
     def __init__(self, fits: Sequence[Within]) -> None:
         first = fits[0]
         self.fits = fits
-        self._ends = np.cumsum([first.effects.groups, *(own.run_count for own in fits)]).tolist()
-        size = first.runs.size
-        parts = [(codes, np.broadcast_to(first.weight, size)) for codes in first.codes]
+        self._ends = list(accumulate([first.effects.groups, *(own.run_count for own in fits)]))
+        parts = [(codes, first.weight) for codes in first.codes]
         for own, start in zip(fits, self._ends, strict=False):
             if own.run_count:
                 columns, entries = own.R_entries()
                 parts.append((start + columns, entries))
-        # With no effects there is nothing to add up, and a dense matrix says so far sooner.
-        self._sums: Matrix = np.zeros((size, 0))
-        if parts:
-            columns, entries = (np.column_stack(each).ravel() for each in zip(*parts, strict=True))
-            rows = len(parts) * np.arange(size + 1)
-            self._sums = sparse.csr_array((entries, columns, rows), (size, self._ends[-1]))
+        self._adding = _with_entries(parts, (first.runs.size, self._ends[-1]))
 
     @classmethod
     def of(cls, fits: Sequence[Effects], chunk: Transitions) -> "Totalling":
-        """Return that of a chunk, which the instruments share."""
+        """Return that of a chunk, which all instruments and passes share."""
         return chunk.cached((cls, *fits), lambda: cls([Within.of(own, chunk) for own in fits]))
 
-    def __call__(self, matrices: Sequence[Matrix]) -> list[Totals]:
-        """Return each fit's totals of some matrices, side by side."""
-        sums = np.vstack(products_with(matrices, self._sums)).T
-        of_groups, *by_fit = np.split(sums, self._ends[:-1])
+    @property
+    def arrays(self) -> list[Array]:
+        """What a cache should count of it."""
+        adding = self._adding
+        return [adding.data, adding.indices] if sparse.issparse(adding) else []
+
+    def sums(self, matrices: Sequence[Matrix]) -> Floats:
+        """Return the products of some matrices with WT and each R, one beneath another."""
+        return np.vstack(products_with(matrices, self._adding))
+
+    def totals(self, sums: Floats) -> list[Totals]:
+        """Return each fit's totals of some matrices side by side, given their `sums`."""
+        of_groups = sums.T[: self._ends[0]]
+        by_fit = (sums.T[start:stop] for start, stop in pairwise(self._ends))
         return [
             Totals(of_groups - own.T_R @ of_runs, of_runs)
             for own, of_runs in zip(self.fits, by_fit, strict=True)
         ]
+
+
+def _with_entries(parts: Sequence[tuple[Ints, Floats | float]], shape: tuple[int, int]) -> Matrix:
+    """Return a matrix in which each row has an entry from each part, at that part's column."""
+    if not parts:
+        # With no effects there is nothing to add up, and a dense matrix says so far sooner.
+        return np.zeros(shape)
+    columns = np.empty((shape[0], len(parts)), dtype=np.int32)
+    entries = np.empty(columns.shape)
+    for index, (column, entry) in enumerate(parts):
+        columns[:, index] = column
+        entries[:, index] = entry
+    starts = np.arange(0, columns.size + 1, len(parts), dtype=np.int32)
+    return sparse.csr_array((entries.ravel(), columns.ravel(), starts), shape)
