@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
+import pandas as pd
 
 from rlinfer.arrays import Floats, Ints
 from rlinfer.data.sample import Sample
@@ -44,7 +45,7 @@ class Grouping:
     @classmethod
     def by_time(cls, name: str, sample: Sample) -> "Grouping":
         """Make a group of each distinct time."""
-        found = sample.parts.collect(lambda part: np.unique(part.when))
+        found = sample.parts.collect(lambda part: pd.unique(part.when))
         return cls(name, None, np.unique(np.concatenate(found)))
 
     @classmethod

@@ -117,8 +117,10 @@ def _traced_by_stretch(columns: Floats, kept: Floats) -> Floats:
     """Trace each short stretch of rows by a triangular matrix, with what the one before left."""
     size, width = columns.shape
     spare = -size % _STRETCH
-    x = np.concatenate([columns, np.zeros((spare, width))], dtype=float)
-    x = np.ascontiguousarray(x).reshape(-1, _STRETCH, width)
+    x = np.empty((size + spare, width))
+    x[:size] = columns
+    x[size:] = 0.0
+    x = x.reshape(-1, _STRETCH, width)
     kept = np.append(kept, np.zeros(spare)).reshape(-1, _STRETCH).T
 
     # Entry (i, j) is the share of a stretch's row j that is left at its row i.

@@ -10,7 +10,7 @@ import numpy as np
 from rlinfer.arrays import Bools, Ints
 from rlinfer.data.chunks.partitions import Partitions
 from rlinfer.data.states import StateSpace
-from rlinfer.data.transitions import Transitions
+from rlinfer.data.transitions import MAX_CACHED_BETWEEN_PASSES, Transitions
 
 # About so many transitions are brought into memory for knots, learners and checks.
 GATHERED = 50_000
@@ -31,6 +31,8 @@ def add_up(terms: Iterable[Sums | None]) -> Sums:
 def _add(left: Any, right: Any) -> Any:
     if left is None or right is None:
         return right if left is None else left
+    if isinstance(left, np.ndarray):
+        return left + right
     if isinstance(left, list | tuple):
         return type(left)(map(_add, left, right))
     if is_dataclass(left) and not isinstance(left, type):
@@ -242,11 +244,18 @@ class Sample:
         """
         return self.cached(min(about, len(self)), partial(self._gather, about))
 
-    def gathered(self) -> "Sample":
+    def gathered(self, about: int = GATHERED) -> "Sample":
         """Return what `gather` brings as a sample, which is this one if it was all at hand."""
-        rows = self.gather()
+        rows = self.gather(about)
         is_same = type(self.parts) is Partitions and list(self.parts.parts) == [rows]
-        return self if is_same else self.cached("gathered", partial(Sample.of, rows))
+        return self if is_same else self.cached(("gathered", about), partial(Sample.of, rows))
+
+    def quick_part(self) -> "Sample":
+        """Return what a test of a fit should go over: the `gathered` rows, if that saves time.
+
+        It saves none if the whole sample's scores last from one pass to the next.
+        """
+        return self if len(self) <= MAX_CACHED_BETWEEN_PASSES else self.gathered()
 
     def _gather(self, about: int) -> Transitions:
         if len(self) <= about:

@@ -33,7 +33,7 @@ _BY_ROW = (
 )
 # Up to so many transitions, small arrays are cached from one pass to the next. A fit makes up to
 # five passes, and the checks go over about 50,000 many times more.
-_MAX_CACHED_BETWEEN_PASSES = 16 * CHUNK
+MAX_CACHED_BETWEEN_PASSES = 16 * CHUNK
 Value = TypeVar("Value")
 
 
@@ -257,7 +257,7 @@ class Transitions:
         if last - first >= MAX_STATES_IN_A_CHUNK:
             return self.take(np.arange(start, stop))
         states = self.states.take(slice(first, last + 1))
-        if len(self) <= _MAX_CACHED_BETWEEN_PASSES:
+        if len(self) <= MAX_CACHED_BETWEEN_PASSES:
             lasting = self._lasting.setdefault((start, stop), KeptArrays(len(states)))
             states = states.recalling(lasting)
         columns = self.by_row(rows)

@@ -53,4 +53,5 @@ def _evidence(problem: Problem, estimation: Estimation) -> dict[str, Evidence]:
     }
     specification = problem.specification
     sample = problem.design.sample
-    return gather_evidence(varying, sample, specification.sieve, specification.sandwich)
+    std_errors = {name: estimation.overlaps[name].std_error for name in varying}
+    return gather_evidence(varying, std_errors, sample, specification.sieve, specification.sandwich)

@@ -94,7 +94,7 @@ def steadied(
 
 def _tried(estimates: Mapping[Estimand, Estimate], sample: Sample) -> dict[Estimand, _Trial]:
     """Measure each fit's precision. One that has overflowed, or lacks full support, has none."""
-    part = sample.gathered()
+    part = sample.quick_part()
     covariance = Joint.of(list(estimates.values()), part, HC2()).covariance
     powers = covariance.rows.times(len(sample) / len(part))
     trials = {}

@@ -1,6 +1,6 @@
 """The check that the basis is rich enough, by refitting on a richer one."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -10,6 +10,7 @@ from scipy import special
 from rlinfer.arrays import Floats
 from rlinfer.basis.richer import richer_basis
 from rlinfer.data import Sample, States, Transitions, add_up
+from rlinfer.data.sample import GATHERED
 from rlinfer.diagnostics.call import Call
 from rlinfer.diagnostics.check import Cause, Check
 from rlinfer.diagnostics.fitted import Fitted
@@ -30,6 +31,11 @@ from rlinfer.selection.panel.time_in_state import is_clock
 BASIS_LEVEL = 0.025
 # A change that comes with a clearly better fit needs only to be unlikely, not significant.
 _SUGGESTIVE = 0.4
+# A pilot has about so many rows, and at least so many of an action's for each of its functions.
+PILOT = 7_000
+_PILOT_ROWS_FOR_A_FUNCTION = 50
+# It clears the basis if its change is this many of its own standard errors short of mattering.
+_MARGIN = 4
 # A leave-one-out residual is e/(1 − h). Here 1 − h is at least this, so that no one row decides.
 _MIN_DIVISOR = 0.7
 # A richer automatic sieve has this much more in its exponent.
@@ -71,6 +77,11 @@ class Evidence:
             return np.nan
         return float(2 * special.ndtr(-abs(self.change) / np.sqrt(self.variance)))
 
+    def clears_basis(self, std_error: float) -> bool:
+        """Tell whether the change is surely too small to matter, beside the value's `std_error`."""
+        largest = abs(self.change) + _MARGIN * np.sqrt(self.variance)
+        return bool(self.variance > 0 and largest < MAX_BIAS * std_error)
+
     def doubts_basis(self, std_error: float, level: float) -> bool:
         """Tell whether the change matters, and is significant or comes with a better fit."""
         fits_better = self.gain > np.sqrt(self.gain_variance) and self.basis_p < _SUGGESTIVE
@@ -86,12 +97,43 @@ def _test(fit: Fitted) -> Iterator[Finding]:
 
 
 def gather_evidence(
-    estimates: Mapping[str, Estimate], sample: Sample, sieve: SieveEstimator, sandwich: Sandwich
+    estimates: Mapping[str, Estimate],
+    std_errors: Mapping[str, float],
+    sample: Sample,
+    sieve: SieveEstimator,
+    sandwich: Sandwich,
 ) -> dict[str, Evidence]:
-    """Refit every sieve that the estimates rest on. Those on one sample and basis share passes.
+    """Refit every sieve that the estimates rest on, on no more rows than it takes to decide.
 
-    This is run before the tests, because the results report the evidence whatever it shows.
+    A large table is first tried on a pilot. Where that shows the change to be too small to matter,
+    more rows could raise no warning. This is run before the tests, because the results report the
+    evidence whatever it shows.
     """
+    refit = partial(_refitted, sieve=sieve, sandwich=sandwich, unit=sample.summary.spread)
+    fitted = {name: estimate for name, estimate in estimates.items() if estimate.fits}
+    large = {name: own for name, own in fitted.items() if all(map(_has_pilot, own.fits))}
+    settled = {
+        name: evidence
+        for name, evidence in _of_each(large, partial(refit, about=PILOT)).items()
+        if evidence.clears_basis(std_errors[name])
+    }
+    others = {name: own for name, own in fitted.items() if name not in settled}
+    found = settled | _of_each(others, partial(refit, about=GATHERED))
+    return {name: found[name] for name in fitted}
+
+
+def _has_pilot(fit: Fit) -> bool:
+    """Tell whether a fit's sample is large, and a pilot would have ample rows of every action."""
+    if len(fit.sample) <= GATHERED or fit.basis.is_table:
+        return False
+    rows = fit.sample.summary.actions * (PILOT / len(fit.sample))
+    return bool((rows >= _PILOT_ROWS_FOR_A_FUNCTION * np.array(fit.basis.sizes(len(rows)))).all())
+
+
+def _of_each(
+    estimates: Mapping[str, Estimate], refit: Callable[[Sequence[Fit]], list[Evidence]]
+) -> dict[str, Evidence]:
+    """Add up the evidence of each estimate's fits. Those on one sample and basis share passes."""
     # A learned policy may rest on the very fit that a fixed one does.
     distinct = {id(fit): fit for estimate in estimates.values() for fit in estimate.fits}
     together: dict[tuple[Sample, int], list[Fit]] = {}
@@ -100,26 +142,24 @@ def gather_evidence(
 
     of_fit = {}
     for fits in together.values():
-        each = _refitted(fits, sieve, sandwich, unit=sample.summary.spread)
-        for fit, evidence in zip(fits, each, strict=True):
+        for fit, evidence in zip(fits, refit(fits), strict=True):
             of_fit[id(fit)] = evidence.scaled(fit.scale)
     return {
         name: add_up(of_fit[id(fit)] for fit in estimate.fits)
         for name, estimate in estimates.items()
-        if estimate.fits
     }
 
 
 def _refitted(
-    fits: Sequence[Fit], sieve: SieveEstimator, sandwich: Sandwich, unit: float
+    fits: Sequence[Fit], about: int, sieve: SieveEstimator, sandwich: Sandwich, unit: float
 ) -> list[Evidence]:
-    """Refit some policies that share a sample and a basis. Of a large sample, take a part."""
+    """Refit some policies that share a sample and a basis, on `about` so many rows at most."""
     sample = fits[0].sample
     basis = fits[0].basis
-    part = sample.gathered()
-    richer = richer_basis(basis, part, sieve.formula)
+    richer = richer_basis(basis, sample.gathered(), sieve.formula)
     if richer == basis:
         return [Evidence()] * len(fits)
+    part = sample.gathered(about)
     coarse = {fit.estimand: fit.estimate for fit in fits}
     if len(part) < len(sample):
         coarse = sieve.on_basis(part, list(coarse), basis)

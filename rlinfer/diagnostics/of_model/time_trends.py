@@ -57,9 +57,8 @@ def _changing_effect(fit: Fitted) -> Iterator[Finding]:
     stated = next((each for each in sieves if each.estimand.policy.is_stated), None)
     if stated is None or stated.sample.space.stages:
         return
-    part = stated.sample.gathered()
-    rows = part.gather(len(part))
-    interaction = _InteractionScore.of(solution_of(stated.estimate), rows)
+    part = stated.sample.quick_part()
+    interaction = _InteractionScore.of(solution_of(stated.estimate), part.gather(len(part)))
     score = part.total(lambda chunk: interaction.scores(chunk).influence.sum())
     estimate = Estimate(score, (InfluenceFunction(interaction),))
     covariance = Joint.of([estimate], part, fit.call.specification.sandwich).covariance
@@ -69,7 +68,7 @@ def _changing_effect(fit: Fitted) -> Iterator[Finding]:
     df = covariance.degrees_of_freedom(np.ones(1))
     p = 2 * special.stdtr(df, -abs(score) / std_error)
     if p < _INTERACTION_LEVEL:
-        omitted = interaction.omitted(rows, score, fit.bias.future)
+        omitted = interaction.omitted(stated.sample.gather(), score, fit.bias.future)
         yield Finding("fading", facts={"p": p}, failed=fit.bias.matters(omitted))
 
 
@@ -78,7 +77,8 @@ class _InteractionScore:
     """Σz·e, where z is the action times the time, less its two main effects.
 
     The action is its first dose, or else whether it has the commonest label, `action`. Time runs
-    from 0 at the `start` to 1 after `length`. z is `_columns` times the `coefficients`.
+    from 0 at the `start` to 1 after `length`. z is `_columns` times the `coefficients`, and
+    `squares` is Σz².
     """
 
     solution: SieveQ
@@ -86,6 +86,7 @@ class _InteractionScore:
     start: float
     length: float
     coefficients: Floats
+    squares: float
 
     @classmethod
     def of(cls, solution: SieveQ, rows: Transitions) -> "_InteractionScore":
@@ -93,13 +94,16 @@ class _InteractionScore:
         start = rows.when.min()
         length = float(np.ptp(rows.when)) or 1.0
         columns = _columns(rows, action, start, length)
-        slopes = np.linalg.lstsq(columns[:, 1:], columns[:, 0], rcond=None)[0]
-        return cls(solution, action, start, length, coefficients=np.append(1, -slopes))
+        gram = columns.T @ columns
+        slopes = np.linalg.lstsq(gram[1:, 1:], gram[1:, 0], rcond=1e-12)[0]
+        coefficients = np.append(1, -slopes)
+        squares = np.sum(rows.weight * np.square(columns @ coefficients))
+        return cls(solution, action, start, length, coefficients, squares)
 
     def omitted(self, rows: Transitions, score: float, future: Floats) -> Floats:
         """Return how far each row's effect is from that at the mean time of the `future`."""
         columns = _columns(rows, self.action, self.start, self.length)
-        slope = score / np.sum(rows.weight * np.square(columns @ self.coefficients))
+        slope = score / self.squares
         _, taken, time, _ = columns.T
         return np.asarray(slope * (taken - taken.mean()) * (time - future @ time))
 
@@ -118,7 +122,7 @@ def _columns(rows: Transitions, action: int, start: float, length: float) -> Flo
     for dose in rows.states.space.actions.doses[:1]:
         taken = (rows.doses[:, 0] - dose.lowest) / (dose.highest - dose.lowest)
     time = (rows.when - start) / length
-    return np.column_stack([taken * time, taken, time, np.ones(len(rows))])
+    return np.array([taken * time, taken, time, np.ones(len(rows))]).T
 
 
 def _for_trend(finding: Finding, call: Call) -> list[Remedy]:

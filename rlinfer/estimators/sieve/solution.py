@@ -387,7 +387,8 @@ class Functional(ValueSummary):
         e = self.solution.residuals(chunk)
         imputing = self._once(chunk, "imputing", partial(errors.imputing, chunk, d))
         psi = lstd.influence(w, e) + imputing
-        return self._completed(chunk, psi, w, e, errors.shared(chunk, d))
+        shared = self._once(chunk, "shared", partial(errors.shared, chunk, d))
+        return self._completed(chunk, psi, w, e, shared)
 
     def deviations(self, starts: States) -> Floats:
         """Return each starting state's value, less the mean over the reference."""
@@ -522,7 +523,7 @@ class SumOfProducts(Functional):
     def scores(self, chunk: Transitions) -> Scores:
         """Return the sum of the terms' influences."""
         psi = self._once(chunk, "ψ", lambda: sum(e.influence(chunk, d) for e, d in self.terms))
-        shared = sum(errors.shared(chunk, d) for errors, d in self.terms)
+        shared = self._once(chunk, "shared", lambda: sum(e.shared(chunk, d) for e, d in self.terms))
         return self._completed(chunk, np.asarray(psi), self.weights(chunk), None, shared)
 
 

@@ -5,11 +5,12 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
+import pandas as pd
 
 from rlinfer.arrays import Ints
 from rlinfer.data import Transitions
 from rlinfer.data.groupings import Grouping
-from rlinfer.data.runs import in_second_half, run_lengths, run_means
+from rlinfer.data.runs import Runs, in_second_half, run_lengths, run_means
 from rlinfer.errors import RLInferError
 from rlinfer.estimators.sieve import (
     MAX_COEFFICIENTS,
@@ -127,14 +128,15 @@ class PanelStructure:
         """
         rows = self._rows
         subjects = self.design.sample.summary.subjects
-        moment = np.unique(rows.when, return_inverse=True)[1]
+        moment = pd.factorize(rows.when)[0]
         if subjects > 1 and 2 * (moment.max() + 1) > len(rows):
             return False
-        _, pair, counts = np.unique(self._pairs(moment), return_inverse=True, return_counts=True)
+        pair = pd.factorize(self._pairs(moment))[0]
+        counts = np.bincount(pair)
         usual = np.zeros(moment.max() + 1, dtype=int)
         np.maximum.at(usual, moment, counts[pair])
         dissent = len(rows) - usual.sum()
-        dissenters = len(np.unique(rows.subject[counts[pair] < usual[moment]]))
+        dissenters = len(Runs.of(rows.subject[counts[pair] < usual[moment]]))
         rarer = len(rows) - np.bincount(self._action).max()
         are_few = dissenters < min(_MIN_SWITCHERS, _MAX_DISSENT_OF_A_FEW * subjects)
         return bool(dissent < (_MAX_DISSENT_OF_A_FEW if are_few else _MAX_DISSENT) * rarer)
@@ -293,13 +295,14 @@ class PanelStructure:
 
     def _mixed(self, groups: Ints) -> int:
         """Count the groups in which two or more actions were taken."""
-        of_pairs = np.unique(self._pairs(groups)) // (int(self._action.max()) + 1)
-        return int(np.count_nonzero(np.bincount(of_pairs) > 1))
+        any_action = np.zeros(int(groups.max()) + 1, dtype=self._action.dtype)
+        any_action[groups] = self._action
+        return int(np.count_nonzero(np.bincount(groups, self._action != any_action[groups])))
 
 
 def _trajectory_lengths(part: Transitions) -> Ints:
     """Return the distinct numbers of transitions that the subjects have."""
-    return np.unique(run_lengths(part.subject))
+    return np.unique(Runs.of(part.subject).lengths)
 
 
 def _refuse(column: Hashable, obstacle: Obstacle | None) -> None:

@@ -122,8 +122,13 @@ class PanelEquation(Equation):
 
     def net(self, chunk: Transitions, errors: BellmanErrors) -> Floats:
         """Return the errors after the within transformation, less the groups' effects."""
-        within = Within.of(self.effects, chunk)
-        return within.demeaned(errors.raw(chunk) - within.at_groups(self._fitted_effects(errors)))
+
+        def compute() -> Floats:
+            within = Within.of(self.effects, chunk)
+            fitted = within.at_groups(self._fitted_effects(errors))
+            return within.demeaned(errors.raw(chunk) - fitted)
+
+        return chunk.cached((errors, "net"), compute) if len(errors.rewards) <= 2 else compute()
 
     def shared(self, chunk: Transitions, errors: BellmanErrors, d: Floats) -> Floats | float:
         """Return the fixed effects' influence, which belongs to each subject as a whole.
