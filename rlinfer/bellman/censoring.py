@@ -437,17 +437,22 @@ def with_donors(rows: Transitions, seed: int) -> Transitions:
     from scipy.spatial import KDTree
 
     points = _points(rows, seed)
-    following = rows.following.copy()
+    censored = np.flatnonzero(rows.censored)
+    lent = rows.following[censored]
     observed = np.flatnonzero(rows.has_next)
     if len(observed):
-        _, nearest = KDTree(points[observed]).query(points[np.asarray(rows.censored)])
-        following[rows.censored] = rows.following[observed[nearest]]
+        # A tree that is searched so few times is not worth balancing.
+        tree = KDTree(points[observed], leafsize=64, compact_nodes=False, balanced_tree=False)
+        lent = rows.following[observed[tree.query(points[censored])[1]]]
 
-    # Each row gets a pair of states of its own, so that a chunk's states still lie together.
-    states = rows.states.take(np.column_stack([rows.current, following]).ravel())
+    # A lent state is copied to just after its row's own, so that a chunk's states lie together.
+    following = rows.following.astype(np.intp)
+    following[censored] = len(rows.states) + np.arange(len(censored))
+    positions, needed = pd.factorize(np.column_stack([rows.current, following]).ravel())
+    states = rows.states.take(np.append(np.arange(len(rows.states)), lent)[needed])
+    current, following = positions.reshape(-1, 2).T.copy()
     fields: dict[str, Any] = rows.by_row() | {"censored": False}
-    current = 2 * np.arange(len(rows))
-    return Transitions(states, current, current + rows.continues, rows.ids, **fields)
+    return Transitions(states, current, following, rows.ids, **fields)
 
 
 def _points(rows: Transitions, seed: int) -> Floats:

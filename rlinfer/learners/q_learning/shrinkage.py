@@ -53,9 +53,10 @@ class Readings:
     variance: Floats
 
     @classmethod
-    def of(cls, variances: Floats) -> "Readings":
-        """List the entries that are not 0, in an array (actions, states)."""
-        action, state = np.nonzero(variances)
+    def of(cls, variances: Floats, states: States) -> "Readings":
+        """List the available actions whose entry is not 0, in an array (actions, states)."""
+        available = states.available()
+        action, state = np.nonzero(variances if available is None else variances * available.T)
         return cls(state, action, variances[action, state])
 
     def take(self, chosen: Bools) -> "Readings":
@@ -247,17 +248,15 @@ class ShrunkRegression:
         def variances() -> Floats:
             sieves = self.plain.basis.by_action
             features = {sieve: sieve.columns(states) for sieve in set(sieves)}
-            return _variances(self.spans, [features[sieve] for sieve in sieves], states)
+            return _variances(self.spans, [features[sieve] for sieve in sieves])
 
-        return Readings.of(states.cached(self, variances))
+        return Readings.of(states.cached(self, variances), states)
 
 
-def _variances(spans: Sequence[Span], features: Sequence[Columns], states: States) -> Floats:
-    """Return the leverage by action and state, or 0 if it is not available or has no data."""
+def _variances(spans: Sequence[Span], features: Sequence[Columns]) -> Floats:
+    """Return the leverage by action and state, or 0 where there are no data."""
     each = zip(spans, features, strict=True)
-    variances = np.array([span.leverage(own) * span.covers(own) for span, own in each])
-    available = states.available()
-    return variances if available is None else variances * available.T
+    return np.array([span.leverage(own) * span.covers(own) for span, own in each])
 
 
 class SieveShrinker:
@@ -271,10 +270,16 @@ class SieveShrinker:
         self._used = np.arange(0, len(rows), len(rows) * len(joined) // _MAX_READINGS + 1)
         at = rows.current[self._used]
         states = rows.states.take(at)
-        by_sieve = dict(zip(basis.by_action, (own.features for own in joined), strict=True))
-        of_used = {sieve: picked(features, at) for sieve, features in by_sieve.items()}
-        self._features = [of_used[sieve] for sieve in basis.by_action]
-        readings = Readings.of(_variances(spans, self._features, states))
+        self._features = [own.features for own in joined]
+        if 2 * len(at) < len(rows.states):
+            # So few of the states are read that it pays to pick their features out first.
+            by_sieve = dict(zip(basis.by_action, self._features, strict=True))
+            of_used = {sieve: picked(features, at) for sieve, features in by_sieve.items()}
+            self._features = [of_used[sieve] for sieve in basis.by_action]
+            at = np.arange(len(at))
+        self._at = at
+        variances = _variances(spans, self._features)[:, at]
+        readings = Readings.of(variances, states)
         self._readings = readings
         own = np.full(len(states), -1)
         is_taken = readings.action == rows.action[self._used][readings.state]
@@ -287,7 +292,7 @@ class SieveShrinker:
         model = [(own.span, own.coefficients(weighted)) for own in self._joined]
         each = zip(model, self._features, strict=True)
         fitted = np.array([beta @ features for (_, beta), features in each])
-        q_values = fitted[self._readings.action, self._readings.state]
+        q_values = fitted[self._readings.action, self._at[self._readings.state]]
         priors = self._validation.priors(q_values, targets[self._used])
         return replace(plain, regression=self._regression, models=[(model, priors)])
 
