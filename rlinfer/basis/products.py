@@ -10,14 +10,18 @@ from typing import Any
 import numpy as np
 
 from rlinfer.arrays import Bools, Floats, Ints
+from rlinfer.basis.tensor import TensorLayout
 from rlinfer.basis.variables.marginals import Indicators, Marginal, OneHot
 from rlinfer.data.states import States, Variable
+from rlinfer.linalg.factored import Factored
 from rlinfer.linalg.packing import Columns, Packed, picked
 
 Product = tuple[Marginal, ...]
 # Packing pays for a sieve of so many functions, if one in so many at most is not zero in a state.
 _MIN_PACKED = 100
 _SPARSITY = 12
+# The features of fewer states than this are not worth keeping as factors.
+_MIN_FACTORED = 500
 
 
 def size_of(products: Iterable[Product]) -> int:
@@ -93,7 +97,7 @@ class Sieve:
         return Packed(rows, values, len(self))
 
     def columns_at(self, states: States, at: Ints) -> Columns:
-        """Return the `columns` at some positions.
+        """Return the `columns` at some positions, as two factors if it has a `layout` for that.
 
         It is quicker to pick out the few marginals and multiply them than to pick out products.
         """
@@ -101,7 +105,14 @@ class Sieve:
             columns: Columns = picked(self.columns(states), at)
             return columns
         values = [each.take(at, axis=1, mode="clip") for each in self._marginals(states)]
-        return self._multiplied(values, self._is_unknown(states)[at])
+        unknown = self._is_unknown(states)[at]
+        layout = self.layout
+        if layout is None or len(at) < _MIN_FACTORED:
+            return self._multiplied(values, unknown)
+        spline = layout.spline
+        left = np.vstack([np.ones(len(at)), values[self._factors[0].index(spline)]])
+        right = self._multiplied(values, unknown, layout.others)
+        return Factored(spline, spline.scale.read(states).take(at), left, right, layout.places)
 
     def columns_at_doses(self, states: States, at: Ints, doses: Floats) -> Columns:
         """Return the `columns` at some positions, with other `doses` at each.
@@ -136,6 +147,11 @@ class Sieve:
     def is_sparse(self) -> bool:
         """Whether so few functions are nonzero in a state that packing them pays."""
         return len(self) >= max(_MIN_PACKED, _SPARSITY * self.width)
+
+    @cached_property
+    def layout(self) -> TensorLayout | None:
+        """How it parts into two factors, if it is a large tensor product."""
+        return None if self.is_sparse or self._is_additive else TensorLayout.of(self._all)
 
     @cached_property
     def _is_additive(self) -> bool:
@@ -189,9 +205,13 @@ class Sieve:
         whole.values[:, self._is_unknown(states)] = 0.0
         return whole
 
-    def _multiplied(self, values: Sequence[Floats], unknown: Bools) -> Floats:
-        """Return the features, given the `values` of each distinct marginal."""
+    def _multiplied(
+        self, values: Sequence[Floats], unknown: Bools, only: Sequence[int] | None = None
+    ) -> Floats:
+        """Return the features, or `only` some products', given each distinct marginal's values."""
         products = [[values[at] for at in factors] for factors in self._factors[1]]
+        if only is not None:
+            products = [products[index] for index in only]
         size = 1 + sum(prod(map(len, factors)) for factors in products)
         features: Floats = np.empty((size, len(unknown)))
         features[0] = 1.0

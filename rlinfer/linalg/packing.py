@@ -9,6 +9,7 @@ import numpy as np
 from scipy import sparse
 
 from rlinfer.arrays import Floats, Ints
+from rlinfer.linalg.factored import Factored
 
 # Up to so many columns are multiplied one at a time.
 _FEW_COLUMNS = 4
@@ -102,13 +103,13 @@ class Packed:
         return np.asarray((self.T @ other.T).T)
 
 
-Columns: TypeAlias = Floats | Packed
+Columns: TypeAlias = Floats | Packed | Factored
 
 
 def forms(left: Columns, matrix: Floats, right: Columns) -> Floats:
     """Return leftᵀ·`matrix`·right for each state."""
-    if isinstance(left, np.ndarray) and isinstance(right, np.ndarray):
-        return np.asarray(np.einsum("ij,ij->j", left, matrix @ right))
+    if not (isinstance(left, Packed) or isinstance(right, Packed)):
+        return np.asarray(np.einsum("ij,ij->j", np.asarray(left), matrix @ np.asarray(right)))
     left = packed(left)
     right = packed(right)
     total = np.zeros(left.shape[1])
@@ -120,16 +121,20 @@ def forms(left: Columns, matrix: Floats, right: Columns) -> Floats:
 def outer_sum(left: Columns, right: Columns, among: Ints | slice, weights: Floats) -> Floats:
     """Return Σ weight·left·rightᵀ over the states `among` them, given the weights of those."""
     first = picked(left, among)
+    second = first if left is right else picked(right, among)
+    if isinstance(first, Factored) and not isinstance(second, Packed):
+        return first.outer_sum(second, weights)
+    first, second = (np.asarray(x) if isinstance(x, Factored) else x for x in (first, second))
     if left is right and weights.min(initial=0) >= 0:
         # The product of an array with itself takes half the work.
         first = first if (weights == 1).all() else first * np.sqrt(weights)
         return np.asarray(first @ first.T)
     first = first if (weights == 1).all() else first * weights
-    return np.asarray(first @ picked(right, among).T)
+    return np.asarray(first @ second.T)
 
 
 def picked(features: Columns, among: Ints | slice) -> Any:
-    """Return some states' columns, dense or packed as they came. A slice is not copied."""
+    """Return some states' columns, in the form that they came in. A slice is not copied."""
     if isinstance(among, slice):
         return features[:, among]
     if isinstance(features, np.ndarray) and np.isfortran(features):
@@ -143,7 +148,7 @@ def concatenated(parts: Sequence[Any]) -> Any:
     first = parts[0]
     if len(parts) == 1:
         return first
-    if isinstance(first, np.ndarray):
+    if not isinstance(first, Packed):
         return np.concatenate(parts, axis=1)
     rows = np.concatenate([part.rows for part in parts], axis=1)
     return Packed(rows, np.concatenate([part.values for part in parts], axis=1), first.size)
@@ -186,4 +191,4 @@ def scattered(parts: Sequence[tuple[Columns, int, Ints]], shape: tuple[int, int]
 
 def packed(features: Columns) -> Packed:
     """Return the features in packed form, whichever they have."""
-    return features if isinstance(features, Packed) else Packed.of(features)
+    return features if isinstance(features, Packed) else Packed.of(np.asarray(features))

@@ -156,10 +156,56 @@ class Spline:
 
     def evaluate(self, states: States) -> Floats:
         """Return an array (functions, states)."""
-        curves: Floats = self._at_knots @ _hermite(np.array(self.knots), self.scale.read(states))
+        curves = self._interpolated(self._at_knots, self.scale.read(states))
         if self.mass is None:
             return curves
         return np.vstack([curves, states.values(self.variable) == self.mass])
+
+    def pieces(self, x: Floats) -> Ints:
+        """Return the interval of knots that each scaled value lies in, or is nearest to."""
+        # Counting the knots below is several times quicker than a search among so few.
+        inner = np.array(self.knots[1:-1])
+        return np.asarray((x >= inner[:, None]).sum(axis=0, dtype=np.int16))
+
+    def cubics(self, x: Floats, pieces: Ints) -> Floats:
+        """Return the four weights of cubic Hermite interpolation, with straight tails, at each x.
+
+        They are for the values at the two ends of its piece, and then for the slopes there.
+        """
+        knots = np.array(self.knots)
+        pieces = pieces.astype(np.intp, copy=False)
+        inside = np.minimum(np.maximum(x, knots[0]), knots[-1])
+        width = (knots[1:] - knots[:-1])[pieces]
+        u = (inside - knots[pieces]) / width
+        rest = 1 - u
+        tail = x - inside
+        rise = u * u * (3 - 2 * u)
+        bend = width * u * rest
+        return np.array([1 - rise, rise, (bend + tail) * rest, (tail - bend) * u])
+
+    @cached_property
+    def mixtures(self) -> Floats:
+        """The constant and each curve as a mixture of the `cubics`: (pieces, functions, 4)."""
+        count = len(self.knots)
+        at_knots = np.vstack([np.repeat([1.0, 0.0], count), self._at_knots])
+        return np.array([at_knots[:, piece + self._offsets] for piece in range(count - 1)])
+
+    @cached_property
+    def _offsets(self) -> Ints:
+        """Where the first piece's `cubics` stand, among all the knots' values and then slopes."""
+        count = len(self.knots)
+        return np.array([0, 1, count, count + 1])
+
+    def _interpolated(self, at_knots: Floats, x: Floats) -> Floats:
+        """Return some functions at each x, given their values and then slopes `at_knots`."""
+        size = len(x)
+        pieces = self.pieces(x).astype(np.intp)
+        cubics = self.cubics(x, pieces)
+        weights = np.zeros(at_knots.shape[1] * size)
+        at = pieces * size + np.arange(size)
+        for offset, cubic in zip(self._offsets, cubics, strict=True):
+            weights[offset * size :][at] = cubic
+        return np.asarray(at_knots @ weights.reshape(at_knots.shape[1], size))
 
     @cached_property
     def _at_knots(self) -> Floats:
@@ -171,32 +217,6 @@ class Spline:
             spline = BSpline(np.pad(knots, 3, mode="edge"), np.eye(len(knots) + 2), 3)
             both = np.vstack([spline(knots), spline(knots, nu=1)])
         return np.asarray(both.T[np.arange(both.shape[1]) != both.shape[1] // 2])
-
-
-def _hermite(knots: Floats, x: Floats) -> Floats:
-    """Return the weights of cubic Hermite interpolation, with straight tails, at each x.
-
-    The rows are for the values at the knots, and then for the slopes. Only the knots on either side
-    of x have any weight.
-    """
-    count = len(knots)
-    size = len(x)
-    # Counting the knots below is several times quicker than a search among so few.
-    piece = (x >= knots[1:-1, None]).sum(axis=0, dtype=np.int16).astype(np.intp)
-    inside = np.minimum(np.maximum(x, knots[0]), knots[-1])
-    width = (knots[1:] - knots[:-1])[piece]
-    u = (inside - knots[piece]) / width
-    rest = 1 - u
-    tail = x - inside
-    rise = u * u * (3 - 2 * u)
-    bend = width * u * rest
-    weights = np.zeros(2 * count * size)
-    at = piece * size + np.arange(size)
-    weights[at] = 1 - rise
-    weights[size:][at] = rise
-    weights[count * size :][at] = (bend + tail) * rest
-    weights[(count + 1) * size :][at] = (tail - bend) * u
-    return weights.reshape(2 * count, size)
 
 
 def _natural_slopes(knots: Floats) -> Floats:

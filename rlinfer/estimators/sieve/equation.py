@@ -35,6 +35,7 @@ from rlinfer.estimators.sieve.features.protocol import Features
 from rlinfer.estimators.sieve.features.splines import SplineFeatures
 from rlinfer.estimators.sieve.features.usual_care import ImputedNatural
 from rlinfer.estimators.sieve.penalty import Penalty, SmoothedSystem
+from rlinfer.estimators.sieve.rough_leverage import RoughLeverage
 from rlinfer.linalg.blocks import scaled
 from rlinfer.linalg.matrices import (
     Cross,
@@ -268,9 +269,14 @@ class Equation:
         def compute() -> Floats:
             S = pooled.system(discount_scale)
             discount = discount_scale * chunk.discount
-            return chunk.weight * self.features.leverage(S, chunk, discount)
+            source = pooled._rough_leverage or self.features
+            return np.asarray(chunk.weight * source.leverage(S, chunk, discount))
 
         return chunk.cached((pooled, discount_scale), compute)
+
+    @cached_property
+    def _rough_leverage(self) -> RoughLeverage | None:
+        return RoughLeverage.of(self.features, self.moments.G, self.moments.weight)
 
     def effects_leverage(self, chunk: Transitions) -> Floats | float:
         """Return each row's leverage through the fixed effects."""

@@ -8,7 +8,7 @@ import pytest
 from scipy.interpolate import CubicSpline
 
 import rlinfer as rl
-from rlinfer.basis.variables.marginals import _hermite, _natural_slopes
+from rlinfer.basis.variables.marginals import Spline, _natural_slopes
 from rlinfer.data.chunks.cache import ChunkCache, KeptArrays
 from rlinfer.linalg.matrices import BlockGram, Cross
 from rlinfer.linalg.span import Span
@@ -19,7 +19,8 @@ FORMULA = "reward ~ te(x1, x2, df=4) | action | id | t"
 
 def test_the_natural_splines_are_scipys_with_straight_tails():
     knots, x = np.array([-2, -1.9, 0, 0.001, 3.0]), np.linspace(-4, 5, 181)
-    ours = np.vstack([np.eye(5), _natural_slopes(knots)]).T @ _hermite(knots, x)
+    at_knots = np.vstack([np.eye(5), _natural_slopes(knots)]).T
+    ours = Spline(None, tuple(knots))._interpolated(at_knots, x)
     theirs, inside = CubicSpline(knots, np.eye(5), bc_type="natural"), x.clip(-2, 3)
     expected = theirs(inside) + theirs(inside, 1) * (x - inside)[:, None]
     np.testing.assert_allclose(ours.T, expected, atol=1e-9)

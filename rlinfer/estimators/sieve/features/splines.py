@@ -11,12 +11,13 @@ from scipy import sparse
 
 from rlinfer.arrays import Bools, Floats, Ints
 from rlinfer.basis import Sieve, SplineBasis
+from rlinfer.basis.tensor import TensorLayout
 from rlinfer.data import States, Transitions
 from rlinfer.estimators.sieve.features.links import Link, PartOfF, SharedRows, linked
 from rlinfer.estimators.sieve.features.protocol import Features, Shares
 from rlinfer.linalg.blocks import Block, Blocks, scaled
 from rlinfer.linalg.matrices import BlockGram, DenseSystem, Matrix, Operator
-from rlinfer.linalg.packing import forms, picked, scattered
+from rlinfer.linalg.packing import Packed, forms, picked, scattered
 from rlinfer.linalg.span import Span
 from rlinfer.policies import Policy
 from rlinfer.policies.natural import natural_actions
@@ -145,16 +146,23 @@ class SplineFeatures(Features):
         Pi = _Pi(size=len(self.constant), has_moved=bool(self.spans), pooled=pooled)
         return Operator(Pi.times, Pi.transposed_times)
 
-    def leverage(self, S: DenseSystem, chunk: Transitions, discount: Floats) -> Floats:
-        """Return ξᵀS⁻¹ξ less `discount`·U(X′)ᵀS⁻¹ξ, for each transition."""
-        leverage = np.empty(len(chunk))
-        for group, links in self.links(chunk).items():
+    def leverage(
+        self, S: DenseSystem, chunk: Transitions, discount: Floats, wanted: Bools | None = None
+    ) -> Floats:
+        """Return ξᵀS⁻¹ξ less `discount`·U(X′)ᵀS⁻¹ξ, for each transition or for those `wanted`."""
+        if wanted is None:
+            by_group = self.links(chunk)
+        else:
+            by_group = self._linked([own.among(wanted) for own in self.groups(chunk)], chunk.states)
+        leverage = np.zeros(len(chunk))
+        for group, links in by_group.items():
             own = self.entries(group)
             links = [link for link in links if S.onward(link.at, own).any()]
             solved = None
-            if isinstance(group.here, np.ndarray) and any(link.at == own for link in links):
-                solved = S.inverse[own, own] @ group.here
-                leverage[group.rows] = np.einsum("ij,ij->j", group.here, solved)
+            if not isinstance(group.here, Packed) and any(link.at == own for link in links):
+                here = np.asarray(group.here)
+                solved = S.inverse[own, own] @ here
+                leverage[group.rows] = np.einsum("ij,ij->j", here, solved)
             else:
                 leverage[group.rows] = group.squares(S.inverse[own, own])
             for link in links:
@@ -235,7 +243,7 @@ class SplineFeatures(Features):
 
         def grouped() -> list[SharedRows]:
             natural = self._next_natural(chunk)
-            order = chunk.cached((self.policy, "order"), partial(self._order, chunk))
+            order = chunk.cached((self.policy, self._layout, "order"), partial(self._order, chunk))
             ends = chunk.action[order].searchsorted(range(len(sieves)), "right").tolist()
             groups = []
             for action, (first, last) in enumerate(pairwise([0, *ends])):
@@ -250,10 +258,16 @@ class SplineFeatures(Features):
         return chunk.cached(sieves, grouped)
 
     def _order(self, chunk: Transitions) -> Ints:
-        """Sort the rows by their action, and then by what the policy does next."""
+        """Sort the rows by their action, by what the policy does next, and by any piece."""
         natural = self._next_natural(chunk)
         keys = [] if natural is None else [natural]
+        if self._layout is not None:
+            keys.insert(0, self._layout.pieces(chunk.states).take(chunk.current))
         return np.lexsort((*keys, self._next_slot(chunk), chunk.action))
+
+    @cached_property
+    def _layout(self) -> TensorLayout | None:
+        return max(self.sieves, key=len).layout
 
     def _next_slot(self, chunk: Transitions) -> Ints:
         """Return the last slot that the policy may choose at each next state, as a key to sort by.
@@ -273,12 +287,11 @@ class SplineFeatures(Features):
 
     def links(self, chunk: Transitions) -> dict[SharedRows, list[Link]]:
         """Pair each group with each part of F(X′) that some of its rows lead to."""
+        return chunk.cached(self, lambda: self._linked(self.groups(chunk), chunk.states))
 
-        def paired() -> dict[SharedRows, list[Link]]:
-            parts = self.parts(chunk.states)
-            return {group: group.links_to(parts, chunk.states) for group in self.groups(chunk)}
-
-        return chunk.cached(self, paired)
+    def _linked(self, groups: list[SharedRows], states: States) -> dict[SharedRows, list[Link]]:
+        parts = self.parts(states)
+        return {group: group.links_to(parts, states) for group in groups if len(group.rows)}
 
 
 @dataclass(frozen=True)
