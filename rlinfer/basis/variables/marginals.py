@@ -13,8 +13,9 @@ from scipy.interpolate import BSpline
 
 from rlinfer.arrays import Floats, Ints
 from rlinfer.basis.variables.scales import Scale, quantiles
-from rlinfer.data.states import States, Variable
+from rlinfer.data.states import CHUNK, MAX_STATES_IN_A_CHUNK, States, Variable
 from rlinfer.errors import RLInferError
+from rlinfer.linalg.packing import concatenated
 
 # Beyond the outer knots a natural spline is straight, which steadies it where data are sparse.
 OUTER_KNOT = 0.05
@@ -156,7 +157,10 @@ class Spline:
 
     def evaluate(self, states: States) -> Floats:
         """Return an array (functions, states)."""
-        curves = self._interpolated(self._at_knots, self.scale.read(states))
+        x = self.scale.read(states)
+        # A learner asks for all its rows at once. A run of them fits in the processor's cache.
+        runs = np.array_split(x, len(x) // CHUNK) if len(x) > MAX_STATES_IN_A_CHUNK else [x]
+        curves: Floats = concatenated([self._interpolated(self._at_knots, run) for run in runs])
         if self.mass is None:
             return curves
         return np.vstack([curves, states.values(self.variable) == self.mass])

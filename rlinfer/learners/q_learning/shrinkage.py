@@ -33,6 +33,7 @@ from rlinfer.learners.q_learning.linear_sweeps import (
 from rlinfer.learners.q_learning.moderators import MAX_ACTIONS, Trends, TrendSearch
 from rlinfer.learners.q_learning.q_function import QFunction
 from rlinfer.learners.q_learning.regressions import Predict, SieveRegression
+from rlinfer.linalg.matrices import dense
 from rlinfer.linalg.packing import Columns, picked
 from rlinfer.linalg.span import Span
 
@@ -148,11 +149,20 @@ class _CrossValidation:
     @cached_property
     def _search(self) -> TrendSearch:
         readings = self.readings
-        propensities = np.zeros((len(self.states), self._actions))
-        propensities[readings.state, readings.action] = self._shares
         state = readings.state[self.own]
-        taken = np.eye(self._actions)[readings.action[self.own]]
-        return TrendSearch(self.states.take(state), taken - propensities[state], self.weight)
+        propensities = self._table(self._shares).take(state, axis=0)
+        taken = np.eye(self._actions).take(readings.action[self.own], axis=0)
+        return TrendSearch(self.states.take(state), taken - propensities, self.weight)
+
+    def _table(self, numbers: Floats) -> Any:
+        """Lay out a number for each reading by state and action, sparsely if there are many."""
+        where = self.readings.state, self.readings.action
+        shape = len(self.states), self._actions
+        if self._actions > MAX_ACTIONS:
+            return sparse.csr_array((numbers, where), shape)
+        table = np.zeros(shape)
+        table[where] = numbers
+        return table
 
     @property
     def _actions(self) -> int:
@@ -178,13 +188,8 @@ class _CrossValidation:
 
     @cached_property
     def _inverse(self) -> Floats:
-        readings = self.readings
-        where = readings.state, readings.action
-        shape = len(self.states), self._actions
-        shares = sparse.csr_array((self._shares, where), shape)
-        weights = sparse.csr_array((self._weights, where), shape)
-        totals = np.bincount(readings.action, self._weights, self._actions)
-        gram = np.diag(totals) - (shares.T @ weights).toarray()
+        totals = np.bincount(self.readings.action, self._weights, self._actions)
+        gram = np.diag(totals) - dense(self._table(self._shares).T @ self._table(self._weights))
         # The ridge fixes the common level, which no state's effect can be told from.
         return np.linalg.inv(gram + 1e-9 * (totals.sum() or 1.0) * np.eye(self._actions))
 
