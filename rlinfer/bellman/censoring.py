@@ -115,7 +115,7 @@ class Exposure:
 
 
 @dataclass(frozen=True, eq=False)
-class _Scaling:
+class ScaledPredictors:
     """How the `predictors` E are standardised. `gamma` is the censored rows' largest discount."""
 
     predictors: Predictors
@@ -124,7 +124,14 @@ class _Scaling:
     gamma: float
 
     @classmethod
-    def of(cls, sample: Sample, predictors: Predictors) -> "_Scaling":
+    def of(cls, sample: Sample, predictors: Predictors) -> "ScaledPredictors | None":
+        """Return those of a sample, unless it has nothing to impute."""
+        if not (sample.summary.censored and sample.summary.discount):
+            return None
+        return sample.cached(predictors, partial(cls._of, sample, predictors))
+
+    @classmethod
+    def _of(cls, sample: Sample, predictors: Predictors) -> "ScaledPredictors":
         some = predictors(sample.gather())
         spread = np.ptp(some, axis=0)
         spread[spread == 0] = np.inf
@@ -150,7 +157,7 @@ class _Scaling:
 
 
 @dataclass(frozen=True)
-class _Sums:
+class CensoringSums:
     """The regression's moments over the observed rows, and two over the censored ones.
 
     Here E has the constant first. The censored rows are weighted by their discount.
@@ -166,9 +173,11 @@ class _Sums:
 
     @classmethod
     def of_each(
-        cls, each: Sequence[LinearValues], scaling: _Scaling, chunk: Transitions
-    ) -> list["_Sums"]:
+        cls, each: Sequence[LinearValues], scaling: ScaledPredictors, chunk: Transitions
+    ) -> list["CensoringSums"]:
         """Sum over one chunk for each policy's features, which share what they have in common."""
+        if not each:
+            return []
         E = scaling.standardised(chunk)
         stretch = scaling.stretch(chunk)
         observed = chunk.weight * chunk.has_next
@@ -200,13 +209,14 @@ class ImputedFeatures:
 
     Λ is `slopes`, and `A` is what the censored rows add to the cross moment Σ ξ·g·F(X′)ᵀ. A row
     that the observed ones do not cover goes to F's last entry, and so counts against the support.
+    Where a basis is smoothed, the `penalised_inverse` turns Σξξᵀ into what stands for its inverse.
     """
 
     def __init__(
         self,
         features: LinearValues,
-        scaling: _Scaling,
-        sums: _Sums,
+        scaling: ScaledPredictors,
+        sums: CensoringSums,
         penalised_inverse: Callable[[Floats], Floats] | None,
     ) -> None:
         self.features = features
@@ -230,26 +240,6 @@ class ImputedFeatures:
         self.exposure = Exposure(G_censored, xi_remainder.T)
         as_A = sparse.csr_array if is_table else np.asarray
         self.A = G_censored @ self.M + as_A(xi_remainder) @ as_A(self.slopes)
-
-    @classmethod
-    def of_each(
-        cls,
-        sample: Sample,
-        each: Sequence[LinearValues],
-        penalised_inverses: Sequence[Callable[[Floats], Floats] | None],
-        predictors: Predictors,
-    ) -> list["ImputedFeatures"]:
-        """Fit the regression for each policy's features, in one pass over the rows.
-
-        Where a basis is smoothed, its `penalised_inverses` entry turns Σξξᵀ into what stands for
-        its inverse.
-        """
-        scaling = sample.cached(predictors, partial(_Scaling.of, sample, predictors))
-        sums = sample.total(partial(_Sums.of_each, each, scaling))
-        return [
-            cls(features, scaling, own, inverse)
-            for features, own, inverse in zip(each, sums, penalised_inverses, strict=True)
-        ]
 
     def censored(self, chunk: Transitions) -> Blocks:
         """Return g·F̂ on the censored rows, and zeros on the others."""

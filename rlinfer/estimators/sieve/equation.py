@@ -15,10 +15,10 @@ import numpy as np
 from rlinfer.arrays import Floats
 from rlinfer.basis import Basis
 from rlinfer.bellman import lstd
-from rlinfer.bellman.censoring import ImputedFeatures
+from rlinfer.bellman.censoring import CensoringSums, ImputedFeatures, ScaledPredictors
 from rlinfer.bellman.predictors import Predictors, rewards_alone
 from rlinfer.bellman.recursion import LaggedMoments
-from rlinfer.data import Sample, States, StateSpace, Transitions
+from rlinfer.data import Sample, States, StateSpace, Transitions, add_up
 from rlinfer.estimands.reference import Reference
 from rlinfer.estimators.sieve.features.cells import CellFeatures, Survey
 from rlinfer.estimators.sieve.features.doses import DoseFeatures
@@ -118,7 +118,7 @@ class Moments:
         g = chunk.discount * chunk.has_next
         G, A, sums = lstd.moments(
             Z=features.Z(chunk),
-            xi=Unwritten(partial(features.gram, chunk)),
+            xi=Unwritten(partial(_gram, features, chunk)),
             ahead=Unwritten(lambda weight: features.cross(chunk, weight * g)),
             Y=np.column_stack([chunk.rewards, ones, 1 - chunk.discount]),
         )
@@ -130,6 +130,13 @@ class Moments:
             stopping=sums[:, -1],
             weight=(chunk.weight * ones).sum(),
         )
+
+
+def _gram(features: Features, chunk: Transitions, weight: Floats | float) -> Matrix:
+    """Return Σ weight·ξξᵀ. Imputing shares the part for the rows that have a next state."""
+    if not np.any(chunk.censored * chunk.discount):
+        return features.gram(chunk, weight)
+    return add_up(features.gram(chunk, weight * rows) for rows in (chunk.has_next, ~chunk.has_next))
 
 
 class Equation:
@@ -503,6 +510,8 @@ class PooledMoments:
         Those of each policy.
     ridge : float
         λ, as in `Equation`.
+    censoring : mapping
+        The sums for imputing that are at hand, by their predictors and features.
     """
 
     sample: Sample
@@ -510,6 +519,7 @@ class PooledMoments:
     moments: list[Moments]
     penalties: list[Penalty | None]
     ridge: float
+    censoring: dict[tuple[ScaledPredictors | None, Features], CensoringSums]
 
     @classmethod
     def of(
@@ -518,13 +528,28 @@ class PooledMoments:
         basis: Basis,
         policies: Sequence[Policy],
         ridge: float = 0.0,
+        predictors: Predictors | None = None,
     ) -> "PooledMoments":
-        """Sum them all in one pass, or in two if some state lacks an action's data."""
+        """Sum them all in one pass, or in two if some state lacks an action's data.
+
+        Given the `predictors` that the `equations` will impute from, it takes their sums too.
+        """
+        scaling = None if predictors is None else ScaledPredictors.of(sample, predictors)
+        censoring = {}
 
         def one_pass(each: list[Features]) -> dict[Features, _Sums]:
             regressors = [_regressors_of(features, sample) for features in each]
             pairs = list(zip(each, regressors, strict=True))
-            sums = sample.total(lambda chunk: [_Sums.of(*pair, chunk) for pair in pairs])
+            # Features that impute the natural action are not complete until after this pass.
+            complete = [features for features, own in pairs if own is None]
+            sums, imputing = sample.total(
+                lambda chunk: (
+                    [_Sums.of(*pair, chunk) for pair in pairs],
+                    CensoringSums.of_each(complete, scaling, chunk) if scaling else [],
+                )
+            )
+            for features, own in zip(complete, imputing, strict=False):
+                censoring[scaling, features] = own
             return dict(zip(each, sums, strict=True))
 
         first = [_features(sample, basis, policy) for policy in policies]
@@ -547,15 +572,25 @@ class PooledMoments:
             moments=[moments for _, moments in completed],
             penalties=penalties,
             ridge=ridge,
+            censoring=censoring,
         )
 
     def equations(self, predictors: Predictors = rewards_alone) -> list[Equation]:
-        """Return each policy's equation. Imputing from the `predictors` takes one more pass."""
-        summary = self.sample.summary
-        if not (summary.censored and summary.discount):
+        """Return each policy's equation. Imputing from new `predictors` takes one more pass."""
+        scaling = ScaledPredictors.of(self.sample, predictors)
+        if scaling is None:
             return self._with_nothing_imputed
-        inverses = [None if penalty is None else penalty.inverse for penalty in self.penalties]
-        return self._with(ImputedFeatures.of_each(self.sample, self.features, inverses, predictors))
+        sums = {features: self.censoring.get((scaling, features)) for features in self.features}
+        lacking = [features for features, own in sums.items() if own is None]
+        if lacking:
+            found = self.sample.total(partial(CensoringSums.of_each, lacking, scaling))
+            sums.update(zip(lacking, found, strict=True))
+        imputations = []
+        for (features, own), penalty in zip(sums.items(), self.penalties, strict=True):
+            assert own is not None
+            inverse = None if penalty is None else penalty.inverse
+            imputations.append(ImputedFeatures(features, scaling, own, inverse))
+        return self._with(imputations)
 
     @cached_property
     def _with_nothing_imputed(self) -> list[Equation]:

@@ -11,6 +11,7 @@ from operator import add
 
 from rlinfer.basis import EXPONENT, Basis, build_basis
 from rlinfer.basis.automatic import MAX_DF
+from rlinfer.bellman.predictors import rewards_alone
 from rlinfer.data import Sample, StateSpace
 from rlinfer.estimands.estimand import Estimand
 from rlinfer.estimands.horizons import Average, Discounted, Episodic, Finite, OneDecision, Staged
@@ -142,7 +143,7 @@ class SieveEstimator:
 
     def solutions(self, sample: Sample, policy: Policy, basis: Basis) -> ScaledSolutions:
         """Return the solutions whose scaled sum is a policy's discounted Q-function."""
-        moments = PooledMoments.of(sample, basis, [policy], self.ridge)
+        moments = PooledMoments.of(sample, basis, [policy], self.ridge, self.panel.predictors)
         return discounted_solutions(moments, self.panel)
 
     def _solve(
@@ -166,7 +167,7 @@ class SieveEstimator:
         lags = panel.lags(max(steps)) if steps else None
 
         solved: dict[Estimand, ScaledSolutions] = {estimand: [] for estimand in estimands}
-        moments = PooledMoments.of(sample, basis, policies, self.ridge)
+        moments = PooledMoments.of(sample, basis, policies, self.ridge, panel.predictors)
         for scale, each in panel_equations(moments, panel, lags):
             of_policy = dict(zip(policies, each, strict=True))
             for estimand, earlier in solved.items():
@@ -184,7 +185,7 @@ def fit_q(sample: Sample, basis: Basis, policy: Policy, ridge: float = 0.0) -> S
 
     On rows whose discount is 0, that is the regression of the reward on the state and the action.
     """
-    (equation,) = PooledMoments.of(sample, basis, [policy], ridge).equations()
+    (equation,) = PooledMoments.of(sample, basis, [policy], ridge, rewards_alone).equations()
     return DiscountedQ(equation)
 
 

@@ -153,7 +153,7 @@ class SplineFeatures(Features):
         if wanted is None:
             by_group = self.links(chunk)
         else:
-            by_group = self._linked([own.among(wanted) for own in self.groups(chunk)], chunk.states)
+            by_group = self._linked([own.among(wanted) for own in self.groups(chunk)], chunk)
         leverage = np.zeros(len(chunk))
         for group, links in by_group.items():
             own = self.entries(group)
@@ -287,10 +287,12 @@ class SplineFeatures(Features):
 
     def links(self, chunk: Transitions) -> dict[SharedRows, list[Link]]:
         """Pair each group with each part of F(X′) that some of its rows lead to."""
-        return chunk.cached(self, lambda: self._linked(self.groups(chunk), chunk.states))
+        return chunk.cached(self, lambda: self._linked(self.groups(chunk), chunk))
 
-    def _linked(self, groups: list[SharedRows], states: States) -> dict[SharedRows, list[Link]]:
-        parts = self.parts(states)
+    def _linked(self, groups: list[SharedRows], chunk: Transitions) -> dict[SharedRows, list[Link]]:
+        states = chunk.states
+        # Where γ is 0 the equation is a regression, and nothing lies ahead.
+        parts = self.parts(states) if np.any(chunk.gamma) else []
         return {group: group.links_to(parts, states) for group in groups if len(group.rows)}
 
 
