@@ -17,7 +17,7 @@ known of V, which gives three cases:
   That adds noise and has no influence function, which will do where no standard error is needed.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Protocol
@@ -56,6 +56,10 @@ class RegressionBasis(Protocol):
 
 class LinearValues(RegressionBasis, Protocol):
     """A basis, with features F(x) in which V is linear. F's last entry marks having no data."""
+
+    @property
+    def xi_key(self) -> Hashable:
+        """What is equal for all the features that have this ξ."""
 
     def F_next(self, chunk: Transitions) -> Matrix:
         """Return the matrix with F(X′) for each transition as a row, or zeros if there is none."""
@@ -184,24 +188,31 @@ class CensoringSums:
         censored = chunk.weight * chunk.discount * chunk.censored
         observed_E = np.ascontiguousarray(observed[:, None] * E)
         rows = _censored_rows(chunk)
-        xis = [features.xi(chunk) for features in each]
-        xi_E = products_with(xis, observed_E)
-        censored_xi_E = products_with([xi[rows] for xi in xis], censored[rows, None] * E[rows])
+        censored_E = censored[rows, None] * E[rows]
+
+        distinct = {features.xi_key: features for features in each}
+        of_xi = {
+            key: {
+                "xi_xi": observed_gram(features, chunk),
+                "xi_E": features.xi(chunk).T @ observed_E,
+                "E_E": E.T @ observed_E,
+                "censored_xi_xi": features.gram(chunk, censored),
+                "censored_xi_E": _censored_xi(features, chunk).T @ censored_E,
+            }
+            for key, features in distinct.items()
+        }
         ahead = [features.F_next(chunk) for features in each]
-        F_E = products_with(ahead, stretch * observed_E)
-        E_E = E.T @ observed_E
-        return [
-            cls(
-                xi_xi=features.gram(chunk, observed),
-                xi_F=features.cross(chunk, observed * stretch[:, 0]),
-                xi_E=xi_E[index],
-                E_E=E_E,
-                E_F=F_E[index].T,
-                censored_xi_xi=features.gram(chunk, censored),
-                censored_xi_E=censored_xi_E[index],
-            )
-            for index, features in enumerate(each)
-        ]
+        sums = []
+        for features, F_E in zip(each, products_with(ahead, stretch * observed_E), strict=True):
+            xi_F = features.cross(chunk, observed * stretch[:, 0])
+            sums.append(cls(xi_F=xi_F, E_F=F_E.T, **of_xi[features.xi_key]))
+        return sums
+
+
+def observed_gram(features: LinearValues, chunk: Transitions) -> Matrix:
+    """Return Σ weight·ξξᵀ over the rows whose next state was observed."""
+    gram = partial(features.gram, chunk, chunk.weight * chunk.has_next)
+    return chunk.cached((features.xi_key, "observed"), gram)
 
 
 class ImputedFeatures:
@@ -280,7 +291,7 @@ class ImputedFeatures:
 
         def compute() -> tuple[Ints, Matrix, Floats]:
             rows = _censored_rows(chunk)
-            xi = self.features.xi(chunk)[rows]
+            xi = _censored_xi(self.features, chunk)
             return rows, xi, self.regression.remainder(xi, self._scaling.standardised(chunk)[rows])
 
         return chunk.cached((self, "censored"), compute)
@@ -293,6 +304,11 @@ class ImputedFeatures:
 
 def _censored_rows(chunk: Transitions) -> Ints:
     return chunk.cached("censored", lambda: np.flatnonzero(chunk.censored * chunk.discount))
+
+
+def _censored_xi(features: LinearValues, chunk: Transitions) -> Matrix:
+    rows = _censored_rows(chunk)
+    return chunk.cached((features.xi_key, "censored"), lambda: features.xi(chunk)[rows])
 
 
 def _censored_gamma(part: Transitions) -> float:

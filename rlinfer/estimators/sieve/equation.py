@@ -15,7 +15,12 @@ import numpy as np
 from rlinfer.arrays import Floats
 from rlinfer.basis import Basis
 from rlinfer.bellman import lstd
-from rlinfer.bellman.censoring import CensoringSums, ImputedFeatures, ScaledPredictors
+from rlinfer.bellman.censoring import (
+    CensoringSums,
+    ImputedFeatures,
+    ScaledPredictors,
+    observed_gram,
+)
 from rlinfer.bellman.predictors import Predictors, rewards_alone
 from rlinfer.bellman.recursion import LaggedMoments
 from rlinfer.data import Sample, States, StateSpace, Transitions, add_up
@@ -118,7 +123,7 @@ class Moments:
         g = chunk.discount * chunk.has_next
         G, A, sums = lstd.moments(
             Z=features.Z(chunk),
-            xi=Unwritten(partial(_gram, features, chunk)),
+            xi=Unwritten(lambda _: _gram(features, chunk)),
             ahead=Unwritten(lambda weight: features.cross(chunk, weight * g)),
             Y=np.column_stack([chunk.rewards, ones, 1 - chunk.discount]),
         )
@@ -132,11 +137,16 @@ class Moments:
         )
 
 
-def _gram(features: Features, chunk: Transitions, weight: Floats | float) -> Matrix:
-    """Return Σ weight·ξξᵀ. Imputing shares the part for the rows that have a next state."""
-    if not np.any(chunk.censored * chunk.discount):
-        return features.gram(chunk, weight)
-    return add_up(features.gram(chunk, weight * rows) for rows in (chunk.has_next, ~chunk.has_next))
+def _gram(features: Features, chunk: Transitions) -> Matrix:
+    """Return Σ weight·ξξᵀ. All policies with this ξ share it, and imputing shares most of it."""
+
+    def summed() -> Matrix:
+        if not np.any(chunk.censored * chunk.discount):
+            return features.gram(chunk, chunk.weight)
+        others = features.gram(chunk, chunk.weight * ~chunk.has_next)
+        return add_up([observed_gram(features, chunk), others])
+
+    return chunk.cached((features.xi_key, "gram"), summed)
 
 
 class Equation:

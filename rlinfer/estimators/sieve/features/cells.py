@@ -68,6 +68,11 @@ class TableFeatures(Features):
         self.pairs = survey.pooled_pairs if self.pools_actions else survey.pairs
         self.constant = np.ones(len(self.pairs))
 
+    @property
+    def xi_key(self) -> Pairs:
+        """The pairs, which settle ξ."""
+        return self.pairs
+
     def xi(self, chunk: Transitions) -> Any:
         """Return a sparse matrix that marks each transition's pair."""
 

@@ -7,6 +7,7 @@ of what was done. With doses it too has a Q-function, as `doses` explains.
 """
 
 from abc import ABC, abstractmethod
+from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import Any
 
@@ -52,6 +53,11 @@ class Features(ABC):
     def mean_action(self, states: States) -> Floats:
         """Return the policy's choice as numbers: the `slot_weights`, and then any mean doses."""
         return self.slot_weights(states)
+
+    @property
+    @abstractmethod
+    def xi_key(self) -> Hashable:
+        """What is equal for all the policies that have this ξ, so that they can share its sums."""
 
     @abstractmethod
     def xi(self, chunk: Transitions) -> Any:

@@ -44,6 +44,11 @@ class SplineFeatures(Features):
         """The sieve of each slot."""
         return (self.basis.pooled,) if self.pools_actions else self.basis.by_action
 
+    @property
+    def xi_key(self) -> tuple[Sieve, ...]:
+        """The sieves, which settle ξ."""
+        return self.sieves
+
     @cached_property
     def slots(self) -> list[slice]:
         """Where each slot's entries lie: in ξ and the supported part, then in the moved."""

@@ -1,5 +1,6 @@
 """The features of a policy that reads the natural action, with that imputed where it is unseen."""
 
+from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import Any
 
@@ -143,6 +144,11 @@ class ImputedNatural(Features):
     def slot_of(self, actions: Ints) -> Ints:
         """Return the slot of each action."""
         return self.seen.slot_of(actions)
+
+    @property
+    def xi_key(self) -> Hashable:
+        """What settles ξ."""
+        return self.seen.xi_key
 
     def xi(self, chunk: Transitions) -> Any:
         """Return the matrix with ξ for each transition as a row."""
