@@ -204,7 +204,7 @@ def _outcome_tests(part: Sample, sieve: SieveEstimator, basis: Basis, unit: floa
         last_step=lagged(last_step, follows).T,
         traced_residual=lagged(traced(e[:, None], _DECAY * follows), follows).T,
         traced_actions=lagged(traced(actions, _DECAY * follows), follows).T,
-        each_delay=[column[:, 0] for column in each_delay],
+        each_delay=np.vstack([column.T for column in each_delay]),
     )
 
 
