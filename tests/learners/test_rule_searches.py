@@ -101,3 +101,21 @@ def test_the_linear_score_recovers_three_actions_and_drops_an_idle_variable():
     wanted = np.where(allowed, scores, -np.inf).argmax(axis=0)
     assert (linear_actions(weights, columns, allowed) == wanted).mean() > 0.97
     assert not weights[:, 3].any()
+
+
+@pytest.mark.parametrize("actions", [2, 4])
+def test_among_many_columns_with_few_values_the_tree_is_still_the_best(actions):
+    rng = np.random.default_rng(actions)
+    columns = rng.integers(3, size=(12, 60)).astype(float)
+    scores = rng.normal(size=(actions, 60))
+    tree = best_tree(columns, scores, 2, 0.5)
+    found = total(tree_actions(tree, columns), scores) - 0.5 * splits(tree)
+    assert found == pytest.approx(brute_force(columns, scores, 2, 0.5))
+
+
+def test_among_many_numbers_a_tree_finds_a_pair_that_neither_shows_alone():
+    columns = np.random.default_rng(0).normal(size=(30, 800))
+    columns[3] = np.maximum(columns[3], 1.0)
+    wanted = (columns[17] > 0.03) == (columns[25] > -0.06)
+    scores = np.array([~wanted, wanted], dtype=float)
+    assert (tree_actions(best_tree(columns, scores, 2), columns) == wanted).all()

@@ -59,7 +59,8 @@ class Tree(RuleClass):
     ----------
     depth : int
         The most questions on the way to an action, from 1 to 4. Each step's search is exact up to
-        depth 2; a deeper tree looks two questions ahead at each split.
+        depth 2; a deeper tree looks two questions ahead at each split. With more than eight
+        variables, it is exact among the pairs that do best with cuts at 32 quantiles.
     over : str or list, optional
         The state variables that it may ask about; by default all. The value still rests on the
         whole state.

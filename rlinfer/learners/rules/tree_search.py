@@ -6,18 +6,21 @@
 This is the problem that R's policytree solves (Sverdrup, Kanodia, Zhou, Athey and Wager, 2020,
 doi:10.21105/joss.02232). Trying every pair of splits would take n² steps for each pair of
 variables. Here the best second split is found for every first split at once, in n·log n.
+Among many variables, that is done only for the pairs on a `shortlist`.
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from rlinfer.arrays import Bools, Floats, Ints
+from rlinfer.learners.rules.shortlist import SecondSplits, shortlist
 
-# The search is exact up to this depth.
+# The search is exact up to this depth, and among so many variables.
 EXACT_DEPTH = 2
+MAX_EXACT_COLUMNS = 8
 # As shares of the scores' total size: a gain that is only rounding, and a difference that is a tie.
 _ROUNDING = 1e-12
 _TIED = _ROUNDING / 10
@@ -41,10 +44,11 @@ def best_tree(columns: Floats, scores: Floats, depth: int, min_gain: float = 0.0
 
     A split is kept only if it adds more than `min_gain` to the total.
     """
-    # Equal states get the same action, so each distinct state is searched once.
-    columns, position = np.unique(columns, axis=1, return_inverse=True)
     advantages = scores - scores.max(axis=0)
-    advantages = np.array([np.bincount(position.ravel(), weights=row) for row in advantages])
+    if not any(len(np.unique(values)) == len(values) for values in columns):
+        # Equal states get the same action, so each distinct state is searched once.
+        columns, position = np.unique(columns, axis=1, return_inverse=True)
+        advantages = np.array([np.bincount(position.ravel(), weights=row) for row in advantages])
     penalty = max(min_gain, -_ROUNDING * advantages.sum())
     _, tree = _grow(columns, advantages, depth, penalty)
     return tree
@@ -99,11 +103,18 @@ def _first_split(
     for column, values in enumerate(columns):
         distinct, rank = np.unique(values, return_inverse=True)
         if len(distinct) > 1:
-            ranks[column] = rank
+            # NumPy sorts small integers in linear time.
+            ranks[column] = rank.astype(np.min_scalar_type(len(distinct)))
     if not ranks:
         return None
-    later = list(ranks.values()) if looks_ahead else []
-    totals = {column: _totals_by_cut(ranks[column], later, scores, penalty) for column in ranks}
+    later = list(ranks) if looks_ahead else []
+    tried = dict.fromkeys(ranks, SecondSplits(later, later))
+    if len(later) > MAX_EXACT_COLUMNS:
+        tried = shortlist(ranks, scores, penalty)
+    totals = {
+        column: _totals_by_cut(ranks[column], seconds, ranks, scores, penalty)
+        for column, seconds in tried.items()
+    }
     # Cuts tie if a state between them gets one action either way. Rounding must not choose, so the
     # first of the tied cuts is taken.
     enough = max(each.max() for each in totals.values()) - _TIED * np.abs(scores).sum()
@@ -112,20 +123,22 @@ def _first_split(
     return best, ranks[best] <= cut
 
 
-def _totals_by_cut(rank: Ints, later: Sequence[Ints], scores: Floats, penalty: float) -> Floats:
-    """Return the total of each cut in `rank`, if each side may be split once on any of `later`."""
+def _totals_by_cut(
+    rank: Ints, seconds: SecondSplits, ranks: Mapping[int, Ints], scores: Floats, penalty: float
+) -> Floats:
+    """Return the total of each cut in `rank`, if each side may be split once more."""
 
-    def best_of_first(arrivals: Ints) -> Floats:
+    def best_of_first(arrivals: Ints, later: Sequence[int]) -> Floats:
         """Return, for each t, the best total of the first t states to arrive."""
         arrived = scores.take(arrivals, axis=1)
         best: Floats = arrived.cumsum(axis=1).max(axis=0)
-        for other in later:
-            best = np.maximum(best, _best_split_so_far(other[arrivals], arrived) - penalty)
+        for column in later:
+            best = np.maximum(best, _best_split_so_far(ranks[column][arrivals], arrived) - penalty)
         return best
 
     order = np.argsort(rank, kind="stable")
-    low_side = best_of_first(order)
-    high_side = best_of_first(order[::-1])[::-1]
+    low_side = best_of_first(order, seconds.low)
+    high_side = best_of_first(order[::-1], seconds.high)[::-1]
     cuts = np.flatnonzero(np.diff(rank[order]))
     totals: Floats = low_side[cuts] + high_side[cuts + 1]
     return totals
@@ -138,7 +151,6 @@ def _best_split_so_far(rank: Ints, scores: Floats) -> Floats:
     in the order of `rank`. A segment tree keeps those as states arrive. It is built one level at
     a time for all t, with each state holding what its node held just after it arrived.
     """
-    rank = rank.astype(np.min_scalar_type(rank.max()))
     order = np.argsort(rank, kind="stable")
     first_of_tie = np.searchsorted(rank[order], rank[order])
     levels = list(_children(rank))
