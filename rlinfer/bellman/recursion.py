@@ -99,21 +99,47 @@ def backwards(steps: Sequence[LinearStep]) -> list[Floats]:
     With no lags rₖ is 0. Otherwise it holds the later steps' residuals: that of step k + j, on the
     row that comes j steps after each instrument's own.
     """
-    size = len(steps[0].b)
-    # Block j is what the steps solved so far add to the equation of the one j + 1 before them.
-    owed = np.zeros(len(steps[0].lagged.b))
+    return [solved.beta[:, 0] for solved in _back_from(_Solved.at_the_end(steps[0]), steps)][::-1]
 
-    def regress(step: LinearStep, next_beta: Floats) -> Floats:
-        nonlocal owed
-        owed = np.concatenate([owed, np.zeros(size)])
-        beta = lstd.coefficients(step.G, step.b + step.C @ next_beta + owed[:size])
+
+def backwards_from_each(steps: Sequence[LinearStep], first: int) -> list[Floats]:
+    """Solve every recursion that ends with the step `first` or a later one, which are all alike.
+
+    Return the coefficients of each step up to `first`, with a column for each recursion.
+    """
+    alike = list(_back_from(_Solved.at_the_end(steps[0]), steps[first:]))
+    betas = np.hstack([solved.beta for solved in alike])
+    owed = np.hstack([solved.owed for solved in alike])
+    before = [solved.beta for solved in _back_from(_Solved(betas, owed), steps[:first])]
+    return [*before[::-1], betas]
+
+
+@dataclass(frozen=True)
+class _Solved:
+    """All that the earlier steps need of a step, with a column for each of some recursions.
+
+    Block j of `owed` is what the steps solved so far add to the equation of the one j + 1 before.
+    """
+
+    beta: Floats
+    owed: Floats
+
+    @classmethod
+    def at_the_end(cls, step: LinearStep) -> "_Solved":
+        return cls(np.zeros((len(step.b), 1)), np.zeros((len(step.lagged.b), 1)))
+
+
+def _back_from(after_last: _Solved, steps: Sequence[LinearStep]) -> Iterator[_Solved]:
+    def regress(step: LinearStep, later: _Solved) -> _Solved:
+        size = len(step.b)
+        owed = np.vstack([later.owed, np.zeros_like(later.beta)])
+        beta = lstd.coefficients(step.G, step.b[:, None] + step.C @ later.beta + owed[:size])
         lagged = step.lagged
-        owed = owed[size:] + (lagged.b + lagged.C @ next_beta - lagged.G @ beta)
-        return beta
+        residuals = lagged.b[:, None] + lagged.C @ later.beta - lagged.G @ beta
+        return _Solved(beta, owed[size:] + residuals)
 
     # V is linear in the next step's coefficients, so they are all that a step needs of it.
-    betas = backward_induction(reversed(steps), regress, lambda _, beta: beta, np.zeros(size))
-    return list(betas)[::-1]
+    return backward_induction(reversed(steps), regress, lambda _, later: later, after_last)
 
 
 def forwards(steps: Sequence[LinearStep], loadings: Sequence[Matrix]) -> Iterator[Floats]:

@@ -263,13 +263,15 @@ class Inference:
 
     def moments(self, contrast: Floats) -> tuple[float, float, float]:
         """Return the estimate, standard error and degrees of freedom of a contrast of `values`."""
-        matrix = self.covariance.matrix
-        estimate = contrast @ self.reported
-        variance = contrast @ matrix @ contrast
-        size = np.abs(contrast) @ self.sizes
+        involved = np.flatnonzero(contrast)
+        factors = contrast[involved]
+        matrix = self.covariance.matrix[np.ix_(involved, involved)]
+        estimate = factors @ self.reported[involved]
+        variance = factors @ matrix @ factors
+        size = np.abs(factors) @ self.sizes[involved]
         # Two policies that act alike, or any two if the reward is constant, differ by rounding
         # alone, which must not look significant.
-        if variance <= max(1e-13 * (contrast**2 @ np.diag(matrix)), (ROUNDING * size) ** 2):
+        if variance <= max(1e-13 * (factors**2 @ np.diag(matrix)), (ROUNDING * size) ** 2):
             negligible = abs(estimate) <= 1e-9 * size
             return 0.0 if negligible else float(estimate), 0.0, np.inf
         return (

@@ -31,18 +31,29 @@ class Powers:
             cubes=(squared * influence).T @ influence,
         )
 
+    @classmethod
+    def of_each(cls, influence: Floats) -> "Powers":
+        """Sum only what each estimate needs alone, and the covariances. No contrast has its Σψ⁴."""
+        squared = np.square(influence)
+        fourth = np.diag(np.einsum("ij,ij->j", squared, squared))
+        return cls(second=lstd.variance(influence), squares=fourth, cubes=fourth)
+
     def times(self, factor: float) -> "Powers":
         """Return the sums over `factor` times as many such influences."""
         return Powers(factor * self.second, factor * self.squares, factor * self.cubes)
 
     def of_contrast(self, contrast: Floats) -> tuple[float, float]:
         """Return Σψ² and Σψ⁴ for a contrast of one or two of the estimates."""
-        second = contrast @ self.second @ contrast
+        involved = np.flatnonzero(contrast)
+        block = np.ix_(involved, involved)
+        contrast = contrast[involved]
+        squares = self.squares[block]
+        second = contrast @ self.second[block] @ contrast
         squared = contrast**2
         cubed = contrast**3
-        fourth = 4 * cubed @ self.cubes @ contrast + 3 * squared @ self.squares @ squared
+        fourth = 4 * cubed @ self.cubes[block] @ contrast + 3 * squared @ squares @ squared
         # For one or two estimates the binomial theorem needs each ψₐ⁴ once; it is in there 7 times.
-        return max(float(second), 0.0), float(fourth - 6 * squared**2 @ np.diag(self.squares))
+        return max(float(second), 0.0), float(fourth - 6 * squared**2 @ np.diag(squares))
 
 
 @dataclass(frozen=True)

@@ -20,7 +20,7 @@ from rlinfer.inference.starts import sampled_part
 from rlinfer.policies.natural import with_natural
 
 # A chunk's influences, rows times estimates, are held about twenty times over.
-_MAX_INFLUENCES = 2**22
+_MAX_INFLUENCES = 2**21
 
 
 @dataclass(frozen=True)
@@ -109,6 +109,7 @@ class Joint:
         sample: Sample,
         sandwich: Sandwich,
         references: Sequence[Reference] = (),
+        powers: Callable[[Floats], Powers] = Powers.of,
     ) -> "Joint":
         """Make the pass. Without each estimate's reference, the first states are taken as fixed."""
         unit = sample.summary.unit
@@ -118,9 +119,7 @@ class Joint:
         sampled = [sampled_part(estimate, reference, sample) for estimate, reference in pairs]
         mass = max((item.mass for item in references if item.sampled), default=0)
         starts = Starts(sampled, mass) if episodes else None
-        found = spread_of(
-            summands, sample, sandwich, lambda x: Powers.of(x / unit), starts, episodes
-        )
+        found = spread_of(summands, sample, sandwich, lambda x: powers(x / unit), starts, episodes)
         covariance = Covariance(found.rows, found.units, found.count, found.inflation, unit)
         return cls(estimates, sample, covariance, found.weights, sandwich, starts)
 
@@ -235,10 +234,14 @@ class Walk:
                 subjects.expect(at_starts)
             else:
                 yield _Sums(units=self.of_units(at_starts))
-        columns = sum(summands[0].columns for summands in self.estimates)
-        for chunk in part.chunks(_MAX_INFLUENCES // columns):
-            each = [self._of_sum(summands, chunk) for summands in self.estimates]
-            psi, ahead, shared, signed, size, reach = map(np.hstack, zip(*each, strict=True))
+        ends = np.cumsum([summands[0].columns for summands in self.estimates])
+        for chunk in part.chunks(_MAX_INFLUENCES // int(ends[-1])):
+            # Each estimate's columns lie together in memory.
+            sums = np.zeros((6, ends[-1], len(chunk))).transpose(0, 2, 1)
+            for summands, own in zip(self.estimates, np.dsplit(sums, ends[:-1]), strict=True):
+                self._add(summands, chunk, own)
+            psi, ahead, shared, signed, size, reach = sums
+            np.abs(sums[-2:], out=sums[-2:])
             psi = natural.moved(psi, ahead)
             ones = np.ones(len(chunk))
             weights = np.array([ones @ size, ones @ np.square(size), ones @ reach])
@@ -264,14 +267,13 @@ class Walk:
         """Return some units' influences, given their sums with the column of weights."""
         return self.sandwich.corrected_sums(sums[:, :-1], sums[:, -1] / self.transitions)
 
-    def _of_sum(self, summands: Sequence[InfluenceFunction], chunk: Transitions) -> list[Floats]:
-        """Return the corrected influences and their parts from the next natural action.
+    def _add(self, summands: Sequence[InfluenceFunction], chunk: Transitions, sums: Floats) -> None:
+        """Add to `sums` the corrected influences, and their parts from the next natural action.
 
-        Then come the shared influences, w, |w|, and the shares' sizes. The last two leave out any
+        Then come the shared influences, w, w again, and the shares. The last two leave out any
         control variate.
         """
-        shape = len(chunk), summands[0].columns
-        psi, ahead, shared, signed, weight, reach = np.zeros((6, *shape))
+        psi, ahead, shared, signed, weight, reach = sums
         for summand, rows, found in scores_of(summands, chunk):
             psi[rows] += summand.scale * self.sandwich.corrected(found, summand)
             if found.of_next_action is not None and not self.sandwich.is_clustered:
@@ -285,7 +287,6 @@ class Walk:
                 if share is None:
                     share = found.weight * (1 - chunk.discount[rows])[:, None]
                 reach[rows] += summand.scale * share
-        return [psi, ahead, shared, signed, np.abs(weight), np.abs(reach)]
 
 
 @dataclass(frozen=True)

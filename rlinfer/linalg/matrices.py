@@ -13,6 +13,7 @@ from scipy.sparse.linalg import bicgstab, lgmres
 
 from rlinfer.arrays import Floats, Ints
 from rlinfer.errors import RLInferError
+from rlinfer.linalg.convolution import convolved
 from rlinfer.linalg.span import Span, inverse_on, inverted
 
 # Past this many states, a discrete state's system is solved by iteration and not inverted.
@@ -20,6 +21,10 @@ MAX_INVERTED = 2_500
 # Past this many, one column is first tried by an iteration that is quick if the chain mixes well.
 _ALWAYS_INVERTED = 1_000
 _ACCURACY = 1e-12
+# Rounding leaves a residual of about this share of the solution, which may be far larger than b.
+_ROUNDING = 1e-14
+_RESTARTS = 10
+_MAX_ROUNDS = 500
 _MAX_COLUMNS = 256
 
 # A dense or sparse array, or one of the classes below. They share no type, but only operators.
@@ -339,13 +344,24 @@ class SparseSystem(System):
             return np.asarray((self.inverse.T if transposed else self.inverse) @ columns)
         if columns.ndim == 2:
             return np.column_stack([self._solve(column, transposed) for column in columns.T])
-        solved, failed = lgmres(M, columns, start, rtol=_ACCURACY, atol=0, maxiter=5_000)
-        if failed:
-            raise RLInferError(
-                "The equation over this many discrete states could not be solved accurately. "
-                "Lower `gamma`, or group the states."
-            )
-        return np.asarray(solved)
+        return _iterated(M, columns, start)
+
+
+def _iterated(M: Any, b: Floats, start: Floats | None) -> Floats:
+    """Return M⁻¹b by an iteration that is slow but sure."""
+    solved = np.zeros(len(b)) if start is None else start
+    directions: list[Any] = []
+    for _ in range(_MAX_ROUNDS):
+        least = _ROUNDING * np.linalg.norm(solved)
+        solved, failed = lgmres(
+            M, b, solved, rtol=_ACCURACY, atol=least, maxiter=_RESTARTS, outer_v=directions
+        )
+        if not failed:
+            return np.asarray(solved)
+    raise RLInferError(
+        "The equation over this many discrete states could not be solved accurately. "
+        "Lower `gamma`, or group the states."
+    )
 
 
 def _joined(spans: Sequence[Span]) -> Span:
@@ -409,7 +425,13 @@ def plus_last_column(matrix: Any, values: Floats) -> Any:
 
 
 def paired(rows: Any, d: Floats, factors: Floats) -> Floats:
-    """Return Σₖ (`rows` · d[:, k]) × `factors`[:, k], a few k at a time."""
+    """Return Σₖ (`rows` · d[:, k]) × `factors`[:, k], a few k at a time.
+
+    The last axis of d is for several estimates. If it has only the first two, the estimates are the
+    running totals over k, in which the `factors` count back from each total's own end.
+    """
+    if d.ndim == 2:
+        return convolved(rows @ d, factors)
     size, terms, columns = d.shape
     total = np.zeros((len(factors), columns))
     step = max(_MAX_COLUMNS // columns, 1)

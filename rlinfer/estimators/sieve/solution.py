@@ -396,15 +396,17 @@ class Functional(ValueSummary):
 
     def support(self, totals: Floats | float = 1.0) -> Floats:
         """Return the share of the policy's future that has data, for each u over its total."""
-        return self.solution.support(self._loadings.over(totals))
+        return self.solution.support(self.known_loadings.over(totals))
 
     def combined(self, matrix: Floats) -> "Functional":
         """Return the functionals whose loadings are ``u @ matrix``."""
-        return self.solution.summarised(_combined(self._loadings, matrix))
+        return self.solution.summarised(_combined(self.known_loadings, matrix))
 
     def running(self, sample: Sample, steps: int) -> list["Functional"]:
         """Return the same functional for each shorter horizon, from the same moments."""
-        return [each.summarised(self._loadings) for each in self.solution.running(sample, steps)]
+        return [
+            each.summarised(self.known_loadings) for each in self.solution.running(sample, steps)
+        ]
 
     def products(self) -> list["SieveProducts"]:
         """Return the products w·e that the influence adds up."""
@@ -443,7 +445,8 @@ class Functional(ValueSummary):
         return solution.functional(self.u[: len(solution.beta)])
 
     @property
-    def _loadings(self) -> Loadings:
+    def known_loadings(self) -> Loadings:
+        """The `loadings`, or else u with data for all of it."""
         return self.loadings or Loadings(self.u, self.u)
 
     def _once(self, chunk: Transitions, name: str, compute: Callable[[], Any]) -> Floats:
@@ -459,7 +462,7 @@ class Functional(ValueSummary):
         self, chunk: Transitions, psi: Floats, w: Floats, e: Floats | None, shared: Floats | float
     ) -> Scores:
         unadjusted = self._unadjusted
-        imputed = self._loadings.imputed
+        imputed = self.known_loadings.imputed
         if imputed is not None and imputed.any():
             beta = self.solution.beta[:, None]
             equation = self.solution.equation
@@ -488,7 +491,7 @@ class Functional(ValueSummary):
         reads = any(errors.equation.natural is not None for errors, _ in self.error_terms())
         if equation.pooled is not equation or not (reads or equation.natural is not None):
             return False
-        imputed = self._loadings.imputed
+        imputed = self.known_loadings.imputed
         return not equation.features.basis.doses or bool(imputed is not None and imputed.any())
 
     def _of_next_action(self, chunk: Transitions) -> Floats:

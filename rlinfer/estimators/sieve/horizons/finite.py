@@ -1,7 +1,7 @@
 """The sum of the first H rewards: with the same dynamics at every step, or by stage."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
 
@@ -15,6 +15,7 @@ from rlinfer.errors import RLInferError
 from rlinfer.estimands.estimand import Estimand
 from rlinfer.estimators.sieve.equation import BellmanErrors, Equation, Loadings, keeps_table
 from rlinfer.estimators.sieve.features.protocol import Features
+from rlinfer.estimators.sieve.horizons.running import running_totals
 from rlinfer.estimators.sieve.solution import (
     Functional,
     ScaledFunctionals,
@@ -22,16 +23,13 @@ from rlinfer.estimators.sieve.solution import (
     SieveQ,
     SumOfProducts,
 )
+from rlinfer.linalg.low_rank import mixing_of
 from rlinfer.policies import Policy
 
 # Every step's coefficients are held at once.
 _MAX_COEFFICIENTS = 20_000_000
 # However many steps there are, about so many columns span their residuals.
 _MAX_WIDTH = 32
-# More rows than this are decomposed a half at a time. Over so many steps the coefficients' rounding
-# builds up, and under this share of the largest singular value it would pass for rank.
-_MAX_DECOMPOSED = 256
-_ROUNDING = 1e-9
 
 
 class FiniteHorizonQ(SieveQ):
@@ -41,14 +39,14 @@ class FiniteHorizonQ(SieveQ):
     ----------
     equations : sequence of Equation
         That of each step's rule.
-    betas : array of shape (p, H + 1)
-        Each step's coefficients as a column, and then zeros for what follows the last.
     """
 
     # Each step is a regression, so S is G alone.
     discount_scale = 0.0
 
-    def __init__(self, equations: Sequence[Equation], reward: int = 0) -> None:
+    def __init__(
+        self, equations: Sequence[Equation], reward: int = 0, beta: Floats | None = None
+    ) -> None:
         size = len(equations[0].b)
         if len(equations) * size > _MAX_COEFFICIENTS:
             raise RLInferError(
@@ -57,16 +55,21 @@ class FiniteHorizonQ(SieveQ):
             )
         self.equations = equations
         self.width = min(len(equations), _MAX_WIDTH)
+        self._known_beta = beta
         super().__init__(equations[0], reward)
 
     def _coefficients(self) -> Floats:
-        betas = recursion.backwards(self._steps)
-        self.betas = np.column_stack([*betas, np.zeros_like(betas[0])])
-        return betas[0]
+        return self.betas[:, 0].copy() if self._known_beta is None else self._known_beta
+
+    @cached_property
+    def betas(self) -> Floats:
+        """Each step's coefficients as a column, and then zeros for what follows the last."""
+        betas = recursion.backwards(self.steps)
+        return np.column_stack([*betas, np.zeros_like(betas[0])])
 
     def representers(self, loadings: Sequence[Floats]) -> Iterator[Floats]:
         """Yield each step's dₖ for the estimates Σₖ uₖᵀβₖ, given the first few steps' uₖ."""
-        return recursion.forwards(self._steps, loadings)
+        return recursion.forwards(self.steps, loadings)
 
     def functional(self, u: Floats) -> Functional:
         """Return uᵀβ₀, whose influence is Σₖ (Zᵀdₖ)·eₖ with dₖ from the adjoint recursion."""
@@ -81,7 +84,7 @@ class FiniteHorizonQ(SieveQ):
             mixed[later] += d[:, None] * self._few[later][1][:, k, None]
             total += d
         terms = [(errors, mixed[key]) for key, (errors, _) in self._few.items()]
-        return SumOfProducts(self, u, lstd.value(u, self.beta), total, terms)
+        return _SumOverSteps(self, u, lstd.value(u, self.beta), total, terms)
 
     def product_representers(self, functional: Functional) -> Floats:
         """Return the representer of each step."""
@@ -92,7 +95,7 @@ class FiniteHorizonQ(SieveQ):
         found = []
         for later, (errors, mix) in self._few.items():
             steps = self._steps_before(later)
-            weight_mix = _mixing(d[:, steps])
+            weight_mix = mixing_of(d[:, steps])
             few = d[:, steps] @ weight_mix.T
             found.append(SieveProducts(errors, mix[:, steps], few, weight_mix, terms))
         return found
@@ -113,9 +116,9 @@ class FiniteHorizonQ(SieveQ):
         covered, whole = self._totals_of_one
         return np.asarray(u.supported.T @ covered / np.maximum(u.full.T @ whole, 1e-300))
 
-    def running(self, sample: Sample, steps: int) -> list[SieveQ]:
-        """Return the solutions for the first 1, 2, … `steps` rewards."""
-        return [FiniteHorizonQ(self.equations[:h], self.reward) for h in range(1, steps + 1)]
+    def shortened(self, steps: int, beta: Floats | None = None) -> "FiniteHorizonQ":
+        """Return the solution for the first so many rewards, given its `beta` if that is known."""
+        return FiniteHorizonQ(self.equations[:steps], self.reward, beta)
 
     def on(self, other: Callable[[Equation], Equation]) -> SieveQ:
         """Solve the same recursion on the `other` equation of each step."""
@@ -140,7 +143,7 @@ class FiniteHorizonQ(SieveQ):
         return cls([equations[rule] for rule in cls.rules(estimand)], estimand.reward)
 
     @cached_property
-    def _steps(self) -> list[recursion.LinearStep]:
+    def steps(self) -> list[recursion.LinearStep]:
         """The moments of each step. Those that one rule follows are the same."""
 
         def step_before(later: Equation) -> recursion.LinearStep:
@@ -171,7 +174,7 @@ class FiniteHorizonQ(SieveQ):
         columns = np.nan_to_num(columns, posinf=0.0, neginf=0.0)
         for later in dict.fromkeys(self.next_equations):
             own = self._steps_before(later)
-            rows = _mixing(columns[:, own])
+            rows = mixing_of(columns[:, own])
             mix = np.zeros((len(rows), steps))
             mix[:, own] = rows
             few = columns @ mix.T
@@ -193,27 +196,15 @@ class FiniteHorizonQ(SieveQ):
         return totals[0], totals[1]
 
 
-def _mixing(columns: Floats) -> Floats:
-    """Return the fewest orthonormal rows that span those of `columns`, up to rounding."""
-    scale = np.maximum(np.abs(columns).max(axis=1, keepdims=True), 1e-300)
-    rows = columns / scale
-    if len(rows) > rows.shape[1]:
-        # The triangle of a QR has the same span in fewer rows.
-        rows = np.linalg.qr(rows, "r")
-    return _principal(rows, np.finfo(float).eps * max(columns.shape))[0]
+@dataclass(frozen=True)
+class _SumOverSteps(SumOfProducts):
+    """Estimates from a `FiniteHorizonQ`."""
 
+    solution: FiniteHorizonQ
 
-def _principal(rows: Floats, tolerance: float) -> tuple[Floats, Floats]:
-    """Return the singular vectors that span the rows, and their sizes.
-
-    The rank is small, so many rows are first replaced by the few that span each half of them.
-    """
-    if len(rows) > _MAX_DECOMPOSED:
-        halves = (_principal(half, _ROUNDING) for half in np.array_split(rows, 2))
-        rows = np.vstack([sizes[:, None] * vectors for vectors, sizes in halves])
-    vectors, sizes, _ = np.linalg.svd(rows.T, full_matrices=False)
-    kept = sizes >= tolerance * sizes[0]
-    return vectors.T[kept], sizes[kept]
+    def running(self, sample: Sample, steps: int) -> list[Functional]:
+        """Return the same estimate for each shorter horizon, from the same moments."""
+        return running_totals(self, self.solution, steps)
 
 
 class StagedQ(SieveQ):

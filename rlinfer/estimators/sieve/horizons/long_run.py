@@ -12,7 +12,8 @@ from rlinfer.data import Sample
 from rlinfer.estimands.estimand import Estimand
 from rlinfer.estimators.sieve.equation import BellmanErrors, Equation, Loadings
 from rlinfer.estimators.sieve.solution import Functional, SieveQ, SumOfProducts
-from rlinfer.linalg.matrices import Matrix, System, dense
+from rlinfer.linalg.matrices import MAX_INVERTED, Matrix, System, dense
+from rlinfer.linalg.recycling import RecycledSolutions
 
 # Each round shrinks whatever the chain forgets within n steps by about n/(n + 1000).
 _FORGETTING = 1e-3
@@ -105,13 +106,17 @@ class EpisodicQ(SieveQ):
 
 def _split(discounted: System, C: Matrix, b: Floats) -> tuple[Floats, Floats]:
     """Return x and y with Sx = 0 and Cx + Sy = b, by rounds on the slightly `discounted` S."""
+    solve = discounted.solve
+    if len(b) == b.size > MAX_INVERTED:
+        # So large a system is solved by iteration, and the rounds move in only a few directions.
+        solve = RecycledSolutions(discounted).solve
 
     def settled(added: Floats | float, x: Floats) -> Floats:
         move = np.inf
         first = None
         for _ in range(_MAX_ROUNDS):
             before = x
-            x = discounted.solve(added + _FORGETTING * (C @ x))
+            x = solve(added + _FORGETTING * (C @ x))
             first = x if first is None else first
             if np.abs(x).max() > _DIVERGED * max(np.abs(first).max(), size):
                 # The fit has a mode that never dies out. The slight discount is all that is left.
@@ -122,7 +127,7 @@ def _split(discounted: System, C: Matrix, b: Floats) -> tuple[Floats, Floats]:
                 break
         return x
 
-    start = _FORGETTING * discounted.solve(b)
+    start = _FORGETTING * solve(b)
     size = np.abs(start).max()
     lasting = settled(0.0, start)
     return lasting, settled(b - C @ lasting, np.zeros_like(start))

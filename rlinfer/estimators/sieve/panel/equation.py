@@ -141,7 +141,7 @@ class PanelEquation(Equation):
         of_time = self.effects.is_time[:, None] * self._fitted_effects(errors)
         mean = groups.T_shares @ of_time / groups.shares
         passing = Within.of(self.effects, chunk).at_groups(of_time) - mean
-        lasting = errors.raw(chunk) - passing - self.net(chunk, errors)
+        lasting = errors.raw(chunk) - passing - errors.residuals(chunk)
         between = Operator(partial(self.instrument.between, chunk), NotImplemented)
         return paired(between, d[: len(self.b)], lasting)
 
