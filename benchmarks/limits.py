@@ -51,8 +51,46 @@ def predicted(state, shape, states):
     return fit(state, shape, policy=1).predict(table(**shape).sample(states, replace=True))
 
 
-def selected(state, shape):
-    return rl.select_basis(table(**shape), f"y ~ {state} | a | id | t", policy=1)
+def selected(state, shape, **options):
+    return rl.select_basis(table(**shape), f"y ~ {state} | a | id | t", policy=1, **options)
+
+
+def analysed(analysis, *arguments, shape=(), is_panel=False, **options):
+    """Fit, with the panel model if asked, and then call one of the results' methods."""
+    data = table(**dict(shape))
+    data["y"] += is_panel * (data.id % 5 + 0.02 * data.t)
+    results = rl.fit(data, "y ~ x0 + x1 | a | id | t", **{"policy": 1, **options})
+    return getattr(results, analysis)(*arguments)
+
+
+def delayed(steps):
+    return fit("x0 + x1", LONG, policy=1).delayed_effects(1, 0, steps=range(steps))
+
+
+def dosed(doses, **options):
+    """Fit with so many continuous doses in the action."""
+    data = table(numbers=2 + doses)
+    action = ":".join(f"continuous(x{2 + k})" for k in range(doses))
+    return rl.fit(data, f"y ~ x0 + x1 | {action} | id | t", **options)
+
+
+def dose_response(doses):
+    return dosed(1, policy="behavior").dose_response(np.linspace(-1, 1, doses))
+
+
+def periods(subjects, each):
+    """Cut the follow-up of some subjects into so many periods `each`."""
+    visits = table(rows=subjects, length=1).assign(end=each, died=lambda rows: rows.a == 1)
+    return rl.person_periods(visits, id="id", time="t", end="end", event="died", every=1)
+
+
+def pooled(imputations):
+    """Pool ten fits, over and over, and compare their policies and draw a curve."""
+    data = table(rows=1_000)
+    tables = (data.assign(y=data.y + k / 100 * data.x1) for k in range(10))
+    fits = [rl.fit(each, "y ~ x0 | a | id | t", policy=[0, 1], horizon=5) for each in tables]
+    results = rl.pool(fits * (imputations // 10))
+    return results.summary(), results.curve("always 1", "always 0")
 
 
 def grouped(groups, role, **options):
@@ -72,6 +110,7 @@ FULL = CELLS | {"actions": 150}
 INVERTED = {"rows": 50_000, "levels": 2_400}
 ACTIONS = {"actions": 200}
 STAGES = {"rows": 40_000, "length": 200}
+LONG = {"rows": 30_000, "length": 1_000}
 LARGE = "te(x0, x1, df=44)"
 CASES = {
     "1,900 levels and a number": case("s + x0", LEVELS),
@@ -109,6 +148,7 @@ CASES = {
     "200 policies, 10,000 steps": case("x0 + x1", policy=rules(200), horizon=10_000),
     "200 policies, 400 functions": case("te(x0, x1, df=20)", policy=rules(200)),
     "100 outcomes": case("x0 + x1", policy=1, outcomes=outcomes(100)),
+    "101 outcomes": case("x0 + x1", policy=1, outcomes=outcomes(101)),
     "10,000 steps": case("x0 + x1", horizon=10_000),
     "10,000 steps, 900 functions": case("te(x0, x1, df=30)", policy=1, horizon=10_000),
     "200 stages": case("x0 + x1", STAGES, stationary=False),
@@ -127,6 +167,25 @@ CASES = {
     "20,000 absorbed times": case("x0", {"rows": 60_000, "length": 20_000}, policy=1, absorb="t"),
     "a basis for 1,900 levels and a number": partial(selected, "s + x0", LEVELS),
     "a basis for 200 actions": partial(selected, "x0 + x1", ACTIONS),
+    "a basis for 30 actions": partial(
+        selected, "x0 + x1", {"actions": 30, "rows": 5_000}, replications=20
+    ),
+    "a curve of 1,000 steps": partial(analysed, "curve", horizon=1_000),
+    "a curve of 1,000 steps, panel": partial(analysed, "curve", horizon=1_000, is_panel=True),
+    "a curve of 1,000 steps, learned": partial(analysed, "curve", horizon=1_000, policy="optimal"),
+    "a curve of 200 stages": partial(analysed, "curve", shape=STAGES, stationary=False),
+    "a curve of 500 steps, drl": partial(analysed, "curve", horizon=500, method="drl"),
+    "a natural course of 1,000 steps": partial(
+        analysed, "natural_course", shape=LONG, horizon=1_000, policy="behavior"
+    ),
+    "200 delayed effects": partial(delayed, 200),
+    "3 doses, learned": partial(dosed, 3, policy="optimal"),
+    "10 doses": partial(dosed, 10, policy="behavior"),
+    "11 doses": partial(dosed, 11, policy="behavior"),
+    "a response to 100 doses": partial(dose_response, 100),
+    "10 million periods": partial(periods, 10_000, 1_000),
+    "a billion periods": partial(periods, 10_000, 100_000),
+    "1,000 imputations": partial(pooled, 1_000),
     **dict(each_method("99,000 levels, 150 actions", "s", FULL)),
     **dict(each_method("1,900 levels and a number", "s + x0", LEVELS)),
     **dict(each_method("200 actions", "x0 + x1", ACTIONS)),

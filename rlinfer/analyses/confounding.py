@@ -15,7 +15,7 @@ import numpy as np
 
 from rlinfer.analyses.benchmarking import MAX_STRENGTH, benchmark
 from rlinfer.analyses.report import Analysis, FitRecord, difference
-from rlinfer.analyses.value_functions import Piece, ValueFunctions, own_rows
+from rlinfer.analyses.value_functions import Piece, ValueFunctions, own_rows, progress_of
 from rlinfer.arguments import as_list, number_in
 from rlinfer.arrays import Bools, Floats
 from rlinfer.data import Sample, States, Transitions
@@ -24,6 +24,7 @@ from rlinfer.inference.contrasts import Comparison
 from rlinfer.inference.estimate import Estimate, InfluenceFunction, Scores
 from rlinfer.inference.q_fit.value_function import Products
 from rlinfer.policies.jumps import Identity
+from rlinfer.progress import with_clock
 from rlinfer.reports import Cell, Summary, Table, decimals_for, fixed
 from rlinfer.reports.plots.canvas import caption, label_axes
 from rlinfer.reports.plots.contours import contour_plot
@@ -273,6 +274,7 @@ class Sensitivity(Analysis):
         )
 
 
+@with_clock("Sensitivity", progress_of)
 def sensitivity(
     functions: ValueFunctions,
     record: FitRecord,

@@ -10,15 +10,23 @@ import pandas as pd
 
 from rlinfer.analyses.report import FitRecord
 from rlinfer.analyses.validation.adherence import at_risk
-from rlinfer.analyses.value_functions import Summands, ValueFunctions, own_rows, subtracted
+from rlinfer.analyses.value_functions import (
+    Summands,
+    ValueFunctions,
+    own_rows,
+    progress_of,
+    subtracted,
+)
 from rlinfer.arguments import true_or_false
 from rlinfer.arrays import Array, Floats
 from rlinfer.errors import RLInferError
 from rlinfer.estimands.horizons import OneDecision
 from rlinfer.inference.bounds import Bounds
 from rlinfer.inference.contrasts import INTERVAL, Inference
+from rlinfer.inference.covariance import Powers
 from rlinfer.inference.estimate import Estimate, InfluenceFunction
 from rlinfer.inference.pooling import pooled
+from rlinfer.progress import with_clock
 from rlinfer.reports.plots.canvas import Grid, caption
 from rlinfer.reports.plots.curves import curve_plot
 from rlinfer.reports.plots.steps import add_numbers_at_risk
@@ -26,13 +34,14 @@ from rlinfer.reports.plots.steps import add_numbers_at_risk
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-# Each point has its own recursion, so the work grows with the square of this.
+# The covariance of the points is a matrix with the square of this many entries.
 MAX_STEPS = 1_000
 
 # The summands of a value, and those of any value that is subtracted from it.
 Sides = Sequence[Summands]
 
 
+@with_clock("Curve", progress_of)
 def curve(
     fits: Sequence[ValueFunctions],
     record: FitRecord,
@@ -86,7 +95,7 @@ def _totals(functions: ValueFunctions, name: str, versus: str | None) -> list[li
 def _jointly(functions: ValueFunctions, orderings: Sequence[Sequence[Sides]]) -> Inference:
     """Make the pass for the covariance of the points of a curve."""
     points = [[Estimate.of_summands(subtracted(sides)) for sides in each] for each in orderings]
-    return functions.jointly(list(map(str, range(len(points[0])))), points)
+    return functions.jointly(list(map(str, range(len(points[0])))), points, Powers.of_each)
 
 
 def _running_totals(functions: ValueFunctions, totals: Sequence[Sequence[Sides]]) -> Inference:

@@ -15,7 +15,7 @@ import pandas as pd
 
 from rlinfer.analyses.last_actions import LastActions
 from rlinfer.analyses.report import Analysis, FitRecord, difference, interval_table
-from rlinfer.analyses.value_functions import Piece, ValueFunctions, own_rows
+from rlinfer.analyses.value_functions import Piece, ValueFunctions, own_rows, progress_of
 from rlinfer.arguments import as_list, number_in
 from rlinfer.arrays import Bools, Floats, Ints
 from rlinfer.data import Partition, Sample, Transitions, add_up
@@ -24,6 +24,7 @@ from rlinfer.errors import RLInferError, counted
 from rlinfer.estimands.estimand import Estimand
 from rlinfer.estimands.horizons import Finite, Horizon
 from rlinfer.inference.estimate import Estimate, Selector
+from rlinfer.progress import with_clock
 from rlinfer.reports import Summary
 from rlinfer.reports.plots.canvas import GUIDE, Grid, caption
 from rlinfer.reports.plots.curves import curve_plot
@@ -207,6 +208,7 @@ class DropoutSensitivity(Analysis):
         )
 
 
+@with_clock("Sensitivity", progress_of)
 def dropout_sensitivity(
     functions: ValueFunctions,
     record: FitRecord,

@@ -6,11 +6,13 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
-from rlinfer.analyses.value_functions import ValueFunctions
+from rlinfer.analyses.value_functions import ValueFunctions, progress_of
 from rlinfer.data import Transitions
 from rlinfer.inference.estimate import InfluenceFunction, scores_of
+from rlinfer.progress import with_clock
 
 
+@with_clock("Influence", progress_of)
 def influence_table(functions: ValueFunctions, names: Sequence[str]) -> pd.DataFrame:
     """Return each row's weight, residual and influence, for each of the named policies."""
     summands = {name: functions.first_ordering[name] for name in names}

@@ -15,7 +15,7 @@ from rlinfer.analyses.pointwise import (
     pointwise,
     pointwise_event_weights,
 )
-from rlinfer.analyses.value_functions import Summands, ValueFunctions, subtracted
+from rlinfer.analyses.value_functions import Summands, ValueFunctions, progress_of, subtracted
 from rlinfer.arguments import true_or_false
 from rlinfer.arrays import Array, Bools, Floats, Ints
 from rlinfer.basis.doses.distance import DoseDistance
@@ -34,6 +34,7 @@ from rlinfer.inference.pooling import pooled_pivot
 from rlinfer.inference.q_fit.value_function import FULL_SUPPORT, MIN_SUPPORT
 from rlinfer.inference.simultaneous import joint_alpha
 from rlinfer.policies import Behavior
+from rlinfer.progress import with_clock
 
 # A joint band needs the covariance of every pair of states.
 MAX_JOINT_STATES = 2_500
@@ -59,6 +60,7 @@ class _Predicted:
     df: Floats
 
 
+@with_clock("Predicting", progress_of)
 def predict(
     fits: Sequence[ValueFunctions],
     newdata: Any,
@@ -89,6 +91,7 @@ def predict(
     return table, [*findings, *_doubts_of_doses(functions, [name, versus], states, where)]
 
 
+@with_clock("Predicting", progress_of)
 def q_values(
     fits: Sequence[ValueFunctions],
     newdata: Any,
@@ -166,6 +169,7 @@ def _doubts_of_doses(
         yield Finding("states beyond the doses", facts={"states": count, "where": where})
 
 
+@with_clock("Coefficients", progress_of)
 def coefficients(functions: ValueFunctions, name: str, alpha: float) -> pd.DataFrame:
     """Return the coefficients of a fixed policy's Q-function, with their tests and intervals."""
     summands = _q_function(functions, name, "set of coefficients")

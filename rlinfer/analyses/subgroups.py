@@ -15,7 +15,7 @@ from rlinfer.analyses.parameters import Parameters
 from rlinfer.analyses.projection import Projection
 from rlinfer.analyses.regressors import Regressors, groups_by, refuse_other_groups, terms_in
 from rlinfer.analyses.report import Analysis, FitRecord, difference, interval_table
-from rlinfer.analyses.value_functions import ValueFunctions
+from rlinfer.analyses.value_functions import ValueFunctions, progress_of
 from rlinfer.arrays import Floats
 from rlinfer.diagnostics.notes import notes_of, warn_of
 from rlinfer.diagnostics.of_estimates.thin_data import MIN_DF
@@ -27,6 +27,7 @@ from rlinfer.inference.estimate import Estimate
 from rlinfer.inference.pooling import Pooled, pooled
 from rlinfer.inference.q_fit.value_function import FULL_SUPPORT, MIN_SUPPORT
 from rlinfer.inference.ratios import OddsRatioScale, Ratio, RatioScale, logarithms, ratio_table
+from rlinfer.progress import with_clock
 from rlinfer.reports import Cell, Summary, Table, count, fixed, forest_plot, p_value
 
 if TYPE_CHECKING:
@@ -361,6 +362,7 @@ class Moderation(_Projected, Parameters):
         return self._inference.table(np.eye(len(names)), alpha, joint).set_axis(names)
 
 
+@with_clock("Comparing groups", progress_of)
 def compare_by(
     fits: Sequence[ValueFunctions],
     record: FitRecord,
@@ -412,6 +414,7 @@ def compare_by(
     )
 
 
+@with_clock("Moderation", progress_of)
 def moderation(
     fits: Sequence[ValueFunctions],
     record: FitRecord,

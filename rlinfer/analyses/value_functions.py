@@ -4,11 +4,13 @@ import pickle
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import groupby
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
 
 from rlinfer.arguments import number_in
+from rlinfer.arrays import Floats
 from rlinfer.basis import Basis
 from rlinfer.data import Sample
 from rlinfer.data.coding import Coding
@@ -21,6 +23,7 @@ from rlinfer.estimators.save.orderings import Learned
 from rlinfer.formula.names import Names
 from rlinfer.inference.bounds import Bounds, bounded_difference
 from rlinfer.inference.contrasts import Comparison, Inference, comparison
+from rlinfer.inference.covariance import Powers
 from rlinfer.inference.estimate import Estimate, InfluenceFunction
 from rlinfer.inference.pivots import Pivot
 from rlinfer.inference.q_fit.value_function import Refitter
@@ -29,6 +32,7 @@ from rlinfer.inference.sandwich import Sandwich
 from rlinfer.inference.variance import Joint
 from rlinfer.learners import LearnedPolicy
 from rlinfer.policies import Policy
+from rlinfer.progress import Progress, with_clock
 from rlinfer.table import Design
 from rlinfer.table.marks import SourceTable
 from rlinfer.table.time.clock import Clock
@@ -71,6 +75,8 @@ class ValueFunctions:
         The user's table, for a column that the fit did not read. A pickle leaves it out.
     fit_others
         What values constant doses under the fit's specification, if the action has a dose.
+    progress
+        The fit's setting, which the analyses follow.
     """
 
     sample: Sample
@@ -88,6 +94,7 @@ class ValueFunctions:
     rewards: RewardScale
     source: SourceTable | None = None
     fit_others: FitOthers | None = None
+    progress: Progress = "auto"
 
     @classmethod
     def of(
@@ -186,10 +193,15 @@ class ValueFunctions:
         """Return the estimator that made a summand, ready for other questions."""
         return summand.fit.refitter(self.evaluate.sieve)
 
-    def jointly(self, names: Sequence[str], orderings: Sequence[Sequence[Estimate]]) -> Inference:
+    def jointly(
+        self,
+        names: Sequence[str],
+        orderings: Sequence[Sequence[Estimate]],
+        powers: Callable[[Floats], Powers] = Powers.of,
+    ) -> Inference:
         """Make the pass for the influences of new estimates on the fit's own reference."""
         flat = [estimate for each in orderings for estimate in each]
-        joint = Joint.of(flat, self.sample, self.sandwich, [self.reference] * len(flat))
+        joint = Joint.of(flat, self.sample, self.sandwich, [self.reference] * len(flat), powers)
         columns = np.arange(len(flat)).reshape(len(orderings), -1)
         values = np.array([estimate.value for estimate in flat])
         return Inference(tuple(names), columns, values, joint.covariance)
@@ -208,6 +220,7 @@ class ValueFunctions:
             values += [[] for _ in inference.names[1:]]
         return self.bounded(inference, values)
 
+    @with_clock("Comparing blocks", attrgetter("progress"))
     def compare_by_block(
         self, name: str, baseline: str, floor: float, alpha: float, alternative: str, margin: float
     ) -> Comparison:
@@ -264,6 +277,11 @@ class ValueFunctions:
             scale = sign * (first.scale + sum(other.scale for other in others))
             policy = blocks.get(block, estimand.policy)
             yield replace(first, scale=scale), replace(estimand, policy=policy)
+
+
+def progress_of(fits: ValueFunctions | Sequence[ValueFunctions]) -> Progress:
+    """Return the setting for an analysis of one fit, or of the fits to several imputations."""
+    return fits.progress if isinstance(fits, ValueFunctions) else fits[0].progress
 
 
 def subtracted(sides: Sequence[Summands]) -> Summands:

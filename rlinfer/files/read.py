@@ -16,6 +16,7 @@ from rlinfer.files.formats.delimited import read_delimited
 from rlinfer.files.reading import MAX_BYTES, MISSING, Reading
 from rlinfer.files.text.numbers import DECIMAL_MARKS
 from rlinfer.files.text.spelling import name_key
+from rlinfer.progress import with_clock
 
 # The first bytes of each binary format.
 _SIGNATURES = {
@@ -35,6 +36,7 @@ _JSON = re.compile(rb'\s*(\[\s*)?\{\s*["}]|\s*\[\s*\]\s*\Z|\s*\[\s*\[')
 _SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "space": " "}
 
 
+@with_clock("Reading")
 def read_table(
     path: str | os.PathLike[str],
     *,

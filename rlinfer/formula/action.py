@@ -12,6 +12,8 @@ from rlinfer.formula.terms import BORROWED, Factor, read_factor
 # The wrapper of a dose whose basis is automatic. The others are bases that are used as written.
 CONTINUOUS = "continuous"
 _WRITTEN = ("linear", "s", *BORROWED)
+# Each dose has a product with every other, and with the state.
+_MAX_DOSES = 10
 _ROLE = "the formula's action"
 
 
@@ -26,7 +28,13 @@ def parse_action(
     check_size(text, _ROLE)
     pieces = split_outside_brackets(text, ":")
     parts = tuple(_read_part(piece, names, context) for piece in pieces)
-    if any(part.wrapper for part in parts):
+    doses = sum(bool(part.wrapper) for part in parts)
+    if doses > _MAX_DOSES:
+        raise RLInferError(
+            f"The action has {doses} doses, and the limit is {_MAX_DOSES}. Put those that no "
+            "policy changes in the state."
+        )
+    if doses:
         text = ":".join(part.expressions[0].written for part in parts)
     return Expression.parse(text, names, context, _ROLE).with_hindsight(), parts
 

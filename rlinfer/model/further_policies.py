@@ -10,8 +10,8 @@ from rlinfer.model.footprint import Footprint, explaining_memory
 from rlinfer.model.handover import hand_over
 from rlinfer.model.problem import Problem, Scope
 from rlinfer.model.request import Request
-from rlinfer.model.waiting import waiting
 from rlinfer.policies import Behavior
+from rlinfer.progress import progress_bar
 from rlinfer.results import ValueResults
 
 # The estimates, their covariance and the diagnostics move the progress bar so many times.
@@ -57,7 +57,7 @@ class FurtherPolicies:
         Footprint.of(options, request).check(sieve.basis(design.sample), design.sample, sieve.panel)
         request = request.settled(design, options.horizon.steps)
 
-        with waiting(options.progress, "Fitting", _TICKS) as tick:
-            problem = replace(problem, request=request, scope=Scope(tick=tick))
+        with progress_bar(options.progress, "Fitting", _TICKS) as bar:
+            problem = replace(problem, request=request, scope=Scope(tick=bar.update))
             estimation = estimate(problem)
             return hand_over(problem, estimation, diagnose(problem, estimation), self)

@@ -79,7 +79,9 @@ def hand_over(
         options.minimize,
         problem.scope.table,
     )
-    return ValueResults(record, replace(functions, fit_others=fit_others))
+    return ValueResults(
+        record, replace(functions, fit_others=fit_others, progress=options.progress)
+    )
 
 
 def _definitions(problem: Problem, learned: Mapping[str, Learned]) -> dict[str, str]:

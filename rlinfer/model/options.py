@@ -24,6 +24,9 @@ from rlinfer.selection.constraints import Constraints
 from rlinfer.table import Design
 from rlinfer.table.layout import Layout
 
+# Each has a model, checks and a pass of its own.
+_MAX_OUTCOMES = 100
+
 
 @dataclass(frozen=True, kw_only=True)
 class Options(Constraints):
@@ -198,6 +201,11 @@ def read_outcomes(
         for name, item in added.items():
             if named.setdefault(name, item) != item:
                 raise RLInferError(f"The outcome `{name}` is {role}. Give yours another name.")
+    if len(named) > _MAX_OUTCOMES:
+        raise RLInferError(
+            f"There are {len(named):,} further outcomes, and the limit is {_MAX_OUTCOMES}. Give "
+            "them in several calls."
+        )
     return named
 
 

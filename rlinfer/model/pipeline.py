@@ -29,7 +29,7 @@ from rlinfer.model.input_table import InputTable
 from rlinfer.model.learning import Learning
 from rlinfer.model.problem import Problem, Scope
 from rlinfer.model.request import Request
-from rlinfer.model.waiting import waiting
+from rlinfer.progress import progress_bar
 from rlinfer.results import ValueResults
 from rlinfer.selection.specification import refuse_final_outcome, specify
 
@@ -40,7 +40,8 @@ _TICKS_FOR_AN_OUTCOME = 4
 @explaining_memory
 def run(source: InputTable, **arguments: Any) -> ValueResults:
     """Estimate the values of policies from a table, given the other `arguments` of `fit`."""
-    call = read_call(source, **arguments)
+    with progress_bar(arguments.get("progress", False), "Reading"):
+        call = read_call(source, **arguments)
     design = call.reading.design
     options = call.options
     _refuse_methods_for_labels(call)
@@ -49,12 +50,12 @@ def run(source: InputTable, **arguments: Any) -> ValueResults:
     refit = partial(_run_changed, replace(source, cached=call.reading), arguments)
     caller = caller_of(refit, design, call.request, options)
 
-    with waiting(options.progress, "Fitting", _ticks_of(call.request)) as tick:
+    with progress_bar(options.progress, "Fitting", _ticks_of(call.request)) as bar:
         design, specification = specify(design, options, Footprint.of(options, call.request).check)
         refuse_final_outcome(design, specification)
         request = call.request.settled(design, options.horizon.steps)
         design = request.completing(design, options.exponent)
-        scope = Scope(table=source.table, caller=caller, tick=tick)
+        scope = Scope(table=source.table, caller=caller, tick=bar.update)
         problem = Problem(design, request, call.reader, options, specification, scope)
 
         estimation = estimate(problem)
@@ -68,14 +69,14 @@ def run(source: InputTable, **arguments: Any) -> ValueResults:
 @explaining_memory
 def learn(source: InputTable, optimal: Optimal, **arguments: Any) -> LearnedPolicy:
     """Learn one policy from the whole table, and estimate nothing about it."""
-    call = read_call(source, optimal, **arguments)
+    with progress_bar("auto", "Reading"):
+        call = read_call(source, optimal, **arguments)
     options = call.options
     _refuse_methods_for_labels(call)
 
-    with waiting("auto", "Learning", steps=2) as tick:
+    with progress_bar("auto", "Learning"):
         design, specification = specify(call.reading.design, options, Footprint(options).check)
         refuse_final_outcome(design, specification)
-        tick()
         learning = Learning(design, call.reader, options, specification)
         trainer = learning.trainer(optimal, read_reference(options.reference, design, []))
         trained = trainer.train(design.sample)

@@ -14,7 +14,7 @@ from rlinfer.learners import LearnedPolicy
 from rlinfer.model import pipeline
 from rlinfer.model.input_table import InputTable, Requirements
 from rlinfer.policies import Reader
-from rlinfer.progress import Progress
+from rlinfer.progress import Progress, progress_bar
 from rlinfer.results import ValueResults
 from rlinfer.table.layout import Layout, read_competing
 
@@ -217,6 +217,7 @@ def fit(
         Seeds the learners and the random splits. Equal calls give equal numbers.
     progress : bool or "auto", default "auto"
         Whether to show a progress bar. ``"auto"`` does for long work in a terminal or notebook.
+        The results' analyses follow the same setting.
 
     Returns
     -------
@@ -423,7 +424,8 @@ class ValueModel:
         causes = read_competing(competing)
         layout = replace(layout, competing=causes, outcomes=tuple(causes.values()))
         source = InputTable(table, formula, layout, caller_variables(), self._is_randomised)
-        reading = source.read(Requirements(replace(layout, stationary=stationary)))
+        with progress_bar("auto", "Reading"):
+            reading = source.read(Requirements(replace(layout, stationary=stationary)))
 
         self.formula = formula
         self._stationary = stationary

@@ -7,6 +7,7 @@ from typing import Any
 from rlinfer.diagnostics.notes import warn_of
 from rlinfer.errors import RLInferError, counted
 from rlinfer.inference.pooling import Pooled
+from rlinfer.progress import with_clock
 from rlinfer.results.record import Record
 from rlinfer.results.several import records_of
 from rlinfer.results.value_results import ValueResults
@@ -15,6 +16,7 @@ from rlinfer.results.value_results import ValueResults
 _NUMBER_OF_STATES = re.compile(r"[\d,]+ observed states?")
 
 
+@with_clock("Pooling")
 def pool(fits: Iterable[ValueResults] | Mapping[Any, ValueResults]) -> ValueResults:
     """Combine the fits to several imputations of one table, by Rubin's rules.
 

@@ -29,6 +29,7 @@ from rlinfer.table import Design
 
 MIN_COVERAGE = 0.93
 _MAX_CANDIDATES = 50
+_MAX_SIMULATED_ACTIONS = 30
 _EXPLANATIONS = {
     "simulation": (
         f"The choice has the shortest interval among those that cover at least {MIN_COVERAGE:.0%}"
@@ -190,7 +191,8 @@ def select_basis(
         _require_simulated(fixed_policy, model._design)
     states = _candidate_states(model._design, candidates)
     formulas = [with_state(formula, state) for state in states]
-    designs = [_design_of(ValueModel(data, text, **layout), carried) for text in formulas]
+    with progress_bar(progress, "Reading"):
+        designs = [_design_of(ValueModel(data, text, **layout), carried) for text in formulas]
     for state, design in zip(states, designs, strict=True):
         if set(design.space.inputs) != set(model._design.space.inputs):
             raise RLInferError(f"The candidate `{state}` must use the same columns as the formula.")
@@ -234,8 +236,13 @@ def _design_of(model: ValueModel, carried: tuple[Input, ...]) -> Design:
 
 
 def _require_simulated(policy: Policy, design: Design) -> None:
-    """Refuse a policy that reads a column behind the action, unless that column is the action."""
+    """Refuse too many actions, or a policy that reads a column which the action is made from."""
     actions = design.space.actions
+    if len(actions) > _MAX_SIMULATED_ACTIONS:
+        raise RLInferError(
+            f"A simulation has a model of the process for each action. There are {len(actions):,}, "
+            f'and the limit is {_MAX_SIMULATED_ACTIONS}. Use method="cv", or group the actions.'
+        )
     simulated = {actions.name, *(part.name for part in actions.parts)}
     read = [key for part in policy.parts if isinstance(part, Modified) for key in part.columns]
     for key in read:

@@ -73,7 +73,7 @@ def delayed_effects(
     refuse_other_groups([own for own in grouped if own is not None])
     regressors = grouped[0]
 
-    with progress_bar("auto", "Delayed effects", _STAGES_OF_WORK * len(fits), "step") as bar:
+    with progress_bar(fits[0].progress, "Delayed effects", _STAGES_OF_WORK * len(fits)) as bar:
         each = []
         for own, by_group in zip(fits, grouped, strict=True):
             each.append(_estimated(own, (a, b), steps, by_group, ratio_scale, bar.update))

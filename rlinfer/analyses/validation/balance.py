@@ -20,13 +20,14 @@ import pandas as pd
 from rlinfer.analyses.report import FitRecord, Validation
 from rlinfer.analyses.validation.following import agreement, policy_named
 from rlinfer.analyses.validation.terms import Terms
-from rlinfer.analyses.value_functions import Summands, ValueFunctions, own_rows
+from rlinfer.analyses.value_functions import Summands, ValueFunctions, own_rows, progress_of
 from rlinfer.arrays import Floats
 from rlinfer.data import States, Transitions
 from rlinfer.errors import RLInferError, counted
 from rlinfer.estimands.horizons import Average
 from rlinfer.inference.estimate import reward_weights
 from rlinfer.policies import Policy
+from rlinfer.progress import with_clock
 from rlinfer.reports import Cell, Summary, Table, fixed
 from rlinfer.reports.plots.balance import balance_plot
 from rlinfer.reports.plots.canvas import caption
@@ -170,6 +171,7 @@ class _Sums:
     weights: Floats
 
 
+@with_clock("Balance", progress_of)
 def balance(functions: ValueFunctions, record: FitRecord, name: str) -> Balance:
     """Compare the weighted rows with their target, for the policy of this `name`."""
     summands = [summand for summand in functions.first_ordering[name] if not summand.is_control]

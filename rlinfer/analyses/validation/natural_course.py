@@ -20,7 +20,7 @@ from rlinfer.analyses.regressors import Regressors
 from rlinfer.analyses.report import FitRecord, Validation, interval_columns
 from rlinfer.analyses.validation.observed import ObservedCurve, fit_staying, with_steps
 from rlinfer.analyses.validation.steps import some_steps
-from rlinfer.analyses.value_functions import Summands, ValueFunctions
+from rlinfer.analyses.value_functions import Summands, ValueFunctions, progress_of
 from rlinfer.arguments import number_in
 from rlinfer.arrays import Floats, Ints
 from rlinfer.data import Sample, States
@@ -33,6 +33,7 @@ from rlinfer.inference.sandwich import Clustered
 from rlinfer.inference.simultaneous import bonferroni
 from rlinfer.inference.variance import Joint
 from rlinfer.policies.base import Behavior
+from rlinfer.progress import with_clock
 from rlinfer.reports import Cell, Summary, Table, count, fixed, p_value
 from rlinfer.reports.plots.canvas import Style, caption
 from rlinfer.reports.plots.steps import add_numbers_at_risk, series_plot
@@ -173,6 +174,7 @@ class NaturalCourse(Validation):
         return Table(title, [*columns, "at risk"], rows)
 
 
+@with_clock("Natural course", progress_of)
 def natural_course(functions: ValueFunctions, record: FitRecord, alpha: float) -> NaturalCourse:
     """Compare the behavior's modelled totals with the observed, by step and in groups."""
     number_in("alpha", alpha, 0, 1)

@@ -11,6 +11,7 @@ from rlinfer.data.chunks.partitions import DaskPartitions, Partitions
 from rlinfer.data.frames import as_frame, as_table, is_dask
 from rlinfer.data.sample import add_up
 from rlinfer.errors import RLInferError, shown, warn
+from rlinfer.progress import with_clock
 from rlinfer.table.follow_up.columns import (
     Roles,
     kind_of_time,
@@ -24,6 +25,7 @@ from rlinfer.table.partitioning import by_subject
 from rlinfer.table.time.times import read_times
 
 
+@with_clock("Cutting into periods")
 def person_periods(
     visits: Any,
     *,
