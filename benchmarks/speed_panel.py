@@ -3,6 +3,7 @@
 The subjects differ and drift, so the fit takes the panel model, as most real tables do.
 """
 
+import warnings
 from functools import partial
 
 import numpy as np
@@ -31,7 +32,10 @@ def two_way_regression(table):
     """Return pyfixest's intervals, with errors clustered by subject."""
     import pyfixest
 
-    return pyfixest.feols(REGRESSION, table, vcov={"CRV1": "id"}).confint()
+    with warnings.catch_warnings():
+        # The spline's six columns span the constant, so pyfixest drops one and says so each time.
+        warnings.filterwarnings("ignore", r"\s*2 variables dropped due to multicollinearity")
+        return pyfixest.feols(REGRESSION, table, vcov={"CRV1": "id"}).confint()
 
 
 def panel_fit(table, **options):

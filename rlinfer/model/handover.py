@@ -110,17 +110,20 @@ def _diagnostics_table(
     names = list(estimation.estimates)
     overlaps = [estimation.overlaps.get(name) for name in names]
     evidence = [diagnosis.evidence.get(name) for name in names]
-    table = pd.DataFrame(index=pd.Index(names, name="policy"))
-    for column in ("support", "effective_n", "extrapolation", "df"):
-        table[column] = [float(getattr(overlap, column, np.nan)) for overlap in overlaps]
+
+    def of_overlaps(statistic: str) -> list[float]:
+        return [float(getattr(overlap, statistic, np.nan)) for overlap in overlaps]
+
+    columns = {"support": of_overlaps("support")}
     if problem.design.space.actions.doses:
-        shares = [np.nan if overlap is None else overlap.beyond.share for overlap in overlaps]
-        table.insert(1, "beyond", shares)
-    table["basis_p"] = [np.nan if item is None else item.basis_p for item in evidence]
-    table["markov_p"] = problem.specification.refutation.markov_p
+        columns["beyond"] = [np.nan if own is None else own.beyond.share for own in overlaps]
+    columns |= {name: of_overlaps(name) for name in ("effective_n", "extrapolation", "df")}
+    columns["basis_p"] = [np.nan if item is None else item.basis_p for item in evidence]
+    columns["markov_p"] = [problem.specification.refutation.markov_p] * len(names)
     if problem.specification.sieve.panel:
-        table["one_step"] = [_one_step_value(item) for item in estimation.estimates.values()]
-    return table
+        columns["one_step"] = [_one_step_value(item) for item in estimation.estimates.values()]
+    values = np.transpose(list(columns.values()))
+    return pd.DataFrame(values, pd.Index(names, name="policy"), list(columns))
 
 
 def _one_step_value(estimate: Estimate) -> float:
