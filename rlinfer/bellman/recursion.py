@@ -14,6 +14,7 @@ the reward plus the next step's V. `backward_induction` is that recursion, and h
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, TypeVar
 
 import numpy as np
@@ -92,6 +93,11 @@ class LinearStep:
     b: Floats
     lagged: LaggedMoments
 
+    @cached_property
+    def C_T(self) -> Matrix:
+        """The transpose of C, which a sparse matrix is slow to make."""
+        return self.C.T
+
 
 def backwards(steps: Sequence[LinearStep]) -> list[Floats]:
     """Return βₖ = G⁻¹(b + Cβₖ₊₁ + rₖ) for each step, in the order of the steps.
@@ -165,7 +171,7 @@ def forwards(steps: Sequence[LinearStep], loadings: Sequence[Matrix]) -> Iterato
         stacked = np.vstack([own, earlier])
         yield stacked
         before = steps[k - 1]
-        u = before.C.T @ own + before.lagged.C.T @ earlier
+        u = before.C_T @ own + before.lagged.C.T @ earlier
         if k < len(loadings):
             u = u + loadings[k]
         earlier = stacked[: len(earlier)]

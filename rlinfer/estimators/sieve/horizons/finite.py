@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import islice
 from typing import Self
 
 import numpy as np
@@ -30,6 +31,8 @@ from rlinfer.policies import Policy
 _MAX_COEFFICIENTS = 20_000_000
 # However many steps there are, about so many columns span their residuals.
 _MAX_WIDTH = 32
+# The steps' representers are mixed about so many entries at a time.
+_ENTRIES_AT_ONCE = 2**18
 
 
 class FiniteHorizonQ(SieveQ):
@@ -78,11 +81,15 @@ class FiniteHorizonQ(SieveQ):
             key: np.zeros((shape[0], len(mix), shape[1])) for key, (_, mix) in self._few.items()
         }
         total = np.zeros(shape)
-        for k, (later, d) in enumerate(
-            zip(self.next_equations, self.representers([u]), strict=True)
-        ):
-            mixed[later] += d[:, None] * self._few[later][1][:, k, None]
-            total += d
+        representers = self.representers([u])
+        at_once = max(_ENTRIES_AT_ONCE // total.size, 1)
+        for first in range(0, len(self.equations), at_once):
+            d = np.array(list(islice(representers, at_once)))
+            steps = slice(first, first + len(d))
+            for later in dict.fromkeys(self.next_equations[steps]):
+                _, mix = self._few[later]
+                mixed[later] += np.tensordot(mix[:, steps], d, axes=1).swapaxes(0, 1)
+            total += d.sum(axis=0)
         terms = [(errors, mixed[key]) for key, (errors, _) in self._few.items()]
         return _SumOverSteps(self, u, lstd.value(u, self.beta), total, terms)
 
