@@ -2,6 +2,8 @@
 
 import time
 import warnings
+from functools import partial
+from unittest.mock import patch
 
 import numpy as np
 from sklearn.ensemble import ExtraTreesRegressor
@@ -50,6 +52,42 @@ def on_policy(study):
         )
 
 
+def thirds(study):
+    """A large table's thirds beside halves, in miniature: each learner reads 1,000 rows."""
+    for env, count in ((B, 150), (D, 300)):
+        for name, most in (("thirds", 1_000), ("halves", 10**9)):
+            fit = partial(_in_miniature, env, most)
+            size = {"n": 80, "horizon": 40}
+            table = study(env, "optimal", count, reference=NORMAL, methods={name: fit}, **size)
+            # How far the seed moves the estimate, in standard errors.
+            tables = (env.simulate(**size, seed=seed) for seed in range(20))
+            pairs = [(fit(each, seed=1), fit(each, seed=2)) for each in tables]
+            moves = [(one.params - other.params).item() / one.bse.item() for one, other in pairs]
+            yield table.assign(seed_sd=np.sqrt(np.mean(np.square(moves)) / 2))
+
+
+def _in_miniature(env, most_for_thirds, table, seed=0):
+    with (
+        patch("rlinfer.learners.training.MAX_ROWS", 1_000),
+        patch("rlinfer.estimators.save.rotation.MAX_ROWS", most_for_thirds),
+    ):
+        options = {"reference": NORMAL, "checks": False, "seed": seed}
+        return rl.fit(table, env.formula, policy="optimal", **options)
+
+
+def largest_basis(_):
+    """How far 256 functions for 121 move each value on 500,000 rows, in standard errors."""
+    table = B.simulate(5_000, 100, seed=1)
+    # The rough reward adds a wave to the action's effect, and a jump.
+    added = table.action * np.sin(3 * table.x1) * np.cos(2 * table.x2) + (table.x2 > 0.4)
+    for name, reward in (("B", table.reward), ("rough", table.reward + added)):
+        fit = partial(rl.fit, table.assign(reward=reward), B.formula, checks=False, progress=False)
+        usual = fit()
+        with patch("rlinfer.basis.sizing._LARGEST_BUDGET", 256):
+            finer = fit()
+        yield [{"reward": name, **(finer.params - usual.params) / usual.bse}]
+
+
 def regret(_):
     """The optimal value less each learner's in B: the mean over 8 tables, and its error."""
     trees = ExtraTreesRegressor(20, min_samples_leaf=20)
@@ -84,4 +122,4 @@ def discounts(_):
 
 
 if __name__ == "__main__":
-    main(__doc__, [regular, non_regular, on_policy, regret, discounts])
+    main(__doc__, [regular, non_regular, on_policy, thirds, largest_basis, regret, discounts])

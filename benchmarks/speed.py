@@ -17,6 +17,7 @@ import rlinfer as rl
 from benchmarks.locations import OUTSIDE_DATA
 from benchmarks.speed_import import importing
 from benchmarks.speed_panel import panel_default, panel_fixed
+from benchmarks.speed_policies import default_floor, default_million, policies
 from benchmarks.timing import in_turn, peak_megabytes, report, seconds
 
 ENV = rl.environments.scenario("B")
@@ -123,7 +124,6 @@ def million():
     ours, theirs = in_turn([interval(table), products], 3)
     report("1,000,000 transitions", ours, "the bare matrix products", theirs)
     print(f"  peak memory above the input: {peak_megabytes(interval(table)):.0f} MB")
-    report("The default call on a million", seconds(default_fit(table), 2), "one policy", ours)
 
 
 def ten_million():
@@ -294,7 +294,7 @@ def lmtp():
 if __name__ == "__main__":
     every = [study, default_call, discounts, million, horizons, ten_million, shapes, prediction]
     every += [remedies, simulation, selection, periods, shifts, lmtp, delayed, importing]
-    every += [panel_fixed, panel_default]
+    every += [panel_fixed, panel_default, default_floor, default_million, policies]
     parts = {part.__name__: part for part in every}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", help=f"of {', '.join(parts)}; by default all")

@@ -59,7 +59,8 @@ class Bounds:
         """Bound estimates that are all values. Any two may be compared, or those `compared`."""
         terms = [(at, NONE) for at in range(len(values))]
         if compared is None:
-            compared = list(combinations(range(len(values)), 2))
+            # Only the interval for an event reads the pairs, which may be very many.
+            compared = list(combinations(range(len(values)), 2)) if event else []
         pairs = [*terms, *((min(pair), max(pair)) for pair in compared)]
         return cls._of(values, terms, pairs, [allowed] * len(values), event, sample)
 

@@ -1,7 +1,7 @@
 """Caches of what was last computed from some rows, so that policies and passes can share it."""
 
 from collections.abc import Callable, Hashable
-from operator import itemgetter
+from threading import RLock
 from typing import Any, TypeVar
 
 import numpy as np
@@ -12,6 +12,8 @@ _MAX_ENTRIES = 64
 _MAX_IN_AN_ARRAY = 25
 _MAX_IN_AN_ENTRY = 50
 _MAX_IN_ALL = 200
+# Dask's threads may share a chunk.
+_LOCK = RLock()
 
 Value = TypeVar("Value")
 
@@ -25,6 +27,7 @@ class KeptArrays:
     def __init__(self, rows: int) -> None:
         self._rows = rows
         self._entries: dict[Hashable, tuple[Any, int]] = {}
+        self._size = 0
 
     def __reduce__(self) -> tuple[Any, ...]:
         return KeptArrays, (self._rows,)
@@ -46,14 +49,14 @@ class KeptArrays:
         size = max(sum(array.size for array in arrays), self._rows)
         if size > _MAX_IN_AN_ENTRY * self._rows:
             return False
-        self._entries[key] = value, size
-        while self._total_size() > _MAX_IN_ALL * self._rows:
-            self._entries.pop(next(iter(self._entries)), None)
+        with _LOCK:
+            if key not in self._entries:
+                self._entries[key] = value, size
+                self._size += size
+            while self._size > _MAX_IN_ALL * self._rows:
+                _, freed = self._entries.pop(next(iter(self._entries)))
+                self._size -= freed
         return True
-
-    def _total_size(self) -> int:
-        # The entries are copied, since another thread may be adding to them.
-        return sum(map(itemgetter(1), list(self._entries.values())))
 
 
 class ChunkCache:
