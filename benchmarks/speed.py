@@ -15,6 +15,7 @@ from threadpoolctl import threadpool_limits
 
 import rlinfer as rl
 from benchmarks.locations import OUTSIDE_DATA
+from benchmarks.speed_floor import panel_floor
 from benchmarks.speed_import import importing
 from benchmarks.speed_panel import panel_default, panel_fixed
 from benchmarks.speed_policies import default_floor, default_million, policies
@@ -294,7 +295,7 @@ def lmtp():
 if __name__ == "__main__":
     every = [study, default_call, discounts, million, horizons, ten_million, shapes, prediction]
     every += [remedies, simulation, selection, periods, shifts, lmtp, delayed, importing]
-    every += [panel_fixed, panel_default, default_floor, default_million, policies]
+    every += [panel_fixed, panel_floor, panel_default, default_floor, default_million, policies]
     parts = {part.__name__: part for part in every}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", help=f"of {', '.join(parts)}; by default all")
