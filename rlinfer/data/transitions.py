@@ -32,8 +32,8 @@ _BY_ROW = (
     "together",
 )
 # Up to so many transitions, small arrays are cached from one pass to the next. A fit makes up to
-# five passes, and the checks go over about 50,000 many times more.
-MAX_CACHED_BETWEEN_PASSES = 16 * CHUNK
+# five passes, and a learner on a panel makes more over its 150,000.
+MAX_CACHED_BETWEEN_PASSES = 20 * CHUNK
 Value = TypeVar("Value")
 
 

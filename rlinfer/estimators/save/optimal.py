@@ -15,10 +15,11 @@ class Optimal:
     """The best rule that can be learned, evaluated on rows that its learner has not seen.
 
     By default the subjects are halved, twice over, and each half evaluates the policy that was
-    learned on the other. Setting any of `blocks`, `weights`, `orderings` and `order` gives the
-    paper's sequential value evaluation (SAVE) instead: each block after the first evaluates the
-    policy that was learned on those before it. So does a table with too few subjects to halve.
-    The interval is for the mean value of the evaluated policies, which rises to the optimal value.
+    learned on the other. From 450,000 transitions they are cut once, into thirds. Setting any of
+    `blocks`, `weights`, `orderings` and `order` gives the paper's sequential value evaluation
+    (SAVE) instead: each block after the first evaluates the policy that was learned on those
+    before it. So does a table with too few subjects to halve. The interval is for the mean value
+    of the evaluated policies, which rises to the optimal value.
 
     Parameters
     ----------

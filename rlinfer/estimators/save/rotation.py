@@ -81,7 +81,7 @@ class Unanimous(Ordering):
     @property
     def description(self) -> str:
         """The words for the summary's header."""
-        return "which chose alike in every state and on every part of the subjects"
+        return "which learned the same constant policy on every part of the subjects"
 
     @property
     def estimate(self) -> Estimate:
