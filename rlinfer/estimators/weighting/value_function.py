@@ -291,7 +291,18 @@ class WeightedSummary(ValueSummary):
 
     def running(self, sample: Sample, steps: int) -> Sequence[ValueSummary]:
         """Apply the method to each shorter horizon. This summary is the estimand's own."""
-        return [*(self.owner.shorter(step).mean() for step in range(1, steps)), self]
+        return [*(self.shortened(sample, step) for step in range(1, steps)), self]
+
+    def shortened(self, sample: Sample, steps: int) -> "WeightedSummary":
+        """Apply the method to a shorter horizon, and keep its influences without its critics."""
+        found = self.owner.shorter(steps).mean()
+        of_starts = found.of_starts
+        reference = self.owner.estimand.reference
+        if found.spread is not None and reference.sampled:
+            starts = reference.gathered()
+            of_spread = starts.weights[:, None] * found.spread(starts) / reference.mass
+            of_starts = of_spread if of_starts is None else of_starts + of_spread
+        return replace(found, owner=self.owner, of_starts=of_starts, spread=None)
 
     def products(self) -> Sequence[Products]:
         """Return the products of each step's weights and residuals, for the estimand's own."""
