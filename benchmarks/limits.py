@@ -174,7 +174,7 @@ CASES = {
     "a curve of 1,000 steps, panel": partial(analysed, "curve", horizon=1_000, is_panel=True),
     "a curve of 1,000 steps, learned": partial(analysed, "curve", horizon=1_000, policy="optimal"),
     "a curve of 200 stages": partial(analysed, "curve", shape=STAGES, stationary=False),
-    "a curve of 500 steps, drl": partial(analysed, "curve", horizon=500, method="drl"),
+    "a curve of 30 steps, drl": partial(analysed, "curve", horizon=30, method="drl"),
     "a natural course of 1,000 steps": partial(
         analysed, "natural_course", shape=LONG, horizon=1_000, policy="behavior"
     ),
