@@ -280,7 +280,7 @@ class States:
         self.space = space
         self.columns = columns
         self._size = size
-        self._memory = ChunkCache(KeptArrays(size))
+        self._memory = ChunkCache(KeptArrays(size)) if size <= MAX_STATES_IN_A_CHUNK else None
 
     @classmethod
     def concatenate(cls, parts: Sequence["States"]) -> "States":
@@ -351,7 +351,10 @@ class States:
         return States(self.space, {**self.columns, **columns}, self._size)
 
     def recalling(self, lasting: KeptArrays) -> "States":
-        """Return the same states, with the small arrays that an earlier pass left in `lasting`."""
+        """Return the same states as a chunk's, with the small arrays that are left in `lasting`.
+
+        They then have a cache, even if one long subject makes them more than a chunk usually has.
+        """
         states = States(self.space, self.columns, self._size)
         states._memory = ChunkCache(lasting)
         return states
@@ -374,9 +377,7 @@ class States:
 
     def cached(self, key: Hashable, compute: Callable[[], Value]) -> Value:
         """Compute something once for a chunk, so that policies and passes can share it."""
-        return (
-            compute() if self._size > MAX_STATES_IN_A_CHUNK else self._memory.recall(key, compute)
-        )
+        return compute() if self._memory is None else self._memory.recall(key, compute)
 
     def values(self, variable: Variable) -> Floats:
         """Return a state variable's coded values, of shape (m,)."""

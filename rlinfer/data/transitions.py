@@ -254,12 +254,13 @@ class Transitions:
         following = self.following[rows]
         first = current[0]
         last = following[-1]
-        if last - first >= MAX_STATES_IN_A_CHUNK:
+        if last - first >= MAX_STATES_IN_A_CHUNK * max(1, len(current) / CHUNK):
             return self.take(np.arange(start, stop))
         states = self.states.take(slice(first, last + 1))
+        lasting = KeptArrays(len(states))
         if len(self) <= MAX_CACHED_BETWEEN_PASSES:
-            lasting = self._lasting.setdefault((start, stop), KeptArrays(len(states)))
-            states = states.recalling(lasting)
+            lasting = self._lasting.setdefault((start, stop), lasting)
+        states = states.recalling(lasting)
         columns = self.by_row(rows)
         chunk = Transitions(states, current - first, following - first, self.ids, **columns)
         # It is the same chunk in every pass.

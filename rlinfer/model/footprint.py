@@ -152,7 +152,9 @@ class Footprint:
     def _floats_of_panel(self, size: int, sample: Sample) -> float:
         systems = len(self.panel.effects.fits()) * self.rewards * (self.fixed + self.learned)
         moments = _MOMENTS_FOR_A_LAG * systems * (1 + self._lags) * size**2
-        return moments + _FEATURES_OF_A_PANEL * min(len(sample), CHUNK) * size
+        # A subject with a fixed effect lies in one chunk, however long it is.
+        longest = sample.summary.longest if self.panel.effects.subjects else 0
+        return moments + _FEATURES_OF_A_PANEL * min(len(sample), max(CHUNK, longest)) * size
 
     @property
     def _fixed_systems(self) -> int:

@@ -82,3 +82,18 @@ def test_a_model_keeps_nothing_of_its_fits_chunks(scenario_b):
         held.append(tracemalloc.get_traced_memory()[0])
     tracemalloc.stop()
     assert held[-1] - held[0] < 1e6
+
+
+def test_a_long_subjects_features_are_computed_once(monkeypatch, scenario_b):
+    table = scenario_b.simulate(1_000, 30, seed=0).dropna()
+    table = table.assign(t=np.arange(len(table)), id=1 * (np.arange(len(table)) >= 1_000))
+    sizes = []
+    evaluate = Spline.evaluate
+
+    def counting(spline, states):
+        sizes.append(len(states))
+        return evaluate(spline, states)
+
+    monkeypatch.setattr(Spline, "evaluate", counting)
+    quiet_fit(table, "reward ~ s(x1, df=4) | action | id | t", policy=[0, 1], absorb="id")
+    assert sizes.count(29_000) == 1
