@@ -18,7 +18,7 @@ from scipy import sparse
 
 from rlinfer.arrays import Array, Bools, Floats, Ints
 from rlinfer.data import Transitions
-from rlinfer.data.runs import Runs, in_second_half, running_sums
+from rlinfer.data.runs import Runs, in_second_half, traced
 from rlinfer.estimators.sieve.panel.effects import Effects
 from rlinfer.linalg.blocks import products_with
 from rlinfer.linalg.matrices import Matrix, dense
@@ -91,9 +91,10 @@ class Within:
         That removes the subject's effect, and unlike demeaning it never looks ahead in `z`.
         """
         ends = self.trajectories.spread(self.trajectories.edges[1:])
-        later = (ends - 1 - np.arange(len(z)))[:, None]
-        spread = z * ((later > 0) / (later + 1))
-        return np.asarray(later * spread - running_sums(ends, spread))
+        later = ends - 1 - np.arange(len(z))
+        goes_on = 1.0 * (later > 0)
+        so_far = traced(z * (goes_on / (later + 1))[:, None], np.roll(goes_on, 1))
+        return np.asarray(z * goes_on[:, None] - so_far)
 
     def shares(self) -> Floats:
         """Return ω, which makes each subject count once."""
