@@ -104,15 +104,11 @@ class Sieve:
         if self.is_sparse or self._is_additive:
             columns: Columns = picked(self.columns(states), at)
             return columns
+        if self.layout is not None and len(at) >= _MIN_FACTORED:
+            factored = states.cached((self, "factored"), lambda: self._factored(states))
+            return factored.take(at, axis=1)
         values = [each.take(at, axis=1, mode="clip") for each in self._marginals(states)]
-        unknown = self._is_unknown(states)[at]
-        layout = self.layout
-        if layout is None or len(at) < _MIN_FACTORED:
-            return self._multiplied(values, unknown)
-        spline = layout.spline
-        left = np.vstack([np.ones(len(at)), values[self._factors[0].index(spline)]])
-        right = self._multiplied(values, unknown, layout.others)
-        return Factored(spline, spline.scale.read(states).take(at), left, right, layout.places)
+        return self._multiplied(values, self._is_unknown(states)[at])
 
     def columns_at_doses(self, states: States, at: Ints, doses: Floats) -> Columns:
         """Return the `columns` at some positions, with other `doses` at each.
@@ -191,6 +187,15 @@ class Sieve:
         else:
             values = self._marginals(states)
         return self._multiplied(values, self._is_unknown(states))
+
+    def _factored(self, states: States) -> Factored:
+        layout = self.layout
+        assert layout is not None
+        spline = layout.spline
+        values = self._marginals(states)
+        left = np.vstack([np.ones(len(states)), values[self._factors[0].index(spline)]])
+        right = self._multiplied(values, self._is_unknown(states), layout.others)
+        return Factored(spline, spline.scale.read(states), left, right, layout.places)
 
     def _packed(self, states: States) -> Packed:
         marginals, products = self._factors

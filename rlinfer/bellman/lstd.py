@@ -79,7 +79,7 @@ from rlinfer.arrays import Floats
 from rlinfer.linalg.matrices import Matrix, solve
 
 
-def moments(Z: Matrix, xi: Matrix, ahead: Matrix, Y: Floats) -> tuple[Matrix, Matrix, Floats]:
+def moments(Z: Matrix, xi: Matrix, ahead: Matrix, Y: Matrix) -> tuple[Matrix, Matrix, Floats]:
     """Return the sums G (p, p), C (p, p) and b (p,). Y may have a column for each reward.
 
     G and b are the two sides of a regression's normal equations, and C carries the future.

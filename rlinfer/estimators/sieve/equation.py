@@ -119,13 +119,12 @@ class Moments:
 
         Π is not known until after the pass, so F(X′) stands in for U(X′), and gives A for C.
         """
-        ones = np.ones(len(chunk))
         g = chunk.discount * chunk.has_next
         G, A, sums = lstd.moments(
             Z=features.Z(chunk),
             xi=Unwritten(lambda _: _gram(features, chunk)),
             ahead=Unwritten(lambda weight: features.cross(chunk, weight * g)),
-            Y=np.column_stack([chunk.rewards, ones, 1 - chunk.discount]),
+            Y=Unwritten(lambda _: _totals(features, chunk)),
         )
         return cls(
             G=G,
@@ -133,7 +132,7 @@ class Moments:
             b=sums[:, :-2],
             ones=sums[:, -2],
             stopping=sums[:, -1],
-            weight=(chunk.weight * ones).sum(),
+            weight=chunk.row_weights.sum(),
         )
 
 
@@ -147,6 +146,16 @@ def _gram(features: Features, chunk: Transitions) -> Matrix:
         return add_up([observed_gram(features, chunk), others])
 
     return chunk.cached((features.xi_key, "gram"), summed)
+
+
+def _totals(features: Features, chunk: Transitions) -> Floats:
+    """Return ΣZ times each reward, 1 and 1 − g. All policies with this ξ share them."""
+
+    def summed() -> Floats:
+        columns = np.column_stack([chunk.rewards, np.ones(len(chunk)), 1 - chunk.discount])
+        return features.Z(chunk).T @ columns
+
+    return chunk.cached((features.xi_key, "totals"), summed)
 
 
 class Equation:
