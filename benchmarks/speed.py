@@ -19,6 +19,7 @@ from benchmarks.speed_floor import panel_floor
 from benchmarks.speed_import import importing
 from benchmarks.speed_panel import panel_default, panel_fixed
 from benchmarks.speed_policies import default_floor, default_million, policies
+from benchmarks.speed_sizes import curves, more_rows, wide_states
 from benchmarks.timing import in_turn, peak_megabytes, report, seconds
 
 ENV = rl.environments.scenario("B")
@@ -296,6 +297,7 @@ if __name__ == "__main__":
     every = [study, default_call, discounts, million, horizons, ten_million, shapes, prediction]
     every += [remedies, simulation, selection, periods, shifts, lmtp, delayed, importing]
     every += [panel_fixed, panel_floor, panel_default, default_floor, default_million, policies]
+    every += [more_rows, curves, wide_states]
     parts = {part.__name__: part for part in every}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", help=f"of {', '.join(parts)}; by default all")

@@ -31,7 +31,7 @@ def test_a_sieve_past_the_limit_names_its_own_cause(state, options, fix):
         ("te(x0, x1, df=25)", {}, {"policy": [0, 1], "horizon": 30, "memory": 5}, "memory=0"),
         ("s + x0", {"levels": 1_700}, {"policy": 1}, "group rare levels"),
         ("s", {"levels": 2_400, "actions": 200}, {"policy": list(range(200))}, "200 fixed"),
-        ("te(x0, x1, df=20)", {}, {"policy": 1, "outcomes": outcomes(200)}, "fewer `outcomes`"),
+        ("te(x0, x1, df=20)", {}, {"policy": 1, "outcomes": outcomes(100)}, "fewer `outcomes`"),
         ("te(x0, x1, df=20)", {}, {"horizon": 10_000, "policy": "optimal"}, "the `horizon`"),
         ("te(x0, x1, df=30)", {}, {"policy": 1, "method": rl.DRL(folds=50)}, 'method="sieve"'),
     ],

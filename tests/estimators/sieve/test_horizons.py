@@ -278,5 +278,5 @@ def test_a_long_horizon_on_a_large_basis_is_the_same_by_halves(data, monkeypatch
         return quiet_fit(data, formula, policy=QUADRANT, horizon=400, penalty=0, **PLAIN)
 
     at_once = fit()
-    monkeypatch.setattr("rlinfer.estimators.sieve.horizons.finite._MAX_DECOMPOSED", 20)
+    monkeypatch.setattr("rlinfer.linalg.low_rank._MAX_DECOMPOSED", 20)
     assert_same(at_once, fit(), 1e-6)
