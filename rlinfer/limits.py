@@ -42,3 +42,5 @@ def memory_left() -> float:
 DELAYED_EFFECTS = 200
 # The grace period of `start_when`, each of whose steps has coefficients of its own.
 GRACE = 100
+# The transitions behind a gain curve or the variables' importance, which holds them in memory.
+RANKED_TRANSITIONS = 1_000_000

@@ -22,6 +22,7 @@ from typing import Any
 
 import numpy as np
 
+from rlinfer.arrays import Bools
 from rlinfer.data import STAGE, Partition, States
 from rlinfer.data.chunks.partitions import Partitions
 from rlinfer.data.sample import Sums, add_up
@@ -64,6 +65,8 @@ class Reference:
         The columns that a condition reads to pick the states.
     has_drawn_actions : bool
         Whether the states are taken as fixed, but not the natural actions that they carry.
+    admits : callable or None
+        If a condition picks the states, the function that marks any that meet it.
     """
 
     description: str
@@ -74,6 +77,7 @@ class Reference:
     weighted: bool = True
     inputs: tuple[Input, ...] = ()
     has_drawn_actions: bool = False
+    admits: Callable[[States], Bools] | None = None
 
     @classmethod
     def fixed(cls, states: States, description: str) -> "Reference":
@@ -198,6 +202,7 @@ def _conditional(condition: Computed, design: Design) -> Reference:
         weighted=bool(design.weights),
         inputs=tuple(condition.expression.inputs),
         has_drawn_actions=of_action.isdisjoint(condition.expression.inputs),
+        admits=partial(_meets, settled),
     )
 
 
@@ -242,16 +247,19 @@ def _observed_states(part: Partition) -> States:
 
 
 def _states_meeting(condition: Any, part: Partition) -> States:
-    """Return the observed states that meet a condition. One that lacks a value for it does not."""
     states = _observed_states(part)
-    is_complete = np.ones(len(states), dtype=bool)
+    return states.take(np.flatnonzero(_meets(condition, states)))
+
+
+def _meets(condition: Any, states: States) -> Bools:
+    """Mark the states that meet a condition. One that lacks a value for it does not."""
+    is_met = np.ones(len(states), dtype=bool)
     for is_missing in states.lacking(condition.expression).values():
-        is_complete &= ~is_missing
-    states = states.take(np.flatnonzero(is_complete))
-    if len(states) == 0:
-        return states
-    is_met = condition.propose(states)[:, 1]
-    return states.take(np.flatnonzero(is_met))
+        is_met &= ~is_missing
+    complete = np.flatnonzero(is_met)
+    if len(complete):
+        is_met[complete] = condition.propose(states.take(complete))[:, 1] != 0
+    return is_met
 
 
 def _given_states(states: States) -> States:

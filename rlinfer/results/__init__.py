@@ -6,6 +6,7 @@
 from rlinfer.analyses.confounding import Sensitivity
 from rlinfer.analyses.delayed import DelayedEffects
 from rlinfer.analyses.dropout import DropoutSensitivity
+from rlinfer.analyses.ranking import GainCurve, Importance
 from rlinfer.analyses.subgroups import Moderation, Subgroups
 from rlinfer.analyses.validation.adherence import Adherence
 from rlinfer.analyses.validation.balance import Balance
@@ -23,6 +24,8 @@ __all__ = [
     "DelayedEffects",
     "DoseResponse",
     "DropoutSensitivity",
+    "GainCurve",
+    "Importance",
     "Moderation",
     "NaturalCourse",
     "Sensitivity",

@@ -24,6 +24,7 @@ from rlinfer.reports import Summary
 from rlinfer.results.around_a_decision import AroundADecision
 from rlinfer.results.by_state import ByState
 from rlinfer.results.dose_response import ByDose
+from rlinfer.results.for_whom import ForWhom
 from rlinfer.results.learned import OfLearnedPolicies
 from rlinfer.results.outcomes import inference_for, of_all_outcomes
 from rlinfer.results.plotting import overview as plots
@@ -40,7 +41,14 @@ ADJUSTMENTS = ("holm", "bonferroni", "sidak", "holm-sidak", "fdr_bh", "fdr_by", 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class ValueResults(
-    ByState, ByDose, AroundADecision, OfLearnedPolicies, UnderViolations, AgainstTheData, Parameters
+    ByState,
+    ForWhom,
+    ByDose,
+    AroundADecision,
+    OfLearnedPolicies,
+    UnderViolations,
+    AgainstTheData,
+    Parameters,
 ):
     """The policies' values, with their joint covariance. It is immutable.
 

@@ -55,6 +55,8 @@ class IPWFit(WeightedFit):
         The censoring model, if another estimand with this horizon has fitted it.
     """
 
+    weights_episodes = True
+
     def __init__(
         self,
         context: FitContext,

@@ -29,6 +29,8 @@ class ValueFunction(ABC):
     width = 1
     # Whether it may refer to a model or a function that the user gave, which need not pickle.
     holds_user_objects = False
+    # Whether a summary weights whole episodes by their first states, and so rests on no basis.
+    weights_episodes = False
 
     @property
     @abstractmethod
