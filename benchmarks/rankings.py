@@ -182,13 +182,13 @@ def _study(study, name, make, size, state, replications, **options):
 def level(study):
     """No variation in the gain, among 20 variables, on a basis of lines."""
     for make in PROCESSES:
-        yield _study(study, make.__name__, make, 0.0, LINES, 150, checks=False)
+        yield _study(study, make.__name__, make, 0.0, LINES, 100, checks=False)
 
 
 def threshold(study):
     """The gain jumps at a threshold in one of the 20, which a basis of lines cannot follow."""
     for make in PROCESSES:
-        yield _study(study, make.__name__, make, 0.8, LINES, 100, checks=False)
+        yield _study(study, make.__name__, make, 0.8, LINES, 50, checks=False)
 
 
 def other_fits(study):
@@ -256,7 +256,7 @@ def acic(study):
 
 
 def _explained(covariates, gains):
-    """Return the variance of the true effect's mean within each covariate's twentieths or levels."""
+    """Return the variance of the true effect's means in each covariate's twentieths or levels."""
 
     def between(column):
         if column.nunique() > 20:

@@ -23,6 +23,8 @@ from sklearn.linear_model import LinearRegression
 from sklearn.tree import DecisionTreeRegressor
 
 import rlinfer as rl
+from rlinfer.analyses.ranking import Request
+from rlinfer.analyses.ranking.validated import Validated
 from tests import naive_delayed, naive_methods, naive_steps
 from tests.cases import CASES, DECISIONS, PAIR, RULE, always, assert_twins, rule
 from tests.estimators.weighting.folds import folds_by_first_state
@@ -639,6 +641,37 @@ def compare_by(case):
 def moderation(case):
     found = case.results.moderation("rule", "never", "x1 + x2")
     assert_twins(found, _projected_differences(case, lambda x: [np.ones(len(x)), x.x1, x.x2]))
+
+
+@checks("`gain_curve` and `importance`")
+@also_in_a_survey
+def rankings(case):
+    """Treating all is the twins' difference, and one fold's covariance with x2 is theirs too."""
+    results = case.results
+    curve = results.gain_curve("rule", "never", folds=2)
+    assert_close(curve.table.estimate[1.0], (case.rule.value() - case.never.value()).value)
+    found = results.importance("rule", "never", folds=2)
+    assert_close(found.heterogeneity.estimate, curve.areas.estimate["Qini"])
+
+    request = Request("rule", "never", folds=2, seed=0, progress=False)
+    judge = Validated.of(results._functions, results._record, request).judge
+    found = judge.covariances(1, lambda states: states.frame()[["x2"]].to_numpy())
+    is_held = judge.folds.of_rows == 1
+    expected = _held_covariance(case.rule, is_held) - _held_covariance(case.never, is_held)
+    assert_close(found.value, expected, atol=1e-7)
+
+
+def _held_covariance(twin, is_held):
+    """Estimate the covariance of x2 and the value, as the rows that are held out have it."""
+    starts = twin.starts
+    shares = (starts.sampling_weight / starts.sampling_weight.sum()).to_numpy()
+    centred = starts.x2.to_numpy() - shares @ starts.x2.to_numpy()
+    loadings = twin.loadings(starts)
+    influence = twin.influence(shares * centred @ loadings) / (1 - twin.leverage)
+    of_rows = influence @ (is_held / np.average(is_held, weights=twin.W) - 1)
+    values = loadings @ twin.beta
+    held_shares = shares * starts.id.isin(twin.rows.id[is_held]).to_numpy()
+    return of_rows + np.average(centred * (values - shares @ values), weights=held_shares)
 
 
 @checks('`scale="ratio"` in `compare_by` and `moderation`')

@@ -89,6 +89,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add("--by", metavar="GROUPS", help="the differences in subgroups: a column or an expression")
     add("--moderators", metavar="TERMS", help='effect modifiers, as in "day + place"')
+    add("--importance", action="store_true", help="which variables tell who gains")
+    add(
+        "--gain-curve",
+        action="store_true",
+        help="the gain from treating the top-ranked share; --joint, --seed and --plot apply to it",
+    )
     add(
         "--joint",
         action="store_true",
@@ -152,6 +158,8 @@ def run(request: AnalysisRequest) -> list[AnalysisOutput]:
         "by": _subgroups,
         "compare": _comparisons,
         "moderators": _moderation,
+        "importance": _importance,
+        "gain_curve": _gain_curve,
         "sensitivity": _sensitivity,
         "benchmark": _benchmark,
         "dropout_shift": _dropout,
@@ -267,6 +275,36 @@ def _moderation(request: AnalysisRequest) -> Iterator[AnalysisOutput]:
             "test": vars(moderation.heterogeneity),
         }
         yield _contrast_output("moderation", policy, versus, moderation.summary(alpha), fields)
+
+
+def _importance(request: AnalysisRequest) -> Iterator[AnalysisOutput]:
+    for policy, versus in request.contrasts:
+        found = request.results.importance(policy, versus, **_ranking_options(request))
+        fields = {"table": found.table.reset_index(), "test": vars(found.heterogeneity)}
+        yield _contrast_output("importance", policy, versus, found.summary(), fields)
+
+
+def _gain_curve(request: AnalysisRequest) -> Iterator[AnalysisOutput]:
+    for policy, versus in request.contrasts:
+        curve = request.results.gain_curve(policy, versus, **_ranking_options(request))
+        fields = {
+            "table": curve.table.reset_index(),
+            "toc": curve.toc.reset_index(),
+            "areas": curve.areas.reset_index(),
+            "test": vars(curve.heterogeneity),
+        }
+        output = _contrast_output("gain_curve", policy, versus, curve.summary(), fields)
+        yield replace(output, plot=curve.plot)
+
+
+def _ranking_options(request: AnalysisRequest) -> dict[str, Any]:
+    arguments = request.arguments
+    return {
+        "alpha": arguments.alpha,
+        "joint": arguments.joint,
+        "seed": arguments.seed or 0,
+        "progress": arguments.progress,
+    }
 
 
 def _sensitivity(request: AnalysisRequest) -> Iterator[AnalysisOutput]:

@@ -68,7 +68,7 @@ class ForWhom(ResultsBase):
         >>> results = rl.fit(data, "reward ~ x1 + x2 | action | id | t", policy=[0, 1])
         >>> curve = results.gain_curve("always 1", "always 0", shares=[0.5, 1])
         >>> curve.table.estimate.round(1).to_dict()
-        {0.5: 0.7, 1.0: -1.7}
+        {0.5: 0.6, 1.0: -1.7}
         """
         fits = self._each("A gain curve")
         request = self._request(a, b, folds, seed, progress)
@@ -116,7 +116,7 @@ class ForWhom(ResultsBase):
         >>> data = rl.environments.scenario("A").simulate(n=40, horizon=20, seed=0)
         >>> results = rl.fit(data, "reward ~ x1 + x2 | action | id | t", policy=[0, 1])
         >>> results.importance("always 1", "always 0").table.share.round(1).to_dict()
-        {'x1': 0.9, 'x2': 0.1}
+        {'x1': 0.8, 'x2': 0.2}
         """
         fits = self._each("The variables' importance")
         request = self._request(a, b, folds, seed, progress)

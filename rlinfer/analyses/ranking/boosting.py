@@ -153,7 +153,7 @@ class Booster:
             return {}
         excess = weights * predictions @ y / variance - 1
         (error,) = _errors(predictions[None], noise, weights, self.units) / variance
-        slope = 1 + np.sign(excess) * max(abs(excess) - error, 0.0)
+        slope = float(1 + np.sign(excess) * max(abs(excess) - error, 0.0))
         return {term: slope * coefficient for term, coefficient in start.terms.items()}
 
 

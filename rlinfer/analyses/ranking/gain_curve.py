@@ -29,7 +29,7 @@ from rlinfer.inference.contrasts import INTERVAL, Comparison, Inference
 from rlinfer.inference.pooling import pooled
 from rlinfer.inference.q_fit.value_function import FULL_SUPPORT, MIN_SUPPORT
 from rlinfer.reports import Summary
-from rlinfer.reports.plots.canvas import GUIDE, Grid, add_legend, wrapped_label
+from rlinfer.reports.plots.canvas import GUIDE, Grid, add_legend, caption
 from rlinfer.reports.plots.curves import curve_plot
 
 if TYPE_CHECKING:
@@ -142,7 +142,8 @@ class GainCurve(Analysis):
         ]
         remarks = [
             f"The starting states are ranked once. The top share then follow `{a}` wherever it "
-            f"leads, and the rest follow `{b}`. The gain is over `{b}` for all, as a mean over all.",
+            f"leads, and the rest follow `{b}`. The gain is over `{b}` for everyone, and is a "
+            "mean over all the states.",
             *self._remarks,
         ]
         if self._joint:
@@ -187,7 +188,7 @@ class GainCurve(Analysis):
         what = "mean gain in it, less that among all" if toc else f"gain over {self._request.b}"
         kind = "joint intervals" if self._joint else "intervals"
         terms = f"({self._record.horizon}, {100 * (1 - self._alpha):g}% {kind})"
-        ax.set_ylabel(wrapped_label(f"{what} {terms}", 45))
+        ax.set_ylabel(caption(what, terms, width=45))
         return ax
 
 
@@ -276,8 +277,8 @@ def _doubts(shares: Floats) -> list[Note]:
         return []
     text = (
         "Support: a policy goes where there are no data, perhaps most from the top-ranked states. "
-        f"The estimates for shares up to {_percent(shares[-1])} may be biased, and are NaN if their "
-        f"support may be below {MIN_SUPPORT}. Use a coarser state, or a narrower `reference`."
+        f"The estimates for shares up to {_percent(shares[-1])} may be biased, and are NaN if "
+        f"their support may be below {MIN_SUPPORT}. Use a coarser state."
     )
     return [Note("support", text)]
 

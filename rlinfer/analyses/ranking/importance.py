@@ -131,7 +131,7 @@ class Importance(Analysis):
         shown = self._used if len(self._used) else self.table
         kind = "joint intervals" if self._joint else "intervals"
         terms = f"({self._record.horizon}, {100 * (1 - self._alpha):g}% {kind})"
-        label = f"Qini area of {self._what} that is lost without it {terms}"
+        label = f"Qini area lost without it {terms}"
         return forest_plot(shown.head(_MAX_PLOTTED), reference=0.0, xlabel=label, ax=ax)
 
     @property
@@ -195,7 +195,7 @@ def _weights(spreads: dict[int, Spread], ranking: Ranking, states: States) -> Fl
 
 
 def _shares(validated: Validated) -> Floats:
-    """Return each variable's part of the squared changes that scrambling makes in the predictions."""
+    """Return each variable's part of the squared changes that scrambling makes in a prediction."""
     states = validated.judge.functions.reference.gathered()
     X = variables_of(states)
     regression = validated.rankings[-1].regression

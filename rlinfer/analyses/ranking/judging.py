@@ -17,13 +17,14 @@ import numpy as np
 from scipy import sparse
 
 from rlinfer.analyses.ranking.folds import Folds
-from rlinfer.analyses.ranking.learning import carried_over
+from rlinfer.analyses.ranking.learning import persistence
 from rlinfer.analyses.value_functions import Summands, ValueFunctions
 from rlinfer.arrays import Floats, Ints
 from rlinfer.basis import Sieve
 from rlinfer.data import States, Transitions, add_up
 from rlinfer.data.runs import traced
 from rlinfer.data.transitions import by_chunk, pieces
+from rlinfer.estimands.horizons import Horizon
 from rlinfer.inference.estimate import Estimate, InfluenceFunction, reward_weights
 from rlinfer.inference.q_fit.value_function import ValueSummary
 from rlinfer.inference.sandwich import MIN_UNEXPLAINED
@@ -123,12 +124,9 @@ class Judge:
         up to the row.
         """
         plug_in = (self._shares * self._gains) @ _in_chunks(functions, self._states)
-        can_start = 1.0 * (self.rows.stage == 0)[:, None]
-        carried = carried_over(self.rows, self.functions.horizon, self.functions.sample)
-        totals = traced(can_start * _in_chunks(functions, self._here), carried)
-        counts = traced(can_start, carried)
-        means = totals / np.where(counts > 0, counts, 1.0)
-        return plug_in, means * self._influence[:, None]
+        at_rows = _in_chunks(functions, self.rows.here)
+        at_starts = _at_likely_starts(at_rows, self.rows, self.functions.horizon)
+        return plug_in, at_starts * self._influence[:, None]
 
     def _of_starts(self, fold: int, centred: Floats, gains: Floats) -> tuple[Floats, Floats]:
         """Return the move from all the first states to the fold's, and their units' influences."""
@@ -215,10 +213,6 @@ class Judge:
         return any(summand.fit.weights_episodes for summand in self.summands)
 
     @cached_property
-    def _here(self) -> States:
-        return self.rows.here
-
-    @cached_property
     def _states(self) -> States:
         return self.functions.reference.gathered()
 
@@ -230,6 +224,24 @@ class Judge:
         shape = len(self.folds.of_units), len(units)
         members = sparse.csr_array((np.ones(len(units)), (units, np.arange(len(units)))), shape)
         return np.asarray(members @ influence)
+
+
+def _at_likely_starts(columns: Floats, rows: Transitions, horizon: Horizon) -> Floats:
+    """Return some functions' mean over the states from which a policy may have come to each row.
+
+    By stage that is the first state. Otherwise it is a discounted mean of the row's own and the
+    earlier ones, in which those before the first are predicted by an autoregression.
+    """
+    follows = rows.follows
+    if rows.states.space.stages:
+        return traced(columns * (rows.stage == 0)[:, None], 1.0 * follows)
+    discount = persistence(rows, horizon)
+    later = columns[follows]
+    earlier = columns[np.roll(follows, -1)]
+    squares = np.square(earlier).sum(axis=0)
+    slopes = np.clip((later * earlier).sum(axis=0) / np.where(squares > 0, squares, 1.0), -1, 1)
+    columns = np.where(follows[:, None], columns, columns / (1 - discount * slopes))
+    return (1 - discount) * traced(columns, discount * follows)
 
 
 def _left_out_influence(summary: ValueSummary, chunk: Transitions) -> Floats:

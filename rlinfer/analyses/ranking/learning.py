@@ -19,7 +19,7 @@ from rlinfer.data.runs import traced
 from rlinfer.data.transitions import by_chunk
 from rlinfer.errors import RLInferError
 from rlinfer.estimands.estimand import Estimand
-from rlinfer.estimands.horizons import Discounted, Horizon
+from rlinfer.estimands.horizons import Average, Discounted, Horizon
 from rlinfer.estimands.reference import Reference
 from rlinfer.estimators.sieve import Panel, SieveEstimator
 from rlinfer.inference.estimate import Estimate, reward_weights
@@ -29,6 +29,8 @@ from rlinfer.policies.starting import afresh
 # A ranking is learned from about so many values, rows times variables, but never from fewer rows.
 _MAX_VALUES = 1_000_000
 _MIN_ROWS = 10_000
+# The long run counts as so many steps.
+_MAX_STEPS = 1_000
 
 
 @dataclass(frozen=True)
@@ -79,9 +81,10 @@ def variables_of(states: States) -> Floats:
     return np.array([states.values(variable) for variable in states.space.variables.values()])
 
 
-def carried_over(rows: Transitions, horizon: Horizon, sample: Sample) -> Floats:
-    """Return how much of what belongs to the row before also belongs to each row."""
-    return np.asarray(horizon.stand_in.usual_discount(sample) * rows.follows)
+def persistence(rows: Transitions, horizon: Horizon) -> float:
+    """Return the discount that has the same effective number of steps as the horizon."""
+    steps = horizon.effective_steps(float(rows.discount.mean()))
+    return 1 - 1 / min(steps, _MAX_STEPS)
 
 
 def learn(functions: ValueFunctions, policies: Sequence[str], rows: Transitions) -> Regression:
@@ -101,6 +104,10 @@ def learn(functions: ValueFunctions, policies: Sequence[str], rows: Transitions)
     X = variables_of(here)
     factors = factors_of(X[:, is_start], [item.coding.kind == "labels" for item in variables])
     on_rows = Booster(X, factors, rows.subject)
+    if isinstance(functions.horizon, Average):
+        # The long run forgets whatever changes.
+        changes = np.diff(X)[:, np.diff(rows.subject) == 0].any(axis=1)
+        factors = [factor for factor in factors if not changes[factor.variable]]
     on_starts = Booster(X[:, is_start], factors, rows.subject[is_start])
 
     reference = Reference.fixed(starts, "")
@@ -109,8 +116,9 @@ def learn(functions: ValueFunctions, policies: Sequence[str], rows: Transitions)
         difference = _difference(sieve, sample, own)
         if difference is None:
             continue
-        influence = _net_influence(difference, sample.gather(len(sample)), on_rows)
-        carried = carried_over(rows, own[0].horizon, sample)
+        asked = sample.gather(len(sample))
+        influence = _net_influence(difference, asked, on_rows)
+        carried = persistence(asked, own[0].horizon) * rows.follows
         noise = _credited(influence, is_start * here.weights, carried)[is_start]
         fitted = np.concatenate([difference.deviations(chunk) for chunk in starts.chunks()])
         regression = on_starts.fit(fitted + noise, noise, starts.weights, regression)

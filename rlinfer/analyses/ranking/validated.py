@@ -22,6 +22,7 @@ from rlinfer.arguments import whole_number
 from rlinfer.arrays import Floats
 from rlinfer.data import States
 from rlinfer.errors import RLInferError, counted
+from rlinfer.estimands.horizons import Average
 from rlinfer.inference.contrasts import Comparison, Inference
 from rlinfer.inference.covariance import Covariance, Powers
 from rlinfer.progress import Progress, progress_bar
@@ -149,6 +150,11 @@ class Validated:
         ]
         judged = self.rankings[:-1]
         level = sum(len(ranking.scores) == 1 for ranking in judged)
+        if isinstance(self.judge.functions.horizon, Average):
+            remarks.append(
+                "The long run forgets where it started, so the states are ranked only by what "
+                "never changes within a subject."
+            )
         if level:
             remarks.append(
                 f"{level} of the {len(judged)} rankings put all the reference's states level, and "
