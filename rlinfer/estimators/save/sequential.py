@@ -102,6 +102,14 @@ class SAVE:
             learner=self.trainer.title,
         )
 
+    def versions(self, sample: Sample, estimand: Estimand) -> Sequence[Estimate]:
+        """Return the estimate of each ordering, without learning a final policy."""
+        orderings = self._orderings(sample, estimand)
+        if isinstance(orderings, Finding):
+            cautious = self._with_caution(sample, estimand)
+            return [] if cautious is None else cautious.versions
+        return [ordering.estimate for ordering in orderings]
+
     def with_learner(self, learner: object) -> "SAVE":
         """Return the same evaluation of another learner, which moves no progress bar."""
         return replace(self, trainer=replace(self.trainer, learner=learner), tick=bool)

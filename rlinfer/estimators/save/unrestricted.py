@@ -39,31 +39,30 @@ class BesideUnrestricted:
         rule = self.save.learned(sample, estimand)
         if not rule.orderings:
             return rule
-        unrestricted: Estimate
         try:
-            unrestricted = self.save.with_learner(DoubleFQI()).learned(sample, estimand)
+            unrestricted = self.save.with_learner(DoubleFQI()).versions(sample, estimand)
         except RLInferError:
             # The rule's own estimate stands, whatever becomes of the comparison.
-            unrestricted = Estimate(np.nan)
+            unrestricted = []
         facts = [*rule.policy._policy_summary.facts, ("Agreement", _agreement(rule, sample))]
-        values = list(self._values([rule, unrestricted], sample, estimand))
+        values = list(self._values([rule.versions, unrestricted], sample, estimand))
         return replace(rule, policy=rule.policy._with_summary(facts=facts, values=values))
 
     def _values(
-        self, both: Sequence[Estimate], sample: Sample, estimand: Estimand
+        self, both: Sequence[Sequence[Estimate]], sample: Sample, estimand: Estimand
     ) -> Iterator[ValueRow]:
-        """Yield the intervals for the two values and for their difference."""
-        versions = [version for estimate in both for version in estimate.versions]
+        """Yield the intervals for the two values and their difference, given their versions."""
+        versions = [version for own in both for version in own]
         sandwich = self.save.selector.evaluate.sandwich
         joint = Joint.of(versions, sample, sandwich, [estimand.reference] * len(versions))
 
         # Each ordering has a row, with the place of each estimate in `joint`, or −1 for none.
         columns = np.full((self.save.options.orderings, len(both)), -1)
         first = 0
-        for position, estimate in enumerate(both):
-            count = len(estimate.versions)
+        for position, own in enumerate(both):
+            count = len(own)
             is_supported = count and OverlapStatistics.of(joint, estimand, first).is_supported
-            if is_supported and not may_never_end(estimate):
+            if is_supported and not may_never_end(own[0]):
                 columns[:, position] = first + np.arange(len(columns)) % count
             first += count
         columns = np.unique(columns, axis=0)

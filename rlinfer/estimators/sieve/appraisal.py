@@ -13,7 +13,7 @@ from rlinfer.data.states import CHUNK
 from rlinfer.estimands.estimand import Estimand
 from rlinfer.estimands.horizons import Discounted, Horizon
 from rlinfer.estimands.reference import Reference
-from rlinfer.estimators.sieve.equation import BellmanErrors, PooledMoments
+from rlinfer.estimators.sieve.equation import BellmanErrors, Equation, PooledMoments
 from rlinfer.estimators.sieve.estimator import SieveEstimator
 from rlinfer.estimators.sieve.solution import functional_of
 from rlinfer.inference.estimate import Estimate
@@ -117,9 +117,15 @@ class SieveAppraisal:
         keys = [Estimand("", self.policy, self.horizon, self.reference, k) for k in rewards]
         return list(self.sieve.on_basis(self._sample, keys, self.basis).values())
 
+    @cached_property
+    def _of_states(self) -> Equation:
+        """The behavior's equation, whose ξ holds the functions of the state alone."""
+        (equation,) = PooledMoments.of(self._sample, self.basis, [Behavior()]).equations()
+        return equation
+
     def _visits(self, errors: BellmanErrors, d: Floats) -> Floats:
         """Regress the Riesz representer on the state, to keep only where the policy goes."""
-        (states,) = PooledMoments.of(self._sample, self.basis, [Behavior()]).equations()
+        states = self._of_states
         xi = states.features.xi
         Z = errors.equation.Z
         totals = self._sample.total(lambda rows: xi(rows).T @ (Z(rows) @ d))

@@ -6,6 +6,7 @@ import numpy as np
 
 from rlinfer.arrays import Floats
 from rlinfer.basis import Basis, SplineBasis
+from rlinfer.basis.coarse import coarse_sieve
 from rlinfer.basis.doses.planner import DoseProfile
 from rlinfer.bellman import lstd
 from rlinfer.data import Sample, States, Transitions
@@ -14,9 +15,13 @@ from rlinfer.estimands.horizons import Horizon
 from rlinfer.estimators.sieve.equation import PooledMoments
 from rlinfer.estimators.sieve.estimator import ScaledSolutions, SieveEstimator, discounted_solutions
 from rlinfer.estimators.sieve.panel.model import Panel
+from rlinfer.formula import Formula
 from rlinfer.linalg.span import Span
 from rlinfer.policies.base import MarginalPolicy
 from rlinfer.policies.jumps import Identity
+
+# The corrections are means over many rows, so they need no more functions than this for an action.
+_MAX_FUNCTIONS = 100
 
 
 def net_rewards(sieve: SieveEstimator, horizon: Horizon, rows: Transitions, basis: Basis) -> Floats:
@@ -30,6 +35,7 @@ def net_rewards(sieve: SieveEstimator, horizon: Horizon, rows: Transitions, basi
         return rows.reward
     sample = horizon.stand_in.discounting(Sample.of(rows))
     rows = sample.gather(len(rows))
+    basis = _coarser(basis, sieve.formula, sample)
     stand_in = Identity() if basis.doses else MarginalPolicy.of(sample)
     moments = PooledMoments.of(sample, basis, [stand_in], sieve.ridge)
     one_step = discounted_solutions(moments, Panel(sieve.panel.effects))
@@ -46,6 +52,18 @@ def net_rewards(sieve: SieveEstimator, horizon: Horizon, rows: Transitions, basi
             states = rows.states.take(rows.current[own]).probe()
             net[own] += _delayed_effects(one_step, multi_step, states)[rows.action[own]]
     return net
+
+
+def _coarser(basis: Basis, formula: Formula, sample: Sample) -> Basis:
+    """Leave out the products and curves of a wide state, if its lines are few enough."""
+    if basis.is_table or basis.doses or basis.stages or len(basis.pooled) <= _MAX_FUNCTIONS:
+        return basis
+    every = np.ones(len(sample.gather()), dtype=bool)
+    coarse = coarse_sieve(formula, sample, every, _MAX_FUNCTIONS)
+    if not coarse.products:
+        return basis
+    by_action = tuple(min(coarse, own, key=len) for own in basis.by_action)
+    return replace(basis, by_action=by_action, pooled=coarse)
 
 
 def _coefficients(fit: ScaledSolutions) -> Floats:
