@@ -379,6 +379,10 @@ class States:
         """Compute something once for a chunk, so that policies and passes can share it."""
         return compute() if self._memory is None else self._memory.recall(key, compute)
 
+    def cached_for(self, owner: object, key: Hashable, compute: Callable[[], Value]) -> Value:
+        """Do `cached` for one costly array of an `owner`, however many others there are."""
+        return self._memory.recall_for(owner, key, compute)
+
     def values(self, variable: Variable) -> Floats:
         """Return a state variable's coded values, of shape (m,)."""
         expression = variable.expression

@@ -206,6 +206,10 @@ class Transitions:
         """Compute something once for a chunk, so that policies and passes can share it."""
         return self.states.cached((self._identity, key), compute)
 
+    def cached_for(self, owner: object, key: Hashable, compute: Callable[[], Value]) -> Value:
+        """Do `cached` for one costly array of an `owner`, however many others there are."""
+        return self.states.cached_for(owner, (self._identity, key), compute)
+
     @cached_property
     def _identity(self) -> object:
         """What tells these transitions from others that share their states' cache."""

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Hashable
 from threading import RLock
 from typing import Any, TypeVar
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -28,6 +29,7 @@ class KeptArrays:
         self._rows = rows
         self._entries: dict[Hashable, tuple[Any, int]] = {}
         self._size = 0
+        self._owned: WeakKeyDictionary[object, dict[Hashable, Any]] | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
         return KeptArrays, (self._rows,)
@@ -36,6 +38,13 @@ class KeptArrays:
         """Return what was kept under `key`, or None."""
         entry = self._entries.get(key)
         return None if entry is None else entry[0]
+
+    def of_owner(self, owner: object) -> dict[Hashable, Any]:
+        """Return the entries that last for as long as their `owner` does, and never make room."""
+        with _LOCK:
+            if self._owned is None:
+                self._owned = WeakKeyDictionary()
+            return self._owned.setdefault(owner, {})
 
     def offer(self, key: Hashable, value: Any) -> bool:
         """Keep a value if it is small, and say so. The oldest make room.
@@ -69,6 +78,14 @@ class ChunkCache:
     def __init__(self, lasting: KeptArrays) -> None:
         self._entries: dict[Hashable, Any] = {}
         self._lasting = lasting
+
+    def recall_for(self, owner: object, key: Hashable, compute: Callable[[], Value]) -> Value:
+        """Do `recall` for a costly array, which is kept for as long as its `owner` is."""
+        entries = self._lasting.of_owner(owner)
+        if key not in entries:
+            entries[key] = compute()
+        value: Value = entries[key]
+        return value
 
     def recall(self, key: Hashable, compute: Callable[[], Value]) -> Value:
         """Return what is cached under `key`, computing it if there is nothing."""

@@ -298,7 +298,7 @@ class Equation:
             source = pooled._rough_leverage or self.features
             return np.asarray(chunk.weight * source.leverage(S, chunk, discount))
 
-        return chunk.cached((pooled, discount_scale), compute)
+        return chunk.cached_for(pooled, discount_scale, compute)
 
     @cached_property
     def _rough_leverage(self) -> RoughLeverage | None:

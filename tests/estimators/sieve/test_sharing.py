@@ -2,6 +2,7 @@
 
 import pickle
 import tracemalloc
+import weakref
 
 import numpy as np
 import pytest
@@ -97,3 +98,18 @@ def test_a_long_subjects_features_are_computed_once(monkeypatch, scenario_b):
     monkeypatch.setattr(Spline, "evaluate", counting)
     quiet_fit(table, "reward ~ s(x1, df=4) | action | id | t", policy=[0, 1], absorb="id")
     assert sizes.count(29_000) == 1
+
+
+def test_an_owners_array_outlasts_all_others_and_goes_with_its_owner():
+    class Owner:
+        pass
+
+    kept = KeptArrays(10)
+    owner = Owner()
+    array = weakref.ref(ChunkCache(kept).recall_for(owner, "h", lambda: np.ones(10)))
+    for key in range(500):
+        kept.offer(key, np.zeros(10))
+    assert kept.get(0) is None
+    assert ChunkCache(kept).recall_for(owner, "h", list) is array()
+    del owner
+    assert array() is None
