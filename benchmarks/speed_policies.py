@@ -69,12 +69,22 @@ def _learners(table, formula):
 def policies():
     """Time ten times the policies. Each is a threshold of its own, up to the limit of 200."""
     studies = [
-        ("5,000 healthy rows", ENV.simulate(100, 50), ENV.formula, "x1", (2, 20, 200)),
-        ("a panel of 5,000", speed_panel.drifting(100, 50), speed_panel.FORMULA, "s", (2, 20, 200)),
-        ("100,000 healthy rows", ENV.simulate(1_000, 100), ENV.formula, "x1", (2, 20)),
+        ("5,000 healthy rows", ENV.simulate(100, 50), ENV.formula, "x1", (2, 20)),
+        ("a panel of 5,000", speed_panel.drifting(100, 50), speed_panel.FORMULA, "s", (2, 20)),
+        ("a panel of 100,000", speed_panel.drifting(1_000, 100), speed_panel.FORMULA, "s", (2,)),
     ]
     for name, table, formula, column, counts in studies:
-        rules = ([f"{column} > {cut:.3f}" for cut in np.linspace(-1, 1, k)] for k in counts)
-        times = in_turn([partial(_fit, table, formula, policy=each) for each in rules], repeats=2)
-        for count, fewer, more in zip(counts[1:], times, times[1:], strict=False):
-            report(f"{count} policies on {name}", more, f"{count // 10} policies", fewer)
+        for count in counts:
+            # The shorter job is done ten times over, or its best time would be that of a lull.
+            works = [
+                partial(_thresholds, table, formula, column, 10 * count, fits=1),
+                partial(_thresholds, table, formula, column, count, fits=10),
+            ]
+            more, fewer = in_turn(works, repeats=2)
+            report(f"{10 * count} policies on {name}", more, f"{count} policies", fewer / 10)
+
+
+def _thresholds(table, formula, column, count, fits):
+    rules = [f"{column} > {cut:.3f}" for cut in np.linspace(-1, 1, count)]
+    for _ in range(fits):
+        _fit(table, formula, policy=rules)

@@ -17,6 +17,8 @@ from rlinfer.linalg.packing import Packed, concatenated, picked, rows_of, times_
 EVERY_ROW = slice(None)
 # A product with a sparse matrix is slow to start, so more blocks than this are joined first.
 _MAX_APART = 8
+# Each policy has rows of its own, so only so many picks of rows are kept for others to share.
+_MAX_PICKS = 16
 
 
 @dataclass(frozen=True, eq=False)
@@ -161,6 +163,8 @@ class _Products:
             if block.equals(other):
                 return product
         if id(block.rows) not in self._picks:
+            if len(self._picks) >= _MAX_PICKS:
+                self._picks.clear()
             self._picks[id(block.rows)] = rows_of(self.right, block.rows)
         product = block.transposed_times(self._picks[id(block.rows)])
         # Holding the block keeps the ids of its rows and values from being used again.
