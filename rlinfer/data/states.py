@@ -381,7 +381,7 @@ class States:
 
     def cached_for(self, owner: object, key: Hashable, compute: Callable[[], Value]) -> Value:
         """Do `cached` for one costly array of an `owner`, however many others there are."""
-        return self._memory.recall_for(owner, key, compute)
+        return compute() if self._memory is None else self._memory.recall_for(owner, key, compute)
 
     def values(self, variable: Variable) -> Floats:
         """Return a state variable's coded values, of shape (m,)."""
