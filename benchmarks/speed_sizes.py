@@ -99,10 +99,12 @@ def curves():
 
 def wide_states():
     """Each call on 10,000 rows, in a process of its own, whose whole peak of memory is counted."""
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload([__name__, "rlinfer.model", "sklearn.ensemble"])
     for columns in (20, 50):
         for kind in KINDS:
             for call in CALLS:
-                with multiprocessing.get_context("spawn").Pool(1) as pool:
+                with context.Pool(1) as pool:
                     taken, peak = pool.apply(_cost_of, (columns, kind, call))
                 print(f"{columns} columns, {kind}, {call}: {taken:.1f} s; {peak} MB", flush=True)
 
@@ -115,8 +117,6 @@ def _timed(work):
 def _cost_of(columns, kind, call):
     table = simulated(columns, 200, 50, KINDS[kind])
     with threadpool_limits(1):
-        # A small fit imports what the timed one needs.
-        fitting(simulated(10, 30, 10, False), policy=1, checks=False)()
         taken = seconds(fitting(table, **CALLS[call]), 1)
     kilobytes = re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1]
     return taken, round(int(kilobytes) * 1024 / 1e6)

@@ -220,7 +220,7 @@ def _with_a_next_step(summands: Summands, functions: ValueFunctions) -> Summands
     if steps == 1:
         return []
     return [
-        item.about(item.known_summary.running(own_rows(item, functions.sample), steps)[-2])
+        item.about(item.known_summary.shortened(own_rows(item, functions.sample), steps - 1))
         for item in summands
     ]
 

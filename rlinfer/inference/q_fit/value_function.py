@@ -137,6 +137,10 @@ class ValueSummary(ABC):
     def running(self, sample: Sample, steps: int) -> Sequence["ValueSummary"]:
         """Return the same summary for the first 1, 2, … `steps` rewards of a finite horizon."""
 
+    def shortened(self, sample: Sample, steps: int) -> "ValueSummary":
+        """Return one of those alone, which is for fewer `steps` than the horizon has."""
+        return self.running(sample, steps + 1)[-2]
+
     @abstractmethod
     def products(self) -> Sequence["Products"]:
         """Split a single summary's influence into products of a weight and a residual."""
