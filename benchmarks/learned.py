@@ -75,19 +75,6 @@ def _in_miniature(env, most_for_thirds, table, seed=0):
         return rl.fit(table, env.formula, policy="optimal", **options)
 
 
-def largest_basis(_):
-    """How far 256 functions for 121 move each value on 500,000 rows, in standard errors."""
-    table = B.simulate(5_000, 100, seed=1)
-    # The rough reward adds a wave to the action's effect, and a jump.
-    added = table.action * np.sin(3 * table.x1) * np.cos(2 * table.x2) + (table.x2 > 0.4)
-    for name, reward in (("B", table.reward), ("rough", table.reward + added)):
-        fit = partial(rl.fit, table.assign(reward=reward), B.formula, checks=False, progress=False)
-        usual = fit()
-        with patch("rlinfer.basis.sizing._LARGEST_BUDGET", 256):
-            finer = fit()
-        yield [{"reward": name, **(finer.params - usual.params) / usual.bse}]
-
-
 def regret(_):
     """The optimal value less each learner's in B: the mean over 8 tables, and its error."""
     trees = ExtraTreesRegressor(20, min_samples_leaf=20)
@@ -122,4 +109,4 @@ def discounts(_):
 
 
 if __name__ == "__main__":
-    main(__doc__, [regular, non_regular, on_policy, thirds, largest_basis, regret, discounts])
+    main(__doc__, [regular, non_regular, on_policy, thirds, regret, discounts])
