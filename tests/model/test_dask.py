@@ -1,6 +1,7 @@
 """Dask tables on a real cluster of two worker processes."""
 
 import gc
+import platform
 import re
 import time
 from collections import ChainMap
@@ -166,6 +167,24 @@ def test_a_large_function_is_sent_again_if_its_worker_loses_it(client, monkeypat
     monkeypatch.setattr(client, "scatter", scattered_and_lost)
     assert parts.collect(lambda part: large[part].sum()) == [3, 10]
     assert len(sent) == 1
+
+
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="the setting is the GNU C library's")
+def test_a_worker_reuses_memory_during_a_pass_and_not_after_it(client, tmp_path):
+    def pages_fetched():
+        import resource
+
+        before = resource.getrusage(resource.RUSAGE_THREAD).ru_minflt
+        for _ in range(10):
+            [np.ones(250_000) for _ in range(20)]
+        return resource.getrusage(resource.RUSAGE_THREAD).ru_minflt - before
+
+    def during_and_after(folder):
+        part = spill._written(np.zeros(spill.SMALLEST // 8), folder)
+        return part.passed_to(lambda _: pages_fetched()), pages_fetched()
+
+    during, after = client.submit(during_and_after, str(tmp_path)).result()
+    assert during < after / 3
 
 
 def test_a_pass_cannot_change_a_partition_on_disk(tmp_path):

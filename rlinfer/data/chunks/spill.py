@@ -14,6 +14,8 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
+from rlinfer.data.chunks.allocator import reusing_memory
+
 # In bytes. A smaller partition stays in memory.
 SMALLEST = 4_000_000
 _ALIGNMENT = 64
@@ -39,7 +41,8 @@ class Spilled:
         """Apply `function` to the part. The result is copied, lest it hold the file open."""
         import cloudpickle
 
-        result = function(self._opened())
+        with reusing_memory():
+            result = function(self._opened())
         return result if isinstance(result, Spilled) else pickle.loads(cloudpickle.dumps(result))
 
     def _opened(self) -> Any:
