@@ -193,8 +193,12 @@ class Actions:
 
     def decode(self, codes: Ints) -> Array:
         """Return the label of each code."""
-        labels: Array = pd.Series(list(self.labels)).to_numpy()[codes]
+        labels: Array = self._label_array[codes]
         return labels
+
+    @cached_property
+    def _label_array(self) -> Array:
+        return np.asarray(pd.Series(list(self.labels)).to_numpy())
 
     def _find_computed(self, label: Any) -> int | None:
         """Return a label's code, or that of the number which it is but for rounding errors."""

@@ -49,7 +49,9 @@ def period_tells_time(design: Design) -> bool:
     """Tell whether all episodes start at one time, so that baselines hold any trend."""
     rows = design.sample.gather()
     period = rows.states.columns[PERIOD][rows.current]
-    return len(np.unique(np.column_stack([period, rows.when]), axis=0)) == len(np.unique(period))
+    _, first, group = np.unique(period, return_index=True, return_inverse=True)
+    when = rows.when
+    return bool((when == when[first][group]).all())
 
 
 def _starts_in_first_period(reference: object) -> bool:
