@@ -6,6 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 
 
+def kron(left, right):
+    """Do what np.kron does for two vectors, in a tenth of its time."""
+    return np.multiply.outer(left, right).ravel()
+
+
 @dataclass
 class Naive:
     value: float
@@ -43,11 +48,11 @@ def naive_fit(data, phi, policy, gamma, actions=(0, 1), reference=None, ridge=0.
     """`phi` and `policy` take one row; a policy of None is the behaviour."""
 
     def loading(row):
-        return phi(row) if policy is None else np.kron(policy(row), phi(row))
+        return phi(row) if policy is None else kron(policy(row), phi(row))
 
     def instrument(row):
         taken = [float(row["action"] == action) for action in actions]
-        return phi(row) if policy is None else np.kron(taken, phi(row))
+        return phi(row) if policy is None else kron(taken, phi(row))
 
     transitions, starts = [], []
     for subject, table in data.sort_values(["id", "t"]).groupby("id"):

@@ -10,6 +10,7 @@ from itertools import pairwise
 
 import numpy as np
 
+from tests.naive import kron
 from tests.naive_panel import NaivePanel, _dummies
 
 
@@ -130,7 +131,7 @@ class NaiveDosePanel(NaivePanel):
         return Z
 
     def _basis(self, s, dose):
-        return np.kron([1.0, dose, dose**2], [1.0, s])
+        return kron([1.0, dose, dose**2], [1.0, s])
 
     def _under_policy(self, s):
         return self._basis(s, self.policy(self.row_of[s]))

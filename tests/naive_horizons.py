@@ -6,6 +6,8 @@ the value, and its HC0 variance from the rows and from the first states.
 
 import numpy as np
 
+from tests.naive import kron
+
 
 def transitions(data):
     """List each subject's (row, next row or None, stage), and the first rows."""
@@ -20,12 +22,12 @@ def transitions(data):
 
 
 def loading(phi, policy, row):
-    return phi(row) if policy is None else np.kron(policy(row), phi(row))
+    return phi(row) if policy is None else kron(policy(row), phi(row))
 
 
 def instrument(phi, policy, row):
     taken = [row["action"] == 0, row["action"] == 1]
-    return phi(row) if policy is None else np.kron(taken, phi(row))
+    return phi(row) if policy is None else kron(taken, phi(row))
 
 
 def recursion(rows_of, starts, phi, policies, gamma, products=None):

@@ -9,7 +9,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from tests.naive import naive_fit
+from tests.naive import kron, naive_fit
 
 Step = namedtuple("Step", "id row action reward after")
 LINEAR = "reward ~ linear(x1) + linear(x2) | action | id | t"
@@ -20,7 +20,7 @@ def phi(row):
 
 
 def xi(step):
-    return np.kron(np.eye(2)[step.action], phi(step.row))
+    return kron(np.eye(2)[step.action], phi(step.row))
 
 
 def steps_of(data):
@@ -69,7 +69,7 @@ class Critic:
         self.beta = np.linalg.solve(self.matrix, sum(mass(s.row) * xi(s) * s.reward for s in steps))
 
     def loading(self, row):
-        return np.kron(self.policy(row), phi(row))
+        return kron(self.policy(row), phi(row))
 
     def value(self, row):
         return self.loading(row) @ self.beta

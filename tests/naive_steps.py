@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from tests.naive import kron
 from tests.naive_methods import first_rows, folds, phi, steps_of, xi
 
 
@@ -27,7 +28,7 @@ class Question:
         return self.rules[k](step.row)[step.action] / step.row["propensity"]
 
     def loading(self, k, row):
-        return np.kron(self.rules[k](row), phi(row)) if k < len(self) else np.zeros(6)
+        return kron(self.rules[k](row), phi(row)) if k < len(self) else np.zeros(6)
 
 
 class Critic:

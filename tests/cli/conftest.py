@@ -6,10 +6,15 @@ from rlinfer import datasets
 from rlinfer.cli import main
 
 
+@pytest.fixture(scope="session")
+def _ten_people():
+    return datasets.load("simulated_trial")[:1000]
+
+
 @pytest.fixture
-def trial(tmp_path, monkeypatch):
+def trial(_ten_people, tmp_path, monkeypatch):
     """Ten people of the simulated trial, with words for actions, saved as trial.csv."""
-    table = datasets.load("simulated_trial")[:1000]
+    table = _ten_people.copy()
     table["prompt"] = table["prompt"].map({0: "no prompt", 1: "walk"})
     monkeypatch.chdir(tmp_path)
     table.to_csv("trial.csv", index=False)

@@ -278,7 +278,7 @@ def test_labels_stay_text_in_reports_and_plots():
 
 def test_dask_learns_the_same_rule(data):
     dask = pytest.importorskip("dask.dataframe")
-    policy = rl.Optimal(rl.Tree(), cost="action", budget=0.2)
+    policy = rl.Optimal(rl.Tree(), blocks=2, cost="action", budget=0.2)
     both = [quiet_fit(t, FORMULA, policy=policy) for t in (data, dask.from_pandas(data, 3))]
     assert both[0].learned_policy.expression == both[1].learned_policy.expression
     assert_same(*both)

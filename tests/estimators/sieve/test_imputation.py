@@ -5,35 +5,40 @@ import pandas as pd
 import pytest
 
 import rlinfer as rl
+from tests.naive import kron
 from tests.naive_methods import LINEAR, phi
 from tests.shared import assert_same, quiet_fit
 
 GAMMA = 0.8
 
 
-def naive(table, features, choose, weights):
-    """The value at the first row's state, with a weight for each row. All is dense and explicit."""
+def naive(table, features, choose):
+    """The value at the first row's state, as a function of the rows' weights. All is dense."""
     rows = table.to_dict("records")
     after = [
         b if b and (b["id"], b["t"]) == (a["id"], a["t"] + 1) else None
         for a, b in zip(rows, [*rows[1:], None], strict=True)
     ]
-    xi = np.array([np.kron(np.eye(2)[int(row["action"])], features(row)) for row in rows])
+    xi = np.array([kron(np.eye(2)[int(row["action"])], features(row)) for row in rows])
 
     def loading(row):
-        return np.kron(np.eye(2)[choose(row)], features(row))
+        return kron(np.eye(2)[choose(row)], features(row))
 
     going_on = ~table.terminal.to_numpy()
     seen = going_on & [row is not None for row in after]
     ahead = np.array([loading(b or a) for a, b in zip(rows, after, strict=True)])
-    regressors = np.column_stack([xi, table.reward]) * np.sqrt(weights)[:, None]
-    slopes = np.linalg.lstsq(
-        regressors[seen], (ahead * np.sqrt(weights)[:, None])[seen], rcond=None
-    )[0]
-    ahead[~seen] = (np.column_stack([xi, table.reward]) @ slopes)[~seen]
-    instrument = xi.T * weights
-    system = instrument @ (xi - GAMMA * going_on[:, None] * ahead)
-    return loading(rows[0]) @ np.linalg.solve(system, instrument @ table.reward.to_numpy())
+    rewards = table.reward.to_numpy()
+    regressors = np.column_stack([xi, rewards])
+
+    def value(weights):
+        root = np.sqrt(weights)[:, None]
+        slopes = np.linalg.lstsq((root * regressors)[seen], (root * ahead)[seen], rcond=None)[0]
+        imputed = np.where(seen[:, None], ahead, regressors @ slopes)
+        instrument = xi.T * weights
+        system = instrument @ (xi - GAMMA * going_on[:, None] * imputed)
+        return loading(rows[0]) @ np.linalg.solve(system, instrument @ rewards)
+
+    return value
 
 
 @pytest.fixture
@@ -49,9 +54,7 @@ def censored(scenario_b):
     [(LINEAR, phi), ("reward ~ high | action | id | t", lambda row: np.eye(2)[int(row["high"])])],
 )
 def test_the_value_and_its_influence_are_the_naive_ones(censored, formula, features):
-    def value(weights):
-        return naive(censored, features, lambda row: int(row["high"]), weights)
-
+    value = naive(censored, features, lambda row: int(row["high"]))
     policy = "x1 > 0" if formula == LINEAR else "high"
     options = {"terminal": "terminal", "gamma": GAMMA, "reference": censored.head(1), "step": 1}
     results = quiet_fit(censored, formula, policy=policy, cov_type="HC0", **options)

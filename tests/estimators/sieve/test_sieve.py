@@ -7,7 +7,7 @@ import statsmodels.formula.api as smf
 from scipy import stats
 
 import rlinfer as rl
-from tests.naive import covariance, naive_fit
+from tests.naive import covariance, kron, naive_fit
 from tests.shared import FORMULA, QUADRANT, assert_same, quiet_fit, uncensored
 
 CUBIC = "reward ~ te(x1, x2, df=4, kind='bspline') | action | id | t"
@@ -15,7 +15,7 @@ COV_TYPES = ["HC0", "HC2", "cluster"]
 
 
 def cubics(row):
-    return np.kron(row["x1"] ** np.arange(4), row["x2"] ** np.arange(4))
+    return kron(row["x1"] ** np.arange(4), row["x2"] ** np.arange(4))
 
 
 def quadrant(row):

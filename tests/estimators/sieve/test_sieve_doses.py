@@ -6,6 +6,7 @@ import pytest
 
 import rlinfer as rl
 from tests import naive_doses
+from tests.naive import kron
 from tests.shared import PAPERS, assert_same, quiet_fit
 
 WRITTEN = "r ~ linear(s) | poly(a, 2) | id | t"
@@ -19,7 +20,7 @@ POLICIES = {
 
 
 def phi(row, dose):
-    return np.kron([1.0, dose, dose**2], [1.0, row["s"]])
+    return kron([1.0, dose, dose**2], [1.0, row["s"]])
 
 
 def simulate(subjects, steps, noise=1.0, seed=0, policy=lambda row: row["a"]):
