@@ -130,7 +130,7 @@ def _truth(results, case, shares):
         _, states = functions.sample.space.read_complete(case.population, "population")
     gains = np.asarray(case.gain(states.frame()), dtype=float)
     average = gains.mean()
-    validated = Validated.of(functions, results._record, Request("a", "b", 5, 0, False))
+    validated = Validated.of(functions, results._record, Request("a", "b", 5, 0))
     each = []
     for ranking in validated.rankings[:-1]:
         weights = np.column_stack([ranking.in_top(shares), -ranking.ranks])
@@ -149,7 +149,7 @@ def _fit(case, state, **options):
 
 
 def _measured(results, case):
-    curve = results.gain_curve("a", "b", progress=False)
+    curve = results.gain_curve("a", "b")
     gains, toc, qini = _truth(results, case, curve.table.index.to_numpy())
     found = curve.areas.loc["Qini"]
     return {
@@ -168,7 +168,7 @@ def _replicate(make, size, state, seed, options):
         results = _fit(case, state, **options)
         row = _measured(results, case)
         if size:
-            first = results.importance("a", "b", progress=False).table.index[0]
+            first = results.importance("a", "b").table.index[0]
             row["x1 first"] = 1.0 * (first == "x1")
     return row
 
@@ -182,13 +182,13 @@ def _study(study, name, make, size, state, replications, **options):
 def level(study):
     """No variation in the gain, among 20 variables, on a basis of lines."""
     for make in PROCESSES:
-        yield _study(study, make.__name__, make, 0.0, LINES, 100, checks=False)
+        yield _study(study, make.__name__, make, 0.0, LINES, 80, checks=False)
 
 
 def threshold(study):
     """The gain jumps at a threshold in one of the 20, which a basis of lines cannot follow."""
     for make in PROCESSES:
-        yield _study(study, make.__name__, make, 0.8, LINES, 50, checks=False)
+        yield _study(study, make.__name__, make, 0.8, LINES, 40, checks=False)
 
 
 def other_fits(study):
@@ -230,7 +230,7 @@ def real_panels(study):
     """A moderator that is planted among 20 variables in ten real panels, on a basis of lines."""
     panels = [InPanel(load()) for load in planted_panels.DESIGNED_ON]
     for size in (0.0, 0.8):
-        rows = [_study(study, "", panel, size, LINES, 10, checks=False)[0] for panel in panels]
+        rows = [_study(study, "", panel, size, LINES, 6, checks=False)[0] for panel in panels]
         each = pd.DataFrame(rows).drop(columns=["process", "Qini", "true Qini"])
         yield [{"jump": size, **each.mean(), "replications": int(each.replications.sum())}]
 
@@ -246,8 +246,8 @@ def acic(study):
         with rl.errors.silenced():
             results = _fit(case, ".")
             row = _measured(results, case)
-            first = results.importance("a", "b", progress=False).table.index[0]
-            ranks = results.gain_curve("a", "b", progress=False).rank(covariates)
+            first = results.importance("a", "b").table.index[0]
+            ranks = results.gain_curve("a", "b").rank(covariates)
         best = np.mean(stats.rankdata(gains) / len(gains) * (gains - gains.mean()))
         row["best Qini"] = best
         row["Qini of rank()"] = np.mean(-ranks * (gains - gains.mean()))

@@ -653,7 +653,7 @@ def rankings(case):
     found = results.importance("rule", "never", folds=2)
     assert_close(found.heterogeneity.estimate, curve.areas.estimate["Qini"])
 
-    request = Request("rule", "never", folds=2, seed=0, progress=False)
+    request = Request("rule", "never", folds=2, seed=0)
     judge = Validated.of(results._functions, results._record, request).judge
     found = judge.covariances(1, lambda states: states.frame()[["x2"]].to_numpy())
     is_held = judge.folds.of_rows == 1

@@ -299,12 +299,7 @@ def _gain_curve(request: AnalysisRequest) -> Iterator[AnalysisOutput]:
 
 def _ranking_options(request: AnalysisRequest) -> dict[str, Any]:
     arguments = request.arguments
-    return {
-        "alpha": arguments.alpha,
-        "joint": arguments.joint,
-        "seed": arguments.seed or 0,
-        "progress": arguments.progress,
-    }
+    return {"alpha": arguments.alpha, "joint": arguments.joint, "seed": arguments.seed or 0}
 
 
 def _sensitivity(request: AnalysisRequest) -> Iterator[AnalysisOutput]:

@@ -5,7 +5,6 @@ from collections.abc import Iterable
 from rlinfer.analyses import ranking
 from rlinfer.analyses.ranking import DEFAULT_SHARES, GainCurve, Importance, Request
 from rlinfer.errors import RLInferError
-from rlinfer.progress import Progress
 from rlinfer.results.base import ResultsBase
 
 
@@ -22,7 +21,6 @@ class ForWhom(ResultsBase):
         seed: int = 0,
         alpha: float = 0.05,
         joint: bool = False,
-        progress: Progress = "auto",
     ) -> GainCurve:
         """Estimate the gain from giving `a` to the top-ranked share, and `b` to the rest.
 
@@ -45,8 +43,6 @@ class ForWhom(ResultsBase):
             The intervals have the level 1 − `alpha`.
         joint : bool
             Whether each curve's intervals hold all together, and not only each alone.
-        progress : bool or "auto"
-            Whether to show a progress bar. By default only long work does, in a terminal.
 
         Returns
         -------
@@ -71,7 +67,7 @@ class ForWhom(ResultsBase):
         {0.5: 0.6, 1.0: -1.7}
         """
         fits = self._each("A gain curve")
-        request = self._request(a, b, folds, seed, progress)
+        request = self._request(a, b, folds, seed)
         return ranking.gain_curve(fits, self._record, request, shares, alpha, joint)
 
     def importance(
@@ -83,7 +79,6 @@ class ForWhom(ResultsBase):
         seed: int = 0,
         alpha: float = 0.05,
         joint: bool = False,
-        progress: Progress = "auto",
     ) -> Importance:
         """Find which state variables tell how much `a` gains over `b`.
 
@@ -102,8 +97,6 @@ class ForWhom(ResultsBase):
             The intervals have the level 1 − `alpha`.
         joint : bool
             Whether the intervals hold all together, and not only each alone.
-        progress : bool or "auto"
-            Whether to show a progress bar. By default only long work does, in a terminal.
 
         Returns
         -------
@@ -119,10 +112,10 @@ class ForWhom(ResultsBase):
         {'x1': 0.8, 'x2': 0.2}
         """
         fits = self._each("The variables' importance")
-        request = self._request(a, b, folds, seed, progress)
+        request = self._request(a, b, folds, seed)
         return ranking.importance(fits, self._record, request, alpha, joint)
 
-    def _request(self, a: str, b: str, folds: int, seed: int, progress: Progress) -> Request:
+    def _request(self, a: str, b: str, folds: int, seed: int) -> Request:
         if b is None:
             raise RLInferError("A gain is over a second policy. Name it, such as the behavior.")
-        return Request(self._name(a), self._name(b), folds, seed, progress)
+        return Request(self._name(a), self._name(b), folds, seed)

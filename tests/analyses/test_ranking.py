@@ -54,7 +54,7 @@ def fit(table, formula=f"{LINES} | a", **options):
 
 
 def validated(results):
-    return Validated.of(results._functions, results._record, Request("a", "b", 5, 0, False))
+    return Validated.of(results._functions, results._record, Request("a", "b", 5, 0))
 
 
 @pytest.fixture(scope="module")

@@ -19,7 +19,7 @@ from rlinfer.analyses.ranking.validated import (
     heterogeneity_table,
 )
 from rlinfer.analyses.report import Analysis, FitRecord, interval_table
-from rlinfer.analyses.value_functions import ValueFunctions
+from rlinfer.analyses.value_functions import ValueFunctions, progress_of
 from rlinfer.arguments import as_list, number_in, true_or_false
 from rlinfer.arrays import Floats
 from rlinfer.data import States, StateSpace
@@ -28,6 +28,7 @@ from rlinfer.errors import RLInferError
 from rlinfer.inference.contrasts import INTERVAL, Comparison, Inference
 from rlinfer.inference.pooling import pooled
 from rlinfer.inference.q_fit.value_function import FULL_SUPPORT, MIN_SUPPORT
+from rlinfer.progress import with_clock
 from rlinfer.reports import Summary
 from rlinfer.reports.plots.canvas import GUIDE, Grid, add_legend, caption
 from rlinfer.reports.plots.curves import curve_plot
@@ -192,6 +193,7 @@ class GainCurve(Analysis):
         return ax
 
 
+@with_clock("Gain curve", progress_of)
 def gain_curve(
     fits: Sequence[ValueFunctions],
     record: FitRecord,

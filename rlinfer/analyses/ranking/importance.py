@@ -18,13 +18,14 @@ from rlinfer.analyses.ranking.validated import (
     heterogeneity_table,
 )
 from rlinfer.analyses.report import Analysis, FitRecord, interval_table
-from rlinfer.analyses.value_functions import ValueFunctions
+from rlinfer.analyses.value_functions import ValueFunctions, progress_of
 from rlinfer.arguments import number_in, true_or_false
 from rlinfer.arrays import Floats
 from rlinfer.data import States
 from rlinfer.errors import counted, listed
 from rlinfer.inference.contrasts import Comparison, Inference
 from rlinfer.inference.pooling import pooled
+from rlinfer.progress import with_clock
 from rlinfer.reports import Summary, Table, fixed, forest_plot
 
 if TYPE_CHECKING:
@@ -139,6 +140,7 @@ class Importance(Analysis):
         return self.table[(self.table.share > 0) | self.table.std_error.notna()]
 
 
+@with_clock("Importance", progress_of)
 def importance(
     fits: Sequence[ValueFunctions], record: FitRecord, request: Request, alpha: float, joint: bool
 ) -> Importance:

@@ -25,7 +25,7 @@ from rlinfer.errors import RLInferError, counted
 from rlinfer.estimands.horizons import Average
 from rlinfer.inference.contrasts import Comparison, Inference
 from rlinfer.inference.covariance import Covariance, Powers
-from rlinfer.progress import Progress, progress_bar
+from rlinfer.progress import progress_bar
 from rlinfer.reports import Cell, Table, fixed, p_value
 
 _MAX_FOLDS = 20
@@ -40,7 +40,6 @@ class Request:
     b: str
     folds: int
     seed: int
-    progress: Progress
 
     def check(self, functions: ValueFunctions, record: FitRecord) -> None:
         """Refuse a question that this fit cannot answer."""
@@ -85,7 +84,6 @@ class Validated:
     judge: Judge
     rankings: Sequence[Ranking]
     what: str
-    progress: Progress
 
     @classmethod
     def of(cls, functions: ValueFunctions, record: FitRecord, request: Request) -> "Validated":
@@ -99,7 +97,7 @@ class Validated:
         def rankings() -> list[Ranking]:
             states = functions.reference.gathered()
             found = []
-            with progress_bar(request.progress, "Ranking", folds.count, "fold") as bar:
+            with progress_bar(functions.progress, "Ranking", folds.count, "fold") as bar:
                 for fold in range(folds.count):
                     earlier = rows.take(folds.of_rows <= fold).without_absent_subjects()
                     found.append(Ranking.among(learn(functions, policies, earlier), states))
@@ -110,13 +108,13 @@ class Validated:
         learned = sample.cached((Ranking, estimands, request.folds, request.seed), rankings)
         (summands,) = functions.contrast(*policies)
         judge = Judge(functions, summands, rows, folds)
-        return cls(judge, learned, " - ".join(policies), request.progress)
+        return cls(judge, learned, " - ".join(policies))
 
     def covariances(self, functions: Callable[[Ranking, States], Floats]) -> Judged:
         """Estimate the gain's covariances with some functions of a ranking, as a mean over them."""
         judged = self.rankings[:-1]
         each = []
-        with progress_bar(self.progress, "Judging", len(judged), "fold") as bar:
+        with progress_bar(self.judge.functions.progress, "Judging", len(judged), "fold") as bar:
             for fold, ranking in enumerate(judged, start=1):
                 each.append(self.judge.covariances(fold, partial(functions, ranking)))
                 bar.update()
