@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import pairwise
 from typing import TYPE_CHECKING
 
@@ -57,7 +58,8 @@ def curve(
     """
     true_or_false("cumulative", cumulative)
     estimate = _running_totals if cumulative else _single_steps
-    inference = pooled([estimate(own, _totals(own, name, versus)) for own in fits])
+    true_or_false("joint", joint)
+    inference = pooled([estimate(own, _totals(own, name, versus), joint) for own in fits])
     table = inference.table(np.eye(len(inference.names)), alpha, joint)[INTERVAL]
     directions = {own.rewards.direction for own in fits}
     if cumulative and versus is None and directions in ({1}, {-1}):
@@ -92,15 +94,21 @@ def _totals(functions: ValueFunctions, name: str, versus: str | None) -> list[li
     return list(map(of_ordering, functions.sides(name, versus)))
 
 
-def _jointly(functions: ValueFunctions, orderings: Sequence[Sequence[Sides]]) -> Inference:
+def _jointly(
+    functions: ValueFunctions, orderings: Sequence[Sequence[Sides]], joint: bool
+) -> Inference:
     """Make the pass for the covariance of the points of a curve."""
     points = [[Estimate.of_summands(subtracted(sides)) for sides in each] for each in orderings]
-    return functions.jointly(list(map(str, range(len(points[0])))), points, Powers.of_each)
+    names = list(map(str, range(len(points[0]))))
+    return functions.jointly(names, points, partial(Powers.of_each, joint=joint))
 
 
-def _running_totals(functions: ValueFunctions, totals: Sequence[Sequence[Sides]]) -> Inference:
+def _running_totals(
+    functions: ValueFunctions, totals: Sequence[Sequence[Sides]], joint: bool
+) -> Inference:
     """Estimate the totals, within what the rewards allow."""
-    return replace(_jointly(functions, totals), bounds=_bounds_of_totals(functions, totals))
+    bounds = _bounds_of_totals(functions, totals)
+    return replace(_jointly(functions, totals, joint), bounds=bounds)
 
 
 def _with_monotone_limits(table: pd.DataFrame, direction: int) -> pd.DataFrame:
@@ -113,7 +121,9 @@ def _with_monotone_limits(table: pd.DataFrame, direction: int) -> pd.DataFrame:
     return table
 
 
-def _single_steps(functions: ValueFunctions, totals: Sequence[Sequence[Sides]]) -> Inference:
+def _single_steps(
+    functions: ValueFunctions, totals: Sequence[Sequence[Sides]], joint: bool
+) -> Inference:
     """Estimate what each step adds to the total, within the range of one reward."""
     added = list(map(_increments, totals))
     is_staged = bool(functions.sample.space.stages)
@@ -131,7 +141,7 @@ def _single_steps(functions: ValueFunctions, totals: Sequence[Sequence[Sides]]) 
     bounds = Bounds.of_differences(
         values, allowed, functions.rewards.event, functions.sample, stages if is_staged else None
     )
-    return replace(_jointly(functions, added), bounds=bounds)
+    return replace(_jointly(functions, added, joint), bounds=bounds)
 
 
 def _increments(totals: Sequence[Sides]) -> list[Sides]:

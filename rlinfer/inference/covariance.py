@@ -32,11 +32,15 @@ class Powers:
         )
 
     @classmethod
-    def of_each(cls, influence: Floats) -> "Powers":
-        """Sum only what each estimate needs alone, and the covariances. No contrast has its Σψ⁴."""
+    def of_each(cls, influence: Floats, joint: bool) -> "Powers":
+        """Sum what each estimate needs alone, and for `joint` intervals the covariances too.
+
+        That is linear in the number of estimates, but serves no contrast of two of them.
+        """
         squared = np.square(influence)
         fourth = np.diag(np.einsum("ij,ij->j", squared, squared))
-        return cls(second=lstd.variance(influence), squares=fourth, cubes=fourth)
+        second = lstd.variance(influence) if joint else np.diag(squared.sum(axis=0))
+        return cls(second=second, squares=fourth, cubes=fourth)
 
     def times(self, factor: float) -> "Powers":
         """Return the sums over `factor` times as many such influences."""

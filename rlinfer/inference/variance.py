@@ -279,7 +279,8 @@ class Walk:
             if found.of_next_action is not None and not self.sandwich.is_clustered:
                 part = replace(found, influence=found.of_next_action())
                 ahead[rows] += summand.scale * self.sandwich.corrected(part, summand)
-            shared[rows] += summand.scale * found.shared
+            if np.any(found.shared):
+                shared[rows] += summand.scale * found.shared
             signed[rows] += summand.scale * found.weight
             if not summand.is_control:
                 weight[rows] += summand.scale * found.weight
