@@ -15,7 +15,6 @@ from rlinfer.acting.history import Row, taken
 from rlinfer.arrays import Array, Bools, Floats, Ints
 from rlinfer.data.states import States, StateSpace
 from rlinfer.data.transitions import Transitions
-from rlinfer.extras import require
 from rlinfer.formula import Input
 from rlinfer.policies import Policy, WeightedActions, draw_actions
 from rlinfer.policies.starting import memories_in
@@ -296,7 +295,9 @@ def _as_matrix(states: States) -> Floats:
 
 
 def _ensembles() -> Any:
-    return require("sklearn.ensemble", "ml", 'select_basis(method="simulation")')
+    from sklearn import ensemble
+
+    return ensemble
 
 
 def _fit_classifier(here: Floats, labels: Array, seed: int) -> Any:

@@ -18,7 +18,6 @@ from rlinfer.basis import Cells, SplineBasis
 from rlinfer.data.states import STAGE, States
 from rlinfer.data.transitions import Transitions
 from rlinfer.errors import RLInferError, listed
-from rlinfer.extras import require
 from rlinfer.linalg.span import Span
 
 Fit = Callable[[Floats], Any]
@@ -255,7 +254,9 @@ class ModelInputs:
 
 def seeded_clone(model: Any, seed: int) -> Any:
     """Clone a scikit-learn model, seeding whatever is unseeded so that equal calls agree."""
-    copy = require("sklearn.base", "ml", "A scikit-learn model").clone(model)
+    from sklearn.base import clone
+
+    copy = clone(model)
     _seed_within(copy, seed % 2**32)
     return copy
 
@@ -295,7 +296,8 @@ def check_regressor(regressor: Any) -> None:
 
 
 def _is_classifier(model: Any) -> bool:
-    base = require("sklearn.base", "ml", "A scikit-learn model")
+    from sklearn import base
+
     return isinstance(model, base.BaseEstimator) and bool(base.is_classifier(model))
 
 

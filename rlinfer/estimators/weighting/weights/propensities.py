@@ -23,7 +23,6 @@ from rlinfer.estimators.weighting.weights.sampling import (
     required_weight_keyword,
     with_shares,
 )
-from rlinfer.extras import require
 from rlinfer.formula import Formula, Input
 from rlinfer.learners.q_learning.regressions import ModelInputs, seeded_clone
 from rlinfer.policies import Policy, Reader
@@ -255,7 +254,8 @@ def _classified(classifier: Any, rows: Transitions, groups: Ints, least: int) ->
     It sees only the rows that had a choice, and an action that was not available gets no share.
     A group needs at `least` so many rows that depart from its commonest action.
     """
-    selection = require("sklearn.model_selection", "ml", "A classifier of the behavior")
+    from sklearn import model_selection as selection
+
     weights = rows.row_weights
     keyword = required_weight_keyword(classifier, "propensity") if np.ndim(rows.weight) else None
 
