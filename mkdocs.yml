@@ -70,6 +70,7 @@ nav:
       - The formula: formula.md
       - Preparing data: data.md
       - Missing values: missing.md
+      - Many covariates: boosted.md
       - People who differ, drift and drop out: panels.md
       - What the value is: horizons.md
       - Cohorts: cohorts.md

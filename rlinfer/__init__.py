@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     )
     from rlinfer.errors import RLInferError, RLInferWarning
     from rlinfer.estimands.estimand import Estimand
+    from rlinfer.estimators.boosted.method import Boosted
     from rlinfer.estimators.save.optimal import Optimal
     from rlinfer.estimators.weighting.drl import DRL
     from rlinfer.estimators.weighting.importance import AIPW, IPW
@@ -64,6 +65,7 @@ __all__ = [
     "ActionSetResults",
     "Adherence",
     "Balance",
+    "Boosted",
     "Comparison",
     "DelayedEffects",
     "DoseResponse",
@@ -130,6 +132,7 @@ _NAMES_BY_MODULE = {
     "errors": ["RLInferError", "RLInferWarning"],
     "estimands.estimand": ["Estimand"],
     "estimators.save.optimal": ["Optimal"],
+    "estimators.boosted.method": ["Boosted"],
     "estimators.weighting.drl": ["DRL"],
     "estimators.weighting.importance": ["AIPW", "IPW"],
     "files": ["read_table"],

@@ -537,6 +537,20 @@ def on_dask(case):
     assert_twins(results, [case.rule.value()])
 
 
+@checks('`method="boosted"`')
+def boosted(case):
+    """With trees for a step in the rewards, it is the same on Dask, and for the rewards doubled."""
+    reward = case.table.reward + 30.0 * ((case.table.x1 > 0) & (case.table.x2 < 0.3))
+    doubled = dd.from_pandas(case.table.assign(reward=2 * reward), npartitions=2)
+    options = {"method": "boosted", "checks": False}
+    with patch("rlinfer.estimators.boosted.trees._ROUNDS", (3,)):
+        results = case.on(case.table.assign(reward=reward)).fit(RULE, **options)
+        with dask.config.set(scheduler="synchronous"):
+            other = case.on(doubled).fit(RULE, **options)
+    assert "predictions of the reward" in dict(results._record.facts)["Method"]
+    assert_close([other.params, other.bse], [2 * results.params, 2 * results.bse])
+
+
 @checks('`missing="indicator"`')
 @also_in_a_survey
 def indicator(case):

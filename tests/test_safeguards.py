@@ -6,11 +6,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from benchmarks.safeguards import delayed, learning, panels, sieve, weighting
+from benchmarks.safeguards import boosted, delayed, learning, panels, sieve, weighting
 from benchmarks.safeguards.trial import compared, differ
 
 RULES = [*sieve.BASIS, *sieve.INTERVALS, *panels.PANELS, *learning.LEARNING, *weighting.WEIGHTING]
-RULES += delayed.DELAYED
+RULES += [*delayed.DELAYED, *boosted.TREES]
 
 
 @pytest.mark.parametrize("rule", RULES, ids=lambda rule: rule.name)

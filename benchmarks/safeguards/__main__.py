@@ -6,7 +6,7 @@ The tables are simulated, but for those called real, which need `pip install rda
 from functools import cache
 
 from benchmarks.harness import main
-from benchmarks.safeguards import delayed, learning, panels, sieve, weighting
+from benchmarks.safeguards import boosted, delayed, learning, panels, sieve, weighting
 from benchmarks.safeguards.trial import compared
 
 
@@ -30,6 +30,11 @@ def _rows(options, rules):
 def basis(options):
     """The basis and its penalty."""
     yield from _rows(options, sieve.BASIS)
+
+
+def trees(options):
+    """The turn to boosted trees, and their correction."""
+    yield from _rows(options, boosted.TREES)
 
 
 def intervals(options):
@@ -58,4 +63,4 @@ def delays(options):
 
 
 if __name__ == "__main__":
-    main(__doc__, [basis, intervals, panel, learned, weights, delays])
+    main(__doc__, [basis, trees, intervals, panel, learned, weights, delays])

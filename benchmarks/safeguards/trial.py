@@ -60,7 +60,7 @@ class Study:
         table = self.draw(np.random.default_rng(seed))
         policies = dict(zip("ab", self.policies, strict=False))
         options = {"terminal": "terminal"} if "terminal" in table else {}
-        options |= {"checks": False, "progress": False, **self.options}
+        options |= {"method": "sieve", "checks": False, "progress": False, **self.options}
         # Without its rule a fit may overflow, which is then its result.
         with warnings.catch_warnings(action="ignore"):
             try:

@@ -141,6 +141,23 @@ def pointwise(
     return Pointwise(estimate, np.sqrt(variance), df, support, terms)
 
 
+def variance_between_folds(summands: Summands, by_fold: Sequence[AtStates]) -> Floats | float:
+    """Return how far the folds' trees disagree at each target, given the targets as each sees them.
+
+    A mean over many states averages the trees' own errors away, but a single state keeps them.
+    """
+    if not by_fold:
+        return 0.0
+    values = np.zeros((len(by_fold), len(by_fold[0])))
+    for own, targets in zip(values, by_fold, strict=True):
+        for summand in summands:
+            fit = summand.fit.linear
+            assert fit is not None
+            for chosen in _batches(len(targets), CHUNK // targets.run**2 + 1):
+                own[chosen] += summand.scale * (targets.loadings(fit, chosen)[0].T @ fit.beta)
+    return np.asarray(values.var(axis=0))
+
+
 def covariance_of(
     summands: Summands, targets: Targets, sample: Sample, sandwich: Sandwich
 ) -> Floats:

@@ -14,6 +14,7 @@ from rlinfer.analyses.pointwise import (
     covariance_of,
     pointwise,
     pointwise_event_weights,
+    variance_between_folds,
 )
 from rlinfer.analyses.value_functions import Summands, ValueFunctions, progress_of, subtracted
 from rlinfer.arguments import true_or_false
@@ -264,6 +265,7 @@ def _joint_alpha(
     levels = [alpha]
     for sides in orderings:
         covariance = covariance_of(subtracted(sides), targets, functions.sample, functions.sandwich)
+        covariance[np.diag_indices_from(covariance)] += _local_variance(functions, sides, targets)
         without_events = int(np.sum(np.diag(covariance) <= 0)) if functions.rewards.event else 0
         levels.append(joint_alpha(covariance, alpha, len(orderings), without_events))
     return min(levels)
@@ -274,7 +276,8 @@ def _bounded(
 ) -> _Predicted:
     """Estimate the targets within what is possible, and return the result at each `position`."""
     found = pointwise(subtracted(sides), targets, functions.sample, functions.sandwich)
-    pivot = Pivot(found.estimate[position], found.std_error[position], found.df[position])
+    std_error = np.hypot(found.std_error, np.sqrt(_local_variance(functions, sides, targets)))
+    pivot = Pivot(found.estimate[position], std_error[position], found.df[position])
     raw = [pivot.estimate]
     if len(sides) == 2:
         first, second = np.split(found.terms[position], [len(sides[0])], axis=1)
@@ -285,6 +288,14 @@ def _bounded(
         weights = pointwise_event_weights(sides, targets, functions.sample)[position]
     pivot = bounded_at_states(pivot, raw, functions.allowed.anywhere(), event, weights)
     return _Predicted(pivot, found.support[position], pivot.df)
+
+
+def _local_variance(
+    functions: ValueFunctions, sides: Sequence[Summands], targets: AtStates
+) -> Floats | float:
+    """Return what any boosted trees' own errors add to each target's variance."""
+    each = functions.evaluate.sieve.by_fold(targets.states)
+    return variance_between_folds(subtracted(sides), [replace(targets, states=own) for own in each])
 
 
 def _findings(

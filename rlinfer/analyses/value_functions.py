@@ -33,6 +33,7 @@ from rlinfer.inference.variance import Joint
 from rlinfer.learners import LearnedPolicy
 from rlinfer.policies import Policy
 from rlinfer.progress import Progress, with_clock
+from rlinfer.selection.boosting import with_local_errors
 from rlinfer.table import Design
 from rlinfer.table.marks import SourceTable
 from rlinfer.table.time.clock import Clock
@@ -202,6 +203,7 @@ class ValueFunctions:
         """Make the pass for the influences of new estimates on the fit's own reference."""
         flat = [estimate for each in orderings for estimate in each]
         joint = Joint.of(flat, self.sample, self.sandwich, [self.reference] * len(flat), powers)
+        joint = with_local_errors(joint, self.reference, self.evaluate.sieve)
         columns = np.arange(len(flat)).reshape(len(orderings), -1)
         values = np.array([estimate.value for estimate in flat])
         return Inference(tuple(names), columns, values, joint.covariance)

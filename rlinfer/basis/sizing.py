@@ -1,6 +1,6 @@
 """Choosing the basis for a formula and a sample: a table of cells, or a sieve for each action."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from itertools import compress
 
@@ -89,19 +89,21 @@ def smoothed_basis(
     smoothing: Smoothing,
     baselines: Baselines | None = None,
     finest: int = MAX_DF,
+    straight: Collection[Expression] = (),
 ) -> SplineBasis | None:
     """Give all the actions, stages and periods one sieve, however few their rows.
 
-    Return None if it is too large.
+    The `straight` ones among the plain variables get a line alone. Return None if it is too large.
     """
     rows = sample.gather()
     profiles = profiles_of(sample)
     actions = len(sample.space.actions)
-    plain = [profiles[key] for key in formula.plain]
+    plain = [profiles[key] for key in formula.plain if key not in straight]
     every = np.ones(len(rows), dtype=bool)
     capacity = min(_LARGEST_CAPACITY, _SMOOTHED_CAPACITY / actions)
     planner = Planner(plain, every, _budget(sample, exponent), capacity, finest)
     written = written_products(formula.terms, profiles)
+    written += [(profiles[key].straight(),) for key in formula.plain if key in straight]
     choice = _choice(formula, sample, planner, written)
     periods = None if baselines is None else baselines.periods(sample)
     if sample.space.stages:

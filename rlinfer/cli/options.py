@@ -99,7 +99,8 @@ def add_estimator_arguments(estimation: ArgumentGroup) -> None:
         "--method",
         dest="estimator",
         metavar="METHOD",
-        help="sieve (LSTD, the default), drl, ipw or aipw; or a call, as in ipw(propensity=COLUMN)",
+        help="auto (the default), sieve, boosted, drl, ipw or aipw; or a call, as in "
+        "ipw(propensity=COLUMN)",
     )
     estimation.add_argument(
         "--basis-exponent",

@@ -21,7 +21,7 @@ from rlinfer.policies import BEHAVIOR, OPTIMAL
 _KEYWORDS = (*BEHAVIOR, OPTIMAL)
 _BUILDERS = ("always", "rule", "randomized", "epsilon_greedy", "sequence", "odds", "start_when")
 _LEARNERS = {"tree": rl.Tree, "linear": rl.LinearRule, "linearrule": rl.LinearRule}
-_ESTIMATORS = {"drl": rl.DRL, "ipw": rl.IPW, "aipw": rl.AIPW}
+_ESTIMATORS = {"boosted": rl.Boosted, "drl": rl.DRL, "ipw": rl.IPW, "aipw": rl.AIPW}
 
 
 def parse_policies(texts: Iterable[str], matcher: NameMatcher, action: str) -> dict[str, Any]:

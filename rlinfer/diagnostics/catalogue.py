@@ -12,6 +12,7 @@ from rlinfer.diagnostics.of_estimates import (
     switches,
 )
 from rlinfer.diagnostics.of_methods import (
+    boosted_trees,
     chosen_basis,
     importance_weights,
     learned_policies,
@@ -45,6 +46,7 @@ CHECKS = (
     overlap.CHECK,
     clusters.CHECK,
     basis.CHECK,
+    boosted_trees.CHECK,
     short_follow_up.CHECK,
     markov.CHECK,
     distal.CHECK,

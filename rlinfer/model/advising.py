@@ -17,6 +17,7 @@ from rlinfer.model.problem import Problem
 from rlinfer.model.request import Request
 from rlinfer.policies import Policy
 from rlinfer.results import ValueResults
+from rlinfer.selection.boosting import BoostedSieve
 from rlinfer.table import Design
 
 # Up to this size, a few more fits take seconds.
@@ -31,8 +32,9 @@ def with_advice(
 ) -> list[Finding]:
     """Return the findings with their advice. The `missing` policies have no estimate."""
     caller = problem.scope.caller
-    if not problem.is_main:
-        # A refit tells of the formula's reward alone.
+    sieve = problem.specification.sieve
+    if not problem.is_main or (isinstance(sieve, BoostedSieve) and sieve.straight):
+        # A refit tells of the formula's reward alone, and on a wide state it takes too long.
         caller = replace(caller, refit=None)
     return advised(findings, call_of(problem), caller, missing)
 

@@ -77,7 +77,7 @@ def _read(source: InputTable, policy: Any, outcomes: Any, settings: dict[str, An
 
     # Find every column that the call names.
     drafter = source.draft_reader(roles)
-    draft = draft_request(policy, drafter, options.method)
+    draft = draft_request(policy, drafter, options.named_method)
     options = replace(options, reference=read_condition(options.reference, drafter))
     further_outcomes = read_outcomes(outcomes, source.layout.competing, costs_of(draft.learned))
     layout = layout_for(source.layout, options.horizon, options.is_default_horizon)
@@ -102,13 +102,15 @@ def _read(source: InputTable, policy: Any, outcomes: Any, settings: dict[str, An
         reading = source.read(needs)
     check_outcomes(reading.design, options.horizon, has_reference)
     reader = source.reader(reading.design)
-    request = read_request(policy, reader, reading.design, options.method, options.has_direction)
+    request = read_request(
+        policy, reader, reading.design, options.named_method, options.has_direction
+    )
     if request.is_default and request.action_inputs and not roles.action.is_column:
         # Only now is it known that the default policies are shifts, which read these columns.
         needs = replace(needs, inputs=(*needs.inputs, *request.action_inputs))
         reading = replace(source, cached=reading).read(needs)
         reader = source.reader(reading.design)
-        request = read_request(policy, reader, reading.design, options.method)
+        request = read_request(policy, reader, reading.design, options.named_method)
     request = replace(request, outcomes=tuple(further_outcomes))
     return CheckedCall(reading, request, reader, options.for_table(reading.design))
 
@@ -132,7 +134,7 @@ def _unread_inputs(
     try:
         with silenced():
             design = source.read(replace(needs, inputs=())).design
-            request = read_request(policy, source.reader(design), design, options.method)
+            request = read_request(policy, source.reader(design), design, options.named_method)
     except RLInferError as error:
         raise error from error.__cause__
     read = set(request.inputs)

@@ -10,6 +10,7 @@ from rlinfer.finding import Finding
 from rlinfer.model.advising import call_of, with_advice
 from rlinfer.model.estimation import Estimation
 from rlinfer.model.problem import Problem
+from rlinfer.selection.boosting import BoostedSieve
 
 
 @dataclass(frozen=True)
@@ -20,9 +21,17 @@ class Diagnosis:
     evidence: Mapping[str, Evidence]
 
 
-def diagnose(problem: Problem, estimation: Estimation) -> Diagnosis:
-    """Run every check on one outcome's fit, and add the advice for what each finds."""
-    evidence = _evidence(problem, estimation)
+def diagnose(
+    problem: Problem, estimation: Estimation, evidence: Mapping[str, Evidence] | None = None
+) -> Diagnosis:
+    """Run every check on one outcome's fit, and add the advice for what each finds.
+
+    The `evidence` on the basis is gathered here, unless that has been done.
+    """
+    if not problem.options.checks:
+        evidence = {}
+    elif evidence is None:
+        evidence = basis_evidence(problem, estimation)
     problem.scope.tick()
     fit = Fitted(
         call=call_of(problem),
@@ -42,9 +51,10 @@ def diagnose(problem: Problem, estimation: Estimation) -> Diagnosis:
     return Diagnosis(findings, evidence)
 
 
-def _evidence(problem: Problem, estimation: Estimation) -> dict[str, Evidence]:
-    """Refit on a richer basis, unless the call has switched the checks off."""
-    if not problem.options.checks:
+def basis_evidence(problem: Problem, estimation: Estimation) -> dict[str, Evidence]:
+    """Refit on a richer basis. For a wide state the trees are that, unless there are doses."""
+    sieve = problem.specification.sieve
+    if isinstance(sieve, BoostedSieve) and sieve.straight and not problem.design.formula.doses:
         return {}
     varying = {
         name: estimate

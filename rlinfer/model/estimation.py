@@ -24,6 +24,7 @@ from rlinfer.model.advising import refusal
 from rlinfer.model.learning import Learning
 from rlinfer.model.problem import Problem
 from rlinfer.selection.bends import with_bends
+from rlinfer.selection.boosting import with_local_errors
 from rlinfer.selection.boundaries import WithBoundaries
 
 
@@ -164,6 +165,7 @@ def _jointly(
         raise refusal(problem, first_estimate.findings[:1])
     references = [problem.reference] * len(flat)
     joint = Joint.of(flat, sample, problem.specification.sandwich, references)
+    joint = with_local_errors(joint, problem.reference, problem.specification.sieve)
 
     # A policy has a version for each ordering of its blocks, and a fixed policy has one.
     # Each ordering has a row, with the place of each policy in `joint`, or −1 for no estimate.

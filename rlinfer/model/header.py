@@ -18,6 +18,7 @@ from rlinfer.inference.ranges import RewardScale
 from rlinfer.model import final_outcome
 from rlinfer.model.estimation import Estimation
 from rlinfer.model.problem import Problem
+from rlinfer.selection.boosting import BoostedSieve, BoostingReason
 from rlinfer.selection.clustering import SandwichReason
 from rlinfer.selection.panel.refutation import Claim
 from rlinfer.selection.smoothing import BasisChoice, BasisReason
@@ -81,6 +82,10 @@ def header(problem: Problem, specification: Specification, estimation: Estimatio
     lines.extend(_model_lines(design, options.horizon, specification))
     if options.method is not None:
         lines.append(("Method", f"{options.method.description}, for the fixed policies"))
+    if isinstance(specification.sieve, BoostedSieve):
+        lines.append(("Method", _boosted(design, specification.sieve)))
+    elif options.boosted is not None:
+        lines.append(("Method", "the sieve alone, since it has every state's cell already"))
     lines.extend(_learner_lines(estimation.learned))
     lines.append(("Covariance", _covariance(design, specification)))
     lines.extend(_moved_lines(estimation.inference))
@@ -244,6 +249,28 @@ def _chosen_by_block(choices: Sequence[BasisChoice]) -> str:
     if smoothed:
         text += f", and smoothed in {smoothed} of {len(choices)}"
     return text
+
+
+def _boosted(design: Design, sieve: BoostedSieve) -> str:
+    """Say why the sieve has trees, and what they were found to add."""
+    why = {
+        BoostingReason.ASKED_FOR: "",
+        BoostingReason.WIDE_STATE: f", since the state has {len(design.formula.plain)} variables",
+        BoostingReason.STIFF_BASIS: ", since the basis alone was too stiff",
+    }
+    predictions = sieve.predictions
+    found = [f"the {name}" for name in predictions.returns]
+    if predictions.chances:
+        found.append("the propensity")
+    if not all(stack.is_constant for stack in predictions.doses):
+        found.append("the usual dose")
+    if not found:
+        return f"boosted{why[sieve.reason]}; the trees found nothing to add to the basis"
+    corrected = "" if sieve.on_half is None else ", and bias-corrected by the jackknife"
+    return (
+        f"boosted{why[sieve.reason]}; the basis gains predictions of {' and of '.join(found)}, by "
+        f"a lasso and trees cross-fitted in {predictions.folds.count} folds{corrected}"
+    )
 
 
 def _interactions(traits: Traits) -> str:

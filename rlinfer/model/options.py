@@ -11,6 +11,7 @@ from rlinfer.basis import EXPONENT
 from rlinfer.data.states import PERIOD
 from rlinfer.errors import RLInferError, shown
 from rlinfer.estimands.horizons import Finite, Horizon, Staged, read_horizon, read_one_decision
+from rlinfer.estimators.boosted.method import Boosted
 from rlinfer.estimators.methods import Method, UsersMethod
 from rlinfer.estimators.weighting.drl import DRL
 from rlinfer.estimators.weighting.importance import AIPW, IPW
@@ -64,7 +65,7 @@ class Options(Constraints):
         cov_type: str = "auto",
         ridge: float = 0.0,
         penalty: Any = None,
-        method: Any = "sieve",
+        method: Any = "auto",
         checks: bool = True,
         basis_exponent: float = EXPONENT,
         progress: Progress = False,
@@ -79,7 +80,9 @@ class Options(Constraints):
         true_or_false("jackknife", jackknife)
         if minimize is not None:
             true_or_false("minimize", minimize)
+        is_default_method = isinstance(method, str) and method.lower() == "auto"
         method = as_method(method)
+        boosted, method = (method, None) if isinstance(method, Boosted) else (None, method)
         cov_type = one_of("cov_type", cov_type, ["auto", *SANDWICHES])
         if cluster is not None and cov_type not in ("auto", "cluster"):
             raise RLInferError(
@@ -92,6 +95,8 @@ class Options(Constraints):
             ridge=number_in("ridge", ridge, 0, math.inf, "[)"),
             penalty=_read_penalty(penalty),
             method=method,
+            boosted=boosted,
+            is_default_method=is_default_method,
             checks=checks,
             exponent=number_in("basis_exponent", basis_exponent, 0, 1),
             seed=whole_number("seed", seed, 0),
@@ -104,6 +109,11 @@ class Options(Constraints):
             is_default_horizon=gamma is None and horizon is None,
             memory=_read_memory(memory),
         )
+
+    @property
+    def named_method(self) -> Method | Boosted | None:
+        """The method that the call names, which may come with propensities."""
+        return self.method or self.boosted
 
     def for_table(self, design: Design) -> "Options":
         """Fill in what the horizon leaves to the table, or refuse options that it rules out."""
@@ -209,14 +219,18 @@ def read_outcomes(
     return named
 
 
-def as_method(method: Any) -> Method | None:
+def as_method(method: Any) -> Method | Boosted | None:
     """Read the `method` argument; None stands for the sieve."""
-    known: dict[str, Method | None] = {"sieve": None, "drl": DRL(), "ipw": IPW(), "aipw": AIPW()}
+    known: dict[str, Method | Boosted | None] = {"auto": None, "sieve": None, "boosted": Boosted()}
+    known |= {"drl": DRL(), "ipw": IPW(), "aipw": AIPW()}
+    if isinstance(method, Boosted):
+        return method
     if isinstance(method, str) and method.lower() in known:
         return known[method.lower()]
     if isinstance(method, Estimator) and not isinstance(method, type):
         return method if isinstance(method, Method) else UsersMethod(method)
     raise RLInferError(
-        '`method` must be "sieve", "drl", "ipw" or "aipw"; rl.DRL(...), rl.IPW(...) or '
-        f"rl.AIPW(...); or an object that meets rl.Estimator. It is {shown(method)}."
+        '`method` must be "auto", "sieve", "boosted", "drl", "ipw" or "aipw"; rl.Boosted(...), '
+        "rl.DRL(...), rl.IPW(...) or rl.AIPW(...); or an object that meets rl.Estimator. It is "
+        f"{shown(method)}."
     )

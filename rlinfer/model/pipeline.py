@@ -1,7 +1,7 @@
 """One fit from end to end: read the table, choose a specification, estimate, diagnose, hand over.
 
 `fit` and `ValueModel.fit` are both `run`, and `ValueModel.learn` is `learn`. The data go one way.
-Only `specify` and `estimate` decide a number, and `diagnose` reports on it.
+`specify` chooses the model, and `solve` estimates and diagnoses, with boosted trees if need be.
 """
 
 from collections.abc import Mapping
@@ -20,8 +20,7 @@ from rlinfer.learners import LearnedPolicy
 from rlinfer.learners.training import NOT_CONVERGED, as_learner, refuse_for_doses
 from rlinfer.model.advising import caller_of
 from rlinfer.model.call import CheckedCall, read_call
-from rlinfer.model.diagnosis import diagnose
-from rlinfer.model.estimation import Estimation, estimate
+from rlinfer.model.estimation import Estimation
 from rlinfer.model.footprint import Footprint, explaining_memory
 from rlinfer.model.further_policies import FurtherPolicies
 from rlinfer.model.handover import hand_over
@@ -29,6 +28,7 @@ from rlinfer.model.input_table import InputTable
 from rlinfer.model.learning import Learning
 from rlinfer.model.problem import Problem, Scope
 from rlinfer.model.request import Request
+from rlinfer.model.solving import Solution, solve
 from rlinfer.progress import progress_bar
 from rlinfer.results import ValueResults
 from rlinfer.selection.specification import refuse_final_outcome, specify
@@ -58,10 +58,9 @@ def run(source: InputTable, **arguments: Any) -> ValueResults:
         scope = Scope(table=source.table, caller=caller, tick=bar.update)
         problem = Problem(design, request, call.reader, options, specification, scope)
 
-        estimation = estimate(problem)
-        diagnosis = diagnose(problem, estimation)
-        results = hand_over(problem, estimation, diagnosis, FurtherPolicies.of(problem))
-        results = _with_further_outcomes(results, problem, estimation)
+        solution = solve(problem)
+        results = _results_of(solution)
+        results = _with_further_outcomes(results, problem, solution.estimation)
     warn_of(results._record.notes)
     return results
 
@@ -87,9 +86,13 @@ def learn(source: InputTable, optimal: Optimal, **arguments: Any) -> LearnedPoli
 
 def answer(problem: Problem) -> ValueResults:
     """Take the last three steps alone, for a table that has its specification already."""
-    estimation = estimate(problem)
-    diagnosis = diagnose(problem, estimation)
-    return hand_over(problem, estimation, diagnosis)
+    solution = solve(problem)
+    return hand_over(solution.problem, solution.estimation, solution.diagnosis)
+
+
+def _results_of(solution: Solution) -> ValueResults:
+    further = FurtherPolicies.of(solution.problem)
+    return hand_over(solution.problem, solution.estimation, solution.diagnosis, further)
 
 
 def _with_further_outcomes(
@@ -103,9 +106,9 @@ def _with_further_outcomes(
         own = replace(
             problem, design=design, specification=specification, learned=estimation.learned
         )
-        found = estimate(own)
-        others[name] = hand_over(own, found, diagnose(own, found), FurtherPolicies.of(own))
-        joints.append(found.joint)
+        solution = solve(own)
+        others[name] = _results_of(solution)
+        joints.append(solution.estimation.joint)
     return results._with_outcomes(others, covariance_across(joints) if others else None)
 
 

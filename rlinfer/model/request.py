@@ -9,6 +9,7 @@ import numpy as np
 
 from rlinfer.data.actions import Actions
 from rlinfer.errors import RLInferError, listed
+from rlinfer.estimators.boosted.method import Boosted
 from rlinfer.estimators.methods import Method
 from rlinfer.estimators.save.optimal import Optimal
 from rlinfer.estimators.weighting.weights.propensities import Propensity
@@ -154,7 +155,7 @@ def read_request(
     policies: Any,
     reader: Reader,
     design: Design,
-    method: Method | None,
+    method: Method | Boosted | None,
     has_direction: bool = True,
 ) -> Request:
     """Read the `policy` argument, and the method's propensities.
@@ -167,8 +168,8 @@ def read_request(
         What binds each policy to the table's columns and actions.
     design : Design
         The table, which decides the default policies.
-    method : Method or None
-        The estimator of the fixed policies. None stands for the sieve.
+    method : Method, Boosted or None
+        The method that the call names. None stands for the sieve.
     has_direction : bool
         Whether the call says if a smaller or a larger reward is better.
     """
@@ -178,7 +179,7 @@ def read_request(
     return _written_request(policies, reader, method, propensity)
 
 
-def draft_request(policies: Any, reader: DraftReader, method: Method | None) -> Request:
+def draft_request(policies: Any, reader: DraftReader, method: Method | Boosted | None) -> Request:
     """Read the same arguments as `read_request`, before the table, to find what it must carry.
 
     The draft has the right `inputs`, `reserved` and `learned`, but its policies cannot act.
@@ -196,8 +197,11 @@ def draft_request(policies: Any, reader: DraftReader, method: Method | None) -> 
 
 
 def _written_request(
-    policies: Any, reader: Reader, method: Method | None, propensity: Propensity | None
+    policies: Any, reader: Reader, method: Method | Boosted | None, propensity: Propensity | None
 ) -> Request:
+    if isinstance(method, Boosted):
+        # It is the sieve, which takes every policy.
+        method = None
     written = named(policies, reader.actions)
     if len(written) > MAX_POLICIES:
         raise RLInferError(

@@ -42,7 +42,7 @@ def fit(
     weights: Hashable | None = None,
     period_weights: Hashable | None = None,
     # The model
-    method: Any = "sieve",
+    method: Any = "auto",
     stationary: bool = True,
     absorb: Any = "auto",
     jackknife: bool = True,
@@ -165,12 +165,13 @@ def fit(
         The share of its period that each row counts for, where censoring cut the period short, as
         `person_periods` gives it. By default every row is a whole period.
 
-    method : str or estimator, default "sieve"
-        **The model.** How the values of fixed policies are estimated. ``"sieve"`` models the
-        outcome, and needs no propensities. ``"ipw"`` is inverse probability weighting, and
-        ``"aipw"`` and ``"drl"`` are doubly robust. To give them known propensities, pass an `IPW`,
-        `AIPW` or `DRL`. Your own `Estimator` will also do. The behavior and learned policies always
-        use the sieve.
+    method : str or estimator, default "auto"
+        **The model.** How the values are estimated. ``"sieve"`` models the outcome by splines, and
+        needs no propensities. ``"boosted"`` adds cross-fitted trees for the outcome and the action.
+        ``"auto"`` is the sieve, but is boosted if the state has more than 8 variables or the basis
+        check fails. For fixed policies there are also ``"ipw"``, which is inverse probability
+        weighting, and the doubly robust ``"aipw"`` and ``"drl"``. To give known propensities, pass
+        a `Boosted`, `IPW`, `AIPW` or `DRL`. Your own `Estimator` will also do.
     stationary : bool, default True
         Whether the same model holds at every decision. False gives each subject's first, second, …
         decision its own coefficients, as in a sequential multiple assignment randomised trial
@@ -465,7 +466,7 @@ class ValueModel:
         outcomes: Any = None,
         minimize: bool | None = None,
         # The model
-        method: Any = "sieve",
+        method: Any = "auto",
         stationary: bool | None = None,
         absorb: Any = "auto",
         jackknife: bool = True,
@@ -505,9 +506,9 @@ class ValueModel:
         minimize : bool, optional
             Whether a learned policy seeks the lowest value, and not the highest.
 
-        method : str or estimator, default "sieve"
-            **The model.** The estimator of fixed policies: ``"sieve"``, ``"drl"``, ``"ipw"``,
-            ``"aipw"``, or an object such as `DRL`.
+        method : str or estimator, default "auto"
+            **The model.** The estimator: ``"auto"``, ``"sieve"``, ``"boosted"``, ``"drl"``,
+            ``"ipw"``, ``"aipw"``, or an object such as `Boosted` or `DRL`.
         stationary : bool, optional
             Whether the same model holds at every decision. By default, as the table was read.
         absorb : str, list of columns or None, default "auto"

@@ -4,6 +4,7 @@ from collections.abc import Hashable
 from dataclasses import dataclass
 
 from rlinfer.estimands.horizons import Horizon
+from rlinfer.estimators.boosted.method import Boosted
 from rlinfer.estimators.methods import Method
 
 
@@ -16,7 +17,11 @@ class Constraints:
     horizon, reference
         How the rewards add up, and the starting states as the call gave them.
     method : Method or None
-        The estimator of the fixed policies. None stands for the sieve.
+        The estimator of the fixed policies. None stands for the sieve, with or without trees.
+    boosted : Boosted or None
+        The trees, if the call asks for them.
+    is_default_method : bool
+        Whether it is left to the table to ask for them.
     exponent, ridge, penalty
         The size of the basis, and its penalties. A `penalty` of None is left to the table.
     absorb : tuple or None
@@ -43,3 +48,5 @@ class Constraints:
     cov_type: str
     cluster: Hashable | None
     is_randomised: bool = False
+    boosted: Boosted | None = None
+    is_default_method: bool = False

@@ -355,7 +355,7 @@ def read_methods(methods: Any) -> dict[str, Any]:
         if isinstance(method, Mapping) or callable(method):
             by_name[str(name)] = method
         else:
-            by_name[str(name)] = {"method": as_method(method) or "sieve"}
+            by_name[str(name)] = {"method": as_method(method) or method}
     return by_name
 
 

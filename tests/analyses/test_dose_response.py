@@ -28,7 +28,8 @@ def table():
 
 @pytest.fixture(scope="module")
 def results(table):
-    return quiet_fit(table, FORMULA, policy={"usual": "behavior", "less": "0.9 * dose"})
+    policies = {"usual": "behavior", "less": "0.9 * dose"}
+    return quiet_fit(table, FORMULA, policy=policies, method="sieve")
 
 
 def response(results, *arguments, **options):
@@ -60,9 +61,8 @@ def test_differences_at_one_step_are_a_regressions(table):
 
 
 def test_a_baseline_may_be_a_policy_of_the_fit(table, results):
-    direct = quiet_fit(
-        table, FORMULA, policy={"behavior": "behavior", "less": "0.9 * dose", "c": 1}
-    )
+    policies = {"behavior": "behavior", "less": "0.9 * dose", "c": 1}
+    direct = quiet_fit(table, FORMULA, policy=policies, method="sieve")
     for versus, name in (("less", "less"), ("usual", "behavior"), ("behaviour", "behavior")):
         found = response(results, 1, versus).table.iloc[0]
         expected = dict(direct.compare("c", name))

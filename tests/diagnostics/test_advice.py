@@ -147,7 +147,8 @@ def test_a_coarse_basis():
 def test_an_automatic_basis_that_is_too_coarse():
     table = healthy(200, extra=lambda s, a: a * np.cos(4 * s["s"]))
     options = {"reference": {"s": 0.0}, "gamma": 0, "basis_exponent": 0.25}
-    assert_right(followed(table, "Basis", **options), 0.7)
+    assert_right(followed(table, "Basis", method="sieve", **options), 0.7)
+    assert_right(fit(table, **options), 0.7)
 
 
 def test_codes_taken_for_amounts():
@@ -156,7 +157,10 @@ def test_codes_taken_for_amounts():
     worth = rng.normal(size=40)
     table["reward"] = worth[table.cell] * table.action + rng.normal(size=len(table))
     options = {"reference": {"cell": 7}, "gamma": 0}
-    assert_right(followed(table, "Basis", "cell", ".*`cell` are codes", **options), worth[7])
+    question = ".*`cell` are codes"
+    assert_right(followed(table, "Basis", "cell", question, method="sieve", **options), worth[7])
+    by_default = fit(table, "cell", **options).compare("always 1", "always 0")
+    assert by_default.conf_low < worth[7] < by_default.conf_high
 
 
 def test_first_states_that_are_all_alike():

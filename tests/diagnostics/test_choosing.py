@@ -57,7 +57,8 @@ def test_many_columns_of_whole_numbers_are_one_piece_of_advice():
     table["reward"] += 3 * table.s**2 * table.action
     state = " + ".join(["linear(s)", *names])
     reference = {"s": 0.0, **dict.fromkeys(names, 15)}
-    notes = fit(table, state, gamma=0, reference=reference)._record.notes_table().query("failed")
+    results = fit(table, state, gamma=0, reference=reference, method="sieve")
+    notes = results._record.notes_table().query("failed")
     assert " ".join(notes.text).count("are codes") == 1
     assert notes.advice.map(len).max() == 2
 

@@ -75,7 +75,7 @@ def test_many_predictions_hold_the_influences_of_few_rows(monkeypatch):
 
 
 def test_running_out_all_the_same_is_explained(monkeypatch):
-    monkeypatch.setattr(pipeline, "estimate", lambda *_: bytearray(2**62))
+    monkeypatch.setattr(pipeline, "solve", lambda *_: bytearray(2**62))
     with pytest.raises(MemoryError, match="fewer policies") as caught:
         rl.fit(table(rows=400), "y ~ x0 | a | id | t")
     assert isinstance(caught.value, rl.RLInferError)

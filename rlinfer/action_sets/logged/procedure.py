@@ -96,7 +96,7 @@ class Procedure:
 
         context = caller_variables()
         reserved = [] if self.target_column is None else [self.target_column]
-        method = options.method
+        method = options.named_method
         roles, _ = read_roles(table, formula, layout, context, reserved)
         draft = draft_request(None, DraftReader.of(names, roles, context), method)
         groups = options.grouping_columns(roles)

@@ -64,7 +64,7 @@ def _curves(sieve: SieveEstimator, sample: Sample) -> Sieve:
     """Return the formula's functions of the state, with any that are needed to predict a dose."""
     # Whatever the fit's discount, the basis is sized for rows that share their rewards.
     basis = replace(sieve, panel=Panel(decay=1.0)).plain_basis(sample)
-    basis = basis.written_out(len(sample.space.actions))
+    basis = sieve.completed(basis, sample).written_out(len(sample.space.actions))
     if basis.stages or not basis.doses:
         return basis.pooled
     of_state = [
@@ -72,7 +72,7 @@ def _curves(sieve: SieveEstimator, sample: Sample) -> Sieve:
         for factors in basis.by_action[0].products
         if not any(factor.variable in basis.doses for factor in factors)
     ]
-    return Sieve.of([*basis.pooled.products, *of_state], basis.pooled.known)
+    return replace(basis.pooled, products=Sieve.of([*basis.pooled.products, *of_state]).products)
 
 
 def _action_before_adoption(rows: Transitions, columns: ActionColumns) -> Floats | None:

@@ -112,7 +112,7 @@ def learn(functions: ValueFunctions, policies: Sequence[str], rows: Transitions)
 
     reference = Reference.fixed(starts, "")
     estimands = [replace(functions.estimands[name], reference=reference) for name in policies]
-    for sieve, sample, own in _questions(functions.evaluate.sieve, rows, estimands):
+    for sieve, sample, own in _questions(functions.evaluate.sieve.without_trees, rows, estimands):
         difference = _difference(sieve, sample, own)
         if difference is None:
             continue

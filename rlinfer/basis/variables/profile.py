@@ -58,6 +58,10 @@ class Profile:
         """Return the line on the automatic sieve's scale."""
         return Line(self.guarded)
 
+    def straight(self) -> Marginal:
+        """Return a number's line, however few its values, or else the indicators of its labels."""
+        return self.indicators() if self.variable.coding.kind == "labels" else self.line()
+
     def plain_line(self) -> Line:
         """Return the line in the variable itself, even if its spline is on the asinh scale."""
         return Line(replace(self.guarded, compressed=False))

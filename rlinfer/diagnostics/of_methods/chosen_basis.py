@@ -8,13 +8,14 @@ from collections.abc import Iterator
 from rlinfer.diagnostics.check import Cause, Check
 from rlinfer.diagnostics.fitted import Fitted
 from rlinfer.finding import Finding
+from rlinfer.selection.boosting import BoostedSieve
 
 
 def _test(fit: Fitted) -> Iterator[Finding]:
     basis = fit.call.basis
     if basis.is_table:
         return
-    if basis.falls_short:
+    if basis.falls_short and not isinstance(fit.call.specification.sieve, BoostedSieve):
         yield Finding("missing products", failed=False)
     if basis.smoothing and basis.smoothing.shares_means:
         yield Finding("shared means", failed=False)
@@ -28,7 +29,7 @@ CHECK = Check(
             check="basis",
             sentence="The basis has no room for a spline in every state variable and an "
             "interaction of every pair, so the intervals assume that the missing terms do not "
-            'matter. With many variables, method="drl" and a tree-based regressor assume less.',
+            'matter. With many variables, method="boosted" assumes less.',
         ),
         Cause(
             "shared means",

@@ -19,6 +19,7 @@ from rlinfer.diagnostics.remedies import Remedy, Standing
 from rlinfer.diagnostics.remedies.formula_edits import with_dose_bases
 from rlinfer.diagnostics.remedies.state_terms import added_terms, plain_terms, wrapped_columns
 from rlinfer.estimands.estimand import Estimand
+from rlinfer.estimators.existence import OverlapStatistics
 from rlinfer.estimators.sieve import SieveEstimator, solution_of
 from rlinfer.finding import Advice, Finding
 from rlinfer.formula.action import CONTINUOUS
@@ -36,6 +37,8 @@ PILOT = 7_000
 _PILOT_ROWS_FOR_A_FUNCTION = 50
 # It clears the basis if its change is this many of its own standard errors short of mattering.
 _MARGIN = 4
+# A richer basis that removes this share of the squared residuals fits far better.
+_MISFIT = 0.05
 # A leave-one-out residual is e/(1 − h). Here 1 − h is at least this, so that no one row decides.
 _MIN_DIVISOR = 0.7
 # A richer automatic sieve has this much more in its exponent.
@@ -59,12 +62,15 @@ class Evidence:
         How far the value moves, and the variance of that.
     gain, gain_variance : float
         How far the sum of squared leave-one-out residuals falls, and the variance of that.
+    squares : float
+        That sum on the basis in use.
     """
 
     change: float = 0.0
     variance: float = 0.0
     gain: float = 0.0
     gain_variance: float = 0.0
+    squares: float = 0.0
 
     def scaled(self, factor: float) -> "Evidence":
         """Return the evidence about a multiple of the value."""
@@ -76,6 +82,14 @@ class Evidence:
         if not self.variance > 0:
             return np.nan
         return float(2 * special.ndtr(-abs(self.change) / np.sqrt(self.variance)))
+
+    @property
+    def shows_misfit(self) -> bool:
+        """Whether much of the residual is no noise, but what the basis cannot follow.
+
+        The richer basis then lacks much too, so a value that does not move may still be biased.
+        """
+        return bool(self.gain > max(_MISFIT * self.squares, 2 * np.sqrt(self.gain_variance)))
 
     def clears_basis(self, std_error: float) -> bool:
         """Tell whether the change is surely too small to matter, beside the value's `std_error`."""
@@ -90,10 +104,17 @@ class Evidence:
 
 
 def _test(fit: Fitted) -> Iterator[Finding]:
-    for name, evidence in fit.evidence.items():
-        level = BASIS_LEVEL / len(fit.evidence)
-        if evidence.doubts_basis(fit.overlaps[name].std_error, level):
-            yield Finding("basis", name, evidence.change)
+    for name in doubted(fit.evidence, fit.overlaps):
+        yield Finding("basis", name, fit.evidence[name].change)
+
+
+def doubted(
+    evidence: Mapping[str, Evidence], overlaps: Mapping[str, OverlapStatistics]
+) -> list[str]:
+    """List the policies for which the basis is too stiff."""
+    level = BASIS_LEVEL / max(len(evidence), 1)
+    each = evidence.items()
+    return [name for name, own in each if own.doubts_basis(overlaps[name].std_error, level)]
 
 
 def gather_evidence(
@@ -194,13 +215,14 @@ def _compare(
             variance=float(changes @ changes) + at_starts.get(key, 0.0),
             gain=gains.sum(),
             gain_variance=float(gains @ gains),
+            squares=by_row[:, 2].sum(),
         )
         found.append(evidence)
     return found
 
 
 def _terms(coarse: Estimate, rich: Estimate, chunk: Transitions, unit: float) -> Floats:
-    """Return each row's influence on the change, and its part of the gain, as two columns.
+    """Return each row's influence on the change, its gain, and its squared residual.
 
     With 1 for the coarse fit and 2 for the rich one, the influence is (w₂ − w₁)e₂. Where an
     estimate's influence ψ is not one such product, it is ψ₂ − ψ₁.
@@ -215,7 +237,7 @@ def _terms(coarse: Estimate, rich: Estimate, chunk: Transitions, unit: float) ->
         change = reward_weights((rich - coarse).summands, chunk)[:, 0] * residuals[1]
     left_out = residuals / unit / unexplained.clip(min=_MIN_DIVISOR)
     before, after = chunk.weight * np.square(left_out)
-    return np.column_stack([change / np.sqrt(unexplained[1]), before - after])
+    return np.column_stack([change / np.sqrt(unexplained[1]), before - after, before])
 
 
 def _influences(estimate: Estimate, chunk: Transitions) -> Floats:

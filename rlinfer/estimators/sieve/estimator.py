@@ -12,7 +12,7 @@ from operator import add
 from rlinfer.basis import EXPONENT, Basis, build_basis
 from rlinfer.basis.automatic import MAX_DF
 from rlinfer.bellman.predictors import rewards_alone
-from rlinfer.data import Sample, StateSpace
+from rlinfer.data import Sample, States, StateSpace
 from rlinfer.estimands.estimand import Estimand
 from rlinfer.estimands.horizons import Average, Discounted, Episodic, Finite, OneDecision, Staged
 from rlinfer.estimators.sieve.departures import Departure
@@ -69,6 +69,19 @@ class SieveEstimator:
         max_df = self.max_df(sample)
         build = partial(build_basis, self.formula, sample, self.exponent, max_df)
         return sample.cached((id(self.formula), self.exponent, max_df), build)
+
+    @property
+    def without_trees(self) -> "SieveEstimator":
+        """The same sieve, without any terms that were learned from the outcomes."""
+        return self
+
+    def completed(self, basis: Basis, sample: Sample) -> Basis:
+        """Return a basis with any such terms."""
+        return basis
+
+    def by_fold(self, states: States) -> list[States]:
+        """Return some new states as each fold sees them, if such terms were cross-fitted."""
+        return []
 
     def max_df(self, sample: Sample) -> int:
         """Return the most functions of one variable that the basis may have."""

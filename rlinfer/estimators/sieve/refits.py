@@ -51,7 +51,8 @@ class SieveRefitter:
             # The doses of the call may be these regressions' outcomes.
             labels = tuple(part for part in formula.action_parts if part not in formula.doses)
             formula = replace(formula, action_parts=labels)
-        sieve = replace(self.sieve, panel=Panel(effects), formula=formula)
+        # Trees have seen the omitted variables, so the yardstick is the sieve alone.
+        sieve = replace(self.sieve.without_trees, panel=Panel(effects), formula=formula)
         sample = Sample.of(rows)
         found = sieve.on_basis(sample, estimands, sieve.basis(sample))
         sources = [found[key].summands[0].source for key in estimands]

@@ -237,7 +237,7 @@ def test_a_rules_boundary_joins_the_sieve_where_the_reward_jumps():
     results = quiet_fit(table, formula, policy="s > 0", **options)
     assert "its own boundary" in dict(results.summary().facts)["Basis"]
     assert results.params.item() == pytest.approx(0.02 - 0.3 + 3, abs=0.25)
-    assert quiet_fit(table, formula, policy=1, **options).params.item() < 2.2
+    assert quiet_fit(table, formula, policy=1, method="sieve", **options).params.item() < 2.2
     assert "basis" in failed_checks(table, LINEAR, policy="s > 0", gamma=0, reference={"s": 0.1})
 
 

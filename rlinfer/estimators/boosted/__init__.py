@@ -1,0 +1,1 @@
+"""Boosted trees, cross-fitted, whose predictions become further terms of the sieve."""
