@@ -236,7 +236,7 @@ def real_panels(study):
 
 
 def acic(study):
-    """The sieve on ten outcomes of ACIC 2016, with 58 covariates and a known effect."""
+    """The default on ten outcomes of ACIC 2016, with 58 covariates and a known effect."""
     covariates = pd.read_csv(OUTSIDE_DATA / "acic2016" / "x.csv")
     for number in range(1, (study.replications or 10) + 1):
         outcomes = pd.read_csv(OUTSIDE_DATA / "acic2016" / f"zymu_{number}.csv")
@@ -244,7 +244,7 @@ def acic(study):
         table = covariates.assign(a=outcomes.z, y=outcomes.y1.where(outcomes.z == 1, outcomes.y0))
         case = Case(table, "a", lambda states, gains=gains: gains, None, {"reference": "pooled"})
         with rl.errors.silenced():
-            results = _fit(case, ".", method="sieve", checks=False)
+            results = _fit(case, ".", checks=False)
             row = _measured(results, case)
             first = results.importance("a", "b").table.index[0]
             ranks = results.gain_curve("a", "b").rank(covariates)

@@ -54,6 +54,17 @@ class AnalysisRequest:
         return [(name, self.baseline) for name in others] or [(self.baseline, None)]
 
     @property
+    def pairs(self) -> list[tuple[str, str]]:
+        """The `contrasts`, for an analysis that is only of a difference."""
+        pairs = [(name, versus) for name, versus in self.contrasts if versus is not None]
+        if not pairs:
+            raise RLInferError(
+                "A ranking is by the gain from one policy over another, and only one has a value. "
+                "Give a second with --policy."
+            )
+        return pairs
+
+    @property
     def stated_policies(self) -> list[str]:
         """Each policy that has a value, but for the behavior unless it is the only one."""
         names = list(self.results.params.dropna().index)
@@ -278,14 +289,14 @@ def _moderation(request: AnalysisRequest) -> Iterator[AnalysisOutput]:
 
 
 def _importance(request: AnalysisRequest) -> Iterator[AnalysisOutput]:
-    for policy, versus in request.contrasts:
+    for policy, versus in request.pairs:
         found = request.results.importance(policy, versus, **_ranking_options(request))
         fields = {"table": found.table.reset_index(), "test": vars(found.heterogeneity)}
         yield _contrast_output("importance", policy, versus, found.summary(), fields)
 
 
 def _gain_curve(request: AnalysisRequest) -> Iterator[AnalysisOutput]:
-    for policy, versus in request.contrasts:
+    for policy, versus in request.pairs:
         curve = request.results.gain_curve(policy, versus, **_ranking_options(request))
         fields = {
             "table": curve.table.reset_index(),

@@ -149,9 +149,8 @@ def with_local_errors(joint: Joint, reference: Reference, sieve: SieveEstimator)
     if not by_fold:
         return joint
 
-    values = np.array(
-        [[own.deviations(fold).mean() for own in joint.estimates] for fold in by_fold]
-    )
+    estimates = joint.estimates
+    values = np.array([[own.deviations(states).mean() for own in estimates] for states in by_fold])
     deviations = (values - values.mean(axis=0)) / np.sqrt(len(values))
     covariance = joint.covariance
     rows = add_up([covariance.rows, Powers.of(deviations / covariance.unit)])

@@ -208,7 +208,9 @@ def test_boosting_finds_a_product_and_leaves_noise_out():
     assert len(booster.fit(noise, noise, np.ones(3_000), Regression({})).terms) <= 2
 
 
-@pytest.mark.parametrize("options", [PAPERS, {"absorb": ["id", "t"], "memory": 2}])
+@pytest.mark.parametrize(
+    "options", [PAPERS, {"absorb": ["id", "t"], "memory": 2}, PAPERS | {"method": "boosted"}]
+)
 def test_no_outcome_reaches_its_own_folds_ranking(options):
     table = trajectories(subjects=60, lasts=False).assign(site=lambda rows: rows.id // 3)
     options = {"cluster": "site", "reference": "pooled", **options}

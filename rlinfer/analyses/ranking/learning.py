@@ -106,7 +106,7 @@ def learn(functions: ValueFunctions, policies: Sequence[str], rows: Transitions)
     on_rows = Booster(X, factors, rows.subject)
     if isinstance(functions.horizon, Average):
         # The long run forgets whatever changes.
-        changes = np.diff(X)[:, np.diff(rows.subject) == 0].any(axis=1)
+        changes = np.asarray(np.diff(X)[:, np.diff(rows.subject) == 0].any(axis=1))
         factors = [factor for factor in factors if not changes[factor.variable]]
     on_starts = Booster(X[:, is_start], factors, rows.subject[is_start])
 
