@@ -42,6 +42,8 @@ _MAX_FILLED = 20_000_000
 _LEVEL = 100.0
 _REWARD = 0.5
 _CHANCE = 0.1
+# In more dimensions a k-d tree visits nearly every point, and a matrix product is far quicker.
+_MAX_DIMENSIONS_OF_A_TREE = 15
 
 
 class RegressionBasis(Protocol):
@@ -440,16 +442,12 @@ def with_donors(rows: Transitions, seed: int) -> Transitions:
     """
     if not np.any(rows.censored):
         return rows
-    from scipy.spatial import KDTree
-
     points = _points(rows, seed)
     censored = np.flatnonzero(rows.censored)
     lent = rows.following[censored]
     observed = np.flatnonzero(rows.has_next)
     if len(observed):
-        # A tree that is searched so few times is not worth balancing.
-        tree = KDTree(points[observed], leafsize=64, compact_nodes=False, balanced_tree=False)
-        lent = rows.following[observed[tree.query(points[censored])[1]]]
+        lent = rows.following[observed[_nearest(points[observed], points[censored])]]
 
     # A lent state is copied to just after its row's own, so that a chunk's states lie together.
     following = rows.following.astype(np.intp)
@@ -459,6 +457,20 @@ def with_donors(rows: Transitions, seed: int) -> Transitions:
     current, following = positions.reshape(-1, 2).T.copy()
     fields: dict[str, Any] = rows.by_row() | {"censored": False}
     return Transitions(states, current, following, rows.ids, **fields)
+
+
+def _nearest(among: Floats, points: Floats) -> Ints:
+    """Return the position of each point's nearest neighbour."""
+    if among.shape[1] > _MAX_DIMENSIONS_OF_A_TREE:
+        from sklearn.metrics import pairwise_distances_argmin
+
+        centre = among.mean(axis=0)
+        return np.asarray(pairwise_distances_argmin(points - centre, among - centre))
+    from scipy.spatial import KDTree
+
+    # A tree that is searched so few times is not worth balancing.
+    tree = KDTree(among, leafsize=64, compact_nodes=False, balanced_tree=False)
+    return np.asarray(tree.query(points)[1])
 
 
 def _points(rows: Transitions, seed: int) -> Floats:

@@ -16,6 +16,9 @@ from rlinfer.selection.panel.refutation import Refutation
 _MAX_EXTRAPOLATION = 4.0
 _MIN_EFFECTIVE_SIZE = 8
 _MAX_EXCESS = 3.0
+# A learner with so many rows first tests the model on so few.
+_MIN_ROWS_FOR_A_PILOT = 30_000
+_PILOT = 7_000
 
 
 class FlawKind(Enum):
@@ -76,5 +79,10 @@ def sieve_for_learning(
     if not sieve.panel or is_asked_for:
         return sieve
     pooled = replace(sieve, panel=Panel())
-    own = Refutation.of(Sample.of(rows), pooled, constraints.horizon, constraints.is_randomised)
-    return sieve if own.refuted else pooled
+    sample = Sample.of(rows)
+    # Of many rows a few are nearly always enough, since the whole table has refuted it already.
+    pilot = [Sample.of(sample.gather(_PILOT))] if len(rows) > _MIN_ROWS_FOR_A_PILOT else []
+    for tested in (*pilot, sample):
+        if Refutation.of(tested, pooled, constraints.horizon, constraints.is_randomised).refuted:
+            return sieve
+    return pooled

@@ -7,7 +7,7 @@ import pytest
 
 import rlinfer as rl
 from rlinfer.basis import build_basis
-from rlinfer.bellman.censoring import ImputedValues, NextValues, with_donors
+from rlinfer.bellman.censoring import ImputedValues, NextValues, _nearest, with_donors
 from rlinfer.data import Sample
 from rlinfer.estimators.sieve import fit_q
 from rlinfer.policies.base import MarginalPolicy
@@ -73,3 +73,10 @@ def test_a_donor_is_an_observed_row_with_the_same_action():
     for action in (0, 1):
         own = rows.action == action
         assert np.isin(after[own & rows.censored], before[own & rows.has_next]).all()
+
+
+@pytest.mark.parametrize("dimensions", [3, 40])
+def test_the_nearest_neighbours_are_those_of_all_the_distances(dimensions):
+    among, points = np.split(500 + np.random.default_rng(0).normal(size=(260, dimensions)), [200])
+    distances = np.linalg.norm(points[:, None] - among, axis=2)
+    assert _nearest(among, points).tolist() == distances.argmin(axis=1).tolist()
