@@ -9,7 +9,7 @@ import rlinfer as rl
 assert Path(rl.__file__).is_relative_to(sys.prefix), rl.__file__
 assert (Path(rl.__file__).parent / "py.typed").exists()
 readers = ("openpyxl", "pyarrow", "rdata")
-for extra in ("matplotlib", "sklearn", "pywt", *readers, "gymnasium", "dask", "torch"):
+for extra in ("matplotlib", "pywt", *readers, "gymnasium", "dask", "torch"):
     assert importlib.util.find_spec(extra) is None, f"{extra} came with the base install"
 
 trial = rl.datasets.load("simulated_trial")
@@ -17,6 +17,8 @@ formula = "reward ~ activity + location | prompt | person | decision"
 results = rl.fit(trial, formula, available="available")
 assert results.params.notna().all()
 assert "Differences from behavior" in results.summary().as_latex()
+boosted = rl.fit(trial, formula, policy="behavior", available="available", method="boosted")
+assert boosted.params.notna().all()
 assert len(rl.datasets.load("simulated_glucose")) > 1_000
 assert rl.diabetes.__all__
 assert rl.recsys.__all__

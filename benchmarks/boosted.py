@@ -223,9 +223,9 @@ def _turns(env, n, steps, seed):
     each = {"the paper's policy": options}
     if env is not C and seed % 4 == 0:
         each["the default policies"] = {}
-    design = {"scenario": env.name, "size": f"{n} x {steps}"}
+    labels = {"scenario": env.name, "design": f"{n} x {steps}"}
     fits = {name: _fit(table, formula, checks=False, **own) for name, own in each.items()}
-    return [{**design, "call": name, "boosted": _is_boosted(own)} for name, own in fits.items()]
+    return [{**labels, "call": name, "boosted": _is_boosted(own)} for name, own in fits.items()]
 
 
 def paper(study):
@@ -234,7 +234,7 @@ def paper(study):
     cases = [(*size, seed) for size in sizes for seed in range(study.replications or 200)]
     cases += [(C, 500, 100, seed) for seed in range(10)]
     table = pd.DataFrame(_each(study, _turns, cases))
-    for keys in (["scenario", "size", "call"], ["call"]):
+    for keys in (["scenario", "design", "call"], ["call"]):
         yield table.groupby(keys).boosted.agg(["size", "mean"]).reset_index()
 
 
