@@ -9,8 +9,8 @@ import pytest
 from benchmarks.safeguards import boosted, delayed, learning, panels, sieve, weighting
 from benchmarks.safeguards.trial import compared, differ
 
-RULES = [*sieve.BASIS, *sieve.INTERVALS, *panels.PANELS, *learning.LEARNING, *weighting.WEIGHTING]
-RULES += [*delayed.DELAYED, *boosted.TREES]
+RULES = [*sieve.BASIS, *boosted.TREES, *sieve.INTERVALS, *panels.PANELS, *learning.LEARNING]
+RULES += [*weighting.WEIGHTING, *delayed.DELAYED]
 
 
 @pytest.mark.parametrize("rule", RULES, ids=lambda rule: rule.name)
